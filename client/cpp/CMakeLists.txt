@@ -1,0 +1,1 @@
+mxq_library(client_interface SOURCES client.cc PUBLIC mxq::plan)

@@ -1,0 +1,38 @@
+// How kernels see a group of rows, and where its scales begin.
+#pragma once
+
+#include <cstdint>
+
+#include "mxq/kernels/format/scale_layout.h"
+#include "mxq/kernels/format/types.h"
+
+namespace mxq {
+
+// Each group is cut into bands of this many rows, counted from its start. A band is the unit of
+// work, and of the fp32 partial sums of dbias.
+inline constexpr int kBandRows = 128;
+
+// Bands cover a group's padding too, so that some band writes every byte of its scales.
+MXQ_HOST_DEVICE constexpr int64_t BandCount(ScaleLayout layout, int64_t rows) {
+  return CeilDiv(ScaleGrid::Rowwise(layout, rows, 0).lines(), kBandRows);
+}
+
+// A group's size, and the totals of the groups before it.
+struct alignas(16) Group {
+  int32_t rows;
+  int32_t first_row;
+  int32_t first_band;
+  int32_t first_block_row;  // Colwise blocks above this group, padding included.
+
+  MXQ_HOST_DEVICE constexpr int64_t RowwiseScalesOffset(ScaleLayout layout, int64_t cols) const {
+    const int64_t lines_above =
+        layout == ScaleLayout::kCompact ? first_row : int64_t{first_band} * kBandRows;
+    return lines_above * ScaleGrid::Rowwise(layout, rows, cols).blocks();
+  }
+
+  MXQ_HOST_DEVICE constexpr int64_t ColwiseScalesOffset(ScaleLayout layout, int64_t cols) const {
+    return first_block_row * ScaleGrid::Colwise(layout, rows, cols).lines();
+  }
+};
+
+}  // namespace mxq

@@ -1,0 +1,50 @@
+// The vocabulary of MXFP8. Like all of format/, this compiles for hosts and GPUs alike and depends
+// on nothing. docs/format.md defines the bytes.
+#pragma once
+
+#include <cstdint>
+
+#if defined(__CUDACC__) || defined(__HIPCC__)
+#define MXQ_HOST_DEVICE __host__ __device__
+#else
+#define MXQ_HOST_DEVICE
+#endif
+
+namespace mxq {
+
+// Values that share one scale.
+inline constexpr int kBlockSize = 32;
+
+// The type of unquantized values.
+enum class DType : uint8_t { kBf16, kF16, kF32 };
+
+// The type of quantized values.
+enum class Element : uint8_t { kE4M3, kE5M2 };
+
+// How a block's largest magnitude becomes its scale.
+enum class ScaleRule : uint8_t { kRceil, kFloor, kCeil, kEven, kCompressedTensors };
+
+// Whether blocks run along rows or down columns.
+enum class Direction : uint8_t { kRowwise, kColwise, kBoth };
+
+enum class ScaleLayout : uint8_t { kCompact, kSwizzled, kGfx950 };
+
+enum class Activation : uint8_t { kNone, kGelu, kQgelu, kSilu, kRelu, kSrelu };
+
+MXQ_HOST_DEVICE constexpr int SizeOf(DType dtype) { return dtype == DType::kF32 ? 4 : 2; }
+
+MXQ_HOST_DEVICE constexpr bool HasRowwise(Direction d) { return d != Direction::kColwise; }
+MXQ_HOST_DEVICE constexpr bool HasColwise(Direction d) { return d != Direction::kRowwise; }
+
+// For n >= 0 and step > 0, with n + step in range.
+template <typename Int>
+MXQ_HOST_DEVICE constexpr Int CeilDiv(Int n, int64_t step) {
+  return (n + static_cast<Int>(step) - 1) / static_cast<Int>(step);
+}
+
+template <typename Int>
+MXQ_HOST_DEVICE constexpr Int RoundUp(Int n, int64_t step) {
+  return CeilDiv(n, step) * static_cast<Int>(step);
+}
+
+}  // namespace mxq

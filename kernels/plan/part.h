@@ -1,0 +1,48 @@
+// The byte strings that go into and come out of a call.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "absl/status/status.h"
+
+namespace mxq {
+
+enum class Part : uint8_t {
+  kValues,           // Unquantized: what quantize reads and dequantize writes.
+  kActivationInput,  // The second input of a backward activation.
+  kRowwiseData,
+  kRowwiseScales,
+  kColwiseData,
+  kColwiseScales,
+  kDbias,
+};
+
+inline constexpr std::array kAllParts = {
+    Part::kValues,      Part::kActivationInput, Part::kRowwiseData, Part::kRowwiseScales,
+    Part::kColwiseData, Part::kColwiseScales,   Part::kDbias};
+
+// One T for each part, zero at first.
+template <typename T>
+class PerPart {
+ public:
+  T& operator[](Part part) { return items_[static_cast<size_t>(part)]; }
+  const T& operator[](Part part) const { return items_[static_cast<size_t>(part)]; }
+
+  bool operator==(const PerPart&) const = default;
+
+ private:
+  std::array<T, kAllParts.size()> items_{};
+};
+
+// Fills `into` with an input's bytes from `offset` on. Ranges may be asked for in any order.
+using Source = std::function<absl::Status(Part part, int64_t offset, std::span<std::byte> into)>;
+
+// Takes an output's bytes, which are valid until it returns. Each part arrives in order.
+using Sink =
+    std::function<absl::Status(Part part, int64_t offset, std::span<const std::byte> bytes)>;
+
+}  // namespace mxq

@@ -1,0 +1,215 @@
+#include "mxq/kernels/plan/plan.h"
+
+#include <numeric>
+#include <string>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_join.h"
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq {
+namespace {
+
+std::string ShapeText(const std::vector<int64_t>& shape) {
+  return "[" + absl::StrJoin(shape, ", ") + "]";
+}
+
+bool IsPlain(const QuantizeSpec& spec) {
+  return spec.encoding.direction == Direction::kRowwise &&
+         spec.encoding.scale_layout == ScaleLayout::kCompact && spec.fusion == Fusion{};
+}
+
+template <typename Enum>
+absl::Status CheckKnown(Enum value) {
+  if (IsKnown(value)) return absl::OkStatus();
+  return UnknownValue<Enum>(std::to_string(static_cast<int>(value)));
+}
+
+absl::Status CheckOptions(const QuantizeSpec& spec) {
+  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.element));
+  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.direction));
+  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.scale_layout));
+  MXQ_RETURN_IF_ERROR(CheckKnown(spec.dtype));
+  MXQ_RETURN_IF_ERROR(CheckKnown(spec.rule));
+  MXQ_RETURN_IF_ERROR(CheckKnown(spec.fusion.activation));
+  if (spec.rule == ScaleRule::kCompressedTensors && spec.encoding.element != Element::kE4M3) {
+    return InvalidArgument("the scale rule compressed-tensors is defined for e4m3 only, not %s",
+                           NameOf(spec.encoding.element));
+  }
+  if (spec.fusion.backward && spec.fusion.activation == Activation::kNone) {
+    return InvalidArgument("a backward fusion needs an activation");
+  }
+  return absl::OkStatus();
+}
+
+// Once this has passed, no size that a Plan computes can overflow.
+absl::StatusOr<int64_t> CountRows(const std::vector<int64_t>& shape) {
+  if (shape.empty() || shape.size() > kMaxRank) {
+    return InvalidArgument("the shape has %d dimensions; expected 1 to %d", shape.size(), kMaxRank);
+  }
+  int64_t values = 1;
+  for (const int64_t size : shape) {
+    if (size < 0) return InvalidArgument("shape %s has a negative size", ShapeText(shape));
+    if (size > kMaxValues / values) {
+      return InvalidArgument("shape %s is too large; the limit is %d values", ShapeText(shape),
+                             kMaxValues);
+    }
+    if (size > 0) values *= size;
+  }
+  return std::reduce(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies<>());
+}
+
+absl::Status CheckGroups(const std::vector<int64_t>& group_rows, int64_t rows) {
+  if (std::ssize(group_rows) > kMaxGroups) {
+    return InvalidArgument("%d groups are too many; the limit is %d", group_rows.size(),
+                           kMaxGroups);
+  }
+  int64_t sum = 0;
+  for (size_t group = 0; group < group_rows.size(); ++group) {
+    if (group_rows[group] < 0 || __builtin_add_overflow(sum, group_rows[group], &sum)) {
+      return InvalidArgument("group %d has %d rows; expected 0 to %d", group, group_rows[group],
+                             rows);
+    }
+  }
+  if (sum == rows) return absl::OkStatus();
+  return InvalidArgument("the groups have %d rows in all, but the tensor has %d", sum, rows);
+}
+
+absl::Status CheckTiledLimits(int64_t rows, int64_t cols) {
+  if (rows <= kMaxTiledRows && cols <= kMaxTiledCols) return absl::OkStatus();
+  return InvalidArgument(
+      "%d rows by %d columns is too large for colwise blocks, padded scales or fusions; the "
+      "limits are %d rows and %d columns",
+      rows, cols, kMaxTiledRows, kMaxTiledCols);
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> Plan::Create(QuantizeSpec spec) {
+  return Create(Operation::kQuantize, std::move(spec));
+}
+
+absl::StatusOr<Plan> Plan::Create(DequantizeSpec spec) {
+  if (spec.encoding.direction == Direction::kBoth) {
+    return InvalidArgument("dequantize reads one direction; expected rowwise or colwise, not both");
+  }
+  return Create(Operation::kDequantize,
+                {.encoding = std::move(spec.encoding), .dtype = spec.dtype});
+}
+
+absl::StatusOr<Plan> Plan::Create(Operation operation, QuantizeSpec spec) {
+  Encoding& encoding = spec.encoding;
+  MXQ_RETURN_IF_ERROR(CheckOptions(spec));
+  MXQ_ASSIGN_OR_RETURN(const int64_t rows, CountRows(encoding.shape));
+  if (encoding.group_rows.empty()) encoding.group_rows = {rows};
+  MXQ_RETURN_IF_ERROR(CheckGroups(encoding.group_rows, rows));
+  if (!IsPlain(spec)) MXQ_RETURN_IF_ERROR(CheckTiledLimits(rows, encoding.shape.back()));
+  return Plan(operation, std::move(spec));
+}
+
+Plan::Plan(Operation operation, QuantizeSpec spec)
+    : operation_(operation),
+      spec_(std::move(spec)),
+      rows_(absl::c_accumulate(spec_.encoding.group_rows, int64_t{0})) {
+  ListParts();
+  for (const Part part : kAllParts) {
+    for (const int64_t rows : encoding().group_rows) bytes_[part] += GroupBytes(part, rows);
+  }
+  if (!plain()) PlaceGroups();
+}
+
+void Plan::ListParts() {
+  inputs_ = {Part::kValues};
+  if (spec_.fusion.backward) inputs_.push_back(Part::kActivationInput);
+  if (HasRowwise(encoding().direction)) outputs_ = {Part::kRowwiseData, Part::kRowwiseScales};
+  if (HasColwise(encoding().direction)) {
+    outputs_.push_back(Part::kColwiseData);
+    outputs_.push_back(Part::kColwiseScales);
+  }
+  if (spec_.fusion.dbias) outputs_.push_back(Part::kDbias);
+  if (operation_ == Operation::kDequantize) std::swap(inputs_, outputs_);
+}
+
+void Plan::PlaceGroups() {
+  const ScaleLayout layout = encoding().scale_layout;
+  groups_.reserve(encoding().group_rows.size());
+  Group next{};
+  for (const int64_t rows : encoding().group_rows) {
+    next.rows = static_cast<int32_t>(rows);
+    groups_.push_back(next);
+    next.first_row += next.rows;
+    next.first_band += static_cast<int32_t>(BandCount(layout, rows));
+    next.first_block_row += static_cast<int32_t>(ScaleGrid::Colwise(layout, rows, cols()).blocks());
+  }
+  bands_ = next.first_band;
+}
+
+bool Plan::plain() const { return IsPlain(spec_); }
+
+int64_t Plan::input_bytes() const {
+  return absl::c_accumulate(inputs_, int64_t{0}, [&](int64_t n, Part p) { return n + bytes(p); });
+}
+
+int64_t Plan::output_bytes() const {
+  return absl::c_accumulate(outputs_, int64_t{0}, [&](int64_t n, Part p) { return n + bytes(p); });
+}
+
+absl::Status Plan::CheckBytes(Part part, int64_t actual) const {
+  if (actual == bytes(part)) return absl::OkStatus();
+  return InvalidArgument("got %d bytes of %s, but this call on shape %s takes %d", actual,
+                         NameOf(part), ShapeText(encoding().shape), bytes(part));
+}
+
+int64_t Plan::GroupBytes(Part part, int64_t rows) const {
+  if (!absl::c_linear_search(inputs_, part) && !absl::c_linear_search(outputs_, part)) return 0;
+  switch (part) {
+    case Part::kValues:
+    case Part::kActivationInput:
+      return rows * cols() * SizeOf(spec_.dtype);
+    case Part::kRowwiseData:
+    case Part::kColwiseData:
+      return rows * cols();
+    case Part::kRowwiseScales:
+      return ScaleGrid::Rowwise(encoding().scale_layout, rows, cols()).bytes();
+    case Part::kColwiseScales:
+      return ScaleGrid::Colwise(encoding().scale_layout, rows, cols()).bytes();
+    case Part::kDbias:
+      return cols() * SizeOf(DType::kF32);
+  }
+  return 0;
+}
+
+std::vector<int64_t> Plan::GroupOffsets(Part part) const {
+  std::vector<int64_t> offsets = {0};
+  for (const int64_t rows : encoding().group_rows) {
+    offsets.push_back(offsets.back() + GroupBytes(part, rows));
+  }
+  return offsets;
+}
+
+WorkspaceLayout Plan::workspace() const {
+  const int64_t entry_bytes = groups_.size() > 1 ? sizeof(Group) : 0;
+  WorkspaceLayout layout;
+  layout.groups = RoundUp(bands_ * GroupBytes(Part::kDbias, kBandRows), alignof(Group));
+  layout.band_groups = layout.groups + std::ssize(groups_) * entry_bytes;
+  layout.bytes = layout.band_groups + bands_ * entry_bytes;
+  return layout;
+}
+
+Plan Plan::ForPiece(std::vector<int64_t> group_rows, int64_t cols) const {
+  const int64_t rows = absl::c_accumulate(group_rows, int64_t{0});
+  return {operation_,
+          {.encoding = {.shape = {rows, cols},
+                        .group_rows = std::move(group_rows),
+                        .element = encoding().element,
+                        .direction = encoding().direction,
+                        .scale_layout = encoding().scale_layout},
+           .dtype = spec_.dtype,
+           .rule = spec_.rule,
+           .fusion = spec_.fusion,
+           .report_errors = spec_.report_errors}};
+}
+
+}  // namespace mxq
