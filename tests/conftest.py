@@ -1,0 +1,48 @@
+"""Fixtures that run the programs in $MXQ_BUILD_DIR (build/) on $MXQ_TEST_DEVICE (cpu)."""
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.programs import DEVICE, Mxq  # noqa: E402
+from support.server import Server  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One server for all the tests that leave it running. It must survive them."""
+    shared = Server(tmp_path_factory.mktemp("server") / "log")
+    yield shared
+    assert shared.stop() == 0, shared.log()
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    """start_server(*flags) gives a Server that lives until the test ends."""
+    started = []
+
+    def start(*flags: str) -> Server:
+        started.append(Server(tmp_path_factory.mktemp("server") / "log", *flags))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.stop()
+
+
+@pytest.fixture(scope="session")
+def embedded():
+    """The command line with the engine in its own process."""
+    return Mxq("--device", DEVICE)
+
+
+@pytest.fixture(scope="session")
+def remote(server):
+    """The command line as a client of `server`."""
+    return Mxq("--server", server.address)
+
+
+@pytest.fixture(params=["embedded", "remote"])
+def mxq(request):
+    """The command line, once each way."""
+    return request.getfixturevalue(request.param)

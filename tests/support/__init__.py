@@ -1,0 +1,1 @@
+"""What the pytest suites share."""

@@ -1,0 +1,63 @@
+"""NumPy arrays in safetensors files, through the format's own library."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+BF16 = np.dtype(ml_dtypes.bfloat16)
+E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)
+E5M2 = np.dtype(ml_dtypes.float8_e5m2)
+E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+
+# By the names that mxq's flags use.
+DTYPES = {"bf16": BF16, "f16": np.dtype(np.float16), "f32": np.dtype(np.float32)}
+ELEMENTS = {"e4m3": E4M3, "e5m2": E5M2}
+
+_STORED_TYPES = {
+    "BOOL": np.bool_,
+    "U8": np.uint8,
+    "I32": np.int32,
+    "I64": np.int64,
+    "F8_E4M3": E4M3,
+    "F8_E5M2": E5M2,
+    "BF16": BF16,
+    "F16": np.float16,
+    "F32": np.float32,
+    "F64": np.float64,
+}
+
+
+def gaussian(*shape: int, dtype=BF16, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32).astype(dtype)
+
+
+def save(path: Path, tensors: dict[str, np.ndarray], metadata=None) -> Path:
+    safetensors.numpy.save_file(tensors, path, metadata)
+    return path
+
+
+def load(path: Path) -> dict[str, np.ndarray]:
+    return {
+        name: np.frombuffer(tensor["data"], _STORED_TYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        for name, tensor in safetensors.deserialize(path.read_bytes())
+    }
+
+
+def load_metadata(path: Path) -> dict[str, str]:
+    with safetensors.safe_open(path, "numpy") as file:
+        return file.metadata() or {}
+
+
+def assert_identical(got: dict[str, np.ndarray], want: dict[str, np.ndarray]) -> None:
+    """The same names, types, shapes and bytes."""
+    assert sorted(got) == sorted(want)
+    for name, expected in want.items():
+        assert (name, got[name].dtype, got[name].shape) == (name, expected.dtype, expected.shape)
+        np.testing.assert_array_equal(_bytes_of(got[name]), _bytes_of(expected), err_msg=name)
+
+
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return np.frombuffer(array.tobytes(), np.uint8)
