@@ -1,0 +1,38 @@
+// JSON, with failures as Status values. Slow to compile: include it from .cc files only.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "nlohmann/json.hpp"
+
+namespace mxq::checkpoint {
+
+using Json = nlohmann::json;
+
+inline constexpr int kMaxJsonDepth = 64;
+
+// Parses an object, giving `visit` each member in turn. Only one member is in memory at a time.
+// A repeated key is an error, since readers disagree on which one counts.
+using MemberVisitor = std::function<absl::Status(const std::string& key, const Json& value)>;
+absl::Status ParseMembers(std::string_view text, const MemberVisitor& visit);
+
+// Parses an object. Of a repeated key, the last counts, as in Python.
+absl::StatusOr<Json> ParseObject(std::string_view text);
+
+// Null if `object` is no object or lacks the key.
+const Json& Member(const Json& object, const std::string& key);
+
+absl::StatusOr<std::string> StringMember(const Json& object, const std::string& key);
+
+// A list of integers from 0 to 2^63 - 1.
+absl::StatusOr<std::vector<int64_t>> CountsMember(const Json& object, const std::string& key);
+
+// Compact unless `indent` is given. Bytes that are not UTF-8 become U+FFFD.
+std::string Dump(const Json& value, int indent = -1);
+
+}  // namespace mxq::checkpoint

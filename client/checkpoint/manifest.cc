@@ -1,0 +1,79 @@
+#include "mxq/client/checkpoint/manifest.h"
+
+#include <utility>
+
+#include "mxq/client/checkpoint/json.h"
+#include "mxq/client/checkpoint/tensor.h"
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+Json EncodeSpec(const QuantizeSpec& spec) {
+  const Encoding& encoding = spec.encoding;
+  Json json = {{"shape", encoding.shape},
+               {"dtype", NameOf(spec.dtype)},
+               {"element", NameOf(encoding.element)},
+               {"direction", NameOf(encoding.direction)},
+               {"scale_layout", NameOf(encoding.scale_layout)},
+               {"rule", NameOf(spec.rule)}};
+  if (encoding.group_rows.size() > 1) json["group_rows"] = encoding.group_rows;
+  if (spec.fusion.activation != Activation::kNone) {
+    json[spec.fusion.backward ? "dact" : "act"] = NameOf(spec.fusion.activation);
+  }
+  return json;
+}
+
+template <typename Enum>
+absl::StatusOr<Enum> EnumMember(const Json& object, const std::string& key) {
+  MXQ_ASSIGN_OR_RETURN(const std::string name, StringMember(object, key));
+  return Parse<Enum>(name);
+}
+
+absl::Status DecodeSpec(const Json& json, QuantizeSpec& spec) {
+  Encoding& encoding = spec.encoding;
+  MXQ_ASSIGN_OR_RETURN(encoding.shape, CountsMember(json, "shape"));
+  MXQ_ASSIGN_OR_RETURN(spec.dtype, EnumMember<DType>(json, "dtype"));
+  MXQ_ASSIGN_OR_RETURN(encoding.element, EnumMember<Element>(json, "element"));
+  MXQ_ASSIGN_OR_RETURN(encoding.direction, EnumMember<Direction>(json, "direction"));
+  MXQ_ASSIGN_OR_RETURN(encoding.scale_layout, EnumMember<ScaleLayout>(json, "scale_layout"));
+  if (json.contains("group_rows")) {
+    MXQ_ASSIGN_OR_RETURN(encoding.group_rows, CountsMember(json, "group_rows"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckVersion(const Json& version) {
+  if (!version.is_number_unsigned() || version == 0) {
+    return InvalidArgument("\"version\" must be a positive integer");
+  }
+  if (version.get<uint64_t>() <= kManifestVersion) return absl::OkStatus();
+  return absl::UnimplementedError(
+      absl::StrFormat("format version %d needs a newer mxq; this one reads up to version %d",
+                      version.get<uint64_t>(), kManifestVersion));
+}
+
+}  // namespace
+
+std::string EncodeManifest(const Manifest& manifest) {
+  Json tensors = Json::object();
+  for (const auto& [name, spec] : manifest) tensors[name] = EncodeSpec(spec);
+  return Dump({{"version", kManifestVersion}, {"tensors", std::move(tensors)}});
+}
+
+absl::StatusOr<Manifest> DecodeManifest(const std::string& text) {
+  MXQ_ASSIGN_OR_RETURN(const Json json, ParseObject(text));
+  MXQ_RETURN_IF_ERROR(CheckVersion(Member(json, "version")));
+  const Json& tensors = Member(json, "tensors");
+  if (!tensors.is_object()) return InvalidArgument("\"tensors\" must be an object");
+  Manifest manifest;
+  for (const auto& entry : tensors.items()) {
+    MXQ_RETURN_IF_ERROR(AboutTensor(DecodeSpec(entry.value(), manifest[entry.key()]), entry.key()));
+  }
+  return manifest;
+}
+
+std::string NameOfPart(const std::string& tensor, Part part) { return tensor + "." + NameOf(part); }
+
+}  // namespace mxq::checkpoint

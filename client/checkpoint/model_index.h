@@ -1,0 +1,23 @@
+// model.safetensors.index.json, which says which shard holds each tensor.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/file.h"
+
+namespace mxq::checkpoint {
+
+inline constexpr char kIndexName[] = "model.safetensors.index.json";
+
+// From tensors' names to shards' paths within the model's folder.
+using WeightMap = std::map<std::string, Path>;
+
+// Refuses a path that would leave the folder.
+absl::StatusOr<WeightMap> ParseIndex(const std::string& text);
+
+std::string EncodeIndex(const WeightMap& weight_map, int64_t tensor_bytes);
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,25 @@
+// Plans the quantizing of a safetensors file.
+#pragma once
+
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/file.h"
+#include "mxq/client/checkpoint/task.h"
+#include "mxq/kernels/plan/spec.h"
+
+namespace mxq::checkpoint {
+
+struct QuantizeOptions {
+  // For every tensor, which supplies its own shape and dtype.
+  QuantizeSpec spec;
+  // In place of the spec's groups: one for each index of a tensor's first dimension.
+  bool leading_groups = false;
+  // For a backward activation: a file with tensors of the same names, types and shapes.
+  std::optional<Path> activation_input;
+};
+
+// Each bf16, f16 or f32 tensor of rank 1 or more becomes its parts. The rest are copied.
+absl::StatusOr<FileJob> PlanQuantize(const Path& input, const QuantizeOptions& options);
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,29 @@
+// Output that appears whole or not at all.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "absl/status/status.h"
+#include "mxq/client/checkpoint/file.h"
+
+namespace mxq::checkpoint {
+
+// Writes to `staged`, a hidden path on the destination's file system. Whatever it leaves there is
+// moved into place if it succeeds, and removed if it fails.
+using Producer = std::function<absl::Status(const Path& staged)>;
+
+// `produce` creates the file. It replaces a regular file, unless that is one of `sources` under any
+// name.
+absl::Status PublishFile(const Path& destination, std::span<const Path> sources,
+                         const Producer& produce);
+
+// `produce` fills the folder. The destination must be absent or empty. An empty one may be a mount
+// point, so it is kept and filled, and the entry named `keystone` arrives last.
+absl::Status PublishFolder(const Path& destination, const Path& keystone, const Producer& produce);
+
+// For a process that is about to die of a signal: removes all staged output, and blocks for good
+// any thread that would stage or publish more. Call it from a thread, not from a signal handler.
+void AbandonStagedOutputs();
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,83 @@
+#include "mxq/client/checkpoint/tensor.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+template <typename Enum>
+std::optional<Enum> FindStoredAs(StoredType type) {
+  for (size_t i = 0; i < EnumNames<Enum>::kNames.size(); ++i) {
+    if (StoredTypeOf(static_cast<Enum>(i)) == type) return static_cast<Enum>(i);
+  }
+  return std::nullopt;
+}
+
+absl::Status CheckInside(const StoredTensor& tensor, int64_t at, int64_t count) {
+  if (at >= 0 && count <= tensor.bytes - at) return absl::OkStatus();
+  return absl::OutOfRangeError(absl::StrFormat("%d bytes at offset %d leave %s, which has %d",
+                                               count, at, Quoted(tensor.name), tensor.bytes));
+}
+
+}  // namespace
+
+int BitsOf(StoredType type) {
+  if (type >= StoredType::kC64) return 64;
+  if (type >= StoredType::kI32) return 32;
+  if (type >= StoredType::kI16) return 16;
+  if (type >= StoredType::kBool) return 8;
+  return type == StoredType::kF4 ? 4 : 6;
+}
+
+StoredType StoredTypeOf(DType dtype) {
+  if (dtype == DType::kBf16) return StoredType::kBf16;
+  return dtype == DType::kF16 ? StoredType::kF16 : StoredType::kF32;
+}
+
+StoredType StoredTypeOf(Element element) {
+  switch (element) {
+    case Element::kE4M3:
+      return StoredType::kF8E4M3;
+    case Element::kE5M2:
+      return StoredType::kF8E5M2;
+  }
+  return StoredType::kU8;
+}
+
+std::optional<DType> AsDType(StoredType type) { return FindStoredAs<DType>(type); }
+std::optional<Element> AsElement(StoredType type) { return FindStoredAs<Element>(type); }
+
+absl::StatusOr<int64_t> TensorHeader::CountBytes() const {
+  if (std::ranges::count(shape, 0) > 0) return 0;
+  int64_t bits = BitsOf(type);
+  for (const int64_t size : shape) {
+    if (__builtin_mul_overflow(bits, size, &bits)) {
+      return InvalidArgument("%s is too large for any file", TypeAndShape());
+    }
+  }
+  if (bits % 8 != 0) return InvalidArgument("%s ends inside a byte", TypeAndShape());
+  return bits / 8;
+}
+
+std::string TensorHeader::TypeAndShape() const {
+  return absl::StrFormat("%s [%s]", NameOf(type), absl::StrJoin(shape, ", "));
+}
+
+absl::Status StoredTensor::Read(int64_t at, std::span<std::byte> into) const {
+  MXQ_RETURN_IF_ERROR(CheckInside(*this, at, std::ssize(into)));
+  return file->Read(offset + at, into);
+}
+
+absl::Status StoredTensor::Write(int64_t at, std::span<const std::byte> from) const {
+  MXQ_RETURN_IF_ERROR(CheckInside(*this, at, std::ssize(from)));
+  return file->Write(offset + at, from);
+}
+
+absl::Status AboutTensor(const absl::Status& status, const std::string& name) {
+  return status.ok() ? status : WithContext(status, "tensor " + Quoted(name));
+}
+
+}  // namespace mxq::checkpoint
