@@ -10,6 +10,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(kernels)
+add_subdirectory(proto)
+add_subdirectory(server)
 add_subdirectory(client)
 
 if(MXQ_TESTS)

@@ -10,6 +10,6 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
-# Debian ships no CMake package for RE2.
+# Debian ships no CMake package for RE2. The prefix "re2" would mislead gRPC's own search for it.
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
+pkg_check_modules(mxq_re2 REQUIRED IMPORTED_TARGET re2)

@@ -12,6 +12,9 @@ function(mxq_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   # Specs are written with designated initializers that leave out the defaults.
   set(warnings -Wall -Wextra -Wno-missing-field-initializers)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    list(APPEND warnings -Wno-restrict) # It misfires on "text" + std::string.
+  endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${MXQ_WERROR})
 endfunction()

@@ -1,5 +1,20 @@
 mxq_library(plan
-  SOURCES plan/info.cc plan/plan.cc plan/status.cc
+  SOURCES plan/buffers.cc plan/info.cc plan/plan.cc plan/slabs.cc plan/status.cc
   PUBLIC absl::status absl::statusor absl::str_format absl::strings)
 set_source_files_properties(plan/info.cc PROPERTIES
   COMPILE_DEFINITIONS MXQ_VERSION="${PROJECT_VERSION}")
+
+mxq_library(device SOURCES device.cc PUBLIC mxq::plan Threads::Threads)
+
+mxq_library(pipeline
+  SOURCES
+    pipeline/engine.cc pipeline/output_joiner.cc pipeline/pipeline.cc pipeline/run.cc
+    pipeline/staged_slab.cc pipeline/staging.cc pipeline/stream_feeder.cc
+  PUBLIC mxq::device)
+
+add_subdirectory(cpu)
+mxq_library(backends SOURCES open_device.cc PUBLIC mxq::device PRIVATE mxq::cpu)
+if(MXQ_HAS_CUDA)
+  add_subdirectory(gpu)
+  target_link_libraries(mxq_backends PRIVATE mxq::gpu)
+endif()

@@ -23,9 +23,10 @@ struct Limits {
   int64_t max_groups = 0;
   int64_t max_tiled_rows = 0;
   int64_t max_tiled_cols = 0;
-  // These two are zero where there is no wire.
+  // These are zero where there is no wire.
   int64_t max_request_bytes = 0;
   int64_t max_unary_response_bytes = 0;
+  int64_t max_scales_ahead_bytes = 0;
 };
 
 struct ServerInfo {

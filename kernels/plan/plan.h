@@ -53,6 +53,9 @@ class Plan {
   std::span<const Part> inputs() const { return inputs_; }
   std::span<const Part> outputs() const { return outputs_; }
 
+  // The scales, or the activation input whether it is read or not.
+  Part second_input() const { return inputs_.size() > 1 ? inputs_[1] : Part::kActivationInput; }
+
   // Zero for a part that is neither an input nor an output.
   int64_t bytes(Part part) const { return bytes_[part]; }
   int64_t input_bytes() const;

@@ -1,0 +1,47 @@
+#include "mxq/client/cpp/embedded.h"
+
+#include <limits>
+#include <utility>
+
+#include "mxq/kernels/open_device.h"
+#include "mxq/kernels/pipeline/pipeline.h"
+#include "mxq/kernels/pipeline/run.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq {
+namespace {
+
+// Less than a server's, because a command pays for pinning it on every run.
+constexpr int64_t kStagingBytes = 192 << 20;
+
+class EmbeddedClient final : public Client {
+ public:
+  explicit EmbeddedClient(Engine engine) : engine_(std::move(engine)) {}
+
+  absl::StatusOr<ServerInfo> GetInfo() override { return DescribeBuild({engine_.info()}); }
+
+  absl::StatusOr<Statistics> Run(const Plan& plan, const Source& source,
+                                 const Sink& sink) override {
+    EngineOptions options = engine_.options();
+    options.staging_bytes = Pipeline::LeastStaging(plan, options);
+    if (options.staging_bytes <= kStagingBytes) return RunToEnd(engine_, plan, source, sink);
+    // Rows this wide are rare enough to bring their own staging.
+    MXQ_ASSIGN_OR_RETURN(const Engine roomier, Engine::Create(engine_.device(), options));
+    return RunToEnd(roomier, plan, source, sink);
+  }
+
+ private:
+  const Engine engine_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Client>> NewEmbeddedClient(const EmbeddedOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(std::unique_ptr<Device> device, OpenDevice(options.device));
+  const EngineOptions engine_options = {.staging_bytes = kStagingBytes,
+                                        .max_waiting_calls = std::numeric_limits<int>::max()};
+  MXQ_ASSIGN_OR_RETURN(Engine engine, Engine::Create(std::move(device), engine_options));
+  return std::make_unique<EmbeddedClient>(std::move(engine));
+}
+
+}  // namespace mxq

@@ -1,0 +1,13 @@
+mxq_library(cpu
+  SOURCES cpu_device.cc dequantize.cc quantize.cc tasks.cc worker_pool.cc
+  PUBLIC mxq::device
+  PRIVATE hwy::hwy)
+
+# The kernels use vectors of a fixed 128 or 256 bits, so AVX-512 and SVE would add nothing, and the
+# one-lane fall-back cannot run them. The GCC fault for which Highway shuns its 128-bit fall-back
+# is in an operation that they do not use.
+target_compile_definitions(mxq_cpu PUBLIC
+  "HWY_DISABLED_TARGETS=((HWY_AVX2-1)|HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"
+  HWY_BROKEN_EMU128=0)
+# Fused and unfused multiply-adds round differently; only explicit ones are wanted.
+target_compile_options(mxq_cpu PRIVATE -ffp-contract=off)

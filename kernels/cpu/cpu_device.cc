@@ -1,0 +1,115 @@
+#include "mxq/kernels/cpu/cpu_device.h"
+
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "mxq/kernels/cpu/tasks.h"
+#include "mxq/kernels/cpu/worker_pool.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::cpu {
+namespace {
+
+int UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+void CopyAll(const std::vector<Copy>& copies) {
+  for (const Copy& copy : copies) {
+    if (copy.bytes > 0) std::memcpy(copy.to, copy.from, copy.bytes);
+  }
+}
+
+// A job on its way through the pool.
+class RunningJob {
+ public:
+  RunningJob(Job job, Device::Done done)
+      : job_(std::move(job)),
+        done_(std::move(done)),
+        statistics_(job_.plan != nullptr ? TaskCount(*job_.plan) : 0) {}
+
+  int64_t tasks() const { return std::ssize(statistics_); }
+
+  void Run(int64_t task) {
+    if (task == 0) start_ = std::chrono::steady_clock::now();
+    if (task < tasks()) statistics_[task] = RunTask(*job_.plan, job_.buffers, task);
+  }
+
+  void Finish() {
+    if (job_.plan != nullptr) FinishTasks(*job_.plan, job_.buffers);
+    if (job_.buffers.statistics != nullptr) {
+      // In order, so that the sums do not depend on which thread ended first.
+      for (const Statistics& statistics : statistics_) *job_.buffers.statistics += statistics;
+    }
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+    CopyAll(job_.downloads);
+    done_(StageSeconds{.kernel = elapsed.count()});
+  }
+
+ private:
+  const Job job_;
+  const Device::Done done_;
+  std::vector<Statistics> statistics_;
+  std::chrono::steady_clock::time_point start_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads) : threads_(threads), pool_(threads) {}
+
+  DeviceInfo info() const override {
+    return {.name = "cpu",
+            .description = absl::StrFormat("%d threads, %s", threads_, SimdTargetName()),
+            .memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)};
+  }
+
+  bool uses_host_memory() const override { return true; }
+
+  // Pages cost nothing until they are touched.
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override {
+    const size_t size = std::max<int64_t>(bytes, 1);
+    void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+      return absl::ErrnoToStatus(errno, absl::StrFormat("cannot allocate %d bytes", bytes));
+    }
+    madvise(memory, size, MADV_HUGEPAGE);
+    return Memory(static_cast<std::byte*>(memory), [size](std::byte* at) { munmap(at, size); });
+  }
+
+  absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override { return Allocate(bytes); }
+
+  void Submit(Job job, Done done) override {
+    if (job.plan != nullptr) {
+      if (absl::Status status = CheckBuffers(*job.plan, job.buffers); !status.ok()) {
+        return done(std::move(status));
+      }
+    }
+    CopyAll(job.uploads);
+    const auto running = std::make_shared<RunningJob>(std::move(job), std::move(done));
+    pool_.ParallelFor(
+        std::max<int64_t>(running->tasks(), 1), [running](int64_t task) { running->Run(task); },
+        [running] { running->Finish(); });
+  }
+
+ private:
+  const int threads_;
+  WorkerPool pool_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> OpenDevice(int threads) {
+  return std::make_unique<CpuDevice>(threads > 0 ? threads : UsableCores());
+}
+
+}  // namespace mxq::cpu

@@ -1,0 +1,121 @@
+#include <cstdint>
+
+#include "mxq/kernels/cpu/kernels.h"
+#include "mxq/kernels/format/scale_layout.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "mxq/kernels/cpu/dequantize.cc"
+#include "hwy/foreach_target.h"
+
+#include "mxq/kernels/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mxq::cpu::HWY_NAMESPACE {
+
+// The product of an element and a scale is exact in fp32, unless it overflows.
+template <DType kType, typename Scales>
+HWY_INLINE void DecodeBlock(const uint8_t* block, const SmallFloat& element, const Scales& scales,
+                            Stored<kType>* values) {
+  for (int i = 0; i < kBlockSize; i += kFloatLanes) {
+    const Ints codes = LoadInts(block + i);
+    const Ints magnitudes = hn::And(codes, Splat(0x7F));
+    const Floats scale = scales.Get(FloatTag(), scales.table.value, i);
+    const Floats finite =
+        hn::Min(hn::Mul(element.DecodeFinite(magnitudes), scale), SplatFloat(LargestFinite(kType)));
+    const Ints bits = hn::IfThenElse(hn::Gt(magnitudes, Splat(element.largest_code)),
+                                     element.DecodeNonfinite(magnitudes), BitsOf(finite));
+    const Ints signs = hn::ShiftLeft<24>(hn::Xor(codes, magnitudes));
+    StoreFloats<kType>(hn::IfThenElse(hn::IsNaN(scale), scale, FromBits(hn::Or(bits, signs))),
+                       values + i);
+  }
+}
+
+// `scales_at(col)` gives the scales of the block that starts at `col`.
+template <DType kType, typename ScalesAt>
+HWY_INLINE void DecodeRun(const Plan& plan, const Buffers& buffers, int64_t first, int64_t count,
+                          const ScalesAt& scales_at) {
+  const SmallFloat element = SmallFloat::Of(FormatOf(plan.encoding().element));
+  const auto* codes = static_cast<const uint8_t*>(buffers.inputs[plan.inputs()[0]]);
+  auto* values = static_cast<Stored<kType>*>(buffers.outputs[Part::kValues]);
+  MapBlocks(codes + first, count, values + first,
+            [&](const uint8_t* in, Stored<kType>* out, int64_t col)
+                HWY_ATTR { DecodeBlock<kType>(in, element, scales_at(col), out); });
+}
+
+template <DType kType>
+void DecodeRows(const Plan& plan, const Buffers& buffers, const Tile& tile) {
+  const ScaleLayout layout = plan.encoding().scale_layout;
+  const ScaleGrid grid = ScaleGrid::Rowwise(layout, tile.group.rows, plan.cols());
+  const EveryScale& table = ScalesOf(plan.encoding().element);
+  const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kRowwiseScales]) +
+                       tile.group.RowwiseScalesOffset(layout, plan.cols());
+  for (int row = 0; row < tile.rows; ++row) {
+    const uint8_t* line = scales + grid.LineOffset(tile.first_row + row);
+    DecodeRun<kType>(
+        plan, buffers, tile.first_value + row * plan.cols(), tile.cols, [&](int64_t col) HWY_ATTR {
+          return OneScale{table, line[grid.BlockOffset((tile.first_col + col) / kBlockSize)]};
+        });
+  }
+}
+
+template <DType kType>
+void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
+  const ScaleLayout layout = plan.encoding().scale_layout;
+  const ScaleGrid grid = ScaleGrid::Colwise(layout, tile.group.rows, plan.cols());
+  const EveryScale& table = ScalesOf(plan.encoding().element);
+  const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kColwiseScales]) +
+                       tile.group.ColwiseScalesOffset(layout, plan.cols());
+  ScaleTable<kTileCols> columns = {};
+  for (int row = 0; row < tile.rows; ++row) {
+    if (row % kBlockSize == 0) {
+      const uint8_t* blocks = scales + grid.BlockOffset((tile.first_row + row) / kBlockSize);
+      for (int col = 0; col < tile.cols; ++col) {
+        columns.Copy(col, table, blocks[grid.LineOffset(tile.first_col + col)]);
+      }
+    }
+    DecodeRun<kType>(plan, buffers, tile.first_value + row * plan.cols(), tile.cols,
+                     [&](int64_t col) HWY_ATTR { return ColumnScales<kTileCols>{columns, col}; });
+  }
+}
+
+void DequantizeBlocks(const Plan& plan, const Buffers& buffers, const BlockRange& blocks) {
+  const EveryScale& table = ScalesOf(plan.encoding().element);
+  const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kRowwiseScales]);
+  Dispatch(plan.spec().dtype, [&](auto type) HWY_ATTR {
+    blocks.ForEachRun(plan, [&](int64_t first, int64_t count, int64_t block) HWY_ATTR {
+      DecodeRun<type()>(plan, buffers, first, count,
+                        [&table, run = scales + block](int64_t col)
+                            HWY_ATTR { return OneScale{table, run[col / kBlockSize]}; });
+    });
+  });
+}
+
+void DequantizeTile(const Plan& plan, const Buffers& buffers, const Tile& tile) {
+  Dispatch(plan.spec().dtype, [&](auto type) HWY_ATTR {
+    if (HasRowwise(plan.encoding().direction)) {
+      DecodeRows<type()>(plan, buffers, tile);
+    } else {
+      DecodeColumns<type()>(plan, buffers, tile);
+    }
+  });
+}
+
+}  // namespace mxq::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mxq::cpu {
+
+HWY_EXPORT(DequantizeBlocks);
+HWY_EXPORT(DequantizeTile);
+
+void Dequantize(const Plan& plan, const Buffers& buffers, const BlockRange& blocks) {
+  HWY_DYNAMIC_DISPATCH(DequantizeBlocks)(plan, buffers, blocks);
+}
+
+void Dequantize(const Plan& plan, const Buffers& buffers, const Tile& tile) {
+  HWY_DYNAMIC_DISPATCH(DequantizeTile)(plan, buffers, tile);
+}
+
+}  // namespace mxq::cpu
+#endif

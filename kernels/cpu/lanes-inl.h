@@ -1,0 +1,202 @@
+// Moving bf16, fp16, fp32 and FP8 in and out of SIMD lanes. Conversions use integer operations,
+// because Highway's own truncate or lose Inf and NaN on some instruction sets.
+
+// Highway includes this once for each instruction set.
+#if defined(MXQ_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MXQ_LANES_INL_H
+#undef MXQ_LANES_INL_H
+#else
+#define MXQ_LANES_INL_H
+#endif
+
+#include <algorithm>
+#include <cstdint>
+#include <type_traits>
+
+#include "hwy/highway.h"
+#include "mxq/kernels/cpu/scale_table.h"
+#include "mxq/kernels/format/element.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mxq::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Half a block at most, so that a block is a whole number of pairs of key vectors.
+using KeyTag = hn::CappedTag<int16_t, kBlockSize / 2>;
+using FloatTag = hn::Repartition<float, KeyTag>;
+using IntTag = hn::Repartition<int32_t, KeyTag>;
+using Keys = hn::Vec<KeyTag>;
+using Floats = hn::Vec<FloatTag>;
+using Ints = hn::Vec<IntTag>;
+
+inline constexpr int kKeyLanes = hn::MaxLanes(KeyTag());
+inline constexpr int kFloatLanes = hn::MaxLanes(FloatTag());
+
+// How a DType is held in memory.
+template <DType kType>
+using Stored = std::conditional_t<kType == DType::kF32, float, uint16_t>;
+
+// Calls `function` with the DType as a constant.
+template <typename Function>
+HWY_INLINE auto Dispatch(DType dtype, const Function& function) {
+  if (dtype == DType::kBf16) return function(std::integral_constant<DType, DType::kBf16>());
+  if (dtype == DType::kF16) return function(std::integral_constant<DType, DType::kF16>());
+  return function(std::integral_constant<DType, DType::kF32>());
+}
+
+HWY_INLINE Ints Splat(uint32_t bits) { return hn::Set(IntTag(), static_cast<int32_t>(bits)); }
+HWY_INLINE Floats SplatFloat(float value) { return hn::Set(FloatTag(), value); }
+HWY_INLINE Ints BitsOf(Floats values) { return hn::BitCast(IntTag(), values); }
+HWY_INLINE Floats FromBits(Ints bits) { return hn::BitCast(FloatTag(), bits); }
+HWY_INLINE auto IntMask(hn::Mask<FloatTag> mask) { return hn::RebindMask(IntTag(), mask); }
+
+template <typename T>
+HWY_INLINE Ints LoadInts(const T* from) {
+  return hn::PromoteTo(IntTag(), hn::LoadU(hn::Rebind<T, IntTag>(), from));
+}
+
+template <typename T>
+HWY_INLINE void StoreInts(Ints ints, T* to) {
+  const hn::Rebind<T, IntTag> narrow;
+  hn::StoreU(hn::DemoteTo(narrow, ints), narrow, to);
+}
+
+// The magnitudes of a float type with a narrower exponent than fp32's: fp16 or an FP8.
+struct SmallFloat {
+  int mantissa_bits;
+  int bias;
+  int largest_code;
+  bool has_inf;
+
+  static constexpr SmallFloat Of(const ElementFormat& format) {
+    return {format.mantissa_bits, format.bias, format.largest_code, format.has_inf};
+  }
+
+  HWY_INLINE int dropped_bits() const { return kF32MantissaBits - mantissa_bits; }
+  HWY_INLINE Ints least_normal() const { return Splat((kF32Bias + 1 - bias) << kF32MantissaBits); }
+
+  // Rounds to nearest even, by adding the power of two whose last bit is one step of this type.
+  HWY_INLINE Ints Encode(Floats magnitudes) const {
+    const Ints binade = hn::Max(hn::And(BitsOf(magnitudes), Splat(kF32InfBits)), least_normal());
+    const Ints big = hn::Add(binade, Splat(dropped_bits() << kF32MantissaBits));
+    const Ints steps = hn::Sub(BitsOf(hn::Add(magnitudes, FromBits(big))), big);
+    return hn::Add(steps, hn::ShiftRightSame(hn::Sub(binade, least_normal()), dropped_bits()));
+  }
+
+  // Reads a subnormal as if it had the least normal exponent, and takes its leading one away again.
+  HWY_INLINE Floats DecodeFinite(Ints codes) const {
+    const Ints rebiased = hn::Add(hn::ShiftLeftSame(codes, dropped_bits()),
+                                  Splat((kF32Bias - bias) << kF32MantissaBits));
+    const Floats as_normal = FromBits(rebiased);
+    const Floats as_subnormal = hn::Sub(hn::Add(as_normal, as_normal), FromBits(least_normal()));
+    return hn::Min(as_normal, as_subnormal);
+  }
+
+  // The bits of the Inf or NaN that a code above the largest stands for.
+  HWY_INLINE Ints DecodeNonfinite(Ints codes) const {
+    const auto is_inf = hn::Eq(codes, Splat(has_inf ? largest_code + 1 : 0));
+    return hn::IfThenElse(is_inf, Splat(kF32InfBits), Splat(kF32NanBits));
+  }
+};
+
+inline constexpr SmallFloat kF16 = {
+    .mantissa_bits = 10, .bias = 15, .largest_code = 0x7BFF, .has_inf = true};
+
+template <DType kType>
+HWY_INLINE Floats LoadFloats(const Stored<kType>* from) {
+  if constexpr (kType == DType::kF32) {
+    return hn::LoadU(FloatTag(), from);
+  } else if constexpr (kType == DType::kBf16) {
+    return FromBits(hn::ShiftLeft<16>(LoadInts(from)));
+  } else if constexpr (HWY_TARGET == HWY_AVX2) {
+    const hn::Rebind<uint16_t, FloatTag> halves;
+    return hn::PromoteTo(
+        FloatTag(), hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), hn::LoadU(halves, from)));
+  } else {
+    const Ints halves = LoadInts(from);
+    const Ints codes = hn::And(halves, Splat(0x7FFF));
+    const Ints magnitudes =
+        hn::IfThenElse(hn::Gt(codes, Splat(kF16.largest_code)), kF16.DecodeNonfinite(codes),
+                       BitsOf(kF16.DecodeFinite(codes)));
+    return FromBits(hn::Or(magnitudes, hn::ShiftLeft<16>(hn::Xor(halves, codes))));
+  }
+}
+
+// Rounds as IEEE does, and writes every NaN as all ones but the sign.
+template <DType kType>
+HWY_INLINE void StoreFloats(Floats values, Stored<kType>* to) {
+  const auto is_nan = IntMask(hn::IsNaN(values));
+  const Ints bits = BitsOf(values);
+  if constexpr (kType == DType::kF32) {
+    hn::StoreU(FromBits(hn::IfThenElse(is_nan, Splat(kF32NanBits), bits)), FloatTag(), to);
+  } else {
+    const Ints top = hn::ShiftRight<16>(bits);
+    Ints halves;
+    if constexpr (kType == DType::kBf16) {
+      const Ints finite = hn::IfThenZeroElse(is_nan, bits);
+      halves = hn::ShiftRight<16>(hn::Add(finite, hn::Add(hn::And(top, Splat(1)), Splat(0x7FFF))));
+    } else {
+      const Ints codes = kF16.Encode(hn::Min(hn::Abs(values), SplatFloat(65536.0F)));
+      halves = hn::Or(codes, hn::And(top, Splat(0xFFFF8000)));
+    }
+    StoreInts(hn::IfThenElse(is_nan, Splat(0x7FFF), halves), reinterpret_cast<int16_t*>(to));
+  }
+}
+
+template <DType kType>
+HWY_INLINE Keys LoadKeys(const Stored<kType>* from) {
+  if constexpr (kType == DType::kBf16) {
+    return hn::LoadU(KeyTag(), reinterpret_cast<const int16_t*>(from));
+  } else {
+    const auto with_sticky_bit = [](Floats values) HWY_ATTR {
+      const Ints carry = hn::Add(hn::And(BitsOf(values), Splat(0xFFFF)), Splat(0xFFFF));
+      return hn::BitCast(KeyTag(), hn::Or(BitsOf(values), carry));
+    };
+    return hn::ConcatOdd(KeyTag(), with_sticky_bit(LoadFloats<kType>(from + kFloatLanes)),
+                         with_sticky_bit(LoadFloats<kType>(from)));
+  }
+}
+
+// Two ways to give a vector its scales from a ScaleTable: a rowwise block has one entry for all of
+// its values, and 32 colwise blocks side by side have one each.
+struct OneScale {
+  const EveryScale& table;
+  int64_t scale;
+
+  template <typename Tag>
+  HWY_INLINE auto Get(Tag tag, const hn::TFromD<Tag>* field, int /*lane*/) const {
+    return hn::Set(tag, field[scale]);
+  }
+};
+
+template <int kSize>
+struct ColumnScales {
+  const ScaleTable<kSize>& table;
+  int64_t first_col;
+
+  template <typename Tag>
+  HWY_INLINE auto Get(Tag tag, const hn::TFromD<Tag>* field, int lane) const {
+    return hn::LoadU(tag, field + first_col + lane);
+  }
+};
+
+// Calls `block(in, out, index)` on each 32 of `count` items. A short last block is given copies,
+// padded with zeros, so `block` never minds an edge. `out` may be read as well as written.
+template <typename In, typename Out, typename Block>
+HWY_INLINE void MapBlocks(const In* in, int64_t count, Out* out, const Block& block) {
+  const int64_t whole = count / kBlockSize * kBlockSize;
+  for (int64_t i = 0; i < whole; i += kBlockSize) block(in + i, out + i, i);
+  if (whole == count) return;
+  In padded_in[kBlockSize] = {};
+  Out padded_out[kBlockSize] = {};
+  std::copy(in + whole, in + count, padded_in);
+  std::copy(out + whole, out + count, padded_out);
+  block(padded_in, padded_out, whole);
+  std::copy_n(padded_out, count - whole, out + whole);
+}
+
+}  // namespace mxq::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,58 @@
+#include "mxq/kernels/cpu/worker_pool.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <utility>
+
+namespace mxq::cpu {
+
+struct WorkerPool::Loop {
+  int64_t count = 0;
+  std::function<void(int64_t)> task;
+  std::function<void()> done;
+  int64_t begun = 0;  // Guarded by the pool's mutex.
+  std::atomic<int64_t> ended = 0;
+};
+
+WorkerPool::WorkerPool(int threads) {
+  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Work(); });
+}
+
+WorkerPool::~WorkerPool() {
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+  changed_.notify_all();
+}
+
+void WorkerPool::ParallelFor(int64_t count, std::function<void(int64_t)> task,
+                             std::function<void()> done) {
+  auto loop = std::make_shared<Loop>();
+  loop->count = count;
+  loop->task = std::move(task);
+  loop->done = std::move(done);
+  {
+    const std::lock_guard lock(mutex_);
+    loops_.push_back(std::move(loop));
+  }
+  for (int64_t i = std::min(count, std::ssize(threads_)); i > 0; --i) changed_.notify_one();
+}
+
+void WorkerPool::Work() {
+  // A thread inherits flush-to-zero from its creator, and that would change the bytes.
+  std::fesetenv(FE_DFL_ENV);
+  while (true) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return stopping_ || !loops_.empty(); });
+    if (loops_.empty()) return;
+    const std::shared_ptr<Loop> loop = loops_.front();
+    const int64_t index = loop->begun++;
+    if (loop->begun == loop->count) loops_.pop_front();
+    lock.unlock();
+
+    loop->task(index);
+    if (++loop->ended == loop->count) loop->done();
+  }
+}
+
+}  // namespace mxq::cpu

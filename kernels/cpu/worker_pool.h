@@ -1,0 +1,36 @@
+// A parallel loop that ends in a callback, so that no caller has to block on it.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace mxq::cpu {
+
+// Loops run in the order they came, each on as many threads as it has tasks for. Thread-safe.
+class WorkerPool {
+ public:
+  explicit WorkerPool(int threads);
+  ~WorkerPool();  // Finishes every loop first.
+
+  // Runs task(0) to task(count - 1), and then `done`. Requires count > 0.
+  void ParallelFor(int64_t count, std::function<void(int64_t)> task, std::function<void()> done);
+
+ private:
+  struct Loop;
+
+  void Work();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::shared_ptr<Loop>> loops_;  // Those with a task that no thread has begun.
+  bool stopping_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace mxq::cpu

@@ -1,0 +1,74 @@
+// What a back end offers: memory, and jobs that run on it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/kernels/plan/buffers.h"
+#include "mxq/kernels/plan/info.h"
+#include "mxq/kernels/plan/plan.h"
+
+namespace mxq {
+
+// Aligned to 256 bytes. It may outlive its Device.
+using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+struct Copy {
+  void* to;
+  const void* from;
+  int64_t bytes;
+};
+
+// Three steps in order, each optional. All that a job points to must outlive it.
+struct Job {
+  std::vector<Copy> uploads;  // Host to device.
+  const Plan* plan = nullptr;
+  Buffers buffers;
+  std::vector<Copy> downloads;  // Device to host.
+};
+
+struct StageSeconds {
+  double queue = 0;  // Waiting for staging memory.
+  double copy_in = 0;
+  double kernel = 0;
+  double copy_out = 0;
+
+  StageSeconds& operator+=(const StageSeconds& other) {
+    queue += other.queue;
+    copy_in += other.copy_in;
+    kernel += other.kernel;
+    copy_out += other.copy_out;
+    return *this;
+  }
+};
+
+// Threads may share a Device. Its destructor waits for the jobs in flight.
+class Device {
+ public:
+  using Done = std::function<void(absl::StatusOr<StageSeconds>)>;
+
+  virtual ~Device() = default;
+
+  virtual DeviceInfo info() const = 0;
+
+  // If so, kernels can work on host memory, and jobs need no copies.
+  virtual bool uses_host_memory() const = 0;
+
+  virtual absl::StatusOr<Memory> Allocate(int64_t bytes) = 0;
+
+  // Host memory that this device copies to and from at full speed, without blocking.
+  virtual absl::StatusOr<Memory> AllocatePinned(int64_t bytes) = 0;
+
+  // Starts `job`. Jobs overlap, and may end in any order. `done` runs exactly once, on any thread,
+  // when the device has stopped touching the job's memory. It must not block.
+  virtual void Submit(Job job, Done done) = 0;
+
+  // Submit, and wait.
+  absl::StatusOr<StageSeconds> Run(Job job);
+};
+
+}  // namespace mxq

@@ -1,0 +1,83 @@
+#include "mxq/kernels/gpu/gpu_device.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "mxq/kernels/gpu/job_queue.h"
+#include "mxq/kernels/gpu/kernels.h"
+#include "mxq/kernels/gpu/launch.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::gpu {
+namespace {
+
+class GpuDevice final : public Device {
+ public:
+  GpuDevice(int index, DeviceInfo info) : index_(index), info_(std::move(info)), queue_(index) {}
+
+  absl::Status Start() { return queue_.Start(); }
+
+  DeviceInfo info() const override { return info_; }
+  bool uses_host_memory() const override { return false; }
+
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override {
+    return AllocateWith(MXQ_GPU(Malloc), MXQ_GPU(Free), bytes, "GPU");
+  }
+
+  absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
+    return AllocateWith(gpu::AllocatePinned, FreePinned, bytes, "pinned");
+  }
+
+  void Submit(Job job, Done done) override { queue_.Submit(job, std::move(done)); }
+
+ private:
+  absl::StatusOr<Memory> AllocateWith(Error (*allocate)(void**, size_t), Error (*free)(void*),
+                                      int64_t bytes, const char* kind) const {
+    MXQ_RETURN_IF_ERROR(Select(index_));
+    void* memory = nullptr;
+    const std::string what = absl::StrFormat("cannot allocate %d bytes of %s memory", bytes, kind);
+    MXQ_RETURN_IF_ERROR(ToStatus(allocate(&memory, std::max<int64_t>(bytes, 1)), what.c_str()));
+    return Memory(static_cast<std::byte*>(memory), free);
+  }
+
+  const int index_;
+  const DeviceInfo info_;
+  JobQueue queue_;
+};
+
+absl::Status CheckPresent(int index) {
+  int count = 0;
+  const Error error = MXQ_GPU(GetDeviceCount)(&count);
+  if (MeansNoDevice(error)) return absl::NotFoundError("no GPU or no driver was found");
+  MXQ_RETURN_IF_ERROR(ToStatus(error, "cannot list GPUs"));
+  if (index < count) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrFormat("the GPUs here are numbered 0 to %d", count - 1));
+}
+
+absl::StatusOr<std::unique_ptr<Device>> Open(int index, const std::string& name) {
+  MXQ_RETURN_IF_ERROR(CheckPresent(index));
+  Properties properties;
+  MXQ_RETURN_IF_ERROR(
+      ToStatus(MXQ_GPU(GetDeviceProperties)(&properties, index), "cannot query the GPU"));
+  auto device = std::make_unique<GpuDevice>(
+      index, DeviceInfo{.name = name,
+                        .description = properties.name,
+                        .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem)});
+  MXQ_RETURN_IF_ERROR(device->Start());
+  const std::string what = absl::StrFormat("this build has no kernels for architecture %d.%d",
+                                           properties.major, properties.minor);
+  MXQ_RETURN_IF_ERROR(ToStatus(CheckKernelsLoad(), what.c_str()));
+  return device;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int index) {
+  const std::string name = absl::StrFormat("%s:%d", MXQ_GPU_PLATFORM, index);
+  absl::StatusOr<std::unique_ptr<Device>> device = Open(index, name);
+  MXQ_RETURN_IF_ERROR(WithContext(device.status(), "device " + name + " is not available"));
+  return device;
+}
+
+}  // namespace mxq::gpu

@@ -1,0 +1,98 @@
+// The kernels' launchers. Their arguments are plain data, so no .cu file sees a Plan or Abseil.
+#pragma once
+
+#include <cstdint>
+
+#include "mxq/kernels/format/activation.h"
+#include "mxq/kernels/format/group.h"
+#include "mxq/kernels/format/scale.h"
+#include "mxq/kernels/format/statistics.h"
+#include "mxq/kernels/gpu/runtime.h"
+
+namespace mxq::gpu {
+
+// The consecutive values of a row that one thread handles.
+inline constexpr int kLaneValues = 8;
+
+struct Matrix {
+  int64_t rows;
+  int64_t cols;
+  DType dtype;
+  Element element;
+  // Each row of values starts at a multiple of 16 bytes, and each row of codes at one of 8.
+  bool aligned;
+};
+
+// How a plan that is not plain divides into bands.
+struct Bands {
+  int64_t count;
+  ScaleLayout layout;
+  const Group* group_of_band;  // Null if the matrix is one group.
+};
+
+// One direction's results. Null if that direction is not wanted.
+struct QuantizedParts {
+  uint8_t* data;
+  uint8_t* scales;
+  DirectionStatistics* statistics;  // May be null without a report.
+};
+
+enum class FusedStep : uint8_t { kNone, kActivation, kBackward };
+
+struct QuantizeArguments {
+  Matrix matrix;
+  Bands bands;
+  ScaleFormula formula;
+  ActivationFormula activation;
+  FusedStep step;
+  bool report_errors;
+  const void* values;
+  const void* activation_input;
+  QuantizedParts rowwise;
+  QuantizedParts colwise;
+  float* band_sums;  // Null without dbias.
+};
+
+struct DequantizeArguments {
+  Matrix matrix;
+  Bands bands;
+  bool colwise;
+  const uint8_t* data;
+  const uint8_t* scales;
+  void* values;
+};
+
+// Where the groups are described in device memory. Both are null if there is one group.
+struct GroupTables {
+  Group* groups;
+  Group* group_of_band;
+};
+
+struct DbiasArguments {
+  int64_t rows;
+  int64_t cols;
+  ScaleLayout layout;
+  int64_t group_count;
+  const Group* groups;  // Null if there is one.
+  const float* band_sums;
+  float* dbias;
+};
+
+// For plain plans, which are a list of blocks. These need at least one value.
+Error QuantizeBlocks(const QuantizeArguments& arguments, Stream stream);
+Error DequantizeBlocks(const DequantizeArguments& arguments, Stream stream);
+
+// For all other plans. These need at least one value.
+Error QuantizeTiles(const QuantizeArguments& arguments, Stream stream);
+Error DequantizeTiles(const DequantizeArguments& arguments, Stream stream);
+
+// Fills `tables` from `groups` in host memory, which need not outlive the call.
+Error DescribeGroups(const Group* groups, int64_t count, ScaleLayout layout,
+                     const GroupTables& tables, Stream stream);
+
+Error SumBands(const DbiasArguments& arguments, Stream stream);
+
+// Fails if this build has no code for the current device.
+Error CheckKernelsLoad();
+
+}  // namespace mxq::gpu

@@ -1,0 +1,125 @@
+#include "mxq/kernels/gpu/launch.h"
+
+#include <cstddef>
+#include <cstdint>
+
+#include "mxq/kernels/gpu/kernels.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::gpu {
+namespace {
+
+template <typename T>
+T* InWorkspace(const Buffers& buffers, int64_t offset) {
+  return reinterpret_cast<T*>(static_cast<std::byte*>(buffers.workspace) + offset);
+}
+
+bool IsAligned(Part part, const void* buffer) {
+  const auto address = reinterpret_cast<uintptr_t>(buffer);
+  if (part == Part::kValues || part == Part::kActivationInput) return address % 16 == 0;
+  if (part == Part::kRowwiseData || part == Part::kColwiseData) return address % kLaneValues == 0;
+  return true;
+}
+
+Matrix MatrixOf(const Plan& plan, const Buffers& buffers) {
+  bool aligned = plan.cols() % kLaneValues == 0;
+  for (const Part part : plan.inputs()) aligned &= IsAligned(part, buffers.inputs[part]);
+  for (const Part part : plan.outputs()) aligned &= IsAligned(part, buffers.outputs[part]);
+  return {plan.rows(), plan.cols(), plan.spec().dtype, plan.encoding().element, aligned};
+}
+
+GroupTables TablesOf(const Plan& plan, const Buffers& buffers) {
+  if (plan.groups().size() <= 1) return {};
+  return {.groups = InWorkspace<Group>(buffers, plan.workspace().groups),
+          .group_of_band = InWorkspace<Group>(buffers, plan.workspace().band_groups)};
+}
+
+Bands BandsOf(const Plan& plan, const Buffers& buffers) {
+  return {plan.bands(), plan.encoding().scale_layout, TablesOf(plan, buffers).group_of_band};
+}
+
+float* BandSumsOf(const Plan& plan, const Buffers& buffers) {
+  if (!plan.spec().fusion.dbias) return nullptr;
+  return InWorkspace<float>(buffers, plan.workspace().band_sums);
+}
+
+QuantizedParts PartsOf(const Plan& plan, const Buffers& buffers, Part data, Part scales,
+                       DirectionStatistics Statistics::* direction) {
+  if (plan.bytes(data) == 0) return {};
+  return {
+      .data = static_cast<uint8_t*>(buffers.outputs[data]),
+      .scales = static_cast<uint8_t*>(buffers.outputs[scales]),
+      .statistics = buffers.statistics != nullptr ? &(buffers.statistics->*direction) : nullptr};
+}
+
+FusedStep StepOf(const Fusion& fusion) {
+  if (fusion.activation == Activation::kNone) return FusedStep::kNone;
+  return fusion.backward ? FusedStep::kBackward : FusedStep::kActivation;
+}
+
+Error Quantize(const Plan& plan, const Buffers& buffers, Stream stream) {
+  const QuantizeSpec& spec = plan.spec();
+  const QuantizeArguments arguments = {
+      .matrix = MatrixOf(plan, buffers),
+      .bands = BandsOf(plan, buffers),
+      .formula = FormulaOf(spec.rule, spec.encoding.element),
+      .activation = FormulaOf(spec.fusion.activation),
+      .step = StepOf(spec.fusion),
+      .report_errors = spec.report_errors,
+      .values = buffers.inputs[Part::kValues],
+      .activation_input = buffers.inputs[Part::kActivationInput],
+      .rowwise =
+          PartsOf(plan, buffers, Part::kRowwiseData, Part::kRowwiseScales, &Statistics::rowwise),
+      .colwise =
+          PartsOf(plan, buffers, Part::kColwiseData, Part::kColwiseScales, &Statistics::colwise),
+      .band_sums = BandSumsOf(plan, buffers)};
+  return plan.plain() ? QuantizeBlocks(arguments, stream) : QuantizeTiles(arguments, stream);
+}
+
+Error Dequantize(const Plan& plan, const Buffers& buffers, Stream stream) {
+  const DequantizeArguments arguments = {
+      .matrix = MatrixOf(plan, buffers),
+      .bands = BandsOf(plan, buffers),
+      .colwise = HasColwise(plan.encoding().direction),
+      .data = static_cast<const uint8_t*>(buffers.inputs[plan.inputs()[0]]),
+      .scales = static_cast<const uint8_t*>(buffers.inputs[plan.inputs()[1]]),
+      .values = buffers.outputs[Part::kValues]};
+  return plan.plain() ? DequantizeBlocks(arguments, stream) : DequantizeTiles(arguments, stream);
+}
+
+Error FinishDbias(const Plan& plan, const Buffers& buffers, Stream stream) {
+  return SumBands({.rows = plan.rows(),
+                   .cols = plan.cols(),
+                   .layout = plan.encoding().scale_layout,
+                   .group_count = std::ssize(plan.groups()),
+                   .groups = TablesOf(plan, buffers).groups,
+                   .band_sums = BandSumsOf(plan, buffers),
+                   .dbias = static_cast<float*>(buffers.outputs[Part::kDbias])},
+                  stream);
+}
+
+}  // namespace
+
+absl::Status Launch(const Plan& plan, const Buffers& buffers, Stream stream) {
+  MXQ_RETURN_IF_ERROR(CheckBuffers(plan, buffers));
+  Error error = kSuccess;
+  if (plan.groups().size() > 1) {
+    error = DescribeGroups(plan.groups().data(), std::ssize(plan.groups()),
+                           plan.encoding().scale_layout, TablesOf(plan, buffers), stream);
+  }
+  if (error == kSuccess && plan.bytes(Part::kValues) > 0) {
+    error = plan.operation() == Operation::kQuantize ? Quantize(plan, buffers, stream)
+                                                     : Dequantize(plan, buffers, stream);
+  }
+  if (error == kSuccess && plan.bytes(Part::kDbias) > 0) error = FinishDbias(plan, buffers, stream);
+  return ToStatus(error, "cannot launch a kernel");
+}
+
+absl::Status ToStatus(Error error, const char* what) {
+  if (error == kSuccess) return absl::OkStatus();
+  return {error == MXQ_GPU(ErrorMemoryAllocation) ? absl::StatusCode::kResourceExhausted
+                                                  : absl::StatusCode::kInternal,
+          absl::StrFormat("%s: %s", what, MXQ_GPU(GetErrorString)(error))};
+}
+
+}  // namespace mxq::gpu

@@ -1,0 +1,112 @@
+// One thread's eight values, as they are stored and as fp32.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "mxq/kernels/gpu/kernels.h"
+#include "mxq/kernels/gpu/words.cuh"
+
+namespace mxq::gpu {
+
+// The threads that share a rowwise block.
+inline constexpr int kBlockLanes = kBlockSize / kLaneValues;
+
+template <DType kType>
+using Stored = std::conditional_t<kType == DType::kF32, uint32_t, uint16_t>;
+
+template <DType kType>
+using Values = Words<kLaneValues * SizeOf(kType) / 4, Stored<kType>>;
+
+using Codes = Words<kLaneValues / 4, uint8_t>;
+
+struct Floats {
+  float at[kLaneValues];
+};
+
+template <DType kType>
+MXQ_DEVICE Floats Widen(const Values<kType>& values) {
+  Floats floats;
+#pragma unroll
+  for (int i = 0; i < kLaneValues; i += 2) {
+    float2 pair;
+    if constexpr (kType == DType::kF32) {
+      pair = {__uint_as_float(values.word[i]), __uint_as_float(values.word[i + 1])};
+    } else if constexpr (kType == DType::kBf16) {
+      pair = {__uint_as_float(values.word[i / 2] << 16),
+              __uint_as_float(values.word[i / 2] & 0xFFFF0000)};
+    } else {
+      pair = WidenF16Pair(values.word[i / 2]);
+    }
+    floats.at[i] = pair.x;
+    floats.at[i + 1] = pair.y;
+  }
+  return floats;
+}
+
+template <DType kType>
+MXQ_DEVICE Values<kType> Narrow(const Floats& floats) {
+  Values<kType> values;
+#pragma unroll
+  for (int i = 0; i < kLaneValues; ++i) {
+    if constexpr (kType == DType::kF32) {
+      values.word[i] = __float_as_uint(floats.at[i]);
+    } else if (i % 2 == 0) {
+      values.word[i / 2] = NarrowPair<kType>(floats.at[i], floats.at[i + 1]);
+    }
+  }
+  return values;
+}
+
+// Magnitudes are compared as integers: two at a time, and with NaN above Inf above every number.
+template <DType kType>
+struct Magnitudes {
+  static constexpr int kWords = kLaneValues * SizeOf(kType) / 4;
+
+  Values<kType> values = {};
+
+  static MXQ_DEVICE uint32_t Max(uint32_t a, uint32_t b) {
+    return kType == DType::kF32 ? max(a, b) : MaxOfHalves(a, b);
+  }
+
+  static MXQ_DEVICE uint32_t Abs(uint32_t word) {
+    return word & (kType == DType::kF32 ? 0x7FFFFFFF : 0x7FFF7FFF);
+  }
+
+  // Keeps the larger at each of the eight places.
+  MXQ_DEVICE void Raise(const Values<kType>& other) {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) values.word[i] = Max(values.word[i], Abs(other.word[i]));
+  }
+
+  MXQ_DEVICE void RaiseFromLane(int lane_mask) {
+#pragma unroll
+    for (uint32_t& word : values.word) word = Max(word, ShuffleXor(word, lane_mask));
+  }
+};
+
+// The fp32 bits of the largest magnitude in a rowwise block, for each of its four threads.
+template <DType kType>
+MXQ_DEVICE uint32_t LargestOfBlock(const Values<kType>& values) {
+  using Order = Magnitudes<kType>;
+  uint32_t largest = Order::Abs(values.word[0]);
+#pragma unroll
+  for (int i = 1; i < Order::kWords; ++i) largest = Order::Max(largest, Order::Abs(values.word[i]));
+#pragma unroll
+  for (int lanes = 1; lanes < kBlockLanes; lanes *= 2) {
+    largest = Order::Max(largest, ShuffleXor(largest, lanes));
+  }
+  if constexpr (kType == DType::kF32) return largest;
+  if constexpr (kType == DType::kBf16) return max(largest << 16, largest & 0xFFFF0000);
+  return __float_as_uint(WidenF16Pair(max(largest & 0xFFFF, largest >> 16)).x);
+}
+
+// Calls `function` with its first argument as a compile-time constant.
+template <typename Function>
+auto Dispatch(DType dtype, const Function& function) {
+  if (dtype == DType::kBf16) return function(std::integral_constant<DType, DType::kBf16>());
+  if (dtype == DType::kF16) return function(std::integral_constant<DType, DType::kF16>());
+  return function(std::integral_constant<DType, DType::kF32>());
+}
+
+}  // namespace mxq::gpu

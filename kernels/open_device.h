@@ -1,0 +1,17 @@
+// From a device's name to a back end.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "mxq/kernels/device.h"
+
+namespace mxq {
+
+// `name` is "cpu", "cuda:N", "hip:N" or "auto"; anything else is INVALID_ARGUMENT. A device that
+// was named and is absent is NOT_FOUND. "auto" takes the first GPU, or the CPU if there is none; a
+// GPU that is there and does not work is an error.
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::string_view name);
+
+}  // namespace mxq

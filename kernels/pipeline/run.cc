@@ -1,0 +1,64 @@
+#include "mxq/kernels/pipeline/run.h"
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq {
+namespace {
+
+// Remembers a ring that came before the wait. std::counting_semaphore would do, but libstdc++'s
+// can lose a wake-up.
+class Doorbell {
+ public:
+  void Ring() {
+    const std::lock_guard lock(mutex_);
+    rung_ = true;
+    changed_.notify_one();
+  }
+
+  void Wait() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return rung_; });
+    rung_ = false;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool rung_ = false;
+};
+
+}  // namespace
+
+absl::Status RunUntilStalled(Pipeline& pipeline, const Source& source, const Sink& sink) {
+  while (true) {
+    while (const StagedSlab* vacancy = pipeline.Vacancy()) {
+      for (const Part part : pipeline.plan().inputs()) {
+        MXQ_RETURN_IF_ERROR(vacancy->Fill(part, source));
+      }
+      pipeline.Submit();
+    }
+    MXQ_ASSIGN_OR_RETURN(const std::optional<Pipeline::Output> output, pipeline.TakeOutput());
+    if (!output) return absl::OkStatus();
+    for (const Chunk& chunk : output->chunks) {
+      MXQ_RETURN_IF_ERROR(sink(chunk.part, chunk.offset, chunk.bytes));
+    }
+  }
+}
+
+absl::StatusOr<Statistics> RunToEnd(const Engine& engine, const Plan& plan, const Source& source,
+                                    const Sink& sink) {
+  const auto doorbell = std::make_shared<Doorbell>();
+  MXQ_ASSIGN_OR_RETURN(const std::shared_ptr<Pipeline> pipeline,
+                       Pipeline::Start(engine, plan, [doorbell] { doorbell->Ring(); }));
+  while (true) {
+    MXQ_RETURN_IF_ERROR(RunUntilStalled(*pipeline, source, sink));
+    if (pipeline->done()) return pipeline->statistics();
+    doorbell->Wait();
+  }
+}
+
+}  // namespace mxq

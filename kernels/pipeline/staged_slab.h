@@ -1,0 +1,43 @@
+// A slab laid out in staging memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "mxq/kernels/device.h"
+#include "mxq/kernels/plan/slabs.h"
+
+namespace mxq {
+
+class StagedSlab {
+ public:
+  // The staging for any slab whose inputs, outputs and workspace take `slab_bytes`.
+  static int64_t BytesFor(int64_t slab_bytes);
+
+  // `host` and `device` are twins; where they are equal, nothing is copied.
+  StagedSlab(Slab slab, std::byte* host, std::byte* device);
+
+  const Slab& slab() const { return slab_; }
+
+  // The host's copies. Outputs are there once the job has run.
+  std::span<std::byte> bytes(Part part) const;
+  const Statistics& statistics() const;
+  const float* band_sums() const;  // Of a piece of a group only.
+
+  // Reads this slab's share of an input.
+  absl::Status Fill(Part part, const Source& source) const;
+
+  // Uploads the inputs, runs the slab and downloads its results. It points into this object.
+  Job MakeJob() const;
+
+ private:
+  Slab slab_;
+  std::byte* host_;
+  std::byte* device_;
+  // Statistics are at offset 0.
+  PerPart<int64_t> offsets_;
+  int64_t workspace_offset_;
+};
+
+}  // namespace mxq

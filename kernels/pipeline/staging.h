@@ -1,0 +1,82 @@
+// The memory that calls move their bytes through.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "absl/status/statusor.h"
+#include "mxq/kernels/device.h"
+
+namespace mxq {
+
+inline constexpr int64_t kStagingAlignment = 256;
+
+// One range of pinned host memory and its twin on the device, both allocated once because pinning
+// is slow. A call reserves all that it needs at once, so calls cannot deadlock on each other, and
+// waits its turn if the pool is full. Thread-safe.
+class StagingPool : public std::enable_shared_from_this<StagingPool> {
+ public:
+  // A place in the queue, and later a range of the pool. Destroying it gives up either.
+  class Reservation {
+   public:
+    Reservation(std::shared_ptr<StagingPool> pool, int64_t bytes, std::function<void()> on_granted);
+    Reservation(const Reservation&) = delete;
+    Reservation& operator=(const Reservation&) = delete;
+    ~Reservation();
+
+    bool granted() const { return offset_ >= 0; }
+
+    // These require granted(). They are equal if the device uses host memory.
+    std::byte* host() const { return pool_->host_.get() + offset_; }
+    std::byte* device() const {
+      return (pool_->device_ ? pool_->device_ : pool_->host_).get() + offset_;
+    }
+
+   private:
+    friend class StagingPool;
+
+    const std::shared_ptr<StagingPool> pool_;
+    const int64_t bytes_;
+    const std::function<void()> on_granted_;
+    std::atomic<int64_t> offset_ = -1;
+  };
+
+  struct Usage {
+    int64_t reserved_bytes;
+    int64_t waiting_calls;
+  };
+
+  static absl::StatusOr<std::shared_ptr<StagingPool>> Create(Device& device, int64_t bytes,
+                                                             int max_waiting_calls);
+  StagingPool(Memory host, Memory device, int64_t bytes, int max_waiting_calls);
+
+  int64_t capacity() const { return capacity_; }
+  Usage usage() const;
+
+  // If the reservation has to wait, `on_granted` runs on the thread that makes room, perhaps just
+  // after the reservation is destroyed. FAILED_PRECONDITION if it could never be granted, and
+  // RESOURCE_EXHAUSTED if too many calls wait already.
+  absl::StatusOr<std::unique_ptr<Reservation>> Reserve(int64_t bytes,
+                                                       std::function<void()> on_granted);
+
+ private:
+  void Release(Reservation& reservation);
+  bool TryGrant(Reservation& reservation);
+
+  const Memory host_;
+  const Memory device_;  // Null if the device uses host memory.
+  const int64_t capacity_;
+  const int max_waiting_calls_;
+
+  mutable std::mutex mutex_;
+  std::map<int64_t, int64_t> taken_;  // Offset to size.
+  std::list<Reservation*> waiting_;
+};
+
+}  // namespace mxq

@@ -1,0 +1,110 @@
+#include "mxq/kernels/pipeline/stream_feeder.h"
+
+#include <algorithm>
+
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq {
+namespace {
+
+// Calls `copy(run, done)` on the one or two runs of `ring` that stand for `bytes` from `offset` on,
+// with `done` the bytes before the run.
+template <typename CopyRun>
+void ForEachRun(std::span<std::byte> ring, size_t offset, size_t bytes, const CopyRun& copy) {
+  for (size_t done = 0; done < bytes;) {
+    const size_t at = (offset + done) % ring.size();
+    const std::span<std::byte> run = ring.subspan(at, std::min(bytes - done, ring.size() - at));
+    copy(run, done);
+    done += run.size();
+  }
+}
+
+}  // namespace
+
+int64_t StreamFeeder::ScratchBytes(const Plan& plan) {
+  if (plan.operation() == Operation::kQuantize) return 0;
+  return std::min(plan.bytes(plan.second_input()),
+                  std::max(kMaxScalesAhead, LargestStripedBytes(plan)));
+}
+
+StreamFeeder::StreamFeeder(Pipeline& pipeline)
+    : pipeline_(pipeline),
+      first_(pipeline.plan().inputs()[0]),
+      second_(pipeline.plan().second_input()) {}
+
+absl::Status StreamFeeder::Accept(std::span<const std::byte> first,
+                                  std::span<const std::byte> second) {
+  const Plan& plan = pipeline_.plan();
+  if (plan.spec().fusion.backward && first.size() != second.size()) {
+    return InvalidArgument("a message has %d bytes of %s and %d of %s; expected as many of each",
+                           first.size(), NameOf(first_), second.size(), NameOf(second_));
+  }
+  for (const auto& [part, bytes] : {std::pair(first_, first), std::pair(second_, second)}) {
+    accepted_[part] += std::ssize(bytes);
+    if (accepted_[part] > plan.bytes(part)) return plan.CheckBytes(part, accepted_[part]);
+  }
+  pending_[first_] = first;
+  pending_[second_] = second;
+  return absl::OkStatus();
+}
+
+absl::Status StreamFeeder::Feed() {
+  while (const StagedSlab* vacancy = pipeline_.Vacancy()) {
+    const size_t wanted = vacancy->bytes(first_).size();
+    const size_t bytes = std::min(wanted - filled_, pending_[first_].size());
+    CopyPending(*vacancy, first_, bytes);
+    if (pipeline_.plan().spec().fusion.backward) CopyPending(*vacancy, second_, bytes);
+    if (has_scales()) QueueScales();
+    filled_ += bytes;
+    if (filled_ < wanted) {
+      if (hungry()) break;
+      return InvalidArgument("%s are more than %d bytes ahead of their data; send both in step",
+                             NameOf(second_), pipeline_.scratch().size());
+    }
+    if (has_scales()) MXQ_RETURN_IF_ERROR(TakeScales(*vacancy));
+    filled_ = 0;
+    pipeline_.Submit();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StreamFeeder::Close() const {
+  MXQ_RETURN_IF_ERROR(pipeline_.plan().CheckBytes(first_, accepted_[first_]));
+  return pipeline_.plan().CheckBytes(second_, accepted_[second_]);
+}
+
+void StreamFeeder::CopyPending(const StagedSlab& vacancy, Part part, size_t bytes) {
+  std::ranges::copy(pending_[part].first(bytes), vacancy.bytes(part).data() + filled_);
+  pending_[part] = pending_[part].subspan(bytes);
+}
+
+void StreamFeeder::QueueScales() {
+  std::span<const std::byte>& scales = pending_[second_];
+  const std::span<std::byte> ring = pipeline_.scratch();
+  const size_t bytes = std::min(scales.size(), ring.size() - (ring_end_ - ring_begin_));
+  ForEachRun(ring, ring_end_, bytes, [&](std::span<std::byte> run, size_t done) {
+    std::ranges::copy(scales.subspan(done, run.size()), run.data());
+  });
+  ring_end_ += bytes;
+  scales = scales.subspan(bytes);
+}
+
+absl::Status StreamFeeder::TakeScales(const StagedSlab& vacancy) {
+  const Slab& slab = vacancy.slab();
+  const int64_t end = slab.extents[second_].end();
+  if (ring_end_ < end) {
+    return InvalidArgument(
+        "got %d bytes of %s, but the data so far takes %d; send scales no later than their data",
+        ring_end_, NameOf(second_), end);
+  }
+  if (slab.ends_group() || !HasStripedScales(slab.plan)) ring_begin_ = end;
+  return vacancy.Fill(second_, [&](Part /*part*/, int64_t offset, std::span<std::byte> into) {
+    ForEachRun(
+        pipeline_.scratch(), offset, into.size(),
+        [&](std::span<std::byte> run, size_t done) { std::ranges::copy(run, into.data() + done); });
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace mxq

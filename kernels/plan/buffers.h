@@ -1,0 +1,25 @@
+// The memory that one launch works on.
+#pragma once
+
+#include "absl/status/status.h"
+#include "mxq/kernels/format/statistics.h"
+#include "mxq/kernels/plan/part.h"
+#include "mxq/kernels/plan/plan.h"
+
+namespace mxq {
+
+// All of it is on the device that runs the plan. A part takes Plan::bytes and is aligned to its
+// type; 16 bytes is fastest. Outputs and the workspace may hold anything beforehand.
+struct Buffers {
+  PerPart<const void*> inputs;
+  PerPart<void*> outputs;
+  // Plan::workspace().bytes, aligned to 16. No other launch may use it at the same time.
+  void* workspace = nullptr;
+  // Quantize adds to these, so zero them first. May be null if the spec asks for no error report.
+  Statistics* statistics = nullptr;
+};
+
+// INVALID_ARGUMENT if a buffer that `plan` needs is null or misaligned.
+absl::Status CheckBuffers(const Plan& plan, const Buffers& buffers);
+
+}  // namespace mxq

@@ -1,0 +1,124 @@
+#include "mxq/kernels/plan/slabs.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace mxq {
+namespace {
+
+int64_t TotalBytes(const Plan& plan) {
+  return plan.input_bytes() + plan.output_bytes() + plan.workspace().bytes;
+}
+
+int64_t BytesOfRow(const Plan& plan, int64_t cols) { return TotalBytes(plan.ForPiece({1}, cols)); }
+
+int64_t LargestGroup(const Plan& plan) { return std::ranges::max(plan.encoding().group_rows); }
+
+}  // namespace
+
+bool HasStripedScales(const Plan& plan) {
+  return HasColwise(plan.encoding().direction) &&
+         plan.encoding().scale_layout != ScaleLayout::kCompact;
+}
+
+int64_t LargestStripedBytes(const Plan& plan) {
+  return HasStripedScales(plan) ? plan.GroupBytes(Part::kColwiseScales, LargestGroup(plan)) : 0;
+}
+
+SlabCutter::SlabCutter(const Plan& plan, int64_t target_bytes)
+    : plan_(plan),
+      target_bytes_(target_bytes),
+      total_bytes_(TotalBytes(plan)),
+      row_step_(std::max(kBandRows, PaddingOf(plan.encoding().scale_layout))) {
+  const int64_t least = plan.plain() ? BytesOfRow(plan, std::min<int64_t>(kBlockSize, plan.cols()))
+                                     : GroupCost(std::min(row_step_, LargestGroup(plan)));
+  max_slab_bytes_ = std::min(total_bytes_, std::max(target_bytes, least));
+}
+
+bool SlabCutter::done() const {
+  if (plan_.output_bytes() == 0) return true;
+  return plan_.plain() ? value_ == plan_.rows() * plan_.cols() : group_ == plan_.groups().size();
+}
+
+Slab SlabCutter::Next() {
+  if (plan_.plain()) return NextBlocks();
+  return FitsWhole(plan_.encoding().group_rows[group_]) ? NextGroups() : NextPiece();
+}
+
+// Whole rows if one fits, and otherwise whole blocks of one row.
+Slab SlabCutter::NextBlocks() {
+  const int64_t row_bytes = BytesOfRow(plan_, plan_.cols());
+  int64_t rows = 1;
+  int64_t cols = plan_.cols();
+  if (row_bytes <= target_bytes_) {
+    rows = std::min(target_bytes_ / row_bytes, plan_.rows() - value_ / cols);
+  } else {
+    const int64_t blocks = std::max<int64_t>(1, target_bytes_ / BytesOfRow(plan_, kBlockSize));
+    cols = std::min(blocks * kBlockSize, cols - value_ % cols);
+  }
+  value_ += rows * cols;
+  return Place(plan_.ForPiece({rows}, cols), Piece::kWholeGroups);
+}
+
+Slab SlabCutter::NextGroups() {
+  const std::vector<int64_t>& all = plan_.encoding().group_rows;
+  std::vector<int64_t> taken;
+  for (int64_t cost = 0; group_ < all.size(); ++group_) {
+    cost += GroupCost(all[group_]);
+    if (cost > target_bytes_ && !taken.empty()) break;
+    taken.push_back(all[group_]);
+  }
+  return Place(plan_.ForPiece(std::move(taken), plan_.cols()), Piece::kWholeGroups);
+}
+
+Slab SlabCutter::NextPiece() {
+  const int64_t group_rows = plan_.encoding().group_rows[group_];
+  const int64_t first_row = row_in_group_;
+  const int64_t steps = std::max<int64_t>(1, target_bytes_ / GroupCost(row_step_));
+  const int64_t rows = std::min(steps * row_step_, group_rows - first_row);
+  const bool last = first_row + rows == group_rows;
+  row_in_group_ = last ? 0 : first_row + rows;
+  if (last) ++group_;
+
+  const Piece unfinished = first_row == 0 ? Piece::kFirst : Piece::kMiddle;
+  Slab slab = Place(plan_.ForPiece({rows}, plan_.cols()), last ? Piece::kLast : unfinished);
+  if (!last) offsets_[Part::kDbias] -= slab.plan.bytes(Part::kDbias);  // The pieces share one.
+  if (HasStripedScales(plan_)) {
+    const ScaleLayout layout = plan_.encoding().scale_layout;
+    const ScaleGrid group = ScaleGrid::Colwise(layout, group_rows, plan_.cols());
+    const int64_t stripe = group.stripe_lines();
+    const int64_t first_block = first_row / kBlockSize;
+    Extent& extent = slab.extents[Part::kColwiseScales];
+    const int64_t group_offset = extent.offset - first_block * group.lines();
+    extent = {.offset = group_offset + first_block * stripe,
+              .run_bytes = stripe * ScaleGrid::Colwise(layout, rows, plan_.cols()).blocks(),
+              .runs = group.lines() / stripe,
+              .stride = stripe * group.blocks()};
+  }
+  return slab;
+}
+
+// Puts each part of `plan` right after that of the slab before.
+Slab SlabCutter::Place(Plan plan, Piece piece) {
+  Slab slab = {.plan = std::move(plan), .piece = piece};
+  for (const Part part : kAllParts) {
+    slab.extents[part] = {.offset = offsets_[part], .run_bytes = slab.plan.bytes(part)};
+    offsets_[part] += slab.plan.bytes(part);
+  }
+  return slab;
+}
+
+// At least what a group adds to the TotalBytes of a slab.
+int64_t SlabCutter::GroupCost(int64_t rows) const {
+  const int64_t bands = BandCount(plan_.encoding().scale_layout, rows);
+  int64_t cost = bands * plan_.GroupBytes(Part::kDbias, kBandRows) + (bands + 2) * sizeof(Group);
+  for (const Part part : kAllParts) cost += plan_.GroupBytes(part, rows);
+  return cost;
+}
+
+bool SlabCutter::FitsWhole(int64_t rows) const {
+  return rows <= row_step_ || GroupCost(rows) <= target_bytes_ || !needs_several_slabs();
+}
+
+}  // namespace mxq

@@ -1,0 +1,213 @@
+#include "mxq/proto/mapping.h"
+
+#include <type_traits>
+#include <vector>
+
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq {
+namespace {
+
+// Wire enums list the same values in the same order, after a zero that stands for the first.
+// Activation's first value, none, is that zero.
+template <typename Enum>
+constexpr int kWireOffset = std::is_same_v<Enum, Activation> ? 0 : 1;
+
+template <typename WireEnum, typename Enum>
+WireEnum ToWire(Enum value) {
+  return static_cast<WireEnum>(static_cast<int>(value) + kWireOffset<Enum>);
+}
+
+template <typename Enum>
+absl::Status FromWire(int number, Enum& value) {
+  if (number < 0 || number >= std::ssize(EnumNames<Enum>::kNames) + kWireOffset<Enum>) {
+    return UnknownValue<Enum>(std::to_string(number));
+  }
+  value = static_cast<Enum>(number == 0 ? 0 : number - kWireOffset<Enum>);
+  return absl::OkStatus();
+}
+
+absl::Status FromWire(const v1::Encoding& message, Encoding& encoding) {
+  encoding.shape.assign(message.shape().begin(), message.shape().end());
+  encoding.group_rows.assign(message.group_rows().begin(), message.group_rows().end());
+  MXQ_RETURN_IF_ERROR(FromWire(message.element(), encoding.element));
+  MXQ_RETURN_IF_ERROR(FromWire(message.direction(), encoding.direction));
+  return FromWire(message.scale_layout(), encoding.scale_layout);
+}
+
+void ToProto(const Encoding& encoding, v1::Encoding& message) {
+  message.mutable_shape()->Assign(encoding.shape.begin(), encoding.shape.end());
+  message.mutable_group_rows()->Assign(encoding.group_rows.begin(), encoding.group_rows.end());
+  message.set_element(ToWire<v1::Element>(encoding.element));
+  message.set_direction(ToWire<v1::Direction>(encoding.direction));
+  message.set_scale_layout(ToWire<v1::ScaleLayout>(encoding.scale_layout));
+}
+
+void DescribePart(const Plan& plan, Part part, v1::PartLayout& layout) {
+  const std::vector<int64_t> offsets = plan.GroupOffsets(part);
+  layout.set_part(mxq::ToProto(part));
+  layout.set_size_bytes(offsets.back());
+  layout.mutable_group_offsets()->Assign(offsets.begin(), offsets.end() - 1);
+}
+
+template <typename Header>
+void FillHeader(const Plan& plan, Header& header) {
+  mxq::ToProto(plan, *header.mutable_spec());
+  for (const Part part : plan.inputs()) DescribePart(plan, part, *header.add_inputs());
+  for (const Part part : plan.outputs()) DescribePart(plan, part, *header.add_outputs());
+}
+
+void ToProto(const DirectionStatistics& statistics, bool with_report,
+             v1::DirectionStatistics& message) {
+  message.set_nonfinite_blocks(statistics.nonfinite_blocks);
+  if (!with_report) return;
+  v1::ErrorReport& errors = *message.mutable_errors();
+  errors.set_sum_squares(statistics.sum_squares);
+  errors.set_sum_squared_error(statistics.sum_squared_error);
+  errors.set_max_abs_error(statistics.max_abs_error);
+  errors.set_clipped_values(statistics.clipped_values);
+  errors.set_flushed_values(statistics.flushed_values);
+}
+
+DirectionStatistics FromProto(const v1::DirectionStatistics& message) {
+  return {.nonfinite_blocks = message.nonfinite_blocks(),
+          .sum_squares = message.errors().sum_squares(),
+          .sum_squared_error = message.errors().sum_squared_error(),
+          .max_abs_error = message.errors().max_abs_error(),
+          .clipped_values = message.errors().clipped_values(),
+          .flushed_values = message.errors().flushed_values()};
+}
+
+}  // namespace
+
+absl::Status RefuseUnknownFields(const google::protobuf::Message& message) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
+    return InvalidArgument("%s has field %d, which this server (mxq %s) does not know",
+                           message.GetTypeName(), unknown.field(0).number(), Version());
+  }
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const google::protobuf::FieldDescriptor* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    if (!field->is_repeated()) {
+      MXQ_RETURN_IF_ERROR(RefuseUnknownFields(reflection.GetMessage(message, field)));
+      continue;
+    }
+    for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+      MXQ_RETURN_IF_ERROR(RefuseUnknownFields(reflection.GetRepeatedMessage(message, field, i)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Plan> PlanOf(const v1::QuantizeSpec& spec) {
+  // Guessing would read fp16 as bf16 without a complaint.
+  if (spec.dtype() == v1::DTYPE_UNSPECIFIED) return UnknownValue<DType>("(none was given)");
+  QuantizeSpec parsed = {
+      .fusion = {.backward = spec.fusion().backward(), .dbias = spec.fusion().dbias()},
+      .report_errors = spec.report_errors()};
+  MXQ_RETURN_IF_ERROR(FromWire(spec.encoding(), parsed.encoding));
+  MXQ_RETURN_IF_ERROR(FromWire(spec.dtype(), parsed.dtype));
+  MXQ_RETURN_IF_ERROR(FromWire(spec.rule(), parsed.rule));
+  MXQ_RETURN_IF_ERROR(FromWire(spec.fusion().activation(), parsed.fusion.activation));
+  return Plan::Create(std::move(parsed));
+}
+
+absl::StatusOr<Plan> PlanOf(const v1::DequantizeSpec& spec) {
+  DequantizeSpec parsed;
+  MXQ_RETURN_IF_ERROR(FromWire(spec.encoding(), parsed.encoding));
+  MXQ_RETURN_IF_ERROR(FromWire(spec.dtype(), parsed.dtype));
+  return Plan::Create(std::move(parsed));
+}
+
+void ToProto(const Plan& plan, v1::QuantizeSpec& spec) {
+  ToProto(plan.encoding(), *spec.mutable_encoding());
+  spec.set_dtype(ToWire<v1::Dtype>(plan.spec().dtype));
+  spec.set_rule(ToWire<v1::ScaleRule>(plan.spec().rule));
+  spec.set_report_errors(plan.spec().report_errors);
+  if (const Fusion& fusion = plan.spec().fusion; fusion != Fusion{}) {
+    spec.mutable_fusion()->set_activation(ToWire<v1::Activation>(fusion.activation));
+    spec.mutable_fusion()->set_backward(fusion.backward);
+    spec.mutable_fusion()->set_dbias(fusion.dbias);
+  }
+}
+
+void ToProto(const Plan& plan, v1::DequantizeSpec& spec) {
+  ToProto(plan.encoding(), *spec.mutable_encoding());
+  spec.set_dtype(ToWire<v1::Dtype>(plan.spec().dtype));
+}
+
+void ToProto(const Plan& plan, v1::QuantizeHeader& header) { FillHeader(plan, header); }
+void ToProto(const Plan& plan, v1::DequantizeHeader& header) { FillHeader(plan, header); }
+
+v1::Part ToProto(Part part) { return ToWire<v1::Part>(part); }
+
+absl::StatusOr<Part> FromProto(v1::Part part) {
+  if (part == v1::PART_UNSPECIFIED) return UnknownValue<Part>("(none was given)");
+  Part parsed{};
+  MXQ_RETURN_IF_ERROR(FromWire(part, parsed));
+  return parsed;
+}
+
+v1::Statistics ToProto(const Statistics& statistics, const QuantizeSpec& spec) {
+  v1::Statistics message;
+  if (HasRowwise(spec.encoding.direction)) {
+    ToProto(statistics.rowwise, spec.report_errors, *message.mutable_rowwise());
+  }
+  if (HasColwise(spec.encoding.direction)) {
+    ToProto(statistics.colwise, spec.report_errors, *message.mutable_colwise());
+  }
+  return message;
+}
+
+Statistics FromProto(const v1::Statistics& statistics) {
+  return {.rowwise = FromProto(statistics.rowwise()), .colwise = FromProto(statistics.colwise())};
+}
+
+v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
+  v1::GetServerInfoResponse response;
+  response.set_version(info.version);
+  response.mutable_features()->Assign(info.features.begin(), info.features.end());
+  for (const DeviceInfo& device : info.devices) {
+    v1::Device& message = *response.add_devices();
+    message.set_name(device.name);
+    message.set_description(device.description);
+    message.set_memory_bytes(device.memory_bytes);
+    message.set_staging_bytes(device.staging_bytes);
+  }
+  v1::Limits& limits = *response.mutable_limits();
+  limits.set_max_rank(info.limits.max_rank);
+  limits.set_max_values(info.limits.max_values);
+  limits.set_max_groups(info.limits.max_groups);
+  limits.set_max_tiled_rows(info.limits.max_tiled_rows);
+  limits.set_max_tiled_cols(info.limits.max_tiled_cols);
+  limits.set_max_request_bytes(info.limits.max_request_bytes);
+  limits.set_max_unary_response_bytes(info.limits.max_unary_response_bytes);
+  limits.set_max_scales_ahead_bytes(info.limits.max_scales_ahead_bytes);
+  return response;
+}
+
+ServerInfo FromProto(const v1::GetServerInfoResponse& response) {
+  const v1::Limits& limits = response.limits();
+  ServerInfo info = {.version = response.version(),
+                     .limits = {.max_rank = limits.max_rank(),
+                                .max_values = limits.max_values(),
+                                .max_groups = limits.max_groups(),
+                                .max_tiled_rows = limits.max_tiled_rows(),
+                                .max_tiled_cols = limits.max_tiled_cols(),
+                                .max_request_bytes = limits.max_request_bytes(),
+                                .max_unary_response_bytes = limits.max_unary_response_bytes(),
+                                .max_scales_ahead_bytes = limits.max_scales_ahead_bytes()},
+                     .features = {response.features().begin(), response.features().end()}};
+  for (const v1::Device& device : response.devices()) {
+    info.devices.push_back({.name = device.name(),
+                            .description = device.description(),
+                            .memory_bytes = device.memory_bytes(),
+                            .staging_bytes = device.staging_bytes()});
+  }
+  return info;
+}
+
+}  // namespace mxq
