@@ -5,4 +5,4 @@ mxq_library(checkpoint
     safetensors_reader.cc safetensors_writer.cc side_files.cc skip_rules.cc staged_output.cc
     task.cc tensor.cc
   PUBLIC mxq::client_interface nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::re2 Threads::Threads)
+  PRIVATE PkgConfig::mxq_re2 Threads::Threads)

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/algorithm/container.h"
+#include "mxq/client/checkpoint/skip_rules.h"
 #include "mxq/kernels/plan/status.h"
 #include "re2/re2.h"
 
@@ -56,6 +57,11 @@ bool IsExpert(const TensorHeader& tensor) {
   return tensor.name.find(".experts.") != std::string::npos;
 }
 
+bool IsF16OrF32Matrix(const TensorHeader& tensor) {
+  return IsWeightMatrix(tensor) &&
+         (tensor.type == StoredType::kF16 || tensor.type == StoredType::kF32);
+}
+
 }  // namespace
 
 absl::Status CheckConvertible(std::span<const TensorHeader> tensors, const ModelConfig& config) {
@@ -82,7 +88,11 @@ std::vector<std::string> Caveats(std::span<const TensorHeader> tensors, const Mo
   }
   if (std::ranges::any_of(tensors, IsExpert)) {
     caveats.emplace_back(
-        "this is a mixture of experts: check that your engine loads the experts' scales");
+        "this is a mixture of experts, which transformers cannot load in this dialect");
+  }
+  if (std::ranges::any_of(tensors, IsF16OrF32Matrix)) {
+    caveats.emplace_back(
+        "the model is not bf16, but transformers must load it with dtype=bfloat16");
   }
   return caveats;
 }

@@ -50,8 +50,9 @@ const LazyRE2 kFusedSets[] = {
     {R"((.*\.)(?:gate_proj|up_proj|w1|w3|wi_0|wi_1))"},
 };
 
-bool IsWeightMatrix(const TensorHeader& tensor) {
-  return tensor.shape.size() == 2 && tensor.name.ends_with(kWeightSuffix);
+// "M" for "M.weight".
+std::string ModuleOf(const std::string& weight) {
+  return weight.substr(0, weight.size() - kWeightSuffix.size());
 }
 
 // Catches an embedding or a head of any name. Within a numbered layer, the size is a coincidence.
@@ -123,8 +124,8 @@ Selection SelectWeights(std::span<const TensorHeader> tensors, const ModelConfig
   return selection;
 }
 
-std::string ModuleOf(const std::string& weight) {
-  return weight.substr(0, weight.size() - kWeightSuffix.size());
+bool IsWeightMatrix(const TensorHeader& tensor) {
+  return tensor.shape.size() == 2 && tensor.name.ends_with(kWeightSuffix);
 }
 
 }  // namespace mxq::checkpoint

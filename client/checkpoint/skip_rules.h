@@ -27,7 +27,7 @@ struct Selection {
 
 Selection SelectWeights(std::span<const TensorHeader> tensors, const ModelConfig& config);
 
-// "M" for "M.weight".
-std::string ModuleOf(const std::string& weight);
+// Named and shaped like the weight of a Linear layer.
+bool IsWeightMatrix(const TensorHeader& tensor);
 
 }  // namespace mxq::checkpoint

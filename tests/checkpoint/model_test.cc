@@ -100,6 +100,13 @@ TEST(ModelSupportTest, RefusesByName) {
   EXPECT_EQ(CheckConvertible(linear, {}), absl::OkStatus());
 }
 
+TEST(ModelSupportTest, WarnsOfWhatTransformersWillNotLoadAsItIs) {
+  const TensorHeader tensors[] = {Weight("mlp.experts.0.w1"),
+                                  {"fc.weight", StoredType::kF16, {8, 32}}};
+  EXPECT_THAT(Caveats(tensors, {.model_type = "llama"}),
+              ElementsAre(HasSubstr("mixture of experts"), HasSubstr("dtype=bfloat16")));
+}
+
 TEST(ModelConfigTest, ChangesOnlyTheQuantizationConfig) {
   const std::pair<std::string, std::string> cases[] = {
       {"{}", "{\n  \"quantization_config\": 7}"},
