@@ -1,2 +1,3 @@
 add_subdirectory(cpp)
 add_subdirectory(checkpoint)
+add_subdirectory(cli)

@@ -1,0 +1,33 @@
+// The commands of `mxq`, one a file. Each prints its result, or returns why there is none.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "mxq/client/checkpoint/conversion.h"
+#include "mxq/client/checkpoint/dequantize_file.h"
+#include "mxq/client/checkpoint/quantize_file.h"
+#include "mxq/client/cli/engine.h"
+
+namespace mxq::cli {
+
+// What all commands take. `info` has no paths.
+struct Call {
+  EngineFlags engine;
+  std::string input;
+  std::string output;
+  bool json = false;
+};
+
+struct QuantizeFlags {
+  checkpoint::QuantizeOptions options;
+  std::optional<std::string> groups;  // As typed.
+};
+
+absl::Status Quantize(const Call& call, const QuantizeFlags& flags);
+absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options);
+absl::Status Convert(const Call& call, const checkpoint::ConvertOptions& options);
+absl::Status Info(const Call& call);
+
+}  // namespace mxq::cli

@@ -1,0 +1,74 @@
+#include <iostream>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "mxq/client/checkpoint/json.h"
+#include "mxq/client/cli/commands.h"
+#include "mxq/client/cli/units.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::cli {
+namespace {
+
+using checkpoint::Json;
+
+std::vector<std::pair<const char*, int64_t>> NamedLimits(const Limits& limits) {
+  return {{"max_rank", limits.max_rank},
+          {"max_values", limits.max_values},
+          {"max_groups", limits.max_groups},
+          {"max_tiled_rows", limits.max_tiled_rows},
+          {"max_tiled_cols", limits.max_tiled_cols},
+          {"max_request_bytes", limits.max_request_bytes},
+          {"max_unary_response_bytes", limits.max_unary_response_bytes},
+          {"max_scales_ahead_bytes", limits.max_scales_ahead_bytes}};
+}
+
+std::string InfoJson(const ServerInfo& info) {
+  Json json = {{"version", info.version}, {"features", info.features}, {"devices", Json::array()}};
+  for (const DeviceInfo& device : info.devices) {
+    json["devices"].push_back({{"name", device.name},
+                               {"description", device.description},
+                               {"memory_bytes", device.memory_bytes},
+                               {"staging_bytes", device.staging_bytes}});
+  }
+  for (const auto& [name, value] : NamedLimits(info.limits)) json["limits"][name] = value;
+  return checkpoint::Dump(json, /*indent=*/2) + "\n";
+}
+
+std::string InfoText(const ServerInfo& info) {
+  std::string text;
+  const auto add_line = [&](const std::string& label, const std::string& value) {
+    absl::StrAppendFormat(&text, "%-25s %s\n", label, value);
+  };
+  add_line("version", info.version);
+  for (const DeviceInfo& device : info.devices) {
+    add_line("device " + device.name,
+             absl::StrFormat("%s; %s of memory, %s for staging", device.description,
+                             SizeText(device.memory_bytes), SizeText(device.staging_bytes)));
+  }
+  std::map<std::string, std::vector<std::string>> features;
+  for (const std::string& feature : info.features) {
+    const std::pair<std::string, std::string> kind_and_name = absl::StrSplit(feature, ':');
+    features[kind_and_name.first].push_back(kind_and_name.second);
+  }
+  for (const auto& [kind, names] : features) add_line(kind, absl::StrJoin(names, ", "));
+  for (const auto& [name, value] : NamedLimits(info.limits)) {
+    if (value > 0) add_line(name, std::to_string(value));
+  }
+  return text;
+}
+
+}  // namespace
+
+absl::Status Info(const Call& call) {
+  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(call.engine));
+  MXQ_ASSIGN_OR_RETURN(const ServerInfo info, client->GetInfo());
+  std::cout << (call.json ? InfoJson(info) : InfoText(info));
+  return absl::OkStatus();
+}
+
+}  // namespace mxq::cli
