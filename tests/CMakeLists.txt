@@ -10,3 +10,31 @@ function(mxq_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
 endfunction()
 add_subdirectory(checkpoint)
+
+mxq_library(test_support
+  SOURCES
+    reference/numbers.cc reference/oracle.cc
+    support/compare.cc support/guarded_run.cc support/inputs.cc
+  PUBLIC mxq::device)
+mxq_library(backend_test
+  SOURCES support/backend_test.cc
+  PUBLIC mxq::test_support mxq::backends mxq::cpu GTest::gmock
+  PRIVATE hwy::hwy)
+
+mxq_test(conformance_test
+  SOURCES
+    kernels/exhaustive_test.cc kernels/fusions_test.cc kernels/known_answers_test.cc
+    kernels/shapes_test.cc
+  LINK mxq::backend_test)
+mxq_test(large_test SOURCES kernels/large_test.cc LINK mxq::backend_test)
+mxq_test(engine_test
+  SOURCES pipeline/pipeline_test.cc pipeline/staging_test.cc plan/plan_test.cc
+  LINK mxq::backend_test mxq::pipeline)
+mxq_test(client_test
+  SOURCES client/client_test.cc
+  LINK mxq::backend_test mxq::client mxq::embedded mxq::server)
+if(MXQ_HAS_CUDA)
+  mxq_test(launch_test SOURCES kernels/launch_test.cc LINK mxq::backend_test mxq::kernels)
+endif()
+
+add_subdirectory(bench)

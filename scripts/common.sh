@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing this moves to the top of the checkout.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+say() { printf '\n== %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+# Prints the comment at the top of the calling script, and exits as a wrong call does.
+usage() {
+  sed -n '2,/^[^#]/s/^# \{0,1\}//p' "scripts/${0##*/}" >&2
+  exit 2
+}
+
+# use_python_env NAME REQUIREMENTS... puts build/venv/NAME first on PATH, made or updated as needed.
+use_python_env() {
+  local env=$PWD/build/venv/$1 wanted
+  shift
+  wanted=$(cat "$@" | sha256sum)
+  if [[ ! -x $env/bin/python || $(cat "$env/installed" 2>/dev/null) != "$wanted" ]]; then
+    say "Installing Python packages into $env"
+    python3 -m venv --clear "$env"
+    "$env/bin/pip" install --quiet "${@/#/--requirement=}"
+    echo "$wanted" >"$env/installed"
+  fi
+  PATH=$env/bin:$PATH
+}

@@ -1,0 +1,135 @@
+// The remote and the embedded client behave alike.
+
+#include "mxq/client/cpp/client.h"
+
+#include <gmock/gmock.h>
+
+#include <thread>
+
+#include "mxq/client/cpp/embedded.h"
+#include "mxq/client/cpp/remote.h"
+#include "mxq/server/server.h"
+#include "mxq/tests/support/backend_test.h"
+
+namespace mxq::test {
+namespace {
+
+using testing::HasSubstr;
+
+std::span<const std::byte> SpanOf(const Bytes& bytes) { return std::as_bytes(std::span(bytes)); }
+
+Bytes BytesOf(const std::vector<std::byte>& bytes) {
+  const auto* first = reinterpret_cast<const uint8_t*>(bytes.data());
+  return {first, first + bytes.size()};
+}
+
+class Clients : public BackendTest {
+ protected:
+  void SetUp() override {
+    BackendTest::SetUp();
+    if (device_ == nullptr) return;
+    // Small slabs, so that small tensors are cut, and not where the client cuts them.
+    Engine engine =
+        Engine::Create(device_, {.staging_bytes = 64 << 20, .slab_bytes = 100'000}).value();
+    server_ = server::Server::Start(std::move(engine), {"127.0.0.1:0", "127.0.0.1:0"}).value();
+    remote_ = NewRemoteClient({.addresses = {server_->address()}}).value();
+    embedded_ = NewEmbeddedClient({.device = GetParam().device}).value();
+  }
+
+  std::vector<Client*> Both() const { return {remote_.get(), embedded_.get()}; }
+
+  // Quantize and dequantize each give what one launch does.
+  void ExpectRoundTrip(Client& client, const QuantizeSpec& spec) const {
+    const Plan plan = MakePlan(spec);
+    SCOPED_TRACE(Describe(plan));
+    const Parts inputs = InputsFor(plan, 1);
+    const auto tensor = client.Quantize(spec, SpanOf(inputs[Part::kValues]),
+                                        SpanOf(inputs[Part::kActivationInput]));
+    MXQ_ASSERT_OK(tensor.status());
+    Result got = {.statistics = tensor->statistics};
+    for (const Part part : kAllParts) got.parts[part] = BytesOf(tensor->parts[part]);
+    MXQ_EXPECT_OK(CompareExactly(got, Launch(plan, inputs)));
+
+    for (const Direction direction : reference::DirectionsOf(spec.encoding.direction)) {
+      DequantizeSpec back = {tensor->encoding, spec.dtype};
+      back.encoding.direction = direction;
+      const auto values = client.Dequantize(back, tensor->parts[reference::DataOf(direction)],
+                                            tensor->parts[reference::ScalesOf(direction)]);
+      MXQ_ASSERT_OK(values.status());
+      EXPECT_TRUE(BytesOf(*values) == Launch(MakePlan(back), got.parts).parts[Part::kValues]);
+    }
+  }
+
+  std::unique_ptr<server::Server> server_;
+  std::unique_ptr<Client> remote_;
+  std::unique_ptr<Client> embedded_;
+};
+
+INSTANTIATE_TEST_SUITE_P(On, Clients, testing::ValuesIn(Devices()),
+                         testing::PrintToStringParamName());
+
+TEST_P(Clients, GiveTheBytesOfOneLaunchInEveryModeFromManyThreads) {
+  std::vector<std::jthread> threads(4);
+  for (size_t seed = 0; seed < threads.size(); ++seed) {
+    threads[seed] = std::jthread([this, seed] {
+      Random random(seed);
+      for (int i = 0; i < 25; ++i) {
+        const QuantizeSpec spec = RandomSpec(random, 4, 700, 500);
+        for (Client* client : Both()) ExpectRoundTrip(*client, spec);
+      }
+    });
+  }
+}
+
+TEST_P(Clients, TakeTensorsOfManyMessages) {
+  for (Client* client : Both()) {
+    ExpectRoundTrip(*client, {{{9'000'001}}});
+    ExpectRoundTrip(
+        *client,
+        {{{9000, 1000}, {8000, 1000}, Element::kE4M3, Direction::kBoth, ScaleLayout::kGfx950}});
+  }
+}
+
+TEST_P(Clients, EmbeddedTakesRowsTooWideForItsStaging) {
+  ExpectRoundTrip(*embedded_, {.encoding = {.shape = {129, 262'144}, .direction = Direction::kBoth},
+                               .dtype = DType::kF32,
+                               .fusion = {.dbias = true}});
+}
+
+TEST_P(Clients, RefuseWrongByteCounts) {
+  const Bytes bytes(63);
+  for (Client* client : Both()) {
+    EXPECT_THAT(std::string(client->Quantize({{{32}}}, SpanOf(bytes)).status().message()),
+                HasSubstr("got 63 bytes of values"));
+    EXPECT_THAT(std::string(client->Dequantize({{{63}}}, SpanOf(bytes), {}).status().message()),
+                HasSubstr("got 0 bytes of rowwise_scales"));
+  }
+}
+
+TEST_P(Clients, ReturnTheErrorOfASourceOrSinkAndGoOn) {
+  const Plan plan = MakePlan({{{50'000'000}}});
+  const auto succeed = [](Part, int64_t, auto) { return absl::OkStatus(); };
+  const auto fail_late = [](Part, int64_t offset, auto) {
+    return offset > 3'000'000 ? absl::DataLossError("torn") : absl::OkStatus();
+  };
+  for (Client* client : Both()) {
+    EXPECT_EQ(client->Run(plan, fail_late, succeed).status(), absl::DataLossError("torn"));
+    EXPECT_EQ(client->Run(plan, succeed, fail_late).status(), absl::DataLossError("torn"));
+    ExpectRoundTrip(*client, {{{100, 100}}});
+  }
+}
+
+TEST_P(Clients, NameTheDeviceAndAServerThatIsGone) {
+  for (Client* client : Both())
+    EXPECT_EQ(client->GetInfo().value().devices.at(0).name, GetParam().device);
+  const std::string address = server_->address();
+  server_.reset();
+  for (const absl::Status& status : {remote_->Quantize({{{0}}}, {}).status(),
+                                     NewRemoteClient({.addresses = {address}}).status()}) {
+    EXPECT_EQ(status.code(), absl::StatusCode::kUnavailable);
+    EXPECT_THAT(std::string(status.message()), HasSubstr(address));
+  }
+}
+
+}  // namespace
+}  // namespace mxq::test

@@ -1,0 +1,124 @@
+#include "mxq/tests/reference/numbers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+namespace mxq::reference {
+namespace {
+
+// A sign, an exponent and a fraction, read as IEEE 754 reads them.
+struct Layout {
+  int exponent_bits;
+  int fraction_bits;
+
+  int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+  uint32_t sign() const { return 1U << (exponent_bits + fraction_bits); }
+  uint32_t infinity() const { return sign() - (1U << fraction_bits); }
+
+  // With no exponent set aside for Inf and NaN.
+  double Magnitude(uint32_t bits) const {
+    const int exponent = static_cast<int>(bits % sign() >> fraction_bits);
+    const double fraction = bits % (1U << fraction_bits);
+    const double significand = exponent == 0 ? fraction : fraction + (1U << fraction_bits);
+    return std::ldexp(significand, std::max(exponent, 1) - bias() - fraction_bits);
+  }
+
+  double Decode(uint32_t bits) const {
+    if (bits % sign() > infinity()) return NAN;
+    const double magnitude = bits % sign() == infinity() ? INFINITY : Magnitude(bits);
+    return (bits & sign()) != 0 ? -magnitude : magnitude;
+  }
+};
+
+Layout LayoutOf(DType dtype) {
+  if (dtype == DType::kBf16) return {8, 7};
+  return dtype == DType::kF16 ? Layout{5, 10} : Layout{8, 23};
+}
+
+// The value of each positive finite code, in order.
+const std::vector<double>& FiniteElements(Element element) {
+  const auto list = [](Element type) {
+    std::vector<double> values;
+    for (uint8_t code = 0; std::isfinite(DecodeElement(type, code)); ++code) {
+      values.push_back(DecodeElement(type, code));
+    }
+    return values;
+  };
+  static const std::vector<double> e4m3 = list(Element::kE4M3);
+  static const std::vector<double> e5m2 = list(Element::kE5M2);
+  return element == Element::kE4M3 ? e4m3 : e5m2;
+}
+
+}  // namespace
+
+double DecodeValue(DType dtype, uint32_t bits) { return LayoutOf(dtype).Decode(bits); }
+
+uint32_t EncodeValue(DType dtype, double value) {
+  const Layout layout = LayoutOf(dtype);
+  if (std::isnan(value)) return layout.sign() - 1;
+  const uint32_t sign = std::signbit(value) ? layout.sign() : 0;
+  const double magnitude = std::abs(value);
+  if (magnitude >= std::ldexp(2, layout.bias())) return sign | layout.infinity();
+  const int exponent = std::max(std::ilogb(magnitude), 1 - layout.bias());
+  const double steps = std::nearbyint(std::ldexp(magnitude, layout.fraction_bits - exponent));
+  const uint32_t binades_below = exponent + layout.bias() - 1;
+  return sign | ((binades_below << layout.fraction_bits) + static_cast<uint32_t>(steps));
+}
+
+double LargestValue(DType dtype) { return DecodeValue(dtype, LayoutOf(dtype).infinity() - 1); }
+
+std::vector<double> DecodeValues(DType dtype, const Bytes& bytes) {
+  std::vector<double> values(bytes.size() / SizeOf(dtype));
+  for (size_t i = 0; i < values.size(); ++i) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, &bytes[i * SizeOf(dtype)], SizeOf(dtype));
+    values[i] = DecodeValue(dtype, bits);
+  }
+  return values;
+}
+
+Bytes EncodeValues(DType dtype, const std::vector<double>& values) {
+  Bytes bytes(values.size() * SizeOf(dtype));
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint32_t bits = EncodeValue(dtype, values[i]);
+    std::memcpy(&bytes[i * SizeOf(dtype)], &bits, SizeOf(dtype));
+  }
+  return bytes;
+}
+
+double DecodeElement(Element element, uint8_t code) {
+  if (element == Element::kE5M2) return Layout{5, 2}.Decode(code);
+  if (code % 0x80 == 0x7F) return NAN;
+  return std::copysign(Layout{4, 3}.Magnitude(code), code < 0x80 ? 1 : -1);
+}
+
+uint8_t EncodeElement(Element element, double value) {
+  const std::vector<double>& finite = FiniteElements(element);
+  const double magnitude = std::min(std::abs(value), finite.back());
+  size_t code = std::ranges::lower_bound(finite, magnitude) - finite.begin();
+  if (code > 0) {
+    const double middle = (finite[code - 1] + finite[code]) / 2;
+    if (magnitude < middle || (magnitude == middle && code % 2 == 1)) --code;
+  }
+  return code + (std::signbit(value) ? 0x80 : 0);
+}
+
+double LargestElement(Element element) { return FiniteElements(element).back(); }
+
+uint8_t ChooseScale(ScaleRule rule, Element element, double amax) {
+  if (amax == 0) return 0;
+  const int exponent = std::ilogb(amax);
+  const double significand = std::ldexp(amax, -exponent);
+  const int floor = exponent - std::ilogb(LargestElement(element));
+  const double steps_per_binade = element == Element::kE4M3 ? 8 : 4;
+  bool up = false;
+  if (rule == ScaleRule::kRceil) up = std::ldexp(amax, -floor) > LargestElement(element);
+  if (rule == ScaleRule::kCeil) up = significand > 1;
+  if (rule == ScaleRule::kEven)
+    up = std::round(significand * steps_per_binade) == 2 * steps_per_binade;
+  if (rule == ScaleRule::kCompressedTensors) up = significand >= 1.75;
+  return std::max(0, floor + (up ? 1 : 0) + 127);
+}
+
+}  // namespace mxq::reference

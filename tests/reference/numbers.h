@@ -1,0 +1,27 @@
+// Number formats from their definitions, in doubles. Slow, and shares no code with the kernels.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "mxq/kernels/format/types.h"
+
+namespace mxq::reference {
+
+using Bytes = std::vector<uint8_t>;
+
+double DecodeValue(DType dtype, uint32_t bits);
+uint32_t EncodeValue(DType dtype, double value);  // IEEE rounding; NaN is all ones but the sign.
+double LargestValue(DType dtype);
+
+std::vector<double> DecodeValues(DType dtype, const Bytes& bytes);
+Bytes EncodeValues(DType dtype, const std::vector<double>& values);
+
+double DecodeElement(Element element, uint8_t code);
+uint8_t EncodeElement(Element element, double value);  // To nearest even, saturating.
+double LargestElement(Element element);
+
+// The scale byte of a block whose largest magnitude is the finite `amax`.
+uint8_t ChooseScale(ScaleRule rule, Element element, double amax);
+
+}  // namespace mxq::reference

@@ -1,0 +1,51 @@
+// The format, one value at a time. It takes specs, not Plans, and has its own sizes and layouts.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "mxq/kernels/format/statistics.h"
+#include "mxq/kernels/plan/part.h"
+#include "mxq/kernels/plan/spec.h"
+#include "mxq/tests/reference/numbers.h"
+
+namespace mxq::reference {
+
+using Parts = PerPart<Bytes>;
+
+struct Quantized {
+  Parts parts;  // Without dbias, whose last bits are each back end's own.
+  Statistics statistics;
+  std::vector<double> dbias;
+  std::vector<double> dbias_magnitudes;  // The sums of its terms' magnitudes.
+};
+
+Quantized Quantize(const QuantizeSpec& spec, const Parts& inputs);
+Bytes Dequantize(const DequantizeSpec& spec, const Parts& inputs);
+
+// The values of one block: `count` of them, `stride` apart.
+struct Block {
+  int64_t first;
+  int64_t count;
+  int64_t stride;
+
+  int64_t operator[](int64_t i) const { return first + i * stride; }
+};
+
+// The block of each byte of a scales part, in order. Padding has a count of 0.
+std::vector<Block> BlocksOf(const Encoding& encoding, Direction direction);
+
+inline Part DataOf(Direction direction) {
+  return direction == Direction::kRowwise ? Part::kRowwiseData : Part::kColwiseData;
+}
+
+inline Part ScalesOf(Direction direction) {
+  return direction == Direction::kRowwise ? Part::kRowwiseScales : Part::kColwiseScales;
+}
+
+inline std::vector<Direction> DirectionsOf(Direction direction) {
+  if (direction == Direction::kBoth) return {Direction::kRowwise, Direction::kColwise};
+  return {direction};
+}
+
+}  // namespace mxq::reference

@@ -1,0 +1,20 @@
+// One launch on a device, watched for stray and missing writes.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "mxq/kernels/device.h"
+#include "mxq/tests/support/inputs.h"
+
+namespace mxq::test {
+
+struct Result {
+  Parts parts;
+  Statistics statistics;
+};
+
+// Outputs and the workspace start as 0xFF between guards, and a changed guard is an error. Inputs
+// end where their allocations do, for compute-sanitizer. Each part starts `misalign` items in.
+absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts& inputs,
+                                  int misalign = 0);
+
+}  // namespace mxq::test
