@@ -13,6 +13,7 @@ add_subdirectory(kernels)
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(client)
+include(cmake/Install.cmake)
 
 if(MXQ_TESTS)
   enable_testing()

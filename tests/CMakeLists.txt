@@ -9,7 +9,6 @@ function(mxq_test name)
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
 endfunction()
-add_subdirectory(checkpoint)
 
 mxq_library(test_support
   SOURCES
@@ -35,6 +34,10 @@ mxq_test(client_test
   LINK mxq::backend_test mxq::client mxq::embedded mxq::server)
 if(MXQ_HAS_CUDA)
   mxq_test(launch_test SOURCES kernels/launch_test.cc LINK mxq::backend_test mxq::kernels)
+  add_test(NAME OutsideProject.BuildsWithInstalledKernels
+    COMMAND ${CMAKE_COMMAND} -DBUILD_DIR=${PROJECT_BINARY_DIR}
+            -DCUDA_COMPILER=${CMAKE_CUDA_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/install.cmake)
 endif()
 
 add_subdirectory(bench)
+add_subdirectory(checkpoint)

@@ -69,7 +69,7 @@ absl::Status ParseMembers(std::string_view text, const MemberVisitor& visit) {
   return status;
 }
 
-const Json& Member(const Json& object, const std::string& key) {
+const Json& Member(const Json& object, std::string_view key) {
   static const Json kNull;
   const auto member = object.find(key);
   return member == object.end() ? kNull : *member;

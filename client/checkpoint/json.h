@@ -25,7 +25,7 @@ absl::Status ParseMembers(std::string_view text, const MemberVisitor& visit);
 absl::StatusOr<Json> ParseObject(std::string_view text);
 
 // Null if `object` is no object or lacks the key.
-const Json& Member(const Json& object, const std::string& key);
+const Json& Member(const Json& object, std::string_view key);
 
 absl::StatusOr<std::string> StringMember(const Json& object, const std::string& key);
 

@@ -27,7 +27,7 @@ std::string AsStrictJson(const std::string& text) {
 }
 
 // A multimodal model keeps its language model's settings one level down.
-const Json& Setting(const Json& config, const std::string& key) {
+const Json& Setting(const Json& config, std::string_view key) {
   const Json& outer = Member(config, key);
   return outer.is_null() ? Member(Member(config, "text_config"), key) : outer;
 }

@@ -7,46 +7,28 @@
 #define HWY_TARGET_INCLUDE "mxq/kernels/cpu/dequantize.cc"
 #include "hwy/foreach_target.h"
 
-#include "mxq/kernels/cpu/lanes-inl.h"
+#include "mxq/kernels/cpu/decode-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
-
-// The product of an element and a scale is exact in fp32, unless it overflows.
-template <DType kType, typename Scales>
-HWY_INLINE void DecodeBlock(const uint8_t* block, const SmallFloat& element, const Scales& scales,
-                            Stored<kType>* values) {
-  for (int i = 0; i < kBlockSize; i += kFloatLanes) {
-    const Ints codes = LoadInts(block + i);
-    const Ints magnitudes = hn::And(codes, Splat(0x7F));
-    const Floats scale = scales.Get(FloatTag(), scales.table.value, i);
-    const Floats finite =
-        hn::Min(hn::Mul(element.DecodeFinite(magnitudes), scale), SplatFloat(LargestFinite(kType)));
-    const Ints bits = hn::IfThenElse(hn::Gt(magnitudes, Splat(element.largest_code)),
-                                     element.DecodeNonfinite(magnitudes), BitsOf(finite));
-    const Ints signs = hn::ShiftLeft<24>(hn::Xor(codes, magnitudes));
-    StoreFloats<kType>(hn::IfThenElse(hn::IsNaN(scale), scale, FromBits(hn::Or(bits, signs))),
-                       values + i);
-  }
-}
 
 // `scales_at(col)` gives the scales of the block that starts at `col`.
 template <DType kType, typename ScalesAt>
 HWY_INLINE void DecodeRun(const Plan& plan, const Buffers& buffers, int64_t first, int64_t count,
                           const ScalesAt& scales_at) {
-  const SmallFloat element = SmallFloat::Of(FormatOf(plan.encoding().element));
+  const Decoder<kType> decoder(FormatOf(plan.encoding().element));
   const auto* codes = static_cast<const uint8_t*>(buffers.inputs[plan.inputs()[0]]);
   auto* values = static_cast<Stored<kType>*>(buffers.outputs[Part::kValues]);
   MapBlocks(codes + first, count, values + first,
             [&](const uint8_t* in, Stored<kType>* out, int64_t col)
-                HWY_ATTR { DecodeBlock<kType>(in, element, scales_at(col), out); });
+                HWY_ATTR { decoder.Decode(in, scales_at(col), out); });
 }
 
 template <DType kType>
 void DecodeRows(const Plan& plan, const Buffers& buffers, const Tile& tile) {
   const ScaleLayout layout = plan.encoding().scale_layout;
   const ScaleGrid grid = ScaleGrid::Rowwise(layout, tile.group.rows, plan.cols());
-  const EveryScale& table = ScalesOf(plan.encoding().element);
+  const EveryScale& table = DecodingTable(plan.encoding().element, plan.spec().dtype);
   const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kRowwiseScales]) +
                        tile.group.RowwiseScalesOffset(layout, plan.cols());
   for (int row = 0; row < tile.rows; ++row) {
@@ -62,7 +44,7 @@ template <DType kType>
 void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
   const ScaleLayout layout = plan.encoding().scale_layout;
   const ScaleGrid grid = ScaleGrid::Colwise(layout, tile.group.rows, plan.cols());
-  const EveryScale& table = ScalesOf(plan.encoding().element);
+  const EveryScale& table = DecodingTable(plan.encoding().element, plan.spec().dtype);
   const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kColwiseScales]) +
                        tile.group.ColwiseScalesOffset(layout, plan.cols());
   ScaleTable<kTileCols> columns = {};
@@ -79,7 +61,7 @@ void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
 }
 
 void DequantizeBlocks(const Plan& plan, const Buffers& buffers, const BlockRange& blocks) {
-  const EveryScale& table = ScalesOf(plan.encoding().element);
+  const EveryScale& table = DecodingTable(plan.encoding().element, plan.spec().dtype);
   const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kRowwiseScales]);
   Dispatch(plan.spec().dtype, [&](auto type) HWY_ATTR {
     blocks.ForEachRun(plan, [&](int64_t first, int64_t count, int64_t block) HWY_ATTR {

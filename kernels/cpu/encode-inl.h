@@ -1,4 +1,4 @@
-// From 32 values to their scale and their codes.
+// From 32 values to their codes.
 
 // Highway includes this once for each instruction set.
 #if defined(MXQ_ENCODE_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -10,32 +10,10 @@
 
 #include <cstdint>
 
-#include "mxq/kernels/cpu/lanes-inl.h"
+#include "mxq/kernels/cpu/keys-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
-
-template <DType kType>
-HWY_INLINE Keys LoadMagnitudes(const Stored<kType>* from) {
-  return hn::And(LoadKeys<kType>(from), hn::Set(KeyTag(), kKeyMagnitude));
-}
-
-// The key of a block's largest magnitude. As integers, NaN and Inf are larger than any number.
-template <DType kType>
-HWY_INLINE int16_t LargestKey(const Stored<kType>* block) {
-  Keys largest = LoadMagnitudes<kType>(block);
-  for (int i = kKeyLanes; i < kBlockSize; i += kKeyLanes) {
-    largest = hn::Max(largest, LoadMagnitudes<kType>(block + i));
-  }
-  // The upper key of each pair decides a 32-bit comparison.
-  const Keys pairs =
-      hn::Max(largest, hn::BitCast(KeyTag(), hn::ShiftLeft<16>(hn::BitCast(IntTag(), largest))));
-  return hn::GetLane(hn::MaxOfLanes(IntTag(), hn::BitCast(IntTag(), pairs))) >> 16;
-}
-
-HWY_INLINE uint32_t ScaleOfKey(const ScaleFormula& formula, int16_t key) {
-  return formula(static_cast<uint32_t>(key) << 16);
-}
 
 template <DType kType>
 class Encoder {
@@ -48,29 +26,29 @@ class Encoder {
 
   // `scales` is a OneScale or a ColumnScales.
   template <typename Scales>
-  HWY_INLINE void Encode(const Stored<kType>* block, const Scales& scales, uint8_t* codes) const {
+  HWY_INLINE void Encode(const Stored<kType>* block, const int16_t* keys, const Scales& scales,
+                         uint8_t* codes) const {
     const hn::Repartition<uint8_t, KeyTag> bytes;
     Keys unsure = hn::Zero(KeyTag());
-    for (int i = 0; i < kBlockSize; i += 2 * kKeyLanes) {
-      const auto low = hn::BitCast(bytes, EncodeKeys(block, scales, i, unsure));
-      const auto high = hn::BitCast(bytes, EncodeKeys(block, scales, i + kKeyLanes, unsure));
-      hn::StoreU(hn::ConcatOdd(bytes, high, low), bytes, codes + i);
+    for (int lane = 0; lane < kBlockSize; lane += 2 * kKeyLanes) {
+      const Keys low = EncodeKeys(keys, scales, lane, unsure);
+      const Keys high = EncodeKeys(keys, scales, lane + kKeyLanes, unsure);
+      hn::StoreU(hn::ConcatOdd(bytes, hn::BitCast(bytes, high), hn::BitCast(bytes, low)), bytes,
+                 codes + lane);
     }
     // One Gaussian block in 400 has a subnormal code.
-    if (HWY_UNLIKELY(!hn::AllFalse(bytes, hn::MaskFromVec(hn::BitCast(bytes, unsure))))) {
-      EncodeFloats(block, scales, format_, codes);
-    }
+    if (HWY_UNLIKELY(!NoneMarked(unsure))) EncodeFloats(block, scales, format_, codes);
   }
 
  private:
   // Gives normal and zero codes in each lane's upper byte, and marks any other lane in `unsure`.
   template <typename Scales>
-  HWY_INLINE Keys EncodeKeys(const Stored<kType>* block, const Scales& scales, int lane,
+  HWY_INLINE Keys EncodeKeys(const int16_t* block, const Scales& scales, int lane,
                              Keys& unsure) const {
     const KeyTag tag;
     const hn::RebindToUnsigned<KeyTag> unsigned_tag;
-    const Keys keys = LoadKeys<kType>(block + lane);
-    const Keys magnitudes = hn::And(keys, hn::Set(tag, kKeyMagnitude));
+    const Keys keys = hn::Load(tag, block + lane);
+    const Keys magnitudes = MagnitudesOf(keys);
     const auto nonzero = hn::Gt(magnitudes, scales.Get(tag, scales.table.zero_until, lane));
     const auto normal = hn::Gt(magnitudes, scales.Get(tag, scales.table.subnormal_until, lane));
     unsure = hn::Or(unsure, hn::VecFromMask(tag, hn::AndNot(normal, nonzero)));

@@ -10,28 +10,33 @@
 
 namespace mxq::cpu {
 
+// The most of a row that is worked on at once. A multiple of every layout's padding, so that the
+// last tile of a band covers that too.
+inline constexpr int kTileCols = 2048;
+
 // Consecutive blocks of a plain plan, counted through all of its rows.
 struct BlockRange {
   int64_t begin;
   int64_t end;
 
-  // Calls `visit(first_value, values, first_block)` for each stretch with no short block inside.
+  // Calls `visit(first_value, values, first_block)` on runs of up to kTileCols values, in each of
+  // which only the last block may be short.
   template <typename Visit>
   void ForEachRun(const Plan& plan, const Visit& visit) const {
     const int64_t cols = plan.cols() % kBlockSize == 0 ? plan.rows() * plan.cols() : plan.cols();
     const int64_t row_blocks = CeilDiv(cols, kBlockSize);
-    int64_t row = begin / row_blocks;
     int64_t col = begin % row_blocks * kBlockSize;
-    for (int64_t block = begin; block < end; ++row, col = 0) {
-      const int64_t values = std::min(cols - col, (end - block) * kBlockSize);
-      visit(row * cols + col, values, block);
+    int64_t first = begin / row_blocks * cols + col;
+    for (int64_t block = begin; block < end;) {
+      const auto values =
+          static_cast<int>(std::min({cols - col, (end - block) * kBlockSize, int64_t{kTileCols}}));
+      visit(first, values, block);
+      first += values;
+      col = col + values == cols ? 0 : col + values;
       block += CeilDiv(values, kBlockSize);
     }
   }
 };
-
-// A multiple of every layout's padding, so that the last tile of a band covers that too.
-inline constexpr int kTileCols = 2048;
 
 // One band by up to kTileCols columns of any other plan.
 struct Tile {
@@ -42,9 +47,6 @@ struct Tile {
   int rows;  // Zero if the band is all padding.
   int cols;
   int64_t first_value;  // In the tensor.
-
-  // The rows of this tile that its `strip`th row of colwise blocks covers.
-  int StripRows(int strip) const { return std::clamp(rows - strip * kBlockSize, 0, kBlockSize); }
 };
 
 inline constexpr int kTileStrips = kBandRows / kBlockSize;

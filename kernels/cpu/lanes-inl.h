@@ -51,6 +51,12 @@ HWY_INLINE Ints BitsOf(Floats values) { return hn::BitCast(IntTag(), values); }
 HWY_INLINE Floats FromBits(Ints bits) { return hn::BitCast(FloatTag(), bits); }
 HWY_INLINE auto IntMask(hn::Mask<FloatTag> mask) { return hn::RebindMask(IntTag(), mask); }
 
+// For lanes that are each all zeros or all ones. Bytes are the cheapest to test.
+HWY_INLINE bool NoneMarked(Keys marks) {
+  const hn::Repartition<uint8_t, KeyTag> bytes;
+  return hn::AllFalse(bytes, hn::MaskFromVec(hn::BitCast(bytes, marks)));
+}
+
 template <typename T>
 HWY_INLINE Ints LoadInts(const T* from) {
   return hn::PromoteTo(IntTag(), hn::LoadU(hn::Rebind<T, IntTag>(), from));
@@ -144,20 +150,6 @@ HWY_INLINE void StoreFloats(Floats values, Stored<kType>* to) {
   }
 }
 
-template <DType kType>
-HWY_INLINE Keys LoadKeys(const Stored<kType>* from) {
-  if constexpr (kType == DType::kBf16) {
-    return hn::LoadU(KeyTag(), reinterpret_cast<const int16_t*>(from));
-  } else {
-    const auto with_sticky_bit = [](Floats values) HWY_ATTR {
-      const Ints carry = hn::Add(hn::And(BitsOf(values), Splat(0xFFFF)), Splat(0xFFFF));
-      return hn::BitCast(KeyTag(), hn::Or(BitsOf(values), carry));
-    };
-    return hn::ConcatOdd(KeyTag(), with_sticky_bit(LoadFloats<kType>(from + kFloatLanes)),
-                         with_sticky_bit(LoadFloats<kType>(from)));
-  }
-}
-
 // Two ways to give a vector its scales from a ScaleTable: a rowwise block has one entry for all of
 // its values, and 32 colwise blocks side by side have one each.
 struct OneScale {
@@ -181,19 +173,29 @@ struct ColumnScales {
   }
 };
 
-// Calls `block(in, out, index)` on each 32 of `count` items. A short last block is given copies,
-// padded with zeros, so `block` never minds an edge. `out` may be read as well as written.
-template <typename In, typename Out, typename Block>
-HWY_INLINE void MapBlocks(const In* in, int64_t count, Out* out, const Block& block) {
+// Calls `visit(block, index)` on each 32 of `count` items. A short last block is a copy, padded
+// with zeros, so `visit` never minds an edge.
+template <typename In, typename Visit>
+HWY_INLINE void ForEachBlock(const In* in, int64_t count, const Visit& visit) {
   const int64_t whole = count / kBlockSize * kBlockSize;
-  for (int64_t i = 0; i < whole; i += kBlockSize) block(in + i, out + i, i);
+  for (int64_t i = 0; i < whole; i += kBlockSize) visit(in + i, i);
   if (whole == count) return;
-  In padded_in[kBlockSize] = {};
-  Out padded_out[kBlockSize] = {};
-  std::copy(in + whole, in + count, padded_in);
-  std::copy(out + whole, out + count, padded_out);
-  block(padded_in, padded_out, whole);
-  std::copy_n(padded_out, count - whole, out + whole);
+  In padded[kBlockSize] = {};
+  std::copy(in + whole, in + count, padded);
+  visit(padded, whole);
+}
+
+// Likewise `map(block, out_block, index)`, which may read `out_block` as well as write it.
+template <typename In, typename Out, typename Map>
+HWY_INLINE void MapBlocks(const In* in, int64_t count, Out* out, const Map& map) {
+  const int64_t whole = count / kBlockSize * kBlockSize;
+  for (int64_t i = 0; i < whole; i += kBlockSize) map(in + i, out + i, i);
+  ForEachBlock(in + whole, count - whole, [&](const In* padded_in, int64_t) HWY_ATTR {
+    Out padded_out[kBlockSize] = {};
+    std::copy(out + whole, out + count, padded_out);
+    map(padded_in, padded_out, whole);
+    std::copy_n(padded_out, count - whole, out + whole);
+  });
 }
 
 }  // namespace mxq::cpu::HWY_NAMESPACE

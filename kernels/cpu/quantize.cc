@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
+#include "hwy/cache_control.h"
 #include "mxq/kernels/cpu/kernels.h"
 #include "mxq/kernels/format/scale_layout.h"
 
@@ -15,70 +17,76 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
-// Quantizes stretches of a row, and keeps the statistics of one direction. The loops work on local
-// copies of members, which a store of bytes would otherwise force back to memory.
+// Up to kTileCols values of one row.
+template <typename Value>
+struct Run {
+  const Value* values = nullptr;
+  int count = 0;
+  // Values that will be wanted soon. Keys are loaded in a burst, so these are fetched meanwhile.
+  const Value* upcoming = nullptr;
+  KeyRow keys;
+};
+
+// Quantizes runs in one direction, and keeps its statistics.
 template <DType kType, typename Meter>
-class RowQuantizer {
+class RunQuantizer {
  public:
   using Value = Stored<kType>;
 
-  explicit RowQuantizer(const QuantizeSpec& spec)
+  explicit RunQuantizer(const QuantizeSpec& spec)
       : formula_(FormulaOf(spec.rule, spec.encoding.element)),
         format_(FormatOf(spec.encoding.element)),
-        table_(ScalesOf(spec.encoding.element)) {}
+        table_(EncodingTable(spec.encoding.element)) {}
 
   const DirectionStatistics& statistics() const { return statistics_; }
 
-  void Rowwise(const Value* values, int64_t count, uint8_t* codes, uint8_t* scales) {
-    const Encoder<kType> encoder(format_);
-    const ScaleFormula formula = formula_;
-    const EveryScale& table = table_;
-    Meter meter(format_);
-    MapBlocks(values, count, codes, [&](const Value* in, uint8_t* out, int64_t col) HWY_ATTR {
-      const OneScale scale = {table, ScaleOfKey(formula, LargestKey<kType>(in))};
-      scales[col / kBlockSize] = scale.scale;
-      encoder.Encode(in, scale, out);
-      meter.template Measure<kType>(in, scale, out);
-    });
-    meter.AddTo(statistics_);
-    statistics_.nonfinite_blocks +=
-        std::count(scales, scales + CeilDiv(count, kBlockSize), kNanScale);
-  }
-
-  // Colwise, step 1: show each row of the strip. `largest` has an entry for each column.
-  static void RaiseMaxima(const Value* values, int64_t count, int16_t* largest) {
-    MapBlocks(values, count, largest, [](const Value* in, int16_t* out, int64_t) HWY_ATTR {
-      for (int i = 0; i < kBlockSize; i += kKeyLanes) {
-        const Keys before = hn::LoadU(KeyTag(), out + i);
-        hn::StoreU(hn::Max(before, LoadMagnitudes<kType>(in + i)), KeyTag(), out + i);
-      }
+  void Rowwise(const Run<Value>& run, uint8_t* codes, uint8_t (&scales)[KeyRow::kBlocks]) {
+    run.keys.RowwiseScales(formula_, run.count, scales);
+    CountNonfinite(scales, CeilDiv(run.count, kBlockSize));
+    Encode(run, codes, [&table = table_, &scales](size_t col) HWY_ATTR {
+      return OneScale{table, scales[col / kBlockSize]};
     });
   }
 
-  // Step 2, for kTileCols columns, of which those past `count` hold zeros.
-  void ChooseScales(const int16_t* largest, int64_t count, uint8_t* scales,
+  // From the largest keys of kTileCols columns, of which those past `count` are zeros.
+  void ChooseScales(const int16_t* largest, int count, uint8_t* scales,
                     ScaleTable<kTileCols>& columns) {
-    const ScaleFormula formula = formula_;
-    for (int col = 0; col < kTileCols; ++col) scales[col] = ScaleOfKey(formula, largest[col]);
+    for (int col = 0; col < kTileCols; col += kFloatLanes) {
+      StoreInts(ScalesOf(formula_, LoadInts(largest + col)), scales + col);
+    }
+    CountNonfinite(scales, count);
     for (int col = 0; col < RoundUp(count, kBlockSize); ++col)
       columns.Copy(col, table_, scales[col]);
-    statistics_.nonfinite_blocks += std::count(scales, scales + count, kNanScale);
   }
 
-  // Step 3, for each row again.
-  void Colwise(const Value* values, int64_t count, const ScaleTable<kTileCols>& columns,
-               uint8_t* codes) {
-    const Encoder<kType> encoder(format_);
-    Meter meter(format_);
-    MapBlocks(values, count, codes, [&](const Value* in, uint8_t* out, int64_t col) HWY_ATTR {
-      const ColumnScales<kTileCols> scales = {columns, col};
-      encoder.Encode(in, scales, out);
-      meter.template Measure<kType>(in, scales, out);
-    });
-    meter.AddTo(statistics_);
+  void Colwise(const Run<Value>& run, const ScaleTable<kTileCols>& columns, uint8_t* codes) {
+    Encode(run, codes,
+           [&columns](int64_t col) HWY_ATTR { return ColumnScales<kTileCols>{columns, col}; });
   }
 
  private:
+  void CountNonfinite(const uint8_t* scales, int count) {
+    if (std::memchr(scales, kNanScale, count) == nullptr) return;
+    statistics_.nonfinite_blocks += std::count(scales, scales + count, kNanScale);
+  }
+
+  // The loop reads only locals. A store of bytes would force members to be loaded again.
+  template <typename ScalesAt>
+  void Encode(const Run<Value>& run, uint8_t* codes, const ScalesAt scales_at) {
+    const Encoder<kType> encoder(format_);
+    const Value* const upcoming = run.upcoming;
+    Meter meter(format_);
+    MapBlocks(run.values, run.count, codes,
+              [&](const Value* in, uint8_t* out, int64_t col) HWY_ATTR {
+                for (int i = 0; i < kBlockSize; i += 64 / sizeof(Value))
+                  hwy::Prefetch(upcoming + col + i);
+                const auto scales = scales_at(col);
+                encoder.Encode(in, run.keys.at(col), scales, out);
+                meter.template Measure<kType>(in, scales, out);
+              });
+    meter.AddTo(statistics_);
+  }
+
   const ScaleFormula formula_;
   const ElementFormat format_;
   const EveryScale& table_;
@@ -90,33 +98,41 @@ Statistics QuantizeWork(const Plan& plan, const Buffers& buffers, const BlockRan
   const auto* values = static_cast<const Stored<kType>*>(buffers.inputs[Part::kValues]);
   auto* codes = static_cast<uint8_t*>(buffers.outputs[Part::kRowwiseData]);
   auto* scales = static_cast<uint8_t*>(buffers.outputs[Part::kRowwiseScales]);
-  RowQuantizer<kType, Meter> quantizer(plan.spec());
-  blocks.ForEachRun(plan, [&](int64_t first, int64_t count, int64_t block) HWY_ATTR {
-    quantizer.Rowwise(values + first, count, codes + first, scales + block);
+  const int64_t total = plan.rows() * plan.cols();
+  RunQuantizer<kType, Meter> quantizer(plan.spec());
+  Run<Stored<kType>> run;
+  blocks.ForEachRun(plan, [&](int64_t first, int count, int64_t block) HWY_ATTR {
+    run.values = values + first;
+    run.count = count;
+    run.upcoming = values + std::min(first + kTileCols, total - count);
+    run.keys.template Load<kType>(run.values, count);
+    uint8_t run_scales[KeyRow::kBlocks];
+    quantizer.Rowwise(run, codes + first, run_scales);
+    std::copy_n(run_scales, CeilDiv(count, kBlockSize), scales + block);
   });
   return {.rowwise = quantizer.statistics()};
 }
 
 // Works through a tile in strips of 32 rows. A strip is read from memory once; the colwise codes
-// come from a second look at it in the cache.
+// come from its keys, which are still in the cache.
 template <DType kType, typename Meter>
 class TileQuantizer {
  public:
   TileQuantizer(const Plan& plan, const Buffers& buffers, const Tile& tile)
       : plan_(plan), buffers_(buffers), tile_(tile), rowwise_(plan.spec()), colwise_(plan.spec()) {}
 
-  Statistics Run() {
+  Statistics Quantize() {
     const Direction direction = plan_.encoding().direction;
     for (int strip = 0; strip < kTileStrips; ++strip) {
-      const int first_row = strip * kBlockSize;
-      const Value* rows[kBlockSize] = {};  // Null in the padding.
       int16_t largest[kTileCols] = {};
-      for (int i = 0; i < kBlockSize; ++i) {
-        if (i < tile_.StripRows(strip)) rows[i] = LoadRow(first_row + i);
-        if (HasRowwise(direction)) QuantizeRow(first_row + i, rows[i]);
-        if (HasColwise(direction) && rows[i]) colwise_.RaiseMaxima(rows[i], tile_.cols, largest);
+      for (int row = strip * kBlockSize; row < (strip + 1) * kBlockSize; ++row) {
+        // Only colwise output comes back to a row.
+        Run<Value>& run = strip_[HasColwise(direction) ? row % kBlockSize : 0];
+        LoadRow(row, run);
+        if (HasRowwise(direction)) QuantizeRow(row, run);
+        if (HasColwise(direction)) run.keys.Raise(run.count, largest);
       }
-      if (HasColwise(direction)) QuantizeColumns(strip, rows, largest);
+      if (HasColwise(direction)) QuantizeColumns(strip, largest);
     }
     if (plan_.spec().fusion.dbias) StoreBandSums();
     return {.rowwise = rowwise_.statistics(), .colwise = colwise_.statistics()};
@@ -132,22 +148,30 @@ class TileQuantizer {
     return static_cast<const Value*>(buffers_.inputs[part]) + IndexOf(row);
   }
 
-  const Value* LoadRow(int row) {
+  // Past the tile's last row, `run` is empty.
+  void LoadRow(int row, Run<Value>& run) {
+    run.count = row < tile_.rows ? tile_.cols : 0;
+    if (run.count == 0) return;
     const Fusion& fusion = plan_.spec().fusion;
-    const Value* values = Input(Part::kValues, row);
-    if (fusion == Fusion{}) return values;
-    return FuseRow<kType>(fusion, values,
-                          fusion.backward ? Input(Part::kActivationInput, row) : nullptr,
-                          tile_.cols, sums_, activated_[row % kBlockSize]);
+    run.values = Input(Part::kValues, row);
+    if (fusion != Fusion{}) {
+      const Value* second = fusion.backward ? Input(Part::kActivationInput, row) : nullptr;
+      run.values = FuseRow<kType>(fusion, run.values, second, run.count, sums_,
+                                  activated_[row % kBlockSize]);
+    }
+    run.upcoming = Upcoming(row + 1);
+    run.keys.template Load<kType>(run.values, run.count);
   }
 
-  void QuantizeRow(int row, const Value* values) {
+  const Value* Upcoming(int row) const {
+    return Input(Part::kValues, std::min(row, tile_.rows - 1));
+  }
+
+  void QuantizeRow(int row, const Run<Value>& run) {
     const ScaleGrid grid = ScaleGrid::Rowwise(layout(), tile_.group.rows, plan_.cols());
     if (tile_.first_row + row >= grid.lines()) return;
-    uint8_t scales[kTileCols / kBlockSize] = {};
-    if (values != nullptr) {
-      rowwise_.Rowwise(values, tile_.cols, Output(Part::kRowwiseData) + IndexOf(row), scales);
-    }
+    uint8_t scales[KeyRow::kBlocks] = {};
+    if (run.count > 0) rowwise_.Rowwise(run, Output(Part::kRowwiseData) + IndexOf(row), scales);
     uint8_t* line = Output(Part::kRowwiseScales) +
                     tile_.group.RowwiseScalesOffset(layout(), plan_.cols()) +
                     grid.LineOffset(tile_.first_row + row);
@@ -156,15 +180,17 @@ class TileQuantizer {
     for (int k = 0; k < count; ++k) line[grid.BlockOffset(first + k)] = scales[k];
   }
 
-  void QuantizeColumns(int strip, const Value* const* rows, const int16_t* largest) {
+  void QuantizeColumns(int strip, const int16_t* largest) {
     const ScaleGrid grid = ScaleGrid::Colwise(layout(), tile_.group.rows, plan_.cols());
     const int64_t block = tile_.first_row / kBlockSize + strip;
     if (block >= grid.blocks()) return;
     uint8_t scales[kTileCols];
     colwise_.ChooseScales(largest, tile_.cols, scales, columns_);
-    for (int i = 0; i < tile_.StripRows(strip); ++i) {
-      colwise_.Colwise(rows[i], tile_.cols, columns_,
-                       Output(Part::kColwiseData) + IndexOf(strip * kBlockSize + i));
+    for (int row = strip * kBlockSize; row < std::min(tile_.rows, (strip + 1) * kBlockSize);
+         ++row) {
+      Run<Value>& run = strip_[row % kBlockSize];
+      run.upcoming = Upcoming(row + kBlockSize);
+      colwise_.Colwise(run, columns_, Output(Part::kColwiseData) + IndexOf(row));
     }
     uint8_t* blocks = Output(Part::kColwiseScales) +
                       tile_.group.ColwiseScalesOffset(layout(), plan_.cols()) +
@@ -180,11 +206,12 @@ class TileQuantizer {
     std::copy_n(sums_, tile_.cols, band_sums + tile_.band * plan_.cols() + tile_.first_col);
   }
 
+  Run<Value> strip_[kBlockSize];
   const Plan& plan_;
   const Buffers& buffers_;
   const Tile& tile_;
-  RowQuantizer<kType, Meter> rowwise_;
-  RowQuantizer<kType, Meter> colwise_;
+  RunQuantizer<kType, Meter> rowwise_;
+  RunQuantizer<kType, Meter> colwise_;
   float sums_[kTileCols] = {};
   ScaleTable<kTileCols> columns_;
   Value activated_[kBlockSize][kTileCols];
@@ -192,7 +219,7 @@ class TileQuantizer {
 
 template <DType kType, typename Meter>
 Statistics QuantizeWork(const Plan& plan, const Buffers& buffers, const Tile& tile) {
-  return TileQuantizer<kType, Meter>(plan, buffers, tile).Run();
+  return TileQuantizer<kType, Meter>(plan, buffers, tile).Quantize();
 }
 
 template <typename Work>

@@ -1,12 +1,12 @@
 // What the SIMD loops need to know of a scale, worked out ahead.
+//
+// Scaling a normal number into another normal number only moves its exponent, so nearly all of the
+// work is one addition in 16-bit integer lanes. A block with any other number takes an fp32 path.
 #pragma once
 
-#include <algorithm>
-#include <bit>
 #include <cstdint>
 
-#include "mxq/kernels/format/element.h"
-#include "mxq/kernels/format/scale.h"
+#include "mxq/kernels/format/types.h"
 
 namespace mxq::cpu {
 
@@ -17,11 +17,13 @@ inline constexpr int16_t kKeyMagnitude = 0x7FFF;
 
 template <int kSize>
 struct ScaleTable {
-  // Subtracting this from a key's magnitude scales it and gives its exponent the element's bias.
+  // What encoding takes from a key, or what decoding adds to a widened code.
   int16_t rebias[kSize];
-  // That fails for magnitudes in (zero_until, subnormal_until], which take the fp32 path.
+  // Magnitudes, of keys or of codes, up to `zero_until` give zero. Those after it up to
+  // `subnormal_until`, and codes past `finite_until`, need the fp32 path.
   int16_t zero_until[kSize];
   int16_t subnormal_until[kSize];
+  int16_t finite_until[kSize];
   float inverse[kSize];
   float value[kSize];
 
@@ -30,6 +32,7 @@ struct ScaleTable {
     rebias[index] = other.rebias[other_index];
     zero_until[index] = other.zero_until[other_index];
     subnormal_until[index] = other.subnormal_until[other_index];
+    finite_until[index] = other.finite_until[other_index];
     inverse[index] = other.inverse[other_index];
     value[index] = other.value[other_index];
   }
@@ -37,30 +40,11 @@ struct ScaleTable {
 
 using EveryScale = ScaleTable<256>;
 
-constexpr EveryScale TabulateScales(const ElementFormat& format) {
-  constexpr int kBinade = 1 << kKeyMantissaBits;
-  EveryScale table{};
-  for (int scale = 0; scale < 256; ++scale) {
-    table.inverse[scale] = std::bit_cast<float>(InverseScaleBits(scale));
-    table.value[scale] = std::bit_cast<float>(ScaleBits(scale));
-    if (scale == kNanScale || scale < format.bias) {
-      // All take the fp32 path, but for the zeros of a finite block.
-      table.zero_until[scale] = scale == kNanScale ? -1 : 0;
-      table.subnormal_until[scale] = kKeyMagnitude;
-      continue;
-    }
-    const int rebias = (scale - format.bias) * kBinade;
-    table.rebias[scale] = rebias;
-    table.zero_until[scale] = std::max(0, rebias - format.mantissa_bits * kBinade);
-    table.subnormal_until[scale] = rebias + kBinade - 1;
-  }
-  return table;
-}
+constexpr int MantissaBitsOf(DType half) { return half == DType::kF16 ? 10 : 7; }
 
-inline const EveryScale& ScalesOf(Element element) {
-  static constexpr EveryScale kE4M3 = TabulateScales(FormatOf(Element::kE4M3));
-  static constexpr EveryScale kE5M2 = TabulateScales(FormatOf(Element::kE5M2));
-  return element == Element::kE4M3 ? kE4M3 : kE5M2;
-}
+const EveryScale& EncodingTable(Element element);
+
+// Decoding to fp32 has no 16-bit path, and reads only `value`.
+const EveryScale& DecodingTable(Element element, DType dtype);
 
 }  // namespace mxq::cpu

@@ -1,86 +1,87 @@
-// Plain plans: the tensor is a list of rowwise blocks, and four threads share each.
+// Plain plans: the tensor is a list of rowwise blocks, and a few threads share each.
 
 #include <cstdint>
 
-#include "mxq/kernels/gpu/codec.cuh"
+#include "mxq/kernels/gpu/decode.cuh"
+#include "mxq/kernels/gpu/encode.cuh"
 #include "mxq/kernels/gpu/error_meter.cuh"
 #include "mxq/kernels/gpu/kernels.h"
 
 #ifndef T_THREADS
-#define T_THREADS 256
-#endif
-#ifndef T_QSTEPS
-#define T_QSTEPS 2
+#define T_THREADS 512
 #endif
 #ifndef T_DSTEPS
-#define T_DSTEPS 4
+#define T_DSTEPS 2
 #endif
 
 namespace mxq::gpu {
 namespace {
 
-constexpr int kThreads = T_THREADS;
-constexpr int kWarpBlocks = kWarpLanes / kBlockLanes;
-
-// The blocks that each thread has a share of, all loaded before the first is used.
-constexpr int kQuantizeSteps = T_QSTEPS;
-constexpr int kDequantizeSteps = T_DSTEPS;
-
 // One thread's share of one block.
 struct Share {
   int64_t block;
   int64_t first_value;
-  int values;  // In this share and after it in the row, if fewer than kLaneValues.
+  int values;  // 0 or less past the end of a row.
   bool exists;
 };
 
 // If every block is whole and aligned, rows do not matter.
 bool IsFlat(const Matrix& matrix) { return matrix.aligned && matrix.cols % kBlockSize == 0; }
 
-MXQ_HOST_DEVICE int64_t BlockCount(const Matrix& matrix) {
-  return matrix.rows * CeilDiv(matrix.cols, kBlockSize);
-}
+// A warp takes consecutive blocks in `kStepCount` steps, all loaded before the first is used. At
+// each, a thread has `kValues` values.
+template <int kValues, int kStepCount, int kThreadCount>
+struct Sharing {
+  static constexpr int kThreads = kThreadCount;
+  static constexpr int kSteps = kStepCount;
+  static constexpr int kLanes = kBlockSize / kValues;
 
-int64_t GridSize(const Matrix& matrix, int steps) {
-  return CeilDiv(BlockCount(matrix), steps * kThreads / kBlockLanes);
-}
+  static int64_t GridSize(const Matrix& matrix) {
+    return CeilDiv(matrix.rowwise_blocks, kSteps * kThreads / kLanes);
+  }
 
-// A warp takes consecutive blocks, eight at each step.
-template <bool kFlat, int kSteps>
-MXQ_DEVICE Share ShareOf(const Matrix& matrix, int step) {
-  const uint64_t warp = uint64_t{blockIdx.x} * (kThreads / kWarpLanes) + threadIdx.x / kWarpLanes;
-  const uint32_t lane = threadIdx.x % kWarpLanes;
-  const int64_t block = (warp * kSteps + step) * kWarpBlocks + lane / kBlockLanes;
-  const int in_block = lane % kBlockLanes * kLaneValues;
-  const bool exists = block < BlockCount(matrix);
-  if constexpr (kFlat) {
-    return {block, block * kBlockSize + in_block, exists ? kLaneValues : 0, exists};
-  } else {
+  template <bool kFlat>
+  static MXQ_DEVICE Share At(const Matrix& matrix, int step) {
+    const uint64_t warp = uint64_t{blockIdx.x} * (kThreads / kWarpLanes) + threadIdx.x / kWarpLanes;
+    const uint32_t lane = threadIdx.x % kWarpLanes;
+    const int64_t block = (warp * kSteps + step) * (kWarpLanes / kLanes) + lane / kLanes;
+    const int in_block = lane % kLanes * kValues;
+    const bool exists = block < matrix.rowwise_blocks;
+    if constexpr (kFlat)
+      return {block, block * kBlockSize + in_block, exists ? kValues : 0, exists};
     const uint64_t row_blocks = CeilDiv(matrix.cols, kBlockSize);
     const int64_t row = block / row_blocks;
     const int64_t col = (block - row * row_blocks) * kBlockSize + in_block;
-    const int values = exists ? min(matrix.cols - col, int64_t{kLaneValues}) : 0;
+    const int values = exists ? min(matrix.cols - col, int64_t{kValues}) : 0;
     return {block, row * matrix.cols + col, values, exists};
   }
-}
+};
+
+using QuantizeSharing = Sharing<kLaneValues, 2, 512>;
+
+template <DType kType>
+using DequantizeSharing = Sharing<Decoder<kType>::kValues, T_DSTEPS, T_THREADS>;
 
 template <DType kType, bool kFlat, typename Meter>
-__global__ void __launch_bounds__(kThreads) QuantizeKernel(const QuantizeArguments arguments) {
+__global__ void __launch_bounds__(QuantizeSharing::kThreads)
+    QuantizeKernel(const QuantizeArguments arguments) {
+  constexpr int kSteps = QuantizeSharing::kSteps;
   const Matrix& matrix = arguments.matrix;
   const QuantizedParts& out = arguments.rowwise;
   const auto* in = static_cast<const Stored<kType>*>(arguments.values);
 
-  Share shares[kQuantizeSteps];
-  Values<kType> values[kQuantizeSteps];
+  AwaitEarlierKernels();
+  Share shares[kSteps];
+  Values<kType> values[kSteps];
 #pragma unroll
-  for (int step = 0; step < kQuantizeSteps; ++step) {
-    const Share share = shares[step] = ShareOf<kFlat, kQuantizeSteps>(matrix, step);
+  for (int step = 0; step < kSteps; ++step) {
+    const Share share = shares[step] = QuantizeSharing::At<kFlat>(matrix, step);
     values[step] = Values<kType>::template Load<kFlat>(in + share.first_value, share.values);
   }
 
   Meter meter;
 #pragma unroll
-  for (int step = 0; step < kQuantizeSteps; ++step) {
+  for (int step = 0; step < kSteps; ++step) {
     const Share& share = shares[step];
     const uint32_t scale = arguments.formula(LargestOfBlock<kType>(values[step]));
     const Floats floats = Widen<kType>(values[step]);
@@ -92,28 +93,33 @@ __global__ void __launch_bounds__(kThreads) QuantizeKernel(const QuantizeArgumen
     }
     meter.Measure(matrix.element, floats, Scales::Same(scale), codes);
   }
-  meter.template AddTo<kThreads>(out.statistics);
+  meter.template AddTo<QuantizeSharing::kThreads>(out.statistics);
 }
 
 template <DType kType, bool kFlat>
-__global__ void __launch_bounds__(kThreads) DequantizeKernel(const DequantizeArguments arguments) {
+__global__ void __launch_bounds__(DequantizeSharing<kType>::kThreads)
+    DequantizeKernel(const DequantizeArguments arguments) {
+  using Codes = typename Decoder<kType>::Codes;
+  constexpr int kSteps = DequantizeSharing<kType>::kSteps;
   const Matrix& matrix = arguments.matrix;
   auto* out = static_cast<Stored<kType>*>(arguments.values);
 
-  Share shares[kDequantizeSteps];
-  Codes codes[kDequantizeSteps];
-  uint32_t scales[kDequantizeSteps];
+  AwaitEarlierKernels();
+  Share shares[kSteps];
+  Codes codes[kSteps];
+  uint32_t scales[kSteps];
 #pragma unroll
-  for (int step = 0; step < kDequantizeSteps; ++step) {
-    const Share share = shares[step] = ShareOf<kFlat, kDequantizeSteps>(matrix, step);
-    codes[step] = Codes::Load<kFlat>(arguments.data + share.first_value, share.values);
-    scales[step] = share.exists ? LoadReadOnly(arguments.scales + share.block) : 0;
+  for (int step = 0; step < kSteps; ++step) {
+    const Share share = shares[step] = DequantizeSharing<kType>::template At<kFlat>(matrix, step);
+    codes[step] = Codes::template Load<kFlat>(arguments.data + share.first_value, share.values);
+    scales[step] = share.exists ? LoadInput(arguments.scales + share.block) : 0;
   }
 
 #pragma unroll
-  for (int step = 0; step < kDequantizeSteps; ++step) {
-    Decode<kType>(matrix.element, codes[step], Scales::Same(scales[step]))
-        .template Store<kFlat>(out + shares[step].first_value, shares[step].values);
+  for (int step = 0; step < kSteps; ++step) {
+    Decoder<kType>::Decode(matrix.element, codes[step], [&](int) {
+      return scales[step];
+    }).template Store<kFlat>(out + shares[step].first_value, shares[step].values);
   }
 }
 
@@ -130,16 +136,18 @@ Error QuantizeBlocks(const QuantizeArguments& arguments, Stream stream) {
     return arguments.report_errors ? QuantizeKernelFor<type.value, ErrorMeter>(matrix)
                                    : QuantizeKernelFor<type.value, NoMeter>(matrix);
   });
-  return Enqueue(kernel, GridSize(matrix, kQuantizeSteps), kThreads, stream, arguments);
+  return Enqueue(kernel, QuantizeSharing::GridSize(matrix), QuantizeSharing::kThreads, stream,
+                 arguments);
 }
 
 Error DequantizeBlocks(const DequantizeArguments& arguments, Stream stream) {
   const Matrix& matrix = arguments.matrix;
-  const auto kernel = Dispatch(matrix.dtype, [&](auto type) {
-    return IsFlat(matrix) ? DequantizeKernel<type.value, true>
-                          : DequantizeKernel<type.value, false>;
+  return Dispatch(matrix.dtype, [&](auto type) {
+    const auto kernel =
+        IsFlat(matrix) ? DequantizeKernel<type.value, true> : DequantizeKernel<type.value, false>;
+    using Shape = DequantizeSharing<type.value>;
+    return Enqueue(kernel, Shape::GridSize(matrix), Shape::kThreads, stream, arguments);
   });
-  return Enqueue(kernel, GridSize(matrix, kDequantizeSteps), kThreads, stream, arguments);
 }
 
 Error CheckKernelsLoad() {

@@ -1,57 +1,90 @@
-// Every dequantize mode that is not plain.
+// Every dequantize mode that is not plain. A thread block takes 32 rows of a band, so that each
+// column has one colwise scale, and a few blocks of each row.
 
 #include <cstdint>
 
+#include "mxq/kernels/gpu/band.cuh"
+#include "mxq/kernels/gpu/decode.cuh"
 #include "mxq/kernels/gpu/kernels.h"
-#include "mxq/kernels/gpu/tile.cuh"
 
 namespace mxq::gpu {
 namespace {
 
-template <DType kType, bool kColwise, bool kAligned>
-__global__ void __launch_bounds__(kTileThreads)
-    DequantizeKernel(const DequantizeArguments arguments) {
-  __shared__ TileScales tile_scales;
-  const Tile tile(arguments.matrix, arguments.bands);
+constexpr int kThreads = 256;
+constexpr int kThreadsAcross = kWarpLanes;
+constexpr int kThreadsDown = kThreads / kThreadsAcross;
+constexpr int kSteps = kBlockSize / kThreadsDown;
+constexpr int kBandStrips = kBandRows / kBlockSize;
 
-  Codes codes[kLaneRows];
+// In either direction a tile has as many scales as columns.
+template <DType kType>
+constexpr int kTileCols = kThreadsAcross * Decoder<kType>::kValues;
+
+template <DType kType, bool kColwise, bool kAligned>
+__global__ void __launch_bounds__(kThreads) DequantizeKernel(const DequantizeArguments arguments) {
+  using Codes = typename Decoder<kType>::Codes;
+  constexpr int kRowBlocks = kTileCols<kType> / kBlockSize;
+  static_assert(kTileCols<kType> <= kThreads);
+  alignas(Codes) __shared__ uint8_t scales[kTileCols<kType>];
+
+  const uint32_t across = CeilDiv(arguments.matrix.cols, kTileCols<kType>);
+  const uint32_t strip = blockIdx.x / across;
+  const uint32_t first_row = strip % kBandStrips * kBlockSize;
+  const uint32_t first_col = blockIdx.x % across * kTileCols<kType>;
+  AwaitEarlierKernels();
+  const Band band(arguments.matrix, arguments.bands, strip / kBandStrips);
+  const uint32_t col = threadIdx.x % kThreadsAcross * Decoder<kType>::kValues;
+  const auto row_at = [](int step) { return step * kThreadsDown + threadIdx.x / kThreadsAcross; };
+
+  Codes codes[kSteps];
 #pragma unroll
-  for (int row = 0; row < kLaneRows; ++row) {
-    codes[row] = Codes::Load<kAligned>(arguments.data + tile.IndexOf(row), tile.ValuesIn(row));
+  for (int step = 0; step < kSteps; ++step) {
+    const int row = first_row + row_at(step);
+    codes[step] = Codes::template Load<kAligned>(
+        arguments.data + band.IndexOf(row, first_col + col), band.ValuesFrom(row, first_col + col));
   }
-  // Scales that this leaves unset belong to values that are never stored.
-  tile.ForEachScale<kColwise>(tile_scales, [&](uint8_t& scale, int64_t offset) {
-    scale = LoadReadOnly(arguments.scales + offset);
-  });
+
+  if (const uint32_t i = threadIdx.x; i < kTileCols<kType>) {
+    const uint32_t top = band.first_row() + first_row;
+    const uint32_t line = kColwise ? first_col + i : top + i / kRowBlocks;
+    const uint32_t block = kColwise ? top / kBlockSize : first_col / kBlockSize + i % kRowBlocks;
+    uint8_t scale = 0;
+    band.VisitScale<kColwise>(
+        line, block, [&](int64_t offset) { scale = LoadInput(arguments.scales + offset); });
+    scales[i] = scale;
+  }
   __syncthreads();
 
-  const Codes packed = kColwise ? tile_scales.OfColumns() : tile_scales.OfRows();
   auto* out = static_cast<Stored<kType>*>(arguments.values);
+  const Codes of_columns = reinterpret_cast<const Codes&>(scales[col]);
 #pragma unroll
-  for (int row = 0; row < kLaneRows; ++row) {
-    Scales scales;
-#pragma unroll
-    for (int col = 0; col < kLaneValues; ++col) scales.at[col] = packed.item(kColwise ? col : row);
-    Decode<kType>(arguments.matrix.element, codes[row], scales)
-        .template Store<kAligned>(out + tile.IndexOf(row), tile.ValuesIn(row));
+  for (int step = 0; step < kSteps; ++step) {
+    const int row = first_row + row_at(step);
+    const auto scale_of = [&](int i) -> uint32_t {
+      return kColwise ? of_columns.item(i) : scales[row_at(step) * kRowBlocks + col / kBlockSize];
+    };
+    Decoder<kType>::Decode(arguments.matrix.element, codes[step], scale_of)
+        .template Store<kAligned>(out + band.IndexOf(row, first_col + col),
+                                  band.ValuesFrom(row, first_col + col));
   }
 }
 
 template <DType kType, bool kColwise>
-auto KernelFor(const Matrix& matrix) {
-  return matrix.aligned ? DequantizeKernel<kType, kColwise, true>
-                        : DequantizeKernel<kType, kColwise, false>;
+Error Launch(const DequantizeArguments& arguments, Stream stream) {
+  const auto kernel = arguments.matrix.aligned ? DequantizeKernel<kType, kColwise, true>
+                                               : DequantizeKernel<kType, kColwise, false>;
+  const int64_t strips = arguments.bands.count * kBandStrips;
+  return Enqueue(kernel, strips * CeilDiv(arguments.matrix.cols, kTileCols<kType>), kThreads,
+                 stream, arguments);
 }
 
 }  // namespace
 
 Error DequantizeTiles(const DequantizeArguments& arguments, Stream stream) {
-  const Matrix& matrix = arguments.matrix;
-  const auto kernel = Dispatch(matrix.dtype, [&](auto type) {
-    return arguments.colwise ? KernelFor<type.value, true>(matrix)
-                             : KernelFor<type.value, false>(matrix);
+  return Dispatch(arguments.matrix.dtype, [&](auto type) {
+    return arguments.colwise ? Launch<type.value, true>(arguments, stream)
+                             : Launch<type.value, false>(arguments, stream);
   });
-  return Enqueue(kernel, TileCount(matrix, arguments.bands), kTileThreads, stream, arguments);
 }
 
 }  // namespace mxq::gpu

@@ -4,7 +4,8 @@
 #include <cstdint>
 
 #include "mxq/kernels/format/statistics.h"
-#include "mxq/kernels/gpu/codec.cuh"
+#include "mxq/kernels/gpu/decode.cuh"
+#include "mxq/kernels/gpu/encode.cuh"
 
 namespace mxq::gpu {
 

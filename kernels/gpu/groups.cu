@@ -24,6 +24,7 @@ constexpr int kSmallBatch = std::min(256, kLargeBatch);
 
 template <int kCapacity>
 __global__ void DescribeKernel(const MXQ_GRID_CONSTANT GroupBatch<kCapacity> batch) {
+  AwaitEarlierKernels();
   const Group group = batch.groups[blockIdx.x];
   if (threadIdx.x == 0) batch.tables.groups[blockIdx.x] = group;
   for (int band = threadIdx.x; band < BandCount(batch.layout, group.rows); band += kWarpLanes) {
@@ -45,10 +46,11 @@ Error DescribeInBatches(const Group* groups, int64_t count, ScaleLayout layout,
 }
 
 constexpr int kSumThreads = 64;
-constexpr int kBandsAtOnce = 32;
+constexpr int kBandsAtOnce = 64;
 
 // A thread adds one column of one group in fp64, first band to last, as DbiasSum does on a host.
-__global__ void __launch_bounds__(kSumThreads) SumKernel(const DbiasArguments arguments) {
+__global__ void __launch_bounds__(kSumThreads, 1) SumKernel(const DbiasArguments arguments) {
+  AwaitEarlierKernels();
   const uint32_t across = CeilDiv(arguments.cols, kSumThreads);
   const int64_t index = blockIdx.x / across;
   const int64_t col = blockIdx.x % across * kSumThreads + threadIdx.x;

@@ -17,6 +17,7 @@ inline constexpr int kLaneValues = 8;
 struct Matrix {
   int64_t rows;
   int64_t cols;
+  int64_t rowwise_blocks;
   DType dtype;
   Element element;
   // Each row of values starts at a multiple of 16 bytes, and each row of codes at one of 8.

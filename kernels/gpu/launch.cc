@@ -25,7 +25,12 @@ Matrix MatrixOf(const Plan& plan, const Buffers& buffers) {
   bool aligned = plan.cols() % kLaneValues == 0;
   for (const Part part : plan.inputs()) aligned &= IsAligned(part, buffers.inputs[part]);
   for (const Part part : plan.outputs()) aligned &= IsAligned(part, buffers.outputs[part]);
-  return {plan.rows(), plan.cols(), plan.spec().dtype, plan.encoding().element, aligned};
+  return {.rows = plan.rows(),
+          .cols = plan.cols(),
+          .rowwise_blocks = plan.rows() * CeilDiv(plan.cols(), kBlockSize),
+          .dtype = plan.spec().dtype,
+          .element = plan.encoding().element,
+          .aligned = aligned};
 }
 
 GroupTables TablesOf(const Plan& plan, const Buffers& buffers) {

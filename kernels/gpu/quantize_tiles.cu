@@ -7,16 +7,6 @@
 #include "mxq/kernels/gpu/kernels.h"
 #include "mxq/kernels/gpu/tile.cuh"
 
-#ifndef T_OCC
-#define T_OCC 4
-#endif
-#ifndef T_OCC_BACK
-#define T_OCC_BACK 3
-#endif
-#ifndef T_OCC_F32
-#define T_OCC_F32 2
-#endif
-
 namespace mxq::gpu {
 namespace {
 
@@ -31,15 +21,14 @@ struct Variant {
   using Rows = Row[kLaneRows];
 
   // Thread blocks on a multiprocessor: as many as have registers for their values.
-  static constexpr int kResidentTiles = !kAligned              ? (kType == DType::kF32 ? 1 : 2)
-                                        : kType == DType::kF32 ? T_OCC_F32
-                                        : kStep == FusedStep::kBackward ? T_OCC_BACK
-                                                                        : T_OCC;
+  static constexpr bool kRoomy = kType == DType::kF32 || kStep == FusedStep::kBackward;
+  static constexpr int kResidentTiles =
+      kAligned ? (kRoomy ? 2 : 3) : (kType == DType::kF32 ? 1 : 2);
 };
 
 // The column sums of each thread's eight rows.
 struct LaneSums {
-  alignas(16) Floats at[kTileSize / kLaneRows][kTileSize / kLaneValues];
+  alignas(16) Floats at[kBandRows / kLaneRows][kTileCols / kLaneValues];
 };
 
 template <typename V>
@@ -96,9 +85,9 @@ MXQ_DEVICE void EncodeRow(const QuantizeArguments& arguments, const Tile& tile, 
 
 template <typename V>
 MXQ_DEVICE void QuantizeRows(const QuantizeArguments& arguments, const Tile& tile,
-                             const typename V::Rows& rows, TileScales& tile_scales) {
+                             const typename V::Rows& rows, TileScales<false>& tile_scales) {
   typename V::Meter meter;
-  Codes packed = {};
+  TileScales<false>::OfLane packed = {};
 #pragma unroll
   for (int row = 0; row < kLaneRows; ++row) {
     const uint32_t scale = arguments.formula(LargestOfBlock<V::kType>(rows[row]));
@@ -106,13 +95,13 @@ MXQ_DEVICE void QuantizeRows(const QuantizeArguments& arguments, const Tile& til
     EncodeRow<V>(arguments, tile, row, rows[row], Scales::Same(scale), arguments.rowwise.data,
                  meter);
   }
-  if (Lane::first_col() % kBlockSize == 0) tile_scales.OfRows() = packed;
+  tile_scales.Put(packed);
   meter.template AddTo<kTileThreads>(arguments.rowwise.statistics);
 }
 
 template <typename V>
 MXQ_DEVICE void QuantizeColumns(const QuantizeArguments& arguments, const Tile& tile,
-                                const typename V::Rows& rows, TileScales& tile_scales) {
+                                const typename V::Rows& rows, TileScales<true>& tile_scales) {
   Magnitudes<V::kType> largest;
 #pragma unroll
   for (const auto& row : rows) largest.Raise(row);
@@ -121,13 +110,13 @@ MXQ_DEVICE void QuantizeColumns(const QuantizeArguments& arguments, const Tile& 
 
   const Floats maxima = Widen<V::kType>(largest.values);
   Scales scales;
-  Codes packed = {};
+  TileScales<true>::OfLane packed = {};
 #pragma unroll
   for (int col = 0; col < kLaneValues; ++col) {
     scales.at[col] = arguments.formula(__float_as_uint(maxima.at[col]));
     packed.word[col / 4] |= scales.at[col] << col % 4 * 8;
   }
-  if (Lane::first_row() % kBlockSize == 0) tile_scales.OfColumns() = packed;
+  tile_scales.Put(packed);
 
   typename V::Meter meter;
 #pragma unroll
@@ -138,8 +127,9 @@ MXQ_DEVICE void QuantizeColumns(const QuantizeArguments& arguments, const Tile& 
 }
 
 template <bool kColwise>
-MXQ_DEVICE void StoreScales(const Tile& tile, TileScales& scales, const QuantizedParts& out) {
-  tile.ForEachScale<kColwise>(scales, [&](uint8_t scale, int64_t offset) {
+MXQ_DEVICE void StoreScales(const Tile& tile, const TileScales<kColwise>& scales,
+                            const QuantizedParts& out) {
+  scales.ForEach(tile, [&](uint8_t scale, int64_t offset) {
     out.scales[offset] = scale;
     CountIfNonfinite(scale, out.statistics);
   });
@@ -147,24 +137,25 @@ MXQ_DEVICE void StoreScales(const Tile& tile, TileScales& scales, const Quantize
 
 MXQ_DEVICE void StoreBandSums(const QuantizeArguments& arguments, const Tile& tile,
                               const LaneSums& sums) {
-  const int col = tile.first_col() + threadIdx.x;
-  if (threadIdx.x >= kTileSize || col >= arguments.matrix.cols) return;
+  const int col = tile.first_col + threadIdx.x;
+  if (threadIdx.x >= kTileCols || col >= arguments.matrix.cols) return;
   float sum = 0;
 #pragma unroll
   for (const auto& lanes : sums.at)
     sum += lanes[threadIdx.x / kLaneValues].at[threadIdx.x % kLaneValues];
-  arguments.band_sums[tile.band() * arguments.matrix.cols + col] = sum;
+  arguments.band_sums[tile.band_index * arguments.matrix.cols + col] = sum;
 }
 
 template <typename V>
 __global__ void __launch_bounds__(kTileThreads, V::kResidentTiles)
     QuantizeKernel(const QuantizeArguments arguments) {
-  __shared__ TileScales rowwise_scales;
-  __shared__ TileScales colwise_scales;
+  __shared__ TileScales<false> rowwise_scales;
+  __shared__ TileScales<true> colwise_scales;
   __shared__ LaneSums lane_sums;
   const bool rowwise = arguments.rowwise.data != nullptr;
   const bool colwise = arguments.colwise.data != nullptr;
   const bool dbias = arguments.band_sums != nullptr;
+  AwaitEarlierKernels();
   const Tile tile(arguments.matrix, arguments.bands);
 
   // Past an edge these are zeros, which give the zero scales that padding holds.
@@ -180,8 +171,8 @@ __global__ void __launch_bounds__(kTileThreads, V::kResidentTiles)
   if (colwise) QuantizeColumns<V>(arguments, tile, rows, colwise_scales);
 
   __syncthreads();
-  if (rowwise) StoreScales<false>(tile, rowwise_scales, arguments.rowwise);
-  if (colwise) StoreScales<true>(tile, colwise_scales, arguments.colwise);
+  if (rowwise) StoreScales(tile, rowwise_scales, arguments.rowwise);
+  if (colwise) StoreScales(tile, colwise_scales, arguments.colwise);
   if (dbias) StoreBandSums(arguments, tile, lane_sums);
 }
 
@@ -206,8 +197,8 @@ Error QuantizeTiles(const QuantizeArguments& arguments, Stream stream) {
         return KernelFor<type.value, FusedStep::kNone>(arguments);
     }
   });
-  return Enqueue(kernel, TileCount(arguments.matrix, arguments.bands), kTileThreads, stream,
-                 arguments);
+  return Enqueue(kernel, arguments.bands.count * TilesPerBand(arguments.matrix, arguments.bands),
+                 kTileThreads, stream, arguments);
 }
 
 }  // namespace mxq::gpu

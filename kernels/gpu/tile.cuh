@@ -1,4 +1,4 @@
-// How plans that are not plain are shared out.
+// How quantizing is shared out in plans that are not plain.
 //
 // A thread block takes a tile of one band by 128 columns, whose scales in either direction are one
 // whole 512-byte tile of the swizzled layout. A warp takes 32 rows by 64 columns of that, and a
@@ -7,28 +7,22 @@
 
 #include <cstdint>
 
-#include "mxq/kernels/format/scale_layout.h"
-#include "mxq/kernels/gpu/codec.cuh"
-#include "mxq/kernels/gpu/kernels.h"
+#include "mxq/kernels/gpu/band.cuh"
+#include "mxq/kernels/gpu/values.cuh"
 
 namespace mxq::gpu {
 
-inline constexpr int kTileSize = kBandRows;
-inline constexpr int kTileBlocks = kTileSize / kBlockSize;  // Along either side.
-inline constexpr int kLaneRows = 8;
-inline constexpr int kTileThreads = kTileSize * kTileSize / (kLaneRows * kLaneValues);
+inline constexpr int kTileCols = kBandRows;
+inline constexpr int kLaneRows = kLaneValues;
+inline constexpr int kTileThreads = kBandRows * kTileCols / (kLaneRows * kLaneValues);
 
 // A warp is this many threads wide. Threads this far apart share colwise blocks.
-inline constexpr int kLanesAcross = 8;
-inline constexpr int kWarpsAcross = kTileSize / (kLanesAcross * kLaneValues);
+inline constexpr int kLanesAcross = kWarpLanes * kLaneRows / kBlockSize;
+inline constexpr int kWarpsAcross = kTileCols / (kLanesAcross * kLaneValues);
 
 // Tiles cover the layout's padding too, so that some tile writes every scale byte.
 MXQ_HOST_DEVICE constexpr uint32_t TilesPerBand(const Matrix& matrix, const Bands& bands) {
-  return CeilDiv(ScaleGrid::Colwise(bands.layout, 0, matrix.cols).lines(), kTileSize);
-}
-
-inline int64_t TileCount(const Matrix& matrix, const Bands& bands) {
-  return bands.count * TilesPerBand(matrix, bands);
+  return CeilDiv(ScaleGrid::Colwise(bands.layout, 0, matrix.cols).lines(), kTileCols);
 }
 
 // This thread's place in its tile.
@@ -43,78 +37,61 @@ struct Lane {
   }
 };
 
-// A tile's scales in one direction, by block and line, on their way to or from their layout.
-struct TileScales {
-  alignas(kLaneValues) uint8_t at[kTileBlocks][kTileSize];
+// This thread block's tile, and this thread's rows in it.
+struct Tile {
+  int band_index;
+  int first_col;
+  Band band;
 
-  // This thread's eight: one for each of its rows, or for each of its columns.
-  MXQ_DEVICE Codes& OfRows() { return Eight(Lane::first_col() / kBlockSize, Lane::first_row()); }
-  MXQ_DEVICE Codes& OfColumns() { return Eight(Lane::first_row() / kBlockSize, Lane::first_col()); }
+  MXQ_DEVICE Tile(const Matrix& matrix, const Bands& bands)
+      : band_index(blockIdx.x / TilesPerBand(matrix, bands)),
+        first_col(blockIdx.x % TilesPerBand(matrix, bands) * kTileCols),
+        band(matrix, bands, band_index) {}
 
- private:
-  MXQ_DEVICE Codes& Eight(int block, int line) { return reinterpret_cast<Codes&>(at[block][line]); }
+  MXQ_DEVICE int64_t IndexOf(int row) const {
+    return band.IndexOf(Lane::first_row(), first_col + Lane::first_col()) + row * band.cols();
+  }
+
+  MXQ_DEVICE int ValuesIn(int row) const {
+    return band.ValuesFrom(Lane::first_row() + row, first_col + Lane::first_col());
+  }
 };
 
-// This thread block's tile, and this thread's values in it.
-class Tile {
+// A tile's scales in one direction, gathered in shared memory so that they leave it together.
+template <bool kColwise>
+class TileScales {
  public:
-  MXQ_DEVICE Tile(const Matrix& matrix, const Bands& bands)
-      : layout_(bands.layout), cols_(matrix.cols) {
-    const uint32_t across = TilesPerBand(matrix, bands);
-    band_ = blockIdx.x / across;
-    first_col_ = blockIdx.x % across * kTileSize;
-    group_ = bands.group_of_band != nullptr ? bands.group_of_band[band_]
-                                            : Group{.rows = static_cast<int32_t>(matrix.rows)};
-    first_row_ = (band_ - group_.first_band) * kBandRows;
+  // One for each of a thread's rows, or for each of its columns.
+  using OfLane = Words<kLaneValues / 4, uint8_t>;
+
+  MXQ_DEVICE void Put(const OfLane& scales) {
+    const int line = kColwise ? Lane::first_col() : Lane::first_row();
+    const int along = kColwise ? Lane::first_row() : Lane::first_col();
+    if (along % kBlockSize == 0) reinterpret_cast<OfLane&>(at_[along / kBlockSize][line]) = scales;
   }
 
-  MXQ_DEVICE int64_t band() const { return band_; }
-  MXQ_DEVICE int first_col() const { return first_col_; }
-
-  // Where this thread's `row`th row starts in the tensor.
-  MXQ_DEVICE int64_t IndexOf(int row) const {
-    const int64_t first_row = group_.first_row + first_row_ + Lane::first_row();
-    return first_row * cols_ + (first_col_ + Lane::first_col()) + row * cols_;
-  }
-
-  // The values from there to the end of the tensor's row; 0 or less past an edge.
-  MXQ_DEVICE int ValuesIn(int row) const {
-    return row < group_.rows - first_row_ - Lane::first_row()
-               ? cols_ - first_col_ - Lane::first_col()
-               : 0;
-  }
-
-  // Calls `visit(scale, offset)` on this thread's share of `scales`, padding included, with the
-  // offset of each in its part.
-  template <bool kColwise, typename Visit>
-  MXQ_DEVICE void ForEachScale(TileScales& scales, const Visit& visit) const {
-    const ScaleGrid grid = kColwise ? ScaleGrid::Colwise(layout_, group_.rows, cols_)
-                                    : ScaleGrid::Rowwise(layout_, group_.rows, cols_);
-    const int64_t base = kColwise ? group_.ColwiseScalesOffset(layout_, cols_)
-                                  : group_.RowwiseScalesOffset(layout_, cols_);
-    const uint32_t first_line = kColwise ? first_col_ : first_row_;
-    const uint32_t first_block =
-        static_cast<uint32_t>(kColwise ? first_row_ : first_col_) / kBlockSize;
+  // Calls `visit(scale, offset)` on this thread's share, with the offset of each in its part.
+  template <typename Visit>
+  MXQ_DEVICE void ForEach(const Tile& tile, const Visit& visit) const {
+    const uint32_t first_line = kColwise ? tile.first_col : tile.band.first_row();
+    const uint32_t first_value = kColwise ? tile.band.first_row() : tile.first_col;
     // Neighbouring threads take neighbouring bytes, as far as the layout has them.
-    const bool blocks_adjoin = grid.BlockOffset(1) == 1;
+    const bool blocks_adjoin = tile.band.Grid<kColwise>().BlockOffset(1) == 1;
 #pragma unroll
-    for (int turn = 0; turn < kTileBlocks * kTileSize / kTileThreads; ++turn) {
+    for (int turn = 0; turn < kBlocks * kLines / kTileThreads; ++turn) {
       const uint32_t i = turn * kTileThreads + threadIdx.x;
-      const uint32_t block = blocks_adjoin ? i % 4 : i / kTileSize;
-      const uint32_t line = blocks_adjoin ? i / 4 % 4 * 32 + i / 16 : i % kTileSize;
-      if (first_line + line < grid.lines() && first_block + block < grid.blocks()) {
-        visit(scales.at[block][line], base + grid.Offset(first_line + line, first_block + block));
-      }
+      const uint32_t block = blocks_adjoin ? i % kBlocks : i / kLines;
+      const uint32_t line = blocks_adjoin ? i / 4 % 4 * 32 + i / 16 : i % kLines;
+      tile.band.VisitScale<kColwise>(first_line + line, first_value / kBlockSize + block,
+                                     [&](int64_t offset) { visit(at_[block][line], offset); });
     }
   }
 
  private:
-  ScaleLayout layout_;
-  int cols_;
-  int band_;
-  int first_col_;
-  int first_row_;  // In the group.
-  Group group_;
+  static constexpr int kLines = kTileCols;
+  static constexpr int kBlocks = kTileCols / kBlockSize;
+
+  alignas(OfLane) uint8_t at_[kBlocks][kLines];
 };
 
 }  // namespace mxq::gpu

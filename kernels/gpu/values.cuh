@@ -15,14 +15,17 @@ inline constexpr int kBlockLanes = kBlockSize / kLaneValues;
 template <DType kType>
 using Stored = std::conditional_t<kType == DType::kF32, uint32_t, uint16_t>;
 
-template <DType kType>
-using Values = Words<kLaneValues * SizeOf(kType) / 4, Stored<kType>>;
+template <DType kType, int kCount = kLaneValues>
+using Values = Words<kCount * SizeOf(kType) / 4, Stored<kType>>;
 
 using Codes = Words<kLaneValues / 4, uint8_t>;
 
-struct Floats {
-  float at[kLaneValues];
+template <int kCount>
+struct FloatsOf {
+  float at[kCount];
 };
+
+using Floats = FloatsOf<kLaneValues>;
 
 template <DType kType>
 MXQ_DEVICE Floats Widen(const Values<kType>& values) {
@@ -44,11 +47,11 @@ MXQ_DEVICE Floats Widen(const Values<kType>& values) {
   return floats;
 }
 
-template <DType kType>
-MXQ_DEVICE Values<kType> Narrow(const Floats& floats) {
-  Values<kType> values;
+template <DType kType, int kCount>
+MXQ_DEVICE Values<kType, kCount> Narrow(const FloatsOf<kCount>& floats) {
+  Values<kType, kCount> values;
 #pragma unroll
-  for (int i = 0; i < kLaneValues; ++i) {
+  for (int i = 0; i < kCount; ++i) {
     if constexpr (kType == DType::kF32) {
       values.word[i] = __float_as_uint(floats.at[i]);
     } else if (i % 2 == 0) {

@@ -11,7 +11,8 @@ namespace mxq::gpu {
 // `kCount` words that hold items of type `Item`, which is as aligned as their address need be.
 template <int kCount, typename Item>
 struct Words {
-  using Vector = std::conditional_t<kCount == 2, uint2, uint4>;
+  using Vector =
+      std::conditional_t<kCount == 1, uint32_t, std::conditional_t<kCount == 2, uint2, uint4>>;
   static constexpr int kItemsPerWord = 4 / sizeof(Item);
   static constexpr int kItems = kCount * kItemsPerWord;
   static constexpr int kVectors = kCount * 4 / sizeof(Vector);
@@ -27,15 +28,14 @@ struct Words {
 #pragma unroll
       for (int i = 0; i < kVectors; ++i) {
         reinterpret_cast<Vector*>(words.word)[i] =
-            LoadReadOnly(reinterpret_cast<const Vector*>(from) + i);
+            LoadInput(reinterpret_cast<const Vector*>(from) + i);
       }
     } else if (!kAligned && items >= kItems) {
       words.LoadShifted(reinterpret_cast<const uint8_t*>(from));
     } else if (!kAligned && items > 0) {
 #pragma unroll
       for (int i = 0; i < kItems - 1; ++i) {
-        if (i < items)
-          words.word[i / kItemsPerWord] |= uint32_t{LoadReadOnly(from + i)} << ShiftOf(i);
+        if (i < items) words.word[i / kItemsPerWord] |= uint32_t{LoadInput(from + i)} << ShiftOf(i);
       }
     }
     return words;
@@ -47,7 +47,7 @@ struct Words {
     if (kAligned ? items > 0 : items >= kItems && IsVectorAligned(to)) {
 #pragma unroll
       for (int i = 0; i < kVectors; ++i) {
-        StoreOutput(reinterpret_cast<Vector*>(to) + i, reinterpret_cast<const Vector*>(word)[i]);
+        reinterpret_cast<Vector*>(to)[i] = reinterpret_cast<const Vector*>(word)[i];
       }
     } else if (!kAligned && items >= kItems) {
       StoreShifted(reinterpret_cast<uint8_t*>(to));
@@ -81,15 +81,15 @@ struct Words {
     const auto* body = reinterpret_cast<const uint32_t*>(from + head);
     const auto* tail = reinterpret_cast<const uint8_t*>(body + kCount - 1);
     uint32_t parts[kCount + 1] = {};  // The head fills the top of the first.
-    if (head & 1) parts[0] = uint32_t{LoadReadOnly(from)} << (32 - 8 * head);
+    if (head & 1) parts[0] = uint32_t{LoadInput(from)} << (32 - 8 * head);
     if (head & 2)
-      parts[0] |= uint32_t{LoadReadOnly(reinterpret_cast<const uint16_t*>(body) - 1)} << 16;
+      parts[0] |= uint32_t{LoadInput(reinterpret_cast<const uint16_t*>(body) - 1)} << 16;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (i < kCount - 1 || head == 0) parts[i + 1] = LoadReadOnly(body + i);
+      if (i < kCount - 1 || head == 0) parts[i + 1] = LoadInput(body + i);
     }
-    if (-head & 2) parts[kCount] = LoadReadOnly(reinterpret_cast<const uint16_t*>(tail));
-    if (head & 1) parts[kCount] |= uint32_t{LoadReadOnly(tail + (-head & 2))} << 8 * (-head & 2);
+    if (-head & 2) parts[kCount] = LoadInput(reinterpret_cast<const uint16_t*>(tail));
+    if (head & 1) parts[kCount] |= uint32_t{LoadInput(tail + (-head & 2))} << 8 * (-head & 2);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) word[i] = __funnelshift_l(parts[i], parts[i + 1], 8 * head);
   }

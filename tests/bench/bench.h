@@ -42,7 +42,8 @@ class Timer {
 };
 
 std::unique_ptr<Timer> NewCpuTimer();
-absl::StatusOr<std::unique_ptr<Timer>> NewGpuTimer(const std::string& device);
+absl::StatusOr<std::unique_ptr<Timer>> NewGpuTimer(const std::string& device,
+                                                   int64_t rotation_bytes);
 
 std::vector<std::string> ModeNames();
 

@@ -16,10 +16,7 @@
 namespace mxq::bench {
 namespace {
 
-constexpr int64_t kRotationBytes = int64_t{1} << 30;
 constexpr int kRounds = 4;  // Through all the buffers, in one replay.
-
-int64_t SetsFor(int64_t bytes) { return std::max<int64_t>(2, CeilDiv(kRotationBytes, bytes)); }
 
 // The seconds of one `enqueue(set, stream)` in each replay but the first.
 absl::StatusOr<std::vector<double>> Replay(
@@ -73,7 +70,8 @@ absl::Status CompareFused(const Plan& plan, Part part, const test::Bytes& got,
 
 class GpuTimer final : public Timer {
  public:
-  explicit GpuTimer(std::unique_ptr<Device> device) : device_(std::move(device)) {}
+  GpuTimer(std::unique_ptr<Device> device, int64_t rotation_bytes)
+      : device_(std::move(device)), rotation_bytes_(rotation_bytes) {}
 
   std::string description() const override {
     return device_->info().name + ": " + device_->info().description;
@@ -143,6 +141,9 @@ class GpuTimer final : public Timer {
   }
 
  private:
+  int64_t SetsFor(int64_t bytes) const {
+    return std::max<int64_t>(2, CeilDiv(rotation_bytes_, bytes));
+  }
   static int64_t StrideOf(int64_t bytes) { return RoundUp(bytes, 512); }
 
   absl::StatusOr<Memory> Replicate(const test::Bytes& bytes, int64_t sets) {
@@ -157,14 +158,16 @@ class GpuTimer final : public Timer {
   }
 
   const std::unique_ptr<Device> device_;
+  const int64_t rotation_bytes_;
   const std::unique_ptr<Device> cpu_ = cpu::OpenDevice();
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Timer>> NewGpuTimer(const std::string& device) {
+absl::StatusOr<std::unique_ptr<Timer>> NewGpuTimer(const std::string& device,
+                                                   int64_t rotation_bytes) {
   MXQ_ASSIGN_OR_RETURN(std::unique_ptr<Device> opened, OpenDevice(device));
-  return std::make_unique<GpuTimer>(std::move(opened));
+  return std::make_unique<GpuTimer>(std::move(opened), rotation_bytes);
 }
 
 }  // namespace mxq::bench

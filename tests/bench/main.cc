@@ -19,6 +19,7 @@ ABSL_FLAG(Names, modes, mxq::bench::ModeNames(), "The modes to time");
 ABSL_FLAG(Names, shapes, {"8192x8192"}, "The shapes, each ROWSxCOLS");
 ABSL_FLAG(Names, dtypes, {"bf16"}, "The types of the unquantized values");
 ABSL_FLAG(Names, elements, {"e4m3"}, "The element types");
+ABSL_FLAG(uint16_t, rotation_gib, 1, "On a GPU, the memory that launches rotate through");
 
 namespace mxq::bench {
 namespace {
@@ -26,7 +27,8 @@ namespace {
 absl::StatusOr<std::unique_ptr<Timer>> NewTimer(const std::string& device) {
   if (device == "cpu") return NewCpuTimer();
 #ifdef MXQ_GPU_PLATFORM
-  if (device != "auto") return NewGpuTimer(device);
+  if (device != "auto")
+    return NewGpuTimer(device, int64_t{absl::GetFlag(FLAGS_rotation_gib)} << 30);
 #endif
   return InvalidArgument("this build cannot time device %s", Quoted(device));
 }

@@ -1,0 +1,5 @@
+include(CMakeFindDependencyMacro)
+find_dependency(absl CONFIG)
+find_dependency(CUDAToolkit)
+find_dependency(Threads)
+include(${CMAKE_CURRENT_LIST_DIR}/mxq-targets.cmake)

@@ -1,0 +1,10 @@
+# A project outside mxq that uses its installed kernels.
+cmake_minimum_required(VERSION 3.25)
+project(example LANGUAGES CXX CUDA)
+
+find_package(mxq REQUIRED)
+
+add_executable(example example.cu)
+target_link_libraries(example PRIVATE mxq::kernels)
+# CUDA_STANDARD 20 would say this, from CMake 3.25.2 on.
+target_compile_options(example PRIVATE -std=c++20)
