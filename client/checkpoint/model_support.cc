@@ -15,12 +15,22 @@ namespace {
 constexpr std::string_view kKnownTypes[] = {"bert", "gemma2", "llama", "llava", "mistral",
                                             "phi3", "qwen2",  "qwen3", "t5"};
 
-constexpr std::string_view kConv1dTypes[] = {"clvp", "decision_transformer", "gpt2", "imagegpt",
-                                             "openai-gpt"};
-
 constexpr char kConv1dProblem[] =
     "GPT-2's Conv1D layers are not Linear, so engines would drop their scales; `mxq quantize` can "
     "shrink the files for storage";
+
+// Models with layers that look like Linear ones in the files, but that engines would load wrongly.
+struct RefusedFamily {
+  LazyRE2 model_types;
+  const char* problem;
+};
+
+const RefusedFamily kRefusedFamilies[] = {
+    {{"clvp|decision_transformer|gpt2|imagegpt|openai-gpt"}, kConv1dProblem},
+    {{"ibert"}, "its QuantLinear layers are not Linear, so engines would drop their scales"},
+    {{"diffusion_gemma|pe_audio_video|zamba|zamba2"},
+     "it stores layers once and ties them into others, which engines would leave without scales"},
+};
 
 bool IsQuantized(const TensorHeader& tensor) {
   static const RE2 kCompanion(R"(\.(qweight|weight_packed|weight_scale|weight_scale_inv)$)");
@@ -69,9 +79,10 @@ absl::Status CheckConvertible(std::span<const TensorHeader> tensors, const Model
     return InvalidArgument("the model is already quantized: its %s has a %s", kConfigName,
                            *config.quantization_key);
   }
-  if (absl::c_linear_search(kConv1dTypes, config.model_type)) {
+  for (const RefusedFamily& family : kRefusedFamilies) {
+    if (!RE2::FullMatch(config.model_type, *family.model_types)) continue;
     return absl::UnimplementedError(
-        absl::StrFormat("model_type %s: %s", Quoted(config.model_type), kConv1dProblem));
+        absl::StrFormat("model_type %s: %s", Quoted(config.model_type), family.problem));
   }
   for (const TensorHeader& tensor : tensors) {
     MXQ_RETURN_IF_ERROR(AboutTensor(CheckTensor(tensor), tensor.name));

@@ -12,7 +12,7 @@
 namespace mxq::checkpoint {
 
 // An error, naming the setting or the tensor, for a model that is already quantized, has fused
-// experts, or is built of GPT-2's Conv1D.
+// experts, ties whole layers together, or is built of layers that only look like Linear ones.
 absl::Status CheckConvertible(std::span<const TensorHeader> tensors, const ModelConfig& config);
 
 // What a user should know before trusting the converted model.

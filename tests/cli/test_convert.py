@@ -98,6 +98,50 @@ def test_skips_routers_and_accounts_for_unknown_tensors(embedded, make, out):
     assert 'model_type "novel" is not known' in result["warnings"][0]
 
 
+@pytest.mark.parametrize("stored", ["", "model.", "language_model.model."])
+def test_the_ignore_list_outlives_a_change_of_prefix(embedded, make, out, stored):
+    by_rule = ["layers.0.attn.in_proj_a", "embeddings.projection"]
+    odd = ["layers.1.mlp.down_proj", "layers.1.a+(b|[名", "dense"]
+    quantized = ["layers.11.mlp.down_proj", "sublayers.1.mlp.down_proj", "layers.1.dense"]
+    quantized += ["layers.1.mlp_down_proj", "blocks.0.layers.1.mlp.down_proj", "dense2"]
+    weights = {f"{stored}{m}.weight": gaussian(8, 48 if m in odd else 64) for m in by_rule + odd}
+    weights |= {f"{stored}{m}.weight": gaussian(8, 64) for m in quantized}
+    embedded.run("convert", make(weights), out)
+    for loaded in ["", "model.", "model.language_model.", "wav2vec2."]:
+        ignored = [m for m in by_rule + odd + quantized if is_ignored(loaded + m, out)]
+        assert ignored == by_rule + odd
+
+
+def test_towers_with_the_same_layer_names(embedded, make, out):
+    columns = {
+        "vision_tower.layers.0.fc": 48,
+        "text.layers.0.fc": 64,
+        "audio.layers.0.q_proj": 48,
+        "text.layers.0.q_proj": 64,
+        "text.layers.0.k_proj": 64,
+        "speech.layers.0.k_proj": 64,
+    }
+    weights = {f"{module}.weight": gaussian(8, k) for module, k in columns.items()}
+    result = embedded.json("convert", make(weights), out)
+    assert models.load_weights(out).keys() - weights.keys() == {"text.layers.0.fc.weight_scale"}
+    assert [m for m in columns if not is_ignored(f"model.{m}", out)] == ["text.layers.0.fc"]
+    assert result["tensors"]["text.layers.0.q_proj.weight"]["reason"].startswith("named like")
+
+
+def test_lists_tied_heads_that_are_in_no_file(embedded, make, out):
+    embedded.run("convert", make(LINEAR), out)
+    heads = ["pred_layer.proj", "lm_loss", "unembedding_projection", "head", "ctc_head"]
+    heads += ["talker.codec_head", "fine_acoustics.lm_heads.0", "bbox_embed.1.layers.0"]
+    assert [head for head in heads if not is_ignored(head, out)] == []
+
+
+def test_skips_embeddings_of_special_tokens(embedded, make, out):
+    tables = ["thinker.audio_tower.audio_bos_eos_token", "mask_decoder.mask_tokens"]
+    weights = {f"{module}.weight": gaussian(2, 64) for module in tables}
+    result = embedded.json("convert", make(LINEAR | weights), out)
+    assert [result["tensors"][name].get("reason") for name in weights] == ["embedding"] * 2
+
+
 def test_keeps_the_config_as_it_is(embedded, make, out):
     model = make(LINEAR)
     lines = '{\n  "z": [0.0, Infinity, NaN],\n  "名": 123456789012345678901234567890'
@@ -160,6 +204,9 @@ def test_refuses_a_weight_that_is_not_finite(mxq, refuse, make, value):
         ),
         (LINEAR, {"quantization_config": {"quant_method": "fp8"}}, "already quantized"),
         (LINEAR, {"model_type": "gpt2"}, "Conv1D"),
+        (LINEAR, {"model_type": "ibert"}, "QuantLinear"),
+        (LINEAR, {"model_type": "zamba"}, "stores layers once and ties them"),
+        (LINEAR, {"model_type": "zamba2"}, "stores layers once and ties them"),
         ({"norm.weight": gaussian(64)}, {}, "no Linear weight"),
     ],
 )

@@ -25,9 +25,12 @@ TINY = {
 }
 DECODER = TINY | {"num_key_value_heads": 2, "head_dim": 32, "pad_token_id": 0, "eos_token_id": 1}
 CAUSAL = transformers.AutoModelForCausalLM
+MULTIMODAL = transformers.AutoModelForImageTextToText
+CLIP = TINY | {"model_type": "clip_vision_model", "image_size": 32}
+ODD = DECODER | {"intermediate_size": 80}
 TINY_MODELS = {
     **{name: (CAUSAL, name, DECODER) for name in ["gemma2", "mistral", "phi3", "qwen2", "qwen3"]},
-    "llama with odd columns": (CAUSAL, "llama", DECODER | {"intermediate_size": 80}),
+    "llama with odd columns": (CAUSAL, "llama", ODD),
     "bert": (transformers.AutoModelForMaskedLM, "bert", TINY),
     "t5": (
         transformers.AutoModelForSeq2SeqLM,
@@ -35,14 +38,59 @@ TINY_MODELS = {
         {"vocab_size": 200, "d_model": 64, "d_ff": 96, "d_kv": 32, "num_layers": 2, "num_heads": 2},
     ),
     "llava": (
-        transformers.AutoModelForImageTextToText,
+        MULTIMODAL,
         "llava",
-        {
-            "text_config": DECODER | {"model_type": "llama"},
-            "vision_config": TINY | {"model_type": "clip_vision_model", "image_size": 32},
-        },
+        {"text_config": DECODER | {"model_type": "llama"}, "vision_config": CLIP},
     ),
 }
+LINEAR_ATTENTION = {
+    "num_hidden_layers": 4,
+    "head_dim": 256,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+# Loaded with modules that the files name otherwise, or lack. The first class saves; the next loads.
+RENAMED_OR_TIED = {
+    "llama without its prefix": (
+        transformers.AutoModel,
+        CAUSAL,
+        "llama",
+        ODD | {"tie_word_embeddings": True},
+    ),
+    "llava with odd columns": (
+        MULTIMODAL,
+        MULTIMODAL,
+        "llava",
+        {"text_config": ODD | {"model_type": "llama"}, "vision_config": CLIP},
+    ),
+    "qwen3_5 as a text model": (
+        MULTIMODAL,
+        CAUSAL,
+        "qwen3_5",
+        {
+            "text_config": DECODER | LINEAR_ATTENTION,
+            "vision_config": {"depth": 1, "hidden_size": 64, "num_heads": 2, "out_hidden_size": 64},
+        },
+    ),
+    **{
+        name: (
+            transformers.AutoModelForMaskedLM,
+            transformers.AutoModelForMaskedLM,
+            name,
+            {"vocab_size": 200, "emb_dim": 64, "n_layers": 2, "n_heads": 2},
+        )
+        for name in ["flaubert", "xlm"]
+    },
+}
+
+
+def save_random(auto_class, model_type, settings, folder):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **settings)
+    auto_class.from_config(config).bfloat16().save_pretrained(folder)
+    return folder
 
 
 def load(auto_class, folder):
@@ -111,10 +159,7 @@ def test_a_real_model_keeps_its_loss(remote, smollm, tmp_path):
 @pytest.mark.parametrize("family", TINY_MODELS)
 def test_a_tiny_model_gives_the_logits_of_its_dequantized_self(remote, tmp_path, family):
     auto_class, model_type, settings = TINY_MODELS[family]
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **settings)
-    source = tmp_path / "source"
-    auto_class.from_config(config).bfloat16().save_pretrained(source)
+    source = save_random(auto_class, model_type, settings, tmp_path / "source")
     tokens = torch.randint(2, 200, (2, 16))
 
     report = remote.json("convert", source, tmp_path / "weights", "--weights-only")
@@ -124,6 +169,16 @@ def test_a_tiny_model_gives_the_logits_of_its_dequantized_self(remote, tmp_path,
 
     remote.run("convert", source, tmp_path / "both")
     assert logits(load(auto_class, tmp_path / "both"), tokens).isfinite().all()
+
+
+@pytest.mark.parametrize("case", RENAMED_OR_TIED)
+def test_renamed_and_tied_modules_load_intact(remote, tmp_path, case):
+    saver, loader, model_type, settings = RENAMED_OR_TIED[case]
+    source = save_random(saver, model_type, settings, tmp_path / "source")
+    tokens = torch.randint(3, 200, (2, 16))
+    report = remote.json("convert", source, tmp_path / "out", "--weights-only")
+    want = load_dequantized(loader, source, report, tmp_path / "dequantized")
+    assert_same_bits(logits(load(loader, tmp_path / "out"), tokens), logits(want, tokens))
 
 
 def test_a_generated_model_loads_the_same_from_shards(remote, tmp_path):
