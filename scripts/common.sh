@@ -2,7 +2,11 @@
 # What the scripts share. Sourcing this moves to the top of the checkout.
 
 set -euo pipefail
+caller=$PWD
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# A bundle from scripts/pack brings its own libraries.
+[[ ! -d lib ]] || export LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
 say() { printf '\n== %s\n' "$*" >&2; }
 
@@ -10,6 +14,9 @@ die() {
   printf '%s: %s\n' "${0##*/}" "$*" >&2
   exit 1
 }
+
+# The absolute form of a path that the user gave.
+from_caller() { (cd "$caller" && realpath --canonicalize-missing -- "$1"); }
 
 # Prints the comment at the top of the calling script, and exits as a wrong call does.
 usage() {

@@ -26,8 +26,11 @@ absl::Status Call::StartPipeline(Plan plan, int64_t scratch_bytes) {
   const auto wake = [weak = weak_from_this()] {
     if (const std::shared_ptr<Call> call = weak.lock()) call->Wake();
   };
-  MXQ_ASSIGN_OR_RETURN(pipeline_,
-                       Pipeline::Start(backend_.engine, std::move(plan), wake, scratch_bytes));
+  auto started = Pipeline::Start(backend_.engine, std::move(plan), wake, scratch_bytes);
+  if (absl::IsFailedPrecondition(started.status())) {
+    return WithContext(started.status(), "the server's --staging-mib is too small");
+  }
+  MXQ_ASSIGN_OR_RETURN(pipeline_, std::move(started));
   return absl::OkStatus();
 }
 

@@ -18,10 +18,18 @@ struct Connection {
   std::unique_ptr<v1::QuantizationService::Stub> stub;
 };
 
+bool IsLoopback(const std::string& address) {
+  return address.starts_with("127.") || address.starts_with("localhost:") ||
+         address.starts_with("[::1]:");
+}
+
 Connection Connect(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  // gRPC would hand even these to $https_proxy, for which they mean another machine.
+  if (IsLoopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   return {.name = "server " + Quoted(address),
           .stub = v1::QuantizationService::NewStub(
-              grpc::CreateChannel(address, grpc::InsecureChannelCredentials()))};
+              grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments))};
 }
 
 class RemoteClient final : public Client {

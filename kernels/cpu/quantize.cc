@@ -113,6 +113,18 @@ Statistics QuantizeWork(const Plan& plan, const Buffers& buffers, const BlockRan
   return {.rowwise = quantizer.statistics()};
 }
 
+// Writes `scales[i]` to `to[offset_of(i)]`. Every layout spaces each `kEven` of them evenly.
+template <int kEven, typename OffsetOf>
+void Scatter(const uint8_t* scales, int count, uint8_t* to, const OffsetOf offset_of) {
+  const int64_t step = offset_of(1) - offset_of(0);
+  int i = 0;
+  for (; i + kEven <= count; i += kEven) {
+    uint8_t* run = to + offset_of(i);
+    for (int j = 0; j < kEven; ++j) run[j * step] = scales[i + j];
+  }
+  for (; i < count; ++i) to[offset_of(i)] = scales[i];
+}
+
 // Works through a tile in strips of 32 rows. A strip is read from memory once; the colwise codes
 // come from its keys, which are still in the cache.
 template <DType kType, typename Meter>
@@ -177,7 +189,7 @@ class TileQuantizer {
                     grid.LineOffset(tile_.first_row + row);
     const int64_t first = tile_.first_col / kBlockSize;
     const int64_t count = std::min(grid.blocks() - first, std::ssize(scales));
-    for (int k = 0; k < count; ++k) line[grid.BlockOffset(first + k)] = scales[k];
+    Scatter<4>(scales, count, line, [=](int k) { return grid.BlockOffset(first + k); });
   }
 
   void QuantizeColumns(int strip, const int16_t* largest) {
@@ -197,7 +209,7 @@ class TileQuantizer {
                       grid.BlockOffset(block);
     const int64_t first = tile_.first_col;
     const int64_t count = std::min(grid.lines() - first, std::ssize(scales));
-    for (int col = 0; col < count; ++col) blocks[grid.LineOffset(first + col)] = scales[col];
+    Scatter<16>(scales, count, blocks, [=](int col) { return grid.LineOffset(first + col); });
   }
 
   void StoreBandSums() const {

@@ -1,18 +1,12 @@
 // Plain plans: the tensor is a list of rowwise blocks, and a few threads share each.
 
 #include <cstdint>
+#include <type_traits>
 
 #include "mxq/kernels/gpu/decode.cuh"
 #include "mxq/kernels/gpu/encode.cuh"
 #include "mxq/kernels/gpu/error_meter.cuh"
 #include "mxq/kernels/gpu/kernels.h"
-
-#ifndef T_THREADS
-#define T_THREADS 512
-#endif
-#ifndef T_DSTEPS
-#define T_DSTEPS 2
-#endif
 
 namespace mxq::gpu {
 namespace {
@@ -59,8 +53,11 @@ struct Sharing {
 
 using QuantizeSharing = Sharing<kLaneValues, 2, 512>;
 
-template <DType kType>
-using DequantizeSharing = Sharing<Decoder<kType>::kValues, T_DSTEPS, T_THREADS>;
+// Writes dominate here, and memory takes them best in order: from many short-lived thread blocks
+// with one load a thread. Ragged rows are bound by latency instead.
+template <DType kType, bool kFlat, int kValues = Decoder<kType>::kValues>
+using DequantizeSharing =
+    std::conditional_t<kFlat, Sharing<kValues, 1, 1024 / kValues>, Sharing<kValues, 4, 256>>;
 
 template <DType kType, bool kFlat, typename Meter>
 __global__ void __launch_bounds__(QuantizeSharing::kThreads)
@@ -97,10 +94,10 @@ __global__ void __launch_bounds__(QuantizeSharing::kThreads)
 }
 
 template <DType kType, bool kFlat>
-__global__ void __launch_bounds__(DequantizeSharing<kType>::kThreads)
+__global__ void __launch_bounds__(DequantizeSharing<kType, kFlat>::kThreads)
     DequantizeKernel(const DequantizeArguments arguments) {
   using Codes = typename Decoder<kType>::Codes;
-  constexpr int kSteps = DequantizeSharing<kType>::kSteps;
+  constexpr int kSteps = DequantizeSharing<kType, kFlat>::kSteps;
   const Matrix& matrix = arguments.matrix;
   auto* out = static_cast<Stored<kType>*>(arguments.values);
 
@@ -110,7 +107,8 @@ __global__ void __launch_bounds__(DequantizeSharing<kType>::kThreads)
   uint32_t scales[kSteps];
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
-    const Share share = shares[step] = DequantizeSharing<kType>::template At<kFlat>(matrix, step);
+    const Share share = shares[step] =
+        DequantizeSharing<kType, kFlat>::template At<kFlat>(matrix, step);
     codes[step] = Codes::template Load<kFlat>(arguments.data + share.first_value, share.values);
     scales[step] = share.exists ? LoadInput(arguments.scales + share.block) : 0;
   }
@@ -128,6 +126,13 @@ auto QuantizeKernelFor(const Matrix& matrix) {
   return IsFlat(matrix) ? QuantizeKernel<kType, true, Meter> : QuantizeKernel<kType, false, Meter>;
 }
 
+template <DType kType, bool kFlat>
+Error LaunchDequantize(const DequantizeArguments& arguments, Stream stream) {
+  using Grid = DequantizeSharing<kType, kFlat>;
+  return Enqueue(DequantizeKernel<kType, kFlat>, Grid::GridSize(arguments.matrix), Grid::kThreads,
+                 stream, arguments);
+}
+
 }  // namespace
 
 Error QuantizeBlocks(const QuantizeArguments& arguments, Stream stream) {
@@ -141,12 +146,9 @@ Error QuantizeBlocks(const QuantizeArguments& arguments, Stream stream) {
 }
 
 Error DequantizeBlocks(const DequantizeArguments& arguments, Stream stream) {
-  const Matrix& matrix = arguments.matrix;
-  return Dispatch(matrix.dtype, [&](auto type) {
-    const auto kernel =
-        IsFlat(matrix) ? DequantizeKernel<type.value, true> : DequantizeKernel<type.value, false>;
-    using Shape = DequantizeSharing<type.value>;
-    return Enqueue(kernel, Shape::GridSize(matrix), Shape::kThreads, stream, arguments);
+  return Dispatch(arguments.matrix.dtype, [&](auto type) {
+    return IsFlat(arguments.matrix) ? LaunchDequantize<type.value, true>(arguments, stream)
+                                    : LaunchDequantize<type.value, false>(arguments, stream);
   });
 }
 

@@ -32,7 +32,6 @@ MXQ_DEVICE T ShuffleXor(T value, int lane_mask) {
 MXQ_DEVICE void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

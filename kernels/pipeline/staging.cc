@@ -30,13 +30,6 @@ StagingPool::StagingPool(Memory host, Memory device, int64_t bytes, int max_wait
       capacity_(bytes),
       max_waiting_calls_(max_waiting_calls) {}
 
-StagingPool::Usage StagingPool::usage() const {
-  const std::lock_guard lock(mutex_);
-  Usage usage = {.reserved_bytes = 0, .waiting_calls = std::ssize(waiting_)};
-  for (const auto& [offset, bytes] : taken_) usage.reserved_bytes += bytes;
-  return usage;
-}
-
 absl::StatusOr<std::unique_ptr<StagingPool::Reservation>> StagingPool::Reserve(
     int64_t bytes, std::function<void()> on_granted) {
   bytes = RoundUp(std::max<int64_t>(bytes, 1), kStagingAlignment);

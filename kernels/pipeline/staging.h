@@ -47,17 +47,11 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
     std::atomic<int64_t> offset_ = -1;
   };
 
-  struct Usage {
-    int64_t reserved_bytes;
-    int64_t waiting_calls;
-  };
-
   static absl::StatusOr<std::shared_ptr<StagingPool>> Create(Device& device, int64_t bytes,
                                                              int max_waiting_calls);
   StagingPool(Memory host, Memory device, int64_t bytes, int max_waiting_calls);
 
   int64_t capacity() const { return capacity_; }
-  Usage usage() const;
 
   // If the reservation has to wait, `on_granted` runs on the thread that makes room, perhaps just
   // after the reservation is destroyed. FAILED_PRECONDITION if it could never be granted, and
@@ -74,7 +68,7 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
   const int64_t capacity_;
   const int max_waiting_calls_;
 
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::map<int64_t, int64_t> taken_;  // Offset to size.
   std::list<Reservation*> waiting_;
 };

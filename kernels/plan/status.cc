@@ -40,7 +40,7 @@ std::string Quoted(std::string_view text) {
     } else if (text.front() == '\'') {
       quoted += '\'';
     } else {
-      quoted += absl::CHexEscape({text.data(), 1});
+      quoted += absl::CHexEscape(std::string(1, text.front()));
     }
     text.remove_prefix(length > 0 ? length : 1);
   }

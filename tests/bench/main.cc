@@ -1,5 +1,7 @@
 // Times the kernels against a copy on the same device, checks their output, and prints CSV.
 
+#include <malloc.h>
+
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -83,6 +85,9 @@ absl::Status Run() {
 }  // namespace mxq::bench
 
 int main(int argc, char** argv) {
+  // Inputs and checks are not timed, but would spend most of a run on page faults.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
   absl::SetProgramUsageMessage("times the kernels against a copy; --helpfull lists the flags");
   absl::ParseCommandLine(argc, argv);
   const absl::Status status = mxq::bench::Run();

@@ -92,3 +92,10 @@ def test_progress_goes_to_a_terminal_only(embedded, save, out):
     with open(screen, "rb", buffering=0), open(terminal, "wb"):  # noqa: PTH123
         embedded.run("quantize", source, out, stderr=terminal)
         assert b"% of 64 B" in os.read(screen, 4096)
+
+
+def test_a_loopback_server_is_reached_without_the_proxy(remote):
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))  # It never listens, so a call through it fails.
+        env = {"https_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}"}
+        assert remote.json("info", env=env | {"no_proxy": "", "no_grpc_proxy": ""})["devices"]

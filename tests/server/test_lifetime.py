@@ -108,7 +108,7 @@ def test_a_call_that_could_never_fit_is_refused(start_server):
         lambda: list(stub.StreamQuantize(quantize_stream(wanted, b""))),
         grpc.StatusCode.FAILED_PRECONDITION,
     )
-    assert "bytes of staging memory" in message
+    assert "--staging-mib is too small: this call needs" in message
 
 
 def test_deadlines_at_every_moment_leak_nothing(start_server, expected):

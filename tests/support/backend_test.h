@@ -14,10 +14,12 @@
 #define MXQ_ASSERT_OK(status) ASSERT_EQ(status, absl::OkStatus())
 
 // Declares `Suite` as a BackendTest over `backends`.
+// NOLINTBEGIN(bugprone-macro-parentheses): `Suite` is a name.
 #define MXQ_BACKEND_SUITE(Suite, backends)                         \
   using Suite = ::mxq::test::BackendTest;                          \
   INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(backends), \
                            testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace mxq::test {
 

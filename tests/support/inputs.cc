@@ -1,6 +1,7 @@
 #include "mxq/tests/support/inputs.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -34,22 +35,34 @@ int64_t AwkwardSize(Random& random, int64_t max) {
   }
 }
 
+constexpr int64_t kSampleValues = 1 << 20;
+
+const Bytes& GaussianSample(DType dtype) {
+  static const auto samples = [] {
+    Random random(0);
+    std::normal_distribution<double> normal;
+    std::vector<double> values(kSampleValues);
+    for (double& value : values) value = normal(random);
+    return std::array{reference::EncodeValues(DType::kBf16, values),
+                      reference::EncodeValues(DType::kF16, values),
+                      reference::EncodeValues(DType::kF32, values)};
+  }();
+  return samples[static_cast<int>(dtype)];
+}
+
 }  // namespace
 
-// Large tensors are random slices of one sample, since drawing each value would take minutes.
+// Random slices of one sample, since drawing each value of a large tensor would take minutes.
 Bytes Gaussian(DType dtype, int64_t count, uint64_t seed) {
-  constexpr int64_t kSample = 1 << 21;
   constexpr int64_t kSlice = 4099;
-  Random random(seed);
-  std::normal_distribution<double> normal;
-  std::vector<double> values(std::min(count, kSample));
-  for (double& value : values) value = normal(random);
-  Bytes bytes = reference::EncodeValues(dtype, values);
+  const Bytes& sample = GaussianSample(dtype);
   const int size = SizeOf(dtype);
-  bytes.resize(count * size);
-  for (int64_t i = kSample; i < count; i += kSlice) {
-    std::copy_n(&bytes[random() % (kSample - kSlice) * size], std::min(kSlice, count - i) * size,
-                &bytes[i * size]);
+  Random random(seed);
+  Bytes bytes;
+  bytes.reserve(count * size);
+  for (int64_t i = 0; i < count; i += kSlice) {
+    const auto slice = sample.begin() + random() % (kSampleValues - kSlice) * size;
+    bytes.insert(bytes.end(), slice, slice + std::min(kSlice, count - i) * size);
   }
   return bytes;
 }

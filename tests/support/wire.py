@@ -1,5 +1,6 @@
 """A stock grpcio client of mxq.v1, generated from the .proto files."""
 
+import os
 import sys
 import urllib.request
 from collections import defaultdict
@@ -11,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from support.programs import REPOSITORY
 
+os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112 (gRPC reads it in lower case)
 sys.path.append(str(REPOSITORY / "proto"))
 types = grpc.protos("mxq/v1/spec.proto")
 messages, services = grpc.protos_and_services("mxq/v1/quantization_service.proto")
