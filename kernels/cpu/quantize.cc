@@ -48,10 +48,10 @@ class RunQuantizer {
     });
   }
 
-  // From the largest keys of kTileCols columns, of which those past `count` are zeros.
+  // From the largest key of each column, in whole blocks with zeros past `count`.
   void ChooseScales(const int16_t* largest, int count, uint8_t* scales,
                     ScaleTable<kTileCols>& columns) {
-    for (int col = 0; col < kTileCols; col += kFloatLanes) {
+    for (int col = 0; col < RoundUp(count, kBlockSize); col += kFloatLanes) {
       StoreInts(ScalesOf(formula_, LoadInts(largest + col)), scales + col);
     }
     CountNonfinite(scales, count);
@@ -196,8 +196,9 @@ class TileQuantizer {
     const ScaleGrid grid = ScaleGrid::Colwise(layout(), tile_.group.rows, plan_.cols());
     const int64_t block = tile_.first_row / kBlockSize + strip;
     if (block >= grid.blocks()) return;
-    uint8_t scales[kTileCols];
-    colwise_.ChooseScales(largest, tile_.cols, scales, columns_);
+    uint8_t scales[kTileCols] = {};
+    if (strip * kBlockSize < tile_.rows)
+      colwise_.ChooseScales(largest, tile_.cols, scales, columns_);
     for (int row = strip * kBlockSize; row < std::min(tile_.rows, (strip + 1) * kBlockSize);
          ++row) {
       Run<Value>& run = strip_[row % kBlockSize];

@@ -7,6 +7,7 @@
 #include "mxq/kernels/gpu/decode.cuh"
 #include "mxq/kernels/gpu/kernels.h"
 
+// NOLINTBEGIN(google-readability-casting): it takes kTileCols<kType> for a cast.
 namespace mxq::gpu {
 namespace {
 
@@ -88,3 +89,4 @@ Error DequantizeTiles(const DequantizeArguments& arguments, Stream stream) {
 }
 
 }  // namespace mxq::gpu
+// NOLINTEND(google-readability-casting)

@@ -32,6 +32,7 @@ class Timer {
 
   // The rate of a plain copy, in the bytes that BytesOf counts, per second.
   virtual absl::StatusOr<double> Ceiling() = 0;
+  virtual bool ceiling_drifts() const { return false; }  // If so, take it again for each case.
   virtual int64_t BytesOf(const Plan& plan) const = 0;
 
   virtual absl::StatusOr<Timing> Time(const Plan& plan, const test::Parts& inputs) = 0;

@@ -40,6 +40,9 @@ class CpuTimer final : public Timer {
     return kBytes / Median(seconds);
   }
 
+  // A shared host's speed changes from moment to moment.
+  bool ceiling_drifts() const override { return true; }
+
   int64_t BytesOf(const Plan& plan) const override { return plan.bytes(Part::kValues); }
 
   absl::StatusOr<Timing> Time(const Plan& plan, const test::Parts& inputs) override {

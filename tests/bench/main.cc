@@ -52,6 +52,9 @@ absl::StatusOr<Plan> ParseCase(const std::string& mode, const std::string& shape
 absl::Status Measure(Timer& timer, double ceiling, const std::string& mode, const Plan& plan) {
   MXQ_ASSIGN_OR_RETURN(const test::Parts inputs, GaussianInputs(plan));
   MXQ_ASSIGN_OR_RETURN(const Timing timing, timer.Time(plan, inputs));
+  if (timer.ceiling_drifts()) {
+    MXQ_ASSIGN_OR_RETURN(ceiling, timer.Ceiling());
+  }
   MXQ_RETURN_IF_ERROR(WithContext(timer.Check(plan, inputs, timing.output), test::Describe(plan)));
   const double median = Median(timing.seconds);
   const auto [fastest, slowest] = std::ranges::minmax(timing.seconds);

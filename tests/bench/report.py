@@ -89,7 +89,7 @@ def print_sizes(mxq: Results, torchao: Results) -> None:
 
 
 def print_cpu(cpu: Results) -> None:
-    shape = "4096x8192"
+    shape = "8192x4096"
     rows = [
         [f"`{mode}`", *(f"{cpu.of_copy[mode, shape, dtype, 'e4m3']:.2f}" for dtype in DTYPES)]
         for mode in cpu.modes(shape)
