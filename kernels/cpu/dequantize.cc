@@ -52,7 +52,7 @@ void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
     if (row % kBlockSize == 0) {
       const uint8_t* blocks = scales + grid.BlockOffset((tile.first_row + row) / kBlockSize);
       for (int col = 0; col < tile.cols; ++col) {
-        columns.Copy(col, table, blocks[grid.LineOffset(tile.first_col + col)]);
+        columns.CopyDecoding(col, table, blocks[grid.LineOffset(tile.first_col + col)]);
       }
     }
     DecodeRun<kType>(plan, buffers, tile.first_value + row * plan.cols(), tile.cols,

@@ -15,6 +15,31 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
+// Fills a vector of entries, from `index` on, for encoding under `scales`.
+template <int kSize>
+HWY_INLINE void TabulateEncoding(const ElementFormat& format, Ints scales, int index,
+                                 ScaleTable<kSize>& table) {
+  constexpr int kBinade = 1 << kKeyMantissaBits;
+  const auto is_nan = hn::Eq(scales, Splat(kNanScale));
+  // Under a scale below the bias, even a subnormal value can have a normal code.
+  const auto needs_floats = hn::Or(is_nan, hn::Lt(scales, Splat(format.bias)));
+  const Ints rebias = hn::IfThenZeroElse(
+      needs_floats, hn::ShiftLeft<kKeyMantissaBits>(hn::Sub(scales, Splat(format.bias))));
+  const Ints zero_until = hn::Max(hn::Sub(rebias, Splat(format.mantissa_bits * kBinade)), Splat(0));
+  StoreInts(rebias, table.rebias + index);
+  StoreInts(hn::IfThenElse(is_nan, Splat(-1), zero_until), table.zero_until + index);
+  StoreInts(hn::IfThenElse(needs_floats, Splat(kKeyMagnitude), hn::Add(rebias, Splat(kBinade - 1))),
+            table.subnormal_until + index);
+
+  const auto store_factor = [&](Ints bits, float* field) HWY_ATTR {
+    hn::StoreU(FromBits(hn::IfThenElse(is_nan, Splat(kF32NanBits), bits)), FloatTag(),
+               field + index);
+  };
+  const Ints exponents = hn::ShiftLeft<kF32MantissaBits>(scales);
+  store_factor(hn::Max(exponents, Splat(ScaleBits(0))), table.value);
+  store_factor(hn::Sub(Splat(InverseScaleBits(0)), exponents), table.inverse);
+}
+
 template <DType kType>
 class Encoder {
  public:

@@ -70,6 +70,7 @@ class KeyRow {
 
   // Raises each column's entry in `largest` to this row's magnitude.
   HWY_INLINE void Raise(int count, int16_t* largest) const {
+    HWY_UNROLL(8)
     for (int col = 0; col < count; col += kKeyLanes) {
       const Keys before = hn::LoadU(KeyTag(), largest + col);
       hn::StoreU(hn::Max(before, MagnitudesOf(hn::Load(KeyTag(), at(col)))), KeyTag(),

@@ -35,8 +35,11 @@ class RunQuantizer {
 
   explicit RunQuantizer(const QuantizeSpec& spec)
       : formula_(FormulaOf(spec.rule, spec.encoding.element)),
-        format_(FormatOf(spec.encoding.element)),
-        table_(EncodingTable(spec.encoding.element)) {}
+        format_(FormatOf(spec.encoding.element)) {
+    for (int scale = 0; scale < 256; scale += kFloatLanes) {
+      TabulateEncoding(format_, hn::Iota(IntTag(), scale), scale, table_);
+    }
+  }
 
   const DirectionStatistics& statistics() const { return statistics_; }
 
@@ -51,12 +54,14 @@ class RunQuantizer {
   // From the largest key of each column, in whole blocks with zeros past `count`.
   void ChooseScales(const int16_t* largest, int count, uint8_t* scales,
                     ScaleTable<kTileCols>& columns) {
+    const ScaleFormula formula = formula_;
+    const ElementFormat format = format_;
     for (int col = 0; col < RoundUp(count, kBlockSize); col += kFloatLanes) {
-      StoreInts(ScalesOf(formula_, LoadInts(largest + col)), scales + col);
+      const Ints chosen = ScalesOf(formula, LoadInts(largest + col));
+      StoreInts(chosen, scales + col);
+      TabulateEncoding(format, chosen, col, columns);
     }
     CountNonfinite(scales, count);
-    for (int col = 0; col < RoundUp(count, kBlockSize); ++col)
-      columns.Copy(col, table_, scales[col]);
   }
 
   void Colwise(const Run<Value>& run, const ScaleTable<kTileCols>& columns, uint8_t* codes) {
@@ -89,7 +94,7 @@ class RunQuantizer {
 
   const ScaleFormula formula_;
   const ElementFormat format_;
-  const EveryScale& table_;
+  EveryScale table_;
   DirectionStatistics statistics_;
 };
 

@@ -27,13 +27,12 @@ struct ScaleTable {
   float inverse[kSize];
   float value[kSize];
 
+  // One entry of a decoding table.
   template <int kOtherSize>
-  void Copy(int index, const ScaleTable<kOtherSize>& other, int other_index) {
+  void CopyDecoding(int index, const ScaleTable<kOtherSize>& other, int other_index) {
     rebias[index] = other.rebias[other_index];
-    zero_until[index] = other.zero_until[other_index];
     subnormal_until[index] = other.subnormal_until[other_index];
     finite_until[index] = other.finite_until[other_index];
-    inverse[index] = other.inverse[other_index];
     value[index] = other.value[other_index];
   }
 };
@@ -42,9 +41,8 @@ using EveryScale = ScaleTable<256>;
 
 constexpr int MantissaBitsOf(DType half) { return half == DType::kF16 ? 10 : 7; }
 
-const EveryScale& EncodingTable(Element element);
-
-// Decoding to fp32 has no 16-bit path, and reads only `value`.
+// Encoding tables come from TabulateEncoding. Decoding to fp32 has no 16-bit path, and reads only
+// `value`.
 const EveryScale& DecodingTable(Element element, DType dtype);
 
 }  // namespace mxq::cpu

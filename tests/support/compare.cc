@@ -52,13 +52,14 @@ absl::Status CompareStatistics(const Statistics& got, const Statistics& want, do
   return WithContext(CompareStatistics(got.colwise, want.colwise, slack), "colwise");
 }
 
-absl::Status CompareDbias(const Bytes& got, const reference::Quantized& want) {
+absl::Status CompareDbias(const Fusion& fusion, const Bytes& got,
+                          const reference::Quantized& want) {
   const std::vector<double> sums = reference::DecodeValues(DType::kF32, got);
   if (sums.size() != want.dbias.size()) return Mismatch("dbias has %d values", sums.size());
   for (size_t i = 0; i < sums.size(); ++i) {
-    // A lone term near a root of the activation has only the absolute accuracy of fp32.
-    const double allowed =
-        want.dbias_magnitudes[i] > 0 ? kTolerance * std::max(want.dbias_magnitudes[i], 0.1) : 0;
+    // A lone term near a root of an activation's slope has only the absolute accuracy of fp32.
+    const double least = fusion.backward && want.dbias_magnitudes[i] > 0 ? 0.1 : 0;
+    const double allowed = kTolerance * std::max(want.dbias_magnitudes[i], least);
     const bool close = std::isfinite(want.dbias[i]) ? std::abs(sums[i] - want.dbias[i]) <= allowed
                                                     : !std::isfinite(sums[i]);
     if (!close) return Mismatch("dbias[%d] is %g, want %g", i, sums[i], want.dbias[i]);
@@ -120,7 +121,7 @@ absl::Status CompareWithOracle(const Plan& plan, const Parts& inputs, const Resu
                         reference::Dequantize({spec.encoding, spec.dtype}, inputs));
   }
   reference::Quantized want = reference::Quantize(spec, inputs);
-  MXQ_RETURN_IF_ERROR(CompareDbias(got.parts[Part::kDbias], want));
+  MXQ_RETURN_IF_ERROR(CompareDbias(spec.fusion, got.parts[Part::kDbias], want));
   if (spec.fusion.activation == Activation::kNone) {
     want.parts[Part::kDbias] = got.parts[Part::kDbias];
     return CompareExactly(got, {std::move(want.parts), want.statistics});
