@@ -88,13 +88,21 @@ def print_sizes(mxq: Results, torchao: Results) -> None:
     print_table(["Shape", "Type", *(f"`{mode}`" for mode in SWEPT_MODES)], rows)
 
 
+def cpu_target(mode: str) -> float:
+    if mode == "rowwise":
+        return 0.5
+    return 0 if any(step in mode for step in ("dbias", "gelu", "report")) else 0.25
+
+
 def print_cpu(cpu: Results) -> None:
     shape = "8192x4096"
-    rows = [
-        [f"`{mode}`", *(f"{cpu.of_copy[mode, shape, dtype, 'e4m3']:.2f}" for dtype in DTYPES)]
-        for mode in cpu.modes(shape)
-    ]
-    print_table(["Mode", *DTYPES], rows)
+    rows = []
+    for mode in cpu.modes(shape):
+        target = cpu_target(mode)
+        values = [cpu.of_copy[mode, shape, dtype, "e4m3"] for dtype in DTYPES]
+        cells = [f"{each:.2f}" if each >= target else f"**{each:.2f} missed**" for each in values]
+        rows.append([f"`{mode}`", f"{target:.2f}" if target else "", *cells])
+    print_table(["Mode", "Target", *DTYPES], rows)
 
 
 def draw_chart(mxq: Results, torchao: Results, path: Path) -> None:
