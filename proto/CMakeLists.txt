@@ -18,7 +18,10 @@ add_custom_target(mxq_generated DEPENDS ${headers})
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
 
 mxq_library(proto
-  SOURCES mapping.cc ${sources}
+  SOURCES event_engine.cc mapping.cc ${sources}
   PUBLIC mxq::plan gRPC::grpc++ protobuf::libprotobuf)
 add_dependencies(mxq_proto mxq_generated)
 target_include_directories(mxq_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
+if(gRPC_VERSION MATCHES "^1\\.51\\.")
+  set_source_files_properties(event_engine.cc PROPERTIES COMPILE_DEFINITIONS MXQ_GRPC_1_51)
+endif()

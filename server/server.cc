@@ -11,6 +11,7 @@
 
 #include "absl/strings/numbers.h"
 #include "mxq/kernels/plan/status.h"
+#include "mxq/proto/event_engine.h"
 #include "mxq/server/limits.h"
 #include "mxq/server/quantization_service.h"
 
@@ -53,6 +54,7 @@ absl::Status Server::Listen(const ServerOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const int metrics_port, metrics_.Expose(options.metrics_listen));
   metrics_address_ = WithPort(options.metrics_listen, metrics_port);
 
+  KeepEventEngineAlive();
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;

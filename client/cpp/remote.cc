@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "mxq/client/cpp/stream_call.h"
+#include "mxq/proto/event_engine.h"
 #include "mxq/v1/quantization_service.grpc.pb.h"
 
 namespace mxq {
@@ -24,6 +25,7 @@ bool IsLoopback(const std::string& address) {
 }
 
 Connection Connect(const std::string& address) {
+  KeepEventEngineAlive();
   grpc::ChannelArguments arguments;
   // gRPC would hand even these to $https_proxy, for which they mean another machine.
   if (IsLoopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
