@@ -71,7 +71,7 @@ class RunQuantizer {
 
  private:
   void CountNonfinite(const uint8_t* scales, int count) {
-    if (std::memchr(scales, kNanScale, count) == nullptr) return;
+    if (count <= 0 || std::memchr(scales, kNanScale, count) == nullptr) return;
     statistics_.nonfinite_blocks += std::count(scales, scales + count, kNanScale);
   }
 
