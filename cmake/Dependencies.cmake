@@ -13,3 +13,5 @@ find_package(spdlog CONFIG REQUIRED)
 # Debian ships no CMake package for RE2. The prefix "re2" would mislead gRPC's own search for it.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(mxq_re2 REQUIRED IMPORTED_TARGET re2)
+pkg_check_modules(mxq_xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(mxq_zstd REQUIRED IMPORTED_TARGET libzstd)

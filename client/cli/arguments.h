@@ -1,4 +1,4 @@
-// The flags of every command. Only arguments.cc includes CLI11, which is slow to compile.
+// From the command line to a command.
 #pragma once
 
 #include <functional>

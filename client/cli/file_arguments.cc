@@ -1,0 +1,124 @@
+// The flags of the commands that read and write files.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "mxq/client/cli/parser.h"
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::cli {
+namespace {
+
+template <typename Enum>
+std::vector<Enum> AllValues(size_t first = 0) {
+  std::vector<Enum> values;
+  for (size_t i = first; i < EnumNames<Enum>::kNames.size(); ++i) {
+    values.push_back(static_cast<Enum>(i));
+  }
+  return values;
+}
+
+// A flag that takes the name of one of `choices`. `target` is an Enum, or an optional one.
+template <typename Enum, typename Target>
+CLI::Option* AddChoice(CLI::App& app, const std::string& flag, Target& target,
+                       const std::vector<Enum>& choices, const std::string& help) {
+  const std::string names =
+      absl::StrJoin(choices, "|", [](std::string* out, Enum value) { *out += NameOf(value); });
+  const auto choose = [=, &target](const std::string& name) {
+    for (const Enum choice : choices) {
+      if (name != NameOf(choice)) continue;
+      target = choice;
+      return;
+    }
+    throw CLI::ValidationError(flag, absl::StrFormat("expected %s, not %s", names, Quoted(name)));
+  };
+  return app.add_option_function<std::string>(flag, choose, help)->type_name(names);
+}
+
+// The same for any value, with the present one as the default.
+template <typename Enum>
+void AddChoice(CLI::App& app, const std::string& flag, Enum& target, const std::string& help) {
+  AddChoice(app, flag, target, AllValues<Enum>(),
+            absl::StrFormat("%s (default: %s)", help, NameOf(target)));
+}
+
+void AddRule(CLI::App& app, ScaleRule& rule) {
+  AddChoice(app, "--rule", rule, "How a block's largest magnitude becomes its scale");
+}
+
+CLI::App& AddFileCommand(Parser& parser, const std::string& name, const std::string& help) {
+  CLI::App& app = parser.AddCommand(name, help);
+  app.add_option("IN", parser.call.input, "A safetensors file")->required();
+  app.add_option("OUT", parser.call.output, "The safetensors file to write")->required();
+  return app;
+}
+
+void AddConvert(Parser& parser) {
+  const auto flags = std::make_shared<checkpoint::ConvertOptions>();
+  CLI::App& app =
+      parser.AddCommand("convert", "Convert a Hugging Face model for inference in MXFP8");
+  app.add_option("MODEL_DIR", parser.call.input,
+                 "A folder with config.json and safetensors weights")
+      ->required();
+  app.add_option("OUT_DIR", parser.call.output, "A new or empty folder")->required();
+  AddChoice(app, "--dialect", flags->dialect, "How engines are told of the quantization");
+  app.add_flag("--weights-only", flags->weights_only,
+               "Tell engines to leave activations unquantized");
+  AddRule(app, flags->rule);
+  app.callback(
+      [&parser, flags] { parser.command = std::bind_front(Convert, parser.call, *flags); });
+}
+
+void AddFusions(CLI::App& app, checkpoint::QuantizeOptions& options) {
+  Fusion& fusion = options.spec.fusion;
+  const std::vector<Activation> all_but_none = AllValues<Activation>(/*first=*/1);
+  app.add_flag("--dbias", fusion.dbias, "Also write each group's column sums");
+  CLI::Option* act = AddChoice(app, "--act", fusion.activation, all_but_none, "Quantize act(x)");
+  CLI::Option* dact = AddChoice(app, "--dact", fusion.activation, all_but_none,
+                                "Quantize x * act'(a), with a from --act-input");
+  CLI::Option* input = AddText(app, "--act-input", "FILE", options.activation_input,
+                               "A safetensors file with tensors of the same names");
+  dact->excludes(act)->needs(input);
+  input->needs(dact);
+}
+
+void AddQuantize(Parser& parser) {
+  const auto flags = std::make_shared<QuantizeFlags>();
+  CLI::App& app = AddFileCommand(parser, "quantize", "Quantize the float tensors of a file");
+  QuantizeSpec& spec = flags->options.spec;
+  AddChoice(app, "--element", spec.encoding.element, "The FP8 type");
+  AddRule(app, spec.rule);
+  AddChoice(app, "--direction", spec.encoding.direction, "Which way blocks run");
+  AddChoice(app, "--scale-layout", spec.encoding.scale_layout, "The order of the scales");
+  AddText(app, "--groups", "N,N,...|@FILE|leading", flags->groups,
+          "The rows of each group, or one group for each index of the first dimension");
+  AddFusions(app, flags->options);
+  app.add_flag("--report-errors", spec.report_errors, "Measure each tensor's error");
+  app.callback(
+      [&parser, flags] { parser.command = std::bind_front(Quantize, parser.call, *flags); });
+}
+
+void AddDequantize(Parser& parser) {
+  const auto flags = std::make_shared<checkpoint::DequantizeOptions>();
+  CLI::App& app = AddFileCommand(parser, "dequantize", "Turn a quantized file back into floats");
+  AddChoice(app, "--dtype", flags->dtype, AllValues<DType>(),
+            "The type to write (default: each tensor's original type)");
+  AddChoice<Direction>(app, "--direction", flags->direction,
+                       {Direction::kRowwise, Direction::kColwise},
+                       "The parts to read (default: rowwise, if there are any)");
+  app.callback(
+      [&parser, flags] { parser.command = std::bind_front(Dequantize, parser.call, *flags); });
+}
+
+}  // namespace
+
+void AddFileCommands(Parser& parser) {
+  AddConvert(parser);
+  AddQuantize(parser);
+  AddDequantize(parser);
+}
+
+}  // namespace mxq::cli
