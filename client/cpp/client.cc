@@ -8,45 +8,89 @@
 namespace mxq {
 namespace {
 
-absl::StatusOr<Statistics> RunInMemory(Client& client, const Plan& plan,
-                                       std::span<const std::byte> first,
-                                       std::span<const std::byte> second,
-                                       PerPart<std::vector<std::byte>>& outputs) {
-  MXQ_RETURN_IF_ERROR(plan.CheckBytes(plan.inputs().front(), std::ssize(first)));
-  MXQ_RETURN_IF_ERROR(plan.CheckBytes(plan.second_input(), std::ssize(second)));
-  for (const Part part : plan.outputs()) outputs[part].reserve(plan.bytes(part));
-  return client.Run(
-      plan,
-      [&](Part part, int64_t offset, std::span<std::byte> into) {
-        const std::span<const std::byte> input = part == plan.second_input() ? second : first;
-        std::ranges::copy(input.subspan(offset, into.size()), into.begin());
-        return absl::OkStatus();
-      },
-      [&](Part part, int64_t /*offset*/, std::span<const std::byte> bytes) {
-        outputs[part].insert(outputs[part].end(), bytes.begin(), bytes.end());
-        return absl::OkStatus();
-      });
+absl::Status CheckInputs(const Plan& plan, const InputBytes& inputs) {
+  for (const Part part : {plan.inputs().front(), plan.second_input()}) {
+    MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(inputs[part])));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<QuantizedTensor> RunIntoNewMemory(Client& client, const Plan& plan,
+                                                 std::span<const std::byte> first,
+                                                 std::span<const std::byte> second,
+                                                 const CallOptions& options) {
+  InputBytes inputs;
+  inputs[plan.inputs().front()] = first;
+  inputs[plan.second_input()] = second;
+  MXQ_RETURN_IF_ERROR(CheckInputs(plan, inputs));  // Before a wrong shape allocates anything.
+  QuantizedTensor result = {.encoding = plan.encoding()};
+  OutputBytes outputs;
+  for (const Part part : plan.outputs()) {
+    result.parts[part].resize(plan.bytes(part));
+    outputs[part] = result.parts[part];
+  }
+  MXQ_ASSIGN_OR_RETURN(result.statistics, client.Run(plan, inputs, outputs, options));
+  return result;
 }
 
 }  // namespace
 
+absl::Status CallOptions::Check() const {
+  if (stop.stop_requested()) return absl::CancelledError("the call was cancelled");
+  if (Clock::now() >= deadline) return absl::DeadlineExceededError("the deadline passed");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Statistics> Client::Run(const Plan& plan, const Source& source, const Sink& sink,
+                                       const CallOptions& options) {
+  return Start(plan, source, sink, /*inputs=*/nullptr, options);
+}
+
+absl::StatusOr<Statistics> Client::Run(const Plan& plan, const InputBytes& inputs,
+                                       const OutputBytes& outputs, const CallOptions& options) {
+  MXQ_RETURN_IF_ERROR(CheckInputs(plan, inputs));
+  for (const Part part : plan.outputs()) {
+    MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(outputs[part])));
+  }
+  const Source source = [&](Part part, int64_t offset, std::span<std::byte> into) {
+    std::ranges::copy(inputs[part].subspan(offset, into.size()), into.begin());
+    return absl::OkStatus();
+  };
+  const Sink sink = [&](Part part, int64_t offset, std::span<const std::byte> bytes) {
+    std::ranges::copy(bytes, outputs[part].subspan(offset).begin());
+    return absl::OkStatus();
+  };
+  return Start(plan, source, sink, &inputs, options);
+}
+
 absl::StatusOr<QuantizedTensor> Client::Quantize(const QuantizeSpec& spec,
                                                  std::span<const std::byte> values,
-                                                 std::span<const std::byte> activation_input) {
+                                                 std::span<const std::byte> activation_input,
+                                                 const CallOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(spec));
-  QuantizedTensor tensor = {.encoding = plan.encoding()};
-  MXQ_ASSIGN_OR_RETURN(tensor.statistics,
-                       RunInMemory(*this, plan, values, activation_input, tensor.parts));
-  return tensor;
+  return RunIntoNewMemory(*this, plan, values, activation_input, options);
 }
 
 absl::StatusOr<std::vector<std::byte>> Client::Dequantize(const DequantizeSpec& spec,
                                                           std::span<const std::byte> data,
-                                                          std::span<const std::byte> scales) {
+                                                          std::span<const std::byte> scales,
+                                                          const CallOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(spec));
-  PerPart<std::vector<std::byte>> outputs;
-  MXQ_RETURN_IF_ERROR(RunInMemory(*this, plan, data, scales, outputs).status());
-  return std::move(outputs[Part::kValues]);
+  MXQ_ASSIGN_OR_RETURN(QuantizedTensor result,
+                       RunIntoNewMemory(*this, plan, data, scales, options));
+  return std::move(result.parts[Part::kValues]);
+}
+
+absl::StatusOr<Statistics> Client::Start(const Plan& plan, const Source& source, const Sink& sink,
+                                         const InputBytes* inputs, const CallOptions& options) {
+  MXQ_RETURN_IF_ERROR(options.Check());
+  const auto checked = [&options](const auto& callback) {
+    return [&options, &callback](Part part, int64_t offset, auto bytes) {
+      MXQ_RETURN_IF_ERROR(options.Check());
+      return callback(part, offset, bytes);
+    };
+  };
+  return Execute({plan, checked(source), checked(sink), inputs, options});
 }
 
 }  // namespace mxq

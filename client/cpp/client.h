@@ -1,8 +1,10 @@
-// One interface over a remote server (remote.h) and the engine in this process (embedded.h).
+// One interface over remote servers (remote.h) and the engine in this process (embedded.h).
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <span>
+#include <stop_token>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,6 +14,20 @@
 #include "mxq/kernels/plan/plan.h"
 
 namespace mxq {
+
+// How a call may end early.
+struct CallOptions {
+  using Clock = std::chrono::system_clock;
+
+  Clock::time_point deadline = Clock::time_point::max();  // For the whole call, retries included.
+  std::stop_token stop;
+
+  // CANCELLED or DEADLINE_EXCEEDED, once either is due.
+  absl::Status Check() const;
+};
+
+using InputBytes = PerPart<std::span<const std::byte>>;
+using OutputBytes = PerPart<std::span<std::byte>>;
 
 struct QuantizedTensor {
   Encoding encoding;
@@ -26,19 +42,42 @@ class Client {
 
   virtual absl::StatusOr<ServerInfo> GetInfo() = 0;
 
-  // Quantizes or dequantizes a tensor of any size in bounded memory. `source` and `sink` may run at
-  // the same time, each on one thread, and not after this returns. An error from either ends the
-  // call and is returned. What `sink` was given is valid only if the call succeeds.
-  virtual absl::StatusOr<Statistics> Run(const Plan& plan, const Source& source,
-                                         const Sink& sink) = 0;
+  // Quantizes or dequantizes a tensor of any size in bounded memory. `source` and `sink` may run on
+  // several threads at once, for different ranges in any order, and not after this returns. A retry
+  // reads and writes a range again. An error from either ends the call and is returned. What `sink`
+  // was given is valid only if the call succeeds.
+  absl::StatusOr<Statistics> Run(const Plan& plan, const Source& source, const Sink& sink,
+                                 const CallOptions& options = {});
 
-  // Run, for tensors in memory.
+  // The same on your memory, which is the fastest way. Each part takes Plan::bytes.
+  absl::StatusOr<Statistics> Run(const Plan& plan, const InputBytes& inputs,
+                                 const OutputBytes& outputs, const CallOptions& options = {});
+
+  // The same again, into new memory.
   absl::StatusOr<QuantizedTensor> Quantize(const QuantizeSpec& spec,
                                            std::span<const std::byte> values,
-                                           std::span<const std::byte> activation_input = {});
+                                           std::span<const std::byte> activation_input = {},
+                                           const CallOptions& options = {});
   absl::StatusOr<std::vector<std::byte>> Dequantize(const DequantizeSpec& spec,
                                                     std::span<const std::byte> data,
-                                                    std::span<const std::byte> scales);
+                                                    std::span<const std::byte> scales,
+                                                    const CallOptions& options = {});
+
+ protected:
+  // One Run. The source and the sink fail once the options say so.
+  struct Work {
+    const Plan& plan;
+    Source source;
+    Sink sink;
+    const InputBytes* inputs;  // What the source reads, if that is in memory.
+    const CallOptions& options;
+  };
+
+ private:
+  virtual absl::StatusOr<Statistics> Execute(const Work& work) = 0;
+
+  absl::StatusOr<Statistics> Start(const Plan& plan, const Source& source, const Sink& sink,
+                                   const InputBytes* inputs, const CallOptions& options);
 };
 
 }  // namespace mxq

@@ -20,8 +20,9 @@ class EmbeddedClient final : public Client {
 
   absl::StatusOr<ServerInfo> GetInfo() override { return DescribeBuild({engine_.info()}); }
 
-  absl::StatusOr<Statistics> Run(const Plan& plan, const Source& source,
-                                 const Sink& sink) override {
+ private:
+  absl::StatusOr<Statistics> Execute(const Work& work) override {
+    const auto& [plan, source, sink, inputs, call_options] = work;
     EngineOptions options = engine_.options();
     options.staging_bytes = Pipeline::LeastStaging(plan, options);
     if (options.staging_bytes <= kStagingBytes) return RunToEnd(engine_, plan, source, sink);
@@ -30,7 +31,6 @@ class EmbeddedClient final : public Client {
     return RunToEnd(roomier, plan, source, sink);
   }
 
- private:
   const Engine engine_;
 };
 

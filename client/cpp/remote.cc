@@ -50,8 +50,8 @@ class RemoteClient final : public Client {
     return all;
   }
 
-  absl::StatusOr<Statistics> Run(const Plan& plan, const Source& source,
-                                 const Sink& sink) override {
+  absl::StatusOr<Statistics> Execute(const Work& work) override {
+    const auto& [plan, source, sink, inputs, call_options] = work;
     const Connection& connection = connections_[calls_++ % connections_.size()];
     grpc::ClientContext context;
     const auto run = [&](const auto& stream) {

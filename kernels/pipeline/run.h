@@ -1,4 +1,5 @@
 // Driving a pipeline from a Source, which writes straight into staging memory, to a Sink.
+// Both run on the calling thread, and each output arrives in order.
 #pragma once
 
 #include "absl/status/statusor.h"

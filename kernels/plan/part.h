@@ -41,7 +41,7 @@ class PerPart {
 // Fills `into` with an input's bytes from `offset` on. Ranges may be asked for in any order.
 using Source = std::function<absl::Status(Part part, int64_t offset, std::span<std::byte> into)>;
 
-// Takes an output's bytes, which are valid until it returns. Each part arrives in order.
+// Takes an output's bytes, which are valid until it returns.
 using Sink =
     std::function<absl::Status(Part part, int64_t offset, std::span<const std::byte> bytes)>;
 
