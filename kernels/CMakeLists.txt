@@ -4,12 +4,13 @@ mxq_library(plan
 set_source_files_properties(plan/info.cc PROPERTIES
   COMPILE_DEFINITIONS MXQ_VERSION="${PROJECT_VERSION}")
 
-mxq_library(device SOURCES device.cc PUBLIC mxq::plan Threads::Threads)
+mxq_library(device SOURCES device.cc worker_pool.cc PUBLIC mxq::plan Threads::Threads)
 
 mxq_library(pipeline
   SOURCES
-    pipeline/engine.cc pipeline/output_joiner.cc pipeline/pipeline.cc pipeline/run.cc
-    pipeline/staged_slab.cc pipeline/staging.cc pipeline/stream_feeder.cc
+    pipeline/engine.cc pipeline/free_ranges.cc pipeline/output_joiner.cc pipeline/pipeline.cc
+    pipeline/resident_pool.cc pipeline/run.cc pipeline/self_test.cc pipeline/staged_slab.cc
+    pipeline/staging.cc pipeline/stream_feeder.cc pipeline/transfer.cc
   PUBLIC mxq::device)
 
 add_subdirectory(cpu)

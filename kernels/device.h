@@ -23,12 +23,18 @@ struct Copy {
   int64_t bytes;
 };
 
+// A job with no more bytes than this takes less time than handing it to another thread does.
+inline constexpr int64_t kTinyJobBytes = 64 << 10;
+
 // Three steps in order, each optional. All that a job points to must outlive it.
 struct Job {
   std::vector<Copy> uploads;  // Host to device.
   const Plan* plan = nullptr;
   Buffers buffers;
   std::vector<Copy> downloads;  // Device to host.
+
+  int64_t copied_bytes() const;
+  bool tiny() const;
 };
 
 struct StageSeconds {
@@ -60,11 +66,13 @@ class Device {
 
   virtual absl::StatusOr<Memory> Allocate(int64_t bytes) = 0;
 
-  // Host memory that this device copies to and from at full speed, without blocking.
+  // Host memory that this device copies to and from at full speed, without blocking. Its kernels
+  // can work on it too, slowly.
   virtual absl::StatusOr<Memory> AllocatePinned(int64_t bytes) = 0;
 
   // Starts `job`. Jobs overlap, and may end in any order. `done` runs exactly once, on any thread,
-  // when the device has stopped touching the job's memory. It must not block.
+  // when the device has stopped touching the job's memory; for a tiny job, perhaps before this
+  // returns. It must not block.
   virtual void Submit(Job job, Done done) = 0;
 
   // Submit, and wait.

@@ -1,8 +1,12 @@
 #include "mxq/kernels/open_device.h"
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
+#include <set>
+#include <string>
 
+#include "absl/strings/str_split.h"
 #include "mxq/kernels/cpu/cpu_device.h"
 #include "mxq/kernels/plan/status.h"
 
@@ -36,6 +40,23 @@ absl::StatusOr<std::unique_ptr<Device>> OpenBest() {
   return cpu::OpenDevice();
 }
 
+absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenEveryGpu() {
+  std::vector<std::unique_ptr<Device>> gpus;
+#ifdef MXQ_GPU_PLATFORM
+  while (true) {
+    absl::StatusOr<std::unique_ptr<Device>> gpu = gpu::OpenDevice(std::ssize(gpus));
+    if (absl::IsNotFound(gpu.status())) break;
+    MXQ_ASSIGN_OR_RETURN(gpus.emplace_back(), std::move(gpu));
+  }
+#endif
+  if (gpus.empty()) return absl::NotFoundError("\"all\" means every GPU, and none is available");
+  return gpus;
+}
+
+bool NamesCpu(std::string_view name) {
+  return name == "cpu" || (name.starts_with("cpu:") && ParseIndex(name.substr(4)));
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::string_view name) {
@@ -47,6 +68,25 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::string_view name) {
     if (index && (platform == "cuda" || platform == "hip")) return OpenGpu(platform, *index);
   }
   return InvalidArgument("unknown device %s; expected auto, cpu, cuda:N or hip:N", Quoted(name));
+}
+
+absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(std::string_view names) {
+  if (names == "all") return OpenEveryGpu();
+  const std::vector<std::string> list = absl::StrSplit(std::string(names), ',');
+  const int cpus = std::ranges::count_if(list, NamesCpu);
+  std::vector<std::unique_ptr<Device>> devices;
+  std::set<std::string> taken;
+  for (std::string name : list) {
+    if (name == "cpu" && cpus > 1) name += ":" + std::to_string(devices.size());
+    if (NamesCpu(name)) {
+      devices.push_back(cpu::OpenDevice(std::max(1, cpu::UsableCores() / cpus), name));
+    } else {
+      MXQ_ASSIGN_OR_RETURN(devices.emplace_back(), OpenDevice(name));
+    }
+    name = devices.back()->info().name;
+    if (!taken.insert(name).second) return InvalidArgument("device %s is named twice", name);
+  }
+  return devices;
 }
 
 }  // namespace mxq

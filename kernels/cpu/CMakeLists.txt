@@ -1,5 +1,5 @@
 mxq_library(cpu
-  SOURCES cpu_device.cc dequantize.cc quantize.cc scale_table.cc tasks.cc worker_pool.cc
+  SOURCES cpu_device.cc dequantize.cc quantize.cc scale_table.cc tasks.cc
   PUBLIC mxq::device
   PRIVATE hwy::hwy)
 

@@ -6,23 +6,33 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cfenv>
 #include <chrono>
 #include <cstring>
 #include <utility>
 #include <vector>
 
 #include "mxq/kernels/cpu/tasks.h"
-#include "mxq/kernels/cpu/worker_pool.h"
 #include "mxq/kernels/plan/status.h"
+#include "mxq/kernels/worker_pool.h"
 
 namespace mxq::cpu {
 namespace {
 
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
+// A thread may have flush-to-zero set, or have inherited it, and that would change the bytes.
+class DefaultRounding {
+ public:
+  DefaultRounding() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  DefaultRounding(const DefaultRounding&) = delete;
+  DefaultRounding& operator=(const DefaultRounding&) = delete;
+  ~DefaultRounding() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_;
+};
 
 void CopyAll(const std::vector<Copy>& copies) {
   for (const Copy& copy : copies) {
@@ -42,11 +52,15 @@ class RunningJob {
 
   void Run(int64_t task) {
     if (task == 0) start_ = std::chrono::steady_clock::now();
+    const DefaultRounding rounding;
     if (task < tasks()) statistics_[task] = RunTask(*job_.plan, job_.buffers, task);
   }
 
   void Finish() {
-    if (job_.plan != nullptr) FinishTasks(*job_.plan, job_.buffers);
+    if (job_.plan != nullptr) {
+      const DefaultRounding rounding;
+      FinishTasks(*job_.plan, job_.buffers);
+    }
     if (job_.buffers.statistics != nullptr) {
       // In order, so that the sums do not depend on which thread ended first.
       for (const Statistics& statistics : statistics_) *job_.buffers.statistics += statistics;
@@ -65,10 +79,11 @@ class RunningJob {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : threads_(threads), pool_(threads) {}
+  CpuDevice(int threads, std::string name)
+      : name_(std::move(name)), threads_(threads), pool_(threads) {}
 
   DeviceInfo info() const override {
-    return {.name = "cpu",
+    return {.name = name_,
             .description = absl::StrFormat("%d threads, %s", threads_, SimdTargetName()),
             .memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)};
   }
@@ -95,21 +110,33 @@ class CpuDevice final : public Device {
       }
     }
     CopyAll(job.uploads);
+    const bool tiny = job.tiny();
     const auto running = std::make_shared<RunningJob>(std::move(job), std::move(done));
+    const int64_t tasks = std::max<int64_t>(running->tasks(), 1);
+    if (tiny) {
+      for (int64_t task = 0; task < tasks; ++task) running->Run(task);
+      return running->Finish();
+    }
     pool_.ParallelFor(
-        std::max<int64_t>(running->tasks(), 1), [running](int64_t task) { running->Run(task); },
-        [running] { running->Finish(); });
+        tasks, [running](int64_t task) { running->Run(task); }, [running] { running->Finish(); });
   }
 
  private:
+  const std::string name_;
   const int threads_;
   WorkerPool pool_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> OpenDevice(int threads) {
-  return std::make_unique<CpuDevice>(threads > 0 ? threads : UsableCores());
+int UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+std::unique_ptr<Device> OpenDevice(int threads, std::string name) {
+  return std::make_unique<CpuDevice>(threads > 0 ? threads : UsableCores(), std::move(name));
 }
 
 }  // namespace mxq::cpu

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "mxq/kernels/device.h"
 
 namespace mxq::cpu {
 
-// With `threads` zero, one for each core that this process may run on.
-std::unique_ptr<Device> OpenDevice(int threads = 0);
+// The cores that this process may run on.
+int UsableCores();
+
+// With `threads` zero, one for each of them.
+std::unique_ptr<Device> OpenDevice(int threads = 0, std::string name = "cpu");
 
 }  // namespace mxq::cpu

@@ -1,5 +1,6 @@
 #include "mxq/kernels/gpu/job_queue.h"
 
+#include <chrono>
 #include <utility>
 
 #include "mxq/kernels/gpu/launch.h"
@@ -7,6 +8,20 @@
 
 namespace mxq::gpu {
 namespace {
+
+// A thread that sleeps on an event wakes late by about as long as a whole small call takes. So a
+// tiny job is watched by its submitter, and one on resident tensors by the reporter, for this long.
+constexpr std::chrono::microseconds kSubmitterSpin{50};
+constexpr std::chrono::microseconds kReporterSpin{1000};
+
+// Whether `event` came, or failed, within `patience`.
+bool SpinFor(Event event, std::chrono::microseconds patience) {
+  const auto give_up = std::chrono::steady_clock::now() + patience;
+  while (MXQ_GPU(EventQuery)(event) == MXQ_GPU(ErrorNotReady)) {
+    if (std::chrono::steady_clock::now() > give_up) return false;
+  }
+  return true;
+}
 
 absl::Status EnqueueCopies(const std::vector<Copy>& copies, MXQ_GPU(MemcpyKind) kind,
                            Stream stream) {
@@ -69,37 +84,49 @@ absl::Status JobQueue::Start() {
 }
 
 void JobQueue::Submit(const Job& job, Device::Done done) {
-  const std::lock_guard lock(mutex_);
-  Running running = {.done = std::move(done)};
+  Running running = {.light = job.copied_bytes() <= kTinyJobBytes, .done = std::move(done)};
+  if (!running.light && !job.uploads.empty()) running.stages.push_back(kUpload);
+  if (running.light || job.plan != nullptr) running.stages.push_back(kKernel);
+  if (!running.light && !job.downloads.empty()) running.stages.push_back(kDownload);
+
+  std::unique_lock lock(mutex_);
   if (!spare_spans_.empty()) {
     running.spans = spare_spans_.back();
     spare_spans_.pop_back();
   }
-  running.enqueued = Enqueue(job, running.spans);
+  running.enqueued = Enqueue(job, running);
+  if (running.enqueued.ok() && job.tiny() && running_.empty()) {
+    lock.unlock();
+    if (SpinFor(running.end(), kSubmitterSpin)) return Report(running);
+    lock.lock();
+  }
   running_.push_back(std::move(running));
   changed_.notify_one();
 }
 
-absl::Status JobQueue::Enqueue(const Job& job, Spans& spans) {
+absl::Status JobQueue::Enqueue(const Job& job, Running& running) {
   MXQ_RETURN_IF_ERROR(Select(device_));
-  for (const Stage stage : {kUpload, kKernel, kDownload}) {
+  Event before = nullptr;
+  for (const Stage stage : running.stages) {
     Stream stream = streams_[stage];
-    if (stage != kUpload) {
-      MXQ_RETURN_IF_ERROR(ToStatus(MXQ_GPU(StreamWaitEvent)(stream, spans[stage - 1].end, 0),
-                                   "cannot order GPU streams"));
+    if (before != nullptr) {
+      MXQ_RETURN_IF_ERROR(
+          ToStatus(MXQ_GPU(StreamWaitEvent)(stream, before, 0), "cannot order GPU streams"));
     }
-    MXQ_RETURN_IF_ERROR(Record(spans[stage].begin, stream));
-    MXQ_RETURN_IF_ERROR(EnqueueStage(job, stage));
-    MXQ_RETURN_IF_ERROR(Record(spans[stage].end, stream));
+    MXQ_RETURN_IF_ERROR(Record(running.spans[stage].begin, stream));
+    if (running.light || stage == kUpload) {
+      MXQ_RETURN_IF_ERROR(EnqueueCopies(job.uploads, MXQ_GPU(MemcpyHostToDevice), stream));
+    }
+    if (stage == kKernel && job.plan != nullptr) {
+      MXQ_RETURN_IF_ERROR(Launch(*job.plan, job.buffers, stream));
+    }
+    if (running.light || stage == kDownload) {
+      MXQ_RETURN_IF_ERROR(EnqueueCopies(job.downloads, MXQ_GPU(MemcpyDeviceToHost), stream));
+    }
+    MXQ_RETURN_IF_ERROR(Record(running.spans[stage].end, stream));
+    before = running.spans[stage].end;
   }
   return absl::OkStatus();
-}
-
-absl::Status JobQueue::EnqueueStage(const Job& job, Stage stage) {
-  Stream stream = streams_[stage];
-  if (stage == kUpload) return EnqueueCopies(job.uploads, MXQ_GPU(MemcpyHostToDevice), stream);
-  if (stage == kDownload) return EnqueueCopies(job.downloads, MXQ_GPU(MemcpyDeviceToHost), stream);
-  return job.plan != nullptr ? Launch(*job.plan, job.buffers, stream) : absl::OkStatus();
 }
 
 absl::StatusOr<StageSeconds> JobQueue::Await(const Running& job) {
@@ -108,11 +135,23 @@ absl::StatusOr<StageSeconds> JobQueue::Await(const Running& job) {
     for (Stream stream : streams_) MXQ_GPU(StreamSynchronize)(stream);
     return job.enqueued;
   }
-  const auto& [upload, kernel, download] = job.spans;
-  MXQ_RETURN_IF_ERROR(ToStatus(MXQ_GPU(EventSynchronize)(download.end), "the GPU failed"));
-  return StageSeconds{.copy_in = SecondsBetween(upload.begin, upload.end),
-                      .kernel = SecondsBetween(kernel.begin, kernel.end),
-                      .copy_out = SecondsBetween(download.begin, download.end)};
+  if (job.light) SpinFor(job.end(), kReporterSpin);
+  MXQ_RETURN_IF_ERROR(ToStatus(MXQ_GPU(EventSynchronize)(job.end()), "the GPU failed"));
+  std::array<double, kStages> seconds = {};
+  for (const Stage stage : job.stages) {
+    seconds[stage] = SecondsBetween(job.spans[stage].begin, job.spans[stage].end);
+  }
+  return StageSeconds{
+      .copy_in = seconds[kUpload], .kernel = seconds[kKernel], .copy_out = seconds[kDownload]};
+}
+
+void JobQueue::Report(const Running& job) {
+  absl::StatusOr<StageSeconds> result = Await(job);
+  {
+    const std::lock_guard lock(mutex_);
+    spare_spans_.push_back(job.spans);
+  }
+  job.done(std::move(result));
 }
 
 void JobQueue::ReportEnds() {
@@ -124,12 +163,7 @@ void JobQueue::ReportEnds() {
     const Running job = std::move(running_.front());
     running_.pop_front();
     lock.unlock();
-
-    absl::StatusOr<StageSeconds> result = Await(job);
-    lock.lock();
-    spare_spans_.push_back(job.spans);
-    lock.unlock();
-    job.done(std::move(result));
+    Report(job);
   }
 }
 

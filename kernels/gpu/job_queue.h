@@ -15,8 +15,9 @@
 namespace mxq::gpu {
 
 // Uploads, kernels and downloads each have a stream, as each has its own hardware, and events pass
-// a job from one to the next. Jobs therefore end in order, and one thread waits for them. Unlike a
-// host function in a stream, that thread also learns of a failure. Thread-safe.
+// a job from one to the next. A job that copies next to nothing stays on the kernels' stream. One
+// thread waits for the jobs in order; unlike a host function in a stream, it also learns of a
+// failure. Thread-safe.
 class JobQueue {
  public:
   explicit JobQueue(int device) : device_(device) {}
@@ -36,13 +37,17 @@ class JobQueue {
 
   struct Running {
     Spans spans;
+    std::vector<Stage> stages;  // Those with something to do.
+    bool light = false;         // It copies next to nothing, and does that in kKernel.
     absl::Status enqueued;
     Device::Done done;
+
+    Event end() const { return spans[stages.back()].end; }
   };
 
-  absl::Status Enqueue(const Job& job, Spans& spans);
-  absl::Status EnqueueStage(const Job& job, Stage stage);
+  absl::Status Enqueue(const Job& job, Running& running);
   absl::StatusOr<StageSeconds> Await(const Running& job);
+  void Report(const Running& job);
   void ReportEnds();
 
   const int device_;

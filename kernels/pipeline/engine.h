@@ -11,7 +11,7 @@
 namespace mxq {
 
 struct EngineOptions {
-  int64_t staging_bytes = int64_t{1} << 30;
+  int64_t staging_bytes = 768 << 20;
   int max_waiting_calls = 256;
   // A slab's inputs and outputs: large enough to hide a launch, small enough to stay in a cache.
   int64_t slab_bytes = 6 << 20;

@@ -9,28 +9,22 @@ namespace mxq {
 namespace {
 
 int64_t HeldBytes(const Plan& plan, const SlabCutter& cutter) {
-  return RoundUp(OutputJoiner::HeldBytes(plan, cutter), kStagingAlignment);
-}
-
-// As many as help, but fewer where slabs are so large that the pool cannot hold that many.
-int64_t SlotCount(const Engine& engine, const SlabCutter& cutter, int64_t other_bytes) {
-  const int64_t fit =
-      (engine.staging().capacity() - other_bytes) / StagedSlab::BytesFor(cutter.max_slab_bytes());
-  const int64_t wanted = cutter.needs_several_slabs() ? engine.options().slabs_in_flight : 1;
-  return std::clamp<int64_t>(fit, 1, wanted);
+  return RoundUp(OutputJoiner::HeldBytes(plan, cutter), kPoolAlignment);
 }
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Pipeline>> Pipeline::Start(const Engine& engine, Plan plan,
-                                                          std::function<void()> wake,
-                                                          int64_t scratch_bytes) {
-  std::shared_ptr<Pipeline> self(
-      new Pipeline(engine, std::move(plan), std::move(wake), scratch_bytes));
-  const int64_t bytes =
-      self->scratch_bytes_ + self->held_bytes_ + std::ssize(self->slots_) * self->slot_bytes_;
-  MXQ_ASSIGN_OR_RETURN(self->reservation_, engine.staging().Reserve(bytes, self->wake_));
-  return self;
+Pipeline::Layout Pipeline::LayOut(const Engine& engine, const Plan& plan, int64_t scratch_bytes) {
+  const SlabCutter cutter(plan, engine.options().slab_bytes);
+  Layout layout = {.scratch_bytes = RoundUp(scratch_bytes, kPoolAlignment),
+                   .held_bytes = HeldBytes(plan, cutter),
+                   .slot_bytes = StagedSlab::BytesFor(cutter.max_slab_bytes())};
+  // As many slots as help, but fewer where slabs are so large that the pool cannot hold that many.
+  const int64_t slabs =
+      cutter.needs_several_slabs() ? CeilDiv(plan.total_bytes(), cutter.max_slab_bytes()) : 1;
+  const int64_t fit = (engine.staging().capacity() - layout.bytes()) / layout.slot_bytes;
+  layout.slots = std::clamp<int64_t>(std::min(fit, slabs), 1, engine.options().slabs_in_flight);
+  return layout;
 }
 
 int64_t Pipeline::LeastStaging(const Plan& plan, const EngineOptions& options) {
@@ -38,25 +32,29 @@ int64_t Pipeline::LeastStaging(const Plan& plan, const EngineOptions& options) {
   return HeldBytes(plan, cutter) + StagedSlab::BytesFor(cutter.max_slab_bytes());
 }
 
-Pipeline::Pipeline(const Engine& engine, Plan plan, std::function<void()> wake,
-                   int64_t scratch_bytes)
+Pipeline::Pipeline(const Engine& engine, Plan plan, const Layout& layout,
+                   std::shared_ptr<StagingPool::Reservation> staging, std::function<void()> wake)
     : device_(*engine.device()),
       plan_(std::move(plan)),
+      layout_(layout),
+      staging_(std::move(staging)),
       wake_(std::move(wake)),
       cutter_(plan_, engine.options().slab_bytes),
-      scratch_bytes_(RoundUp(scratch_bytes, kStagingAlignment)),
-      held_bytes_(HeldBytes(plan_, cutter_)),
-      slot_bytes_(StagedSlab::BytesFor(cutter_.max_slab_bytes())),
-      slots_(SlotCount(engine, cutter_, scratch_bytes_ + held_bytes_)) {}
+      joiner_(plan_, staging_->host() + layout.scratch_bytes),
+      slots_(layout.slots) {}
+
+int64_t Pipeline::window_bytes() const {
+  const double share = plan_.bytes(plan_.inputs().front()) / (plan_.total_bytes() + 1.0);
+  return std::max<int64_t>(layout_.slot_bytes, share * layout_.slots * layout_.slot_bytes);
+}
 
 const StagedSlab* Pipeline::Vacancy() {
   const size_t index = submitted_ % slots_.size();
   Slot& slot = slots_[index];
   if (!filling_) {
-    if (cutter_.done() || !Admitted() || slot.state != State::kFree) return nullptr;
-    const int64_t offset = scratch_bytes_ + held_bytes_ + index * slot_bytes_;
-    slot.staged.emplace(cutter_.Next(), reservation_->host() + offset,
-                        reservation_->device() + offset);
+    if (cutter_.done() || slot.state != State::kFree) return nullptr;
+    const int64_t offset = layout_.scratch_bytes + layout_.held_bytes + index * layout_.slot_bytes;
+    slot.staged.emplace(cutter_.Next(), staging_->host() + offset, staging_->device() + offset);
     filling_ = true;
   }
   return &*slot.staged;
@@ -74,7 +72,7 @@ void Pipeline::Submit() {
 }
 
 std::span<std::byte> Pipeline::scratch() const {
-  return {reservation_->host(), static_cast<size_t>(scratch_bytes_)};
+  return {staging_->host(), static_cast<size_t>(layout_.scratch_bytes)};
 }
 
 absl::StatusOr<std::optional<Pipeline::Output>> Pipeline::TakeOutput() {
@@ -88,20 +86,11 @@ absl::StatusOr<std::optional<Pipeline::Output>> Pipeline::TakeOutput() {
   statistics_ += slot.staged->statistics();
   slot.state = State::kLent;
   const auto release = [self = shared_from_this()](Slot* lent) { self->Move(*lent, State::kFree); };
-  return Output{.chunks = joiner_->Join(*slot.staged),
+  return Output{.chunks = joiner_.Join(*slot.staged),
                 .hold = std::shared_ptr<Slot>(&slot, release)};
 }
 
 bool Pipeline::done() const { return cutter_.done() && !filling_ && taken_ == submitted_; }
-
-bool Pipeline::Admitted() {
-  if (!joiner_ && reservation_->granted()) {
-    joiner_.emplace(plan_, reservation_->host() + scratch_bytes_);
-    seconds_.queue =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-  return joiner_.has_value();
-}
 
 bool Pipeline::AnyLent() const {
   return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.state == State::kLent; });

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -32,23 +31,36 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
     std::shared_ptr<const void> hold;
   };
 
-  // `wake` may run on any thread, the driver's too, and even after the pipeline is dropped.
-  // `scratch_bytes` of host memory are reserved for the driver's own use.
-  static absl::StatusOr<std::shared_ptr<Pipeline>> Start(const Engine& engine, Plan plan,
-                                                         std::function<void()> wake,
-                                                         int64_t scratch_bytes = 0);
+  // What a pipeline keeps in staging, in this order.
+  struct Layout {
+    int64_t scratch_bytes;  // For the driver's own use.
+    int64_t held_bytes;     // For the joiner.
+    int64_t slot_bytes;
+    int64_t slots;
+
+    int64_t bytes() const { return scratch_bytes + held_bytes + slots * slot_bytes; }
+  };
+
+  static Layout LayOut(const Engine& engine, const Plan& plan, int64_t scratch_bytes = 0);
+
+  // Make it with make_shared, once `staging` has been granted the layout's bytes. `wake` may run on
+  // any thread, the driver's too, and even after the pipeline is dropped.
+  Pipeline(const Engine& engine, Plan plan, const Layout& layout,
+           std::shared_ptr<StagingPool::Reservation> staging, std::function<void()> wake);
 
   // The least staging in which `plan` can run, without scratch.
   static int64_t LeastStaging(const Plan& plan, const EngineOptions& options);
 
   const Plan& plan() const { return plan_; }
 
+  // About how much of the first input fits in the slots, and no less than any one slab has.
+  int64_t window_bytes() const;
+
   // The next slab, for the driver to fill with its inputs and Submit. It is the same one until
   // then. Null while no staging is free, and after the last slab.
   const StagedSlab* Vacancy();
   void Submit();
 
-  // Requires that there has been a vacancy.
   std::span<std::byte> scratch() const;
 
   // The next slab's results, if they are ready. After an error the pipeline is of no more use.
@@ -71,24 +83,17 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
     absl::StatusOr<StageSeconds> result;
   };
 
-  Pipeline(const Engine& engine, Plan plan, std::function<void()> wake, int64_t scratch_bytes);
-  bool Admitted();
   bool AnyLent() const;
   void Move(Slot& slot, State state);
 
   Device& device_;
   const Plan plan_;
+  const Layout layout_;
+  const std::shared_ptr<StagingPool::Reservation> staging_;
   const std::function<void()> wake_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   SlabCutter cutter_;
-
-  // The reservation holds the scratch, the joiner's memory and the slots, in that order.
-  const int64_t scratch_bytes_;
-  const int64_t held_bytes_;
-  const int64_t slot_bytes_;
+  OutputJoiner joiner_;
   std::vector<Slot> slots_;  // A ring.
-  std::unique_ptr<StagingPool::Reservation> reservation_;
-  std::optional<OutputJoiner> joiner_;  // Made once the reservation is granted.
 
   size_t submitted_ = 0;
   size_t taken_ = 0;

@@ -31,8 +31,7 @@ class Doorbell {
   bool rung_ = false;
 };
 
-}  // namespace
-
+// Returns when the pipeline is done, or can go no further until it wakes.
 absl::Status RunUntilStalled(Pipeline& pipeline, const Source& source, const Sink& sink) {
   while (true) {
     while (const StagedSlab* vacancy = pipeline.Vacancy()) {
@@ -49,11 +48,16 @@ absl::Status RunUntilStalled(Pipeline& pipeline, const Source& source, const Sin
   }
 }
 
+}  // namespace
+
 absl::StatusOr<Statistics> RunToEnd(const Engine& engine, const Plan& plan, const Source& source,
                                     const Sink& sink) {
   const auto doorbell = std::make_shared<Doorbell>();
-  MXQ_ASSIGN_OR_RETURN(const std::shared_ptr<Pipeline> pipeline,
-                       Pipeline::Start(engine, plan, [doorbell] { doorbell->Ring(); }));
+  const auto ring = [doorbell] { doorbell->Ring(); };
+  const Pipeline::Layout layout = Pipeline::LayOut(engine, plan);
+  MXQ_ASSIGN_OR_RETURN(const auto staging, engine.staging().Reserve(layout.bytes(), ring));
+  while (!staging->granted()) doorbell->Wait();
+  const auto pipeline = std::make_shared<Pipeline>(engine, plan, layout, staging, ring);
   while (true) {
     MXQ_RETURN_IF_ERROR(RunUntilStalled(*pipeline, source, sink));
     if (pipeline->done()) return pipeline->statistics();

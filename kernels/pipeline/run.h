@@ -8,9 +8,6 @@
 
 namespace mxq {
 
-// Returns when the pipeline is done, or can go no further until it wakes.
-absl::Status RunUntilStalled(Pipeline& pipeline, const Source& source, const Sink& sink);
-
 // Blocks until `sink` has all of the output, or anything fails.
 absl::StatusOr<Statistics> RunToEnd(const Engine& engine, const Plan& plan, const Source& source,
                                     const Sink& sink);

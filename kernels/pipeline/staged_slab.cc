@@ -3,24 +3,26 @@
 #include <new>
 #include <utility>
 
-#include "mxq/kernels/pipeline/staging.h"
+#include "mxq/kernels/pipeline/free_ranges.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq {
 
-static_assert(sizeof(Statistics) <= kStagingAlignment);
+static_assert(sizeof(Statistics) <= kPoolAlignment);
 
 int64_t StagedSlab::BytesFor(int64_t slab_bytes) {
-  return RoundUp(slab_bytes, kStagingAlignment) + (1 + std::ssize(kAllParts)) * kStagingAlignment;
+  return RoundUp(slab_bytes, kPoolAlignment) + (1 + std::ssize(kAllParts)) * kPoolAlignment;
 }
 
-StagedSlab::StagedSlab(Slab slab, std::byte* host, std::byte* device)
-    : slab_(std::move(slab)), host_(host), device_(device) {
+StagedSlab::StagedSlab(Slab slab, std::byte* host, std::byte* device, const ResidentParts& resident)
+    : slab_(std::move(slab)), host_(host), device_(device), resident_(resident) {
+  // Reaching into pinned memory is quicker than a few small copies.
+  if (slab_.plan.total_bytes() <= kTinyJobBytes) device_ = host_;
   new (host_) Statistics();
-  int64_t next = kStagingAlignment;
+  int64_t next = kPoolAlignment;
   for (const Part part : kAllParts) {
     offsets_[part] = next;
-    next += RoundUp(slab_.plan.bytes(part), kStagingAlignment);
+    if (resident_[part] == nullptr) next += RoundUp(slab_.plan.bytes(part), kPoolAlignment);
   }
   workspace_offset_ = next;
 }
@@ -59,10 +61,12 @@ Job StagedSlab::MakeJob() const {
     return device_ + offset;
   };
   for (const Part part : plan.inputs()) {
-    job.buffers.inputs[part] = upload(offsets_[part], plan.bytes(part));
+    job.buffers.inputs[part] =
+        resident_[part] != nullptr ? resident_[part] : upload(offsets_[part], plan.bytes(part));
   }
   for (const Part part : plan.outputs()) {
-    job.buffers.outputs[part] = download(offsets_[part], plan.bytes(part));
+    job.buffers.outputs[part] =
+        resident_[part] != nullptr ? resident_[part] : download(offsets_[part], plan.bytes(part));
   }
   if (plan.operation() == Operation::kQuantize) {
     upload(0, sizeof(Statistics));

@@ -10,17 +10,20 @@
 
 namespace mxq {
 
+// Parts that live in device memory of their own, and so are not staged. Null for the others.
+using ResidentParts = PerPart<std::byte*>;
+
 class StagedSlab {
  public:
-  // The staging for any slab whose inputs, outputs and workspace take `slab_bytes`.
+  // The staging for any slab whose staged parts and workspace take `slab_bytes`.
   static int64_t BytesFor(int64_t slab_bytes);
 
   // `host` and `device` are twins; where they are equal, nothing is copied.
-  StagedSlab(Slab slab, std::byte* host, std::byte* device);
+  StagedSlab(Slab slab, std::byte* host, std::byte* device, const ResidentParts& resident = {});
 
   const Slab& slab() const { return slab_; }
 
-  // The host's copies. Outputs are there once the job has run.
+  // The host's copies of staged parts. Outputs are there once the job has run.
   std::span<std::byte> bytes(Part part) const;
   const Statistics& statistics() const;
   const float* band_sums() const;  // Of a piece of a group only.
@@ -35,6 +38,7 @@ class StagedSlab {
   Slab slab_;
   std::byte* host_;
   std::byte* device_;
+  ResidentParts resident_;
   // Statistics are at offset 0.
   PerPart<int64_t> offsets_;
   int64_t workspace_offset_;

@@ -28,17 +28,23 @@ StagingPool::StagingPool(Memory host, Memory device, int64_t bytes, int max_wait
     : host_(std::move(host)),
       device_(std::move(device)),
       capacity_(bytes),
-      max_waiting_calls_(max_waiting_calls) {}
+      max_waiting_calls_(max_waiting_calls),
+      free_(bytes) {}
 
-absl::StatusOr<std::unique_ptr<StagingPool::Reservation>> StagingPool::Reserve(
+StagingPool::Usage StagingPool::usage() const {
+  const std::lock_guard lock(mutex_);
+  return {.taken_bytes = free_.taken_bytes(), .waiting_calls = std::ssize(waiting_)};
+}
+
+absl::StatusOr<std::shared_ptr<StagingPool::Reservation>> StagingPool::Reserve(
     int64_t bytes, std::function<void()> on_granted) {
-  bytes = RoundUp(std::max<int64_t>(bytes, 1), kStagingAlignment);
+  bytes = RoundUp(std::max<int64_t>(bytes, 1), kPoolAlignment);
   if (bytes > capacity_) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "this call needs %d bytes of staging memory, but there are only %d", bytes, capacity_));
   }
   auto reservation =
-      std::make_unique<Reservation>(shared_from_this(), bytes, std::move(on_granted));
+      std::make_shared<Reservation>(shared_from_this(), bytes, std::move(on_granted));
   const std::lock_guard lock(mutex_);
   if (waiting_.empty() && TryGrant(*reservation)) return reservation;
   if (std::ssize(waiting_) >= max_waiting_calls_) {
@@ -55,7 +61,7 @@ void StagingPool::Release(Reservation& reservation) {
   {
     const std::lock_guard lock(mutex_);
     if (reservation.granted()) {
-      taken_.erase(reservation.offset_);
+      free_.Return(reservation.offset_, reservation.bytes_);
     } else {
       waiting_.remove(&reservation);
     }
@@ -67,17 +73,9 @@ void StagingPool::Release(Reservation& reservation) {
   for (const auto& on_granted : granted) on_granted();
 }
 
-// The lowest gap that fits, which keeps a lightly used pool's working set small.
 bool StagingPool::TryGrant(Reservation& reservation) {
-  int64_t gap = 0;
-  for (const auto& [offset, bytes] : taken_) {
-    if (offset - gap >= reservation.bytes_) break;
-    gap = offset + bytes;
-  }
-  if (capacity_ - gap < reservation.bytes_) return false;
-  taken_[gap] = reservation.bytes_;
-  reservation.offset_ = gap;
-  return true;
+  reservation.offset_ = free_.Take(reservation.bytes_).value_or(-1);
+  return reservation.granted();
 }
 
 }  // namespace mxq

@@ -6,16 +6,14 @@
 #include <cstdint>
 #include <functional>
 #include <list>
-#include <map>
 #include <memory>
 #include <mutex>
 
 #include "absl/status/statusor.h"
 #include "mxq/kernels/device.h"
+#include "mxq/kernels/pipeline/free_ranges.h"
 
 namespace mxq {
-
-inline constexpr int64_t kStagingAlignment = 256;
 
 // One range of pinned host memory and its twin on the device, both allocated once because pinning
 // is slow. A call reserves all that it needs at once, so calls cannot deadlock on each other, and
@@ -51,12 +49,18 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
                                                              int max_waiting_calls);
   StagingPool(Memory host, Memory device, int64_t bytes, int max_waiting_calls);
 
+  struct Usage {
+    int64_t taken_bytes;
+    int64_t waiting_calls;
+  };
+
   int64_t capacity() const { return capacity_; }
+  Usage usage() const;
 
   // If the reservation has to wait, `on_granted` runs on the thread that makes room, perhaps just
   // after the reservation is destroyed. FAILED_PRECONDITION if it could never be granted, and
   // RESOURCE_EXHAUSTED if too many calls wait already.
-  absl::StatusOr<std::unique_ptr<Reservation>> Reserve(int64_t bytes,
+  absl::StatusOr<std::shared_ptr<Reservation>> Reserve(int64_t bytes,
                                                        std::function<void()> on_granted);
 
  private:
@@ -68,8 +72,8 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
   const int64_t capacity_;
   const int max_waiting_calls_;
 
-  std::mutex mutex_;
-  std::map<int64_t, int64_t> taken_;  // Offset to size.
+  mutable std::mutex mutex_;
+  FreeRanges free_;
   std::list<Reservation*> waiting_;
 };
 

@@ -1,6 +1,7 @@
 #include "mxq/kernels/pipeline/stream_feeder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/status.h"
@@ -33,28 +34,30 @@ StreamFeeder::StreamFeeder(Pipeline& pipeline)
       first_(pipeline.plan().inputs()[0]),
       second_(pipeline.plan().second_input()) {}
 
-absl::Status StreamFeeder::Accept(std::span<const std::byte> first,
-                                  std::span<const std::byte> second) {
+absl::Status StreamFeeder::Accept(Rope first, Rope second) {
   const Plan& plan = pipeline_.plan();
   if (plan.spec().fusion.backward && first.size() != second.size()) {
     return InvalidArgument("a message has %d bytes of %s and %d of %s; expected as many of each",
                            first.size(), NameOf(first_), second.size(), NameOf(second_));
   }
-  for (const auto& [part, bytes] : {std::pair(first_, first), std::pair(second_, second)}) {
-    accepted_[part] += std::ssize(bytes);
+  pending_[first_] = std::move(first);
+  pending_[second_] = std::move(second);
+  for (const Part part : {first_, second_}) {
+    accepted_[part] += pending_[part].size();
     if (accepted_[part] > plan.bytes(part)) return plan.CheckBytes(part, accepted_[part]);
   }
-  pending_[first_] = first;
-  pending_[second_] = second;
   return absl::OkStatus();
 }
 
 absl::Status StreamFeeder::Feed() {
   while (const StagedSlab* vacancy = pipeline_.Vacancy()) {
-    const size_t wanted = vacancy->bytes(first_).size();
-    const size_t bytes = std::min(wanted - filled_, pending_[first_].size());
-    CopyPending(*vacancy, first_, bytes);
-    if (pipeline_.plan().spec().fusion.backward) CopyPending(*vacancy, second_, bytes);
+    const int64_t wanted = std::ssize(vacancy->bytes(first_));
+    const int64_t bytes = std::min(wanted - filled_, pending_[first_].size());
+    const auto copy = [&](Part part) {
+      pending_[part].TakeInto(vacancy->bytes(part).subspan(filled_, bytes));
+    };
+    copy(first_);
+    if (pipeline_.plan().spec().fusion.backward) copy(second_);
     if (has_scales()) QueueScales();
     filled_ += bytes;
     if (filled_ < wanted) {
@@ -74,20 +77,13 @@ absl::Status StreamFeeder::Close() const {
   return pipeline_.plan().CheckBytes(second_, accepted_[second_]);
 }
 
-void StreamFeeder::CopyPending(const StagedSlab& vacancy, Part part, size_t bytes) {
-  std::ranges::copy(pending_[part].first(bytes), vacancy.bytes(part).data() + filled_);
-  pending_[part] = pending_[part].subspan(bytes);
-}
-
 void StreamFeeder::QueueScales() {
-  std::span<const std::byte>& scales = pending_[second_];
+  Rope& scales = pending_[second_];
   const std::span<std::byte> ring = pipeline_.scratch();
-  const size_t bytes = std::min(scales.size(), ring.size() - (ring_end_ - ring_begin_));
-  ForEachRun(ring, ring_end_, bytes, [&](std::span<std::byte> run, size_t done) {
-    std::ranges::copy(scales.subspan(done, run.size()), run.data());
-  });
+  const int64_t bytes = std::min(scales.size(), std::ssize(ring) - (ring_end_ - ring_begin_));
+  ForEachRun(ring, ring_end_, bytes,
+             [&](std::span<std::byte> run, size_t /*done*/) { scales.TakeInto(run); });
   ring_end_ += bytes;
-  scales = scales.subspan(bytes);
 }
 
 absl::Status StreamFeeder::TakeScales(const StagedSlab& vacancy) {
@@ -100,9 +96,8 @@ absl::Status StreamFeeder::TakeScales(const StagedSlab& vacancy) {
   }
   if (slab.ends_group() || !HasStripedScales(slab.plan)) ring_begin_ = end;
   return vacancy.Fill(second_, [&](Part /*part*/, int64_t offset, std::span<std::byte> into) {
-    ForEachRun(
-        pipeline_.scratch(), offset, into.size(),
-        [&](std::span<std::byte> run, size_t done) { std::ranges::copy(run, into.data() + done); });
+    ForEachRun(pipeline_.scratch(), offset, into.size(),
+               [&](std::span<std::byte> run, size_t done) { CopyBytes(run, into.data() + done); });
     return absl::OkStatus();
   });
 }

@@ -1,12 +1,11 @@
 // Feeding a pipeline with inputs that arrive in order, cut anywhere.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "absl/status/status.h"
 #include "mxq/kernels/pipeline/pipeline.h"
+#include "mxq/kernels/plan/rope.h"
 
 namespace mxq {
 
@@ -19,14 +18,14 @@ inline constexpr int64_t kMaxScalesAhead = 32 << 20;
 // breaks these rules is INVALID_ARGUMENT, never a deadlock.
 class StreamFeeder {
  public:
-  // What to pass to Pipeline::Start.
+  // What to pass to Pipeline::LayOut.
   static int64_t ScratchBytes(const Plan& plan);
 
   explicit StreamFeeder(Pipeline& pipeline);
 
   // Takes the next bytes of the plan's two inputs; `second` is empty if it has one. Requires
   // hungry(), and the bytes must stay valid until it is true again.
-  absl::Status Accept(std::span<const std::byte> first, std::span<const std::byte> second);
+  absl::Status Accept(Rope first, Rope second);
 
   // Moves as much into the pipeline as it has room for. Call it whenever the pipeline wakes.
   absl::Status Feed();
@@ -38,7 +37,6 @@ class StreamFeeder {
 
  private:
   bool has_scales() const { return pipeline_.plan().operation() == Operation::kDequantize; }
-  void CopyPending(const StagedSlab& vacancy, Part part, size_t bytes);
   void QueueScales();
   absl::Status TakeScales(const StagedSlab& vacancy);
 
@@ -46,8 +44,8 @@ class StreamFeeder {
   const Part first_;
   const Part second_;
   PerPart<int64_t> accepted_;
-  PerPart<std::span<const std::byte>> pending_;
-  size_t filled_ = 0;  // Bytes of the first input in the current vacancy.
+  PerPart<Rope> pending_;
+  int64_t filled_ = 0;  // Bytes of the first input in the current vacancy.
   // The ring holds this range of the scales.
   int64_t ring_begin_ = 0;
   int64_t ring_end_ = 0;

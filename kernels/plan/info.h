@@ -1,8 +1,10 @@
 // What an engine says of itself, in this process or behind a server.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace mxq {
@@ -11,10 +13,11 @@ namespace mxq {
 const char* Version();
 
 struct DeviceInfo {
-  std::string name;           // As --device takes it: "cpu" or "cuda:0".
-  std::string description;    // For people: "NVIDIA H100 80GB HBM3".
-  int64_t memory_bytes = 0;   // All of the device's memory.
-  int64_t staging_bytes = 0;  // What calls in flight may occupy.
+  std::string name;            // As --device takes it: "cpu" or "cuda:0".
+  std::string description;     // For people: "NVIDIA H100 80GB HBM3".
+  int64_t memory_bytes = 0;    // All of the device's memory.
+  int64_t staging_bytes = 0;   // What calls in flight may occupy.
+  int64_t resident_bytes = 0;  // What resident tensors may occupy.
 };
 
 struct Limits {
@@ -27,7 +30,33 @@ struct Limits {
   int64_t max_request_bytes = 0;
   int64_t max_unary_response_bytes = 0;
   int64_t max_scales_ahead_bytes = 0;
+  int64_t max_spec_bytes = 0;
+  int64_t max_streams = 0;
+  int64_t max_queued_calls = 0;
+  int64_t max_queue_seconds = 0;
+  int64_t max_idle_seconds = 0;
+  int64_t max_resident_tensors = 0;
+  int64_t max_ttl_seconds = 0;
 };
+
+// Each limit by its name on the wire.
+inline constexpr auto kNamedLimits = std::to_array<std::pair<const char*, int64_t Limits::*>>({
+    {"max_rank", &Limits::max_rank},
+    {"max_values", &Limits::max_values},
+    {"max_groups", &Limits::max_groups},
+    {"max_tiled_rows", &Limits::max_tiled_rows},
+    {"max_tiled_cols", &Limits::max_tiled_cols},
+    {"max_request_bytes", &Limits::max_request_bytes},
+    {"max_unary_response_bytes", &Limits::max_unary_response_bytes},
+    {"max_scales_ahead_bytes", &Limits::max_scales_ahead_bytes},
+    {"max_spec_bytes", &Limits::max_spec_bytes},
+    {"max_streams", &Limits::max_streams},
+    {"max_queued_calls", &Limits::max_queued_calls},
+    {"max_queue_seconds", &Limits::max_queue_seconds},
+    {"max_idle_seconds", &Limits::max_idle_seconds},
+    {"max_resident_tensors", &Limits::max_resident_tensors},
+    {"max_ttl_seconds", &Limits::max_ttl_seconds},
+});
 
 struct ServerInfo {
   std::string version;
@@ -35,6 +64,15 @@ struct ServerInfo {
   Limits limits;
   // Each option that specs may name, as "element:e4m3" or "rule:floor".
   std::vector<std::string> features;
+  std::string instance;  // Of a server: random, and new with each start.
+};
+
+// A tensor that a server keeps in device memory.
+struct TensorInfo {
+  std::string name;
+  int64_t size_bytes = 0;
+  std::string device;
+  int64_t ttl_seconds = 0;  // How long it lives after its last use.
 };
 
 // The version, limits and features of this build, with `devices`.

@@ -60,6 +60,7 @@ class Plan {
   int64_t bytes(Part part) const { return bytes_[part]; }
   int64_t input_bytes() const;
   int64_t output_bytes() const;
+  int64_t total_bytes() const { return input_bytes() + output_bytes() + workspace().bytes; }
 
   // OK if `actual` is the size of `part`; otherwise INVALID_ARGUMENT with both counts.
   absl::Status CheckBytes(Part part, int64_t actual) const;

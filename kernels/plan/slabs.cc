@@ -7,13 +7,17 @@
 namespace mxq {
 namespace {
 
-int64_t TotalBytes(const Plan& plan) {
-  return plan.input_bytes() + plan.output_bytes() + plan.workspace().bytes;
+int64_t BytesOfRow(const Plan& plan, int64_t cols) {
+  return plan.ForPiece({1}, cols).total_bytes();
 }
 
-int64_t BytesOfRow(const Plan& plan, int64_t cols) { return TotalBytes(plan.ForPiece({1}, cols)); }
-
 int64_t LargestGroup(const Plan& plan) { return std::ranges::max(plan.encoding().group_rows); }
+
+int64_t RowStep(const Plan& plan, Cuts cuts) {
+  const bool needs_joining = plan.spec().fusion.dbias || HasStripedScales(plan);
+  if (cuts == Cuts::kIndependent && needs_joining) return kMaxTiledRows;
+  return std::max(kBandRows, PaddingOf(plan.encoding().scale_layout));
+}
 
 }  // namespace
 
@@ -26,11 +30,17 @@ int64_t LargestStripedBytes(const Plan& plan) {
   return HasStripedScales(plan) ? plan.GroupBytes(Part::kColwiseScales, LargestGroup(plan)) : 0;
 }
 
-SlabCutter::SlabCutter(const Plan& plan, int64_t target_bytes)
+Slab WholeSlab(Plan plan) {
+  Slab slab = {.plan = std::move(plan)};
+  for (const Part part : kAllParts) slab.extents[part].run_bytes = slab.plan.bytes(part);
+  return slab;
+}
+
+SlabCutter::SlabCutter(const Plan& plan, int64_t target_bytes, Cuts cuts)
     : plan_(plan),
       target_bytes_(target_bytes),
-      total_bytes_(TotalBytes(plan)),
-      row_step_(std::max(kBandRows, PaddingOf(plan.encoding().scale_layout))) {
+      total_bytes_(plan.total_bytes()),
+      row_step_(RowStep(plan, cuts)) {
   const int64_t least = plan.plain() ? BytesOfRow(plan, std::min<int64_t>(kBlockSize, plan.cols()))
                                      : GroupCost(std::min(row_step_, LargestGroup(plan)));
   max_slab_bytes_ = std::min(total_bytes_, std::max(target_bytes, least));
@@ -101,15 +111,16 @@ Slab SlabCutter::NextPiece() {
 
 // Puts each part of `plan` right after that of the slab before.
 Slab SlabCutter::Place(Plan plan, Piece piece) {
-  Slab slab = {.plan = std::move(plan), .piece = piece};
+  Slab slab = WholeSlab(std::move(plan));
+  slab.piece = piece;
   for (const Part part : kAllParts) {
-    slab.extents[part] = {.offset = offsets_[part], .run_bytes = slab.plan.bytes(part)};
+    slab.extents[part].offset = offsets_[part];
     offsets_[part] += slab.plan.bytes(part);
   }
   return slab;
 }
 
-// At least what a group adds to the TotalBytes of a slab.
+// At least what a group adds to the total bytes of a slab.
 int64_t SlabCutter::GroupCost(int64_t rows) const {
   const int64_t bands = BandCount(plan_.encoding().scale_layout, rows);
   int64_t cost = bands * plan_.GroupBytes(Part::kDbias, kBandRows) + (bands + 2) * sizeof(Group);

@@ -33,17 +33,25 @@ struct Slab {
   bool ends_group() const { return piece == Piece::kWholeGroups || piece == Piece::kLast; }
 };
 
+// All of `plan`, uncut.
+Slab WholeSlab(Plan plan);
+
 // Whether `plan` has colwise scales that interleave across the pieces of a group.
 bool HasStripedScales(const Plan& plan);
 
 // The striped scales of the largest group, or 0 if there are none.
 int64_t LargestStripedBytes(const Plan& plan);
 
+enum class Cuts : uint8_t {
+  kAnywhere,
+  kIndependent,  // Never so that outputs need joining: each extent is one run of its own.
+};
+
 class SlabCutter {
  public:
   // A slab's inputs, outputs and workspace take at most `target_bytes`, unless the least that can
   // be cut takes more. `plan` must outlive the cutter.
-  SlabCutter(const Plan& plan, int64_t target_bytes);
+  SlabCutter(const Plan& plan, int64_t target_bytes, Cuts cuts = Cuts::kAnywhere);
 
   // No slab takes more than this.
   int64_t max_slab_bytes() const { return max_slab_bytes_; }

@@ -87,13 +87,17 @@ std::vector<Message> CutAnywhere(const Plan& plan, const Parts& inputs, Random& 
 // As the server drives a pipeline, but keeping outputs for a while before it reads them.
 absl::StatusOr<Result> Stream(const Engine& engine, const Plan& plan,
                               std::span<const Message> messages, int64_t scratch_bytes) {
-  MXQ_ASSIGN_OR_RETURN(const auto pipeline, Pipeline::Start(engine, plan, [] {}, scratch_bytes));
+  const Pipeline::Layout layout = Pipeline::LayOut(engine, plan, scratch_bytes);
+  MXQ_ASSIGN_OR_RETURN(const auto staging, engine.staging().Reserve(layout.bytes(), [] {}));
+  while (!staging->granted()) std::this_thread::yield();
+  const auto pipeline = std::make_shared<Pipeline>(engine, plan, layout, staging, [] {});
   StreamFeeder feeder(*pipeline);
   Result result;
   std::deque<Pipeline::Output> held;
   for (int turn = 1; !messages.empty() || !pipeline->done() || !held.empty(); ++turn) {
     if (feeder.hungry() && !messages.empty()) {
-      MXQ_RETURN_IF_ERROR(feeder.Accept(messages.front().first, messages.front().second));
+      MXQ_RETURN_IF_ERROR(
+          feeder.Accept(Rope(messages.front().first), Rope(messages.front().second)));
       messages = messages.subspan(1);
     } else {
       std::this_thread::yield();

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-namespace mxq::cpu {
+namespace mxq {
 
 // Loops run in the order they came, each on as many threads as it has tasks for. Thread-safe.
 class WorkerPool {
@@ -20,6 +20,9 @@ class WorkerPool {
 
   // Runs task(0) to task(count - 1), and then `done`. Requires count > 0.
   void ParallelFor(int64_t count, std::function<void(int64_t)> task, std::function<void()> done);
+
+  // A loop of one task.
+  void Post(std::function<void()> task);
 
  private:
   struct Loop;
@@ -33,4 +36,4 @@ class WorkerPool {
   std::vector<std::jthread> threads_;
 };
 
-}  // namespace mxq::cpu
+}  // namespace mxq

@@ -1,11 +1,10 @@
-#include "mxq/kernels/cpu/worker_pool.h"
+#include "mxq/kernels/worker_pool.h"
 
 #include <algorithm>
 #include <atomic>
-#include <cfenv>
 #include <utility>
 
-namespace mxq::cpu {
+namespace mxq {
 
 struct WorkerPool::Loop {
   int64_t count = 0;
@@ -38,9 +37,11 @@ void WorkerPool::ParallelFor(int64_t count, std::function<void(int64_t)> task,
   for (int64_t i = std::min(count, std::ssize(threads_)); i > 0; --i) changed_.notify_one();
 }
 
+void WorkerPool::Post(std::function<void()> task) {
+  ParallelFor(1, [](int64_t /*only*/) {}, std::move(task));
+}
+
 void WorkerPool::Work() {
-  // A thread inherits flush-to-zero from its creator, and that would change the bytes.
-  std::fesetenv(FE_DFL_ENV);
   while (true) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return stopping_ || !loops_.empty(); });
@@ -55,4 +56,4 @@ void WorkerPool::Work() {
   }
 }
 
-}  // namespace mxq::cpu
+}  // namespace mxq

@@ -1,0 +1,30 @@
+// Which bytes of a pool are free.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+
+namespace mxq {
+
+// Ranges start at multiples of this, if their sizes are such multiples.
+inline constexpr int64_t kPoolAlignment = 256;
+
+// Gives the lowest gap that fits, which keeps a lightly used pool's working set small.
+class FreeRanges {
+ public:
+  explicit FreeRanges(int64_t capacity) : gaps_{{0, capacity}} {}
+
+  // The offset of a range of `bytes`, which is more than zero.
+  std::optional<int64_t> Take(int64_t bytes);
+  void Return(int64_t offset, int64_t bytes);
+
+  int64_t taken_bytes() const { return taken_bytes_; }
+  int64_t LargestGap() const;
+
+ private:
+  std::map<int64_t, int64_t> gaps_;  // Begin to end. No two touch.
+  int64_t taken_bytes_ = 0;
+};
+
+}  // namespace mxq

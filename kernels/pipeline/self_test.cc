@@ -1,0 +1,122 @@
+#include "mxq/kernels/pipeline/self_test.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <future>
+#include <utility>
+#include <vector>
+
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq {
+namespace {
+
+// A bf16 value that is alone in its block, and what e4m3 with rceil makes of it.
+struct Answer {
+  uint16_t value;
+  uint8_t scale;
+  uint8_t code;
+  uint16_t restored;
+};
+
+constexpr std::array<Answer, 6> kAnswers = {{
+    {0x3F80, 119, 0x78, 0x3F80},  // 1
+    {0x43FA, 128, 0x78, 0x4400},  // 500 becomes 512.
+    {0xC3E0, 127, 0xFE, 0xC3E0},  // -448, the largest code.
+    {0x3F88, 119, 0x78, 0x3F80},  // 1.0625, a tie.
+    {0x0008, 0, 0x20, 0x0008},    // 2^-130, a subnormal.
+    {0x0000, 0, 0x00, 0x0000},
+}};
+
+// The answers stand on a square's diagonal, so its rows and its columns are the same blocks.
+constexpr int64_t kSide = kBlockSize;
+constexpr int64_t kPartBytes = kSide * kSide * sizeof(uint16_t);
+constexpr int64_t kScratchBytes = std::ssize(kAllParts) * kPartBytes;
+
+template <typename T>
+std::vector<std::byte> Spread(T Answer::* field, int64_t stride) {
+  std::vector<std::byte> bytes(((kSide - 1) * stride + 1) * sizeof(T));
+  for (int64_t i = 0; i < kSide; ++i) {
+    std::memcpy(&bytes[i * stride * sizeof(T)], &(kAnswers[i % kAnswers.size()].*field), sizeof(T));
+  }
+  return bytes;
+}
+
+std::vector<std::byte> KnownBytes(const Plan& plan, Part part) {
+  if (part == Part::kRowwiseScales || part == Part::kColwiseScales)
+    return Spread(&Answer::scale, 1);
+  if (part != Part::kValues) return Spread(&Answer::code, kSide + 1);
+  return Spread(plan.operation() == Operation::kQuantize ? &Answer::value : &Answer::restored,
+                kSide + 1);
+}
+
+Encoding Square(Direction direction) { return {.shape = {kSide, kSide}, .direction = direction}; }
+
+}  // namespace
+
+struct SelfTest::Scratch {
+  Memory host;
+  Memory device;
+  // One for each family of kernels.
+  std::array<Plan, 4> plans = {*Plan::Create(QuantizeSpec{Square(Direction::kRowwise)}),
+                               *Plan::Create(QuantizeSpec{Square(Direction::kBoth)}),
+                               *Plan::Create(DequantizeSpec{Square(Direction::kRowwise)}),
+                               *Plan::Create(DequantizeSpec{Square(Direction::kColwise)})};
+
+  std::byte* OnHost(Part part) const { return host.get() + static_cast<int>(part) * kPartBytes; }
+  std::byte* OnDevice(Part part) const { return device.get() + (OnHost(part) - host.get()); }
+};
+
+absl::StatusOr<SelfTest> SelfTest::Create(Device& device) {
+  auto scratch = std::make_shared<Scratch>();
+  MXQ_ASSIGN_OR_RETURN(scratch->host, device.AllocatePinned(kScratchBytes));
+  MXQ_ASSIGN_OR_RETURN(scratch->device, device.Allocate(kScratchBytes));
+  return SelfTest(device, std::move(scratch));
+}
+
+SelfTest::SelfTest(Device& device, std::shared_ptr<Scratch> scratch)
+    : device_(&device), scratch_(std::move(scratch)) {}
+
+absl::Status SelfTest::Run(std::chrono::seconds patience) {
+  for (const Plan& plan : scratch_->plans) {
+    MXQ_RETURN_IF_ERROR(RunPlan(plan, patience));
+    for (const Part part : plan.outputs()) {
+      const std::vector<std::byte> known = KnownBytes(plan, part);
+      const auto [expected, got] =
+          std::mismatch(known.begin(), known.end(), scratch_->OnHost(part));
+      if (expected == known.end()) continue;
+      return absl::InternalError(absl::StrFormat(
+          "byte %d of %s is 0x%02X, and should be 0x%02X", expected - known.begin(), NameOf(part),
+          std::to_integer<int>(*got), std::to_integer<int>(*expected)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SelfTest::RunPlan(const Plan& plan, std::chrono::seconds patience) {
+  std::byte* const host = scratch_->host.get();
+  std::byte* const device = scratch_->device.get();
+  // The outputs go up too, spoilt, so that the last run's answers cannot pass for this one's.
+  std::fill_n(host, kScratchBytes, std::byte{0xA5});
+  Job job = {.uploads = {{device, host, kScratchBytes}},
+             .plan = &plan,
+             .downloads = {{host, device, kScratchBytes}}};
+  for (const Part part : plan.inputs()) {
+    std::ranges::copy(KnownBytes(plan, part), scratch_->OnHost(part));
+    job.buffers.inputs[part] = scratch_->OnDevice(part);
+  }
+  for (const Part part : plan.outputs()) job.buffers.outputs[part] = scratch_->OnDevice(part);
+
+  const auto promise = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> ended = promise->get_future();
+  device_->Submit(std::move(job), [promise, keep = scratch_](const auto& seconds) {
+    promise->set_value(seconds.status());
+  });
+  if (ended.wait_for(patience) == std::future_status::ready) return ended.get();
+  return absl::InternalError(absl::StrFormat("no answer came in %d s", patience.count()));
+}
+
+}  // namespace mxq
