@@ -1,9 +1,11 @@
-set(protos mxq/v1/quantization_service.proto mxq/v1/spec.proto)
+set(protos mxq/v1/quantization_service.proto mxq/v1/spec.proto mxq/v1/tensor_service.proto)
 set(out ${CMAKE_CURRENT_BINARY_DIR}/generated)
 set(sources
   ${out}/mxq/v1/quantization_service.grpc.pb.cc
   ${out}/mxq/v1/quantization_service.pb.cc
-  ${out}/mxq/v1/spec.pb.cc)
+  ${out}/mxq/v1/spec.pb.cc
+  ${out}/mxq/v1/tensor_service.grpc.pb.cc
+  ${out}/mxq/v1/tensor_service.pb.cc)
 list(TRANSFORM sources REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE headers)
 
 file(MAKE_DIRECTORY ${out})
@@ -18,10 +20,13 @@ add_custom_target(mxq_generated DEPENDS ${headers})
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
 
 mxq_library(proto
-  SOURCES event_engine.cc mapping.cc ${sources}
-  PUBLIC mxq::plan gRPC::grpc++ protobuf::libprotobuf)
+  SOURCES
+    event_engine.cc host_port.cc mapping.cc operands.cc payload_reader.cc
+    payload_writer.cc secrets.cc tuning.cc ${sources}
+  PUBLIC mxq::plan gRPC::grpc++ protobuf::libprotobuf
+  PRIVATE absl::synchronization OpenSSL::Crypto)
 add_dependencies(mxq_proto mxq_generated)
 target_include_directories(mxq_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
 if(gRPC_VERSION MATCHES "^1\\.51\\.")
-  set_source_files_properties(event_engine.cc PROPERTIES COMPILE_DEFINITIONS MXQ_GRPC_1_51)
+  set_source_files_properties(event_engine.cc tuning.cc PROPERTIES COMPILE_DEFINITIONS MXQ_GRPC_1_51)
 endif()

@@ -79,6 +79,10 @@ DirectionStatistics FromProto(const v1::DirectionStatistics& message) {
           .flushed_values = message.errors().flushed_values()};
 }
 
+const google::protobuf::FieldDescriptor* LimitField(const char* name) {
+  return v1::Limits::descriptor()->FindFieldByName(name);
+}
+
 }  // namespace
 
 absl::Status RefuseUnknownFields(const google::protobuf::Message& message) {
@@ -169,6 +173,7 @@ Statistics FromProto(const v1::Statistics& statistics) {
 v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
   v1::GetServerInfoResponse response;
   response.set_version(info.version);
+  response.set_instance(info.instance);
   response.mutable_features()->Assign(info.features.begin(), info.features.end());
   for (const DeviceInfo& device : info.devices) {
     v1::Device& message = *response.add_devices();
@@ -176,38 +181,43 @@ v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
     message.set_description(device.description);
     message.set_memory_bytes(device.memory_bytes);
     message.set_staging_bytes(device.staging_bytes);
+    message.set_resident_bytes(device.resident_bytes);
   }
-  v1::Limits& limits = *response.mutable_limits();
-  limits.set_max_rank(info.limits.max_rank);
-  limits.set_max_values(info.limits.max_values);
-  limits.set_max_groups(info.limits.max_groups);
-  limits.set_max_tiled_rows(info.limits.max_tiled_rows);
-  limits.set_max_tiled_cols(info.limits.max_tiled_cols);
-  limits.set_max_request_bytes(info.limits.max_request_bytes);
-  limits.set_max_unary_response_bytes(info.limits.max_unary_response_bytes);
-  limits.set_max_scales_ahead_bytes(info.limits.max_scales_ahead_bytes);
+  for (const auto& [name, limit] : kNamedLimits) {
+    v1::Limits::GetReflection()->SetInt64(response.mutable_limits(), LimitField(name),
+                                          info.limits.*limit);
+  }
   return response;
 }
 
 ServerInfo FromProto(const v1::GetServerInfoResponse& response) {
-  const v1::Limits& limits = response.limits();
   ServerInfo info = {.version = response.version(),
-                     .limits = {.max_rank = limits.max_rank(),
-                                .max_values = limits.max_values(),
-                                .max_groups = limits.max_groups(),
-                                .max_tiled_rows = limits.max_tiled_rows(),
-                                .max_tiled_cols = limits.max_tiled_cols(),
-                                .max_request_bytes = limits.max_request_bytes(),
-                                .max_unary_response_bytes = limits.max_unary_response_bytes(),
-                                .max_scales_ahead_bytes = limits.max_scales_ahead_bytes()},
-                     .features = {response.features().begin(), response.features().end()}};
+                     .features = {response.features().begin(), response.features().end()},
+                     .instance = response.instance()};
+  for (const auto& [name, limit] : kNamedLimits) {
+    info.limits.*limit = v1::Limits::GetReflection()->GetInt64(response.limits(), LimitField(name));
+  }
   for (const v1::Device& device : response.devices()) {
     info.devices.push_back({.name = device.name(),
                             .description = device.description(),
                             .memory_bytes = device.memory_bytes(),
-                            .staging_bytes = device.staging_bytes()});
+                            .staging_bytes = device.staging_bytes(),
+                            .resident_bytes = device.resident_bytes()});
   }
   return info;
+}
+
+v1::Tensor ToProto(const TensorInfo& info) {
+  v1::Tensor tensor;
+  tensor.set_name(info.name);
+  tensor.set_size_bytes(info.size_bytes);
+  tensor.set_device(info.device);
+  tensor.set_ttl_seconds(info.ttl_seconds);
+  return tensor;
+}
+
+TensorInfo FromProto(const v1::Tensor& tensor) {
+  return {tensor.name(), tensor.size_bytes(), tensor.device(), tensor.ttl_seconds()};
 }
 
 }  // namespace mxq

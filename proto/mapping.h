@@ -1,21 +1,19 @@
 // Between mxq.v1 messages and the library's types.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <span>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "mxq/kernels/format/statistics.h"
 #include "mxq/kernels/plan/info.h"
 #include "mxq/kernels/plan/plan.h"
 #include "mxq/v1/quantization_service.pb.h"
+#include "mxq/v1/tensor_service.pb.h"
 
 namespace mxq {
 
-// The bytes in one stream message. Larger messages are slower, and gRPC's default limit is 4 MiB.
-inline constexpr int64_t kChunkBytes = 1 << 20;
+// The bytes in one stream message. gRPC's default limit is 4 MiB.
+inline constexpr int64_t kChunkBytes = 2 << 20;
 
 // INVALID_ARGUMENT if `message`, or one inside it, has a field that this build does not know.
 absl::Status RefuseUnknownFields(const google::protobuf::Message& message);
@@ -38,8 +36,7 @@ Statistics FromProto(const v1::Statistics& statistics);
 v1::GetServerInfoResponse ToProto(const ServerInfo& info);
 ServerInfo FromProto(const v1::GetServerInfoResponse& response);
 
-inline std::span<const std::byte> BytesOf(const std::string& field) {
-  return std::as_bytes(std::span(field));
-}
+v1::Tensor ToProto(const TensorInfo& info);
+TensorInfo FromProto(const v1::Tensor& tensor);
 
 }  // namespace mxq

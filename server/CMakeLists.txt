@@ -1,7 +1,13 @@
 mxq_library(server
-  SOURCES call.cc metrics.cc quantization_service.cc server.cc
+  SOURCES
+    address.cc call.cc call_registry.cc credentials.cc device_monitor.cc device_pool.cc flags.cc
+    grpc_port.cc log.cc metrics.cc metrics_port.cc operand_set.cc program.cc
+    quantization_service.cc server.cc tensor_service.cc tensor_store.cc
   PUBLIC mxq::pipeline
-  PRIVATE mxq::proto gRPC::grpc++_reflection prometheus-cpp::pull)
+  PRIVATE
+    mxq::proto absl::time CLI11::CLI11 gRPC::grpc++_reflection nlohmann_json::nlohmann_json
+    OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog)
+# Flags are parsed once, and CLI11 takes far longer to optimize than to run.
+set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 
-mxq_program(mxq-server SOURCES main.cc LINK mxq::server mxq::backends CLI11::CLI11 spdlog::spdlog)
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O1) # Most of it is CLI11.
+mxq_program(mxq-server SOURCES main.cc LINK mxq::server mxq::backends)

@@ -1,18 +1,69 @@
 #include "mxq/server/call.h"
 
-#include <chrono>
+#include <string>
 
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/status.h"
+#include "mxq/server/log.h"
 
 namespace mxq::server {
+namespace {
+
+double SecondsSince(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
 
 Call::Call(const Backend& backend, Method method, grpc::CallbackServerContext& context)
-    : backend_(backend), context_(context), timer_(backend.metrics, method) {}
+    : backend_(backend), method_(method), context_(&context) {}
+
+Call::~Call() {
+  if (entry_) backend_.calls.Leave(*entry_);
+}
+
+void Call::Begin() {
+  self_ = shared_from_this();
+  ++wakes_;  // Others can find the call from here on, and must not step it yet.
+  const auto entry = backend_.calls.Enter(self_, TraitsOf(method_).streams);
+  if (entry.ok()) {
+    entry_ = *entry;
+  } else {
+    outcome_ = entry.status();
+  }
+  RestartTimeout();
+  TakeTurns();
+}
 
 void Call::Wake() {
-  if (wakes_++ > 0) return;  // The thread that is stepping will step again.
+  if (wakes_++ == 0) TakeTurns();  // Otherwise the thread that is stepping will step again.
+}
+
+void Call::TakeTurns() {
   for (int answered = wakes_; answered > 0; answered = wakes_ -= answered) Step();
+}
+
+std::function<void()> Call::Waker() {
+  return [weak = weak_from_this()] {
+    if (const std::shared_ptr<Call> call = weak.lock()) {
+      call->backend_.workers.Post([call] { call->Wake(); });
+    }
+  };
+}
+
+std::function<void()> Call::DirectWaker() {
+  return [weak = weak_from_this()] {
+    if (const std::shared_ptr<Call> call = weak.lock()) call->Wake();
+  };
+}
+
+void Call::CheckTime() {
+  if (expired()) Wake();
+}
+
+void Call::Abort() {
+  aborted_ = true;
+  Wake();
 }
 
 void Call::Cancel() {
@@ -20,40 +71,96 @@ void Call::Cancel() {
   Wake();
 }
 
-void Call::Retire() { const std::shared_ptr<Call> last = std::move(self_); }
+void Call::Retire() {
+  const std::shared_ptr<Call> last = std::move(self_);
+  const std::lock_guard lock(context_mutex_);
+  context_ = nullptr;
+}
 
-absl::Status Call::StartPipeline(Plan plan, int64_t scratch_bytes) {
-  const auto wake = [weak = weak_from_this()] {
-    if (const std::shared_ptr<Call> call = weak.lock()) call->Wake();
-  };
-  auto started = Pipeline::Start(backend_.engine, std::move(plan), wake, scratch_bytes);
-  if (absl::IsFailedPrecondition(started.status())) {
-    return WithContext(started.status(), "the server's --staging-mib is too small");
+void Call::TakeDevice(int device, int64_t bytes) {
+  lease_ = backend_.devices.Assign(device, bytes);
+}
+
+absl::Status Call::QueueForStaging(int64_t bytes) {
+  auto reservation = engine().staging().Reserve(bytes, Waker());
+  if (absl::IsFailedPrecondition(reservation.status())) {
+    return WithContext(reservation.status(), "the server's --staging-mib is too small");
   }
-  MXQ_ASSIGN_OR_RETURN(pipeline_, std::move(started));
+  MXQ_ASSIGN_OR_RETURN(staging_, std::move(reservation));
+  if (staging_->granted()) return absl::OkStatus();
+  queued_since_ = Clock::now();
+  expiry_ = *queued_since_ + backend_.calls.limits().queue_timeout;
   return absl::OkStatus();
 }
 
+void Call::LeaveQueue() {
+  CountWork({.queue = SecondsSince(*queued_since_)});
+  queued_since_.reset();
+  RestartTimeout();
+}
+
+const grpc::ByteBuffer* Call::BeginWrite(grpc::ByteBuffer message) {
+  written_.Swap(&message);
+  writing_ = true;
+  return &written_;
+}
+
+void Call::EndWrite(bool ok) {
+  written_.Clear();
+  if (!ok) cancelled_ = true;
+  writing_ = false;
+  Wake();
+}
+
 void Call::CountInput(int64_t bytes) {
-  backend_.metrics.AddInputBytes(pipeline_->plan().operation(), bytes);
+  if (bytes == 0) return;
+  input_bytes_ += bytes;
+  backend_.metrics.AddInputBytes(method_, lease_->device(), bytes);
+  RestartTimeout();
 }
 
 void Call::CountOutput(int64_t bytes) {
-  backend_.metrics.AddOutputBytes(pipeline_->plan().operation(), bytes);
+  output_bytes_ += bytes;
+  backend_.metrics.AddOutputBytes(method_, lease_->device(), bytes);
+  RestartTimeout();
+}
+
+void Call::CountWork(const StageSeconds& seconds, const Statistics& statistics) {
+  backend_.metrics.AddWork(lease_->device(), seconds, statistics);
 }
 
 void Call::Step() {
-  if (ended_) return;
   if (!outcome_) {
-    const absl::Status status = cancelled_ ? absl::CancelledError() : Advance();
-    // A cancelled stream also looks like one with too few bytes.
-    if (!status.ok()) outcome_ = cancelled_ || context_.IsCancelled() ? WhyCancelled() : status;
+    if (const absl::Status status = Proceed(); !status.ok()) outcome_ = Explain(status);
   }
-  if (outcome_ && !Writing()) End();
+  if (outcome_ && !ended_ && !writing_) End();
+  if (outcome_ && expired()) CutOff();
 }
 
-absl::Status Call::WhyCancelled() const {
-  return context_.deadline() <= std::chrono::system_clock::now()
+absl::Status Call::Proceed() {
+  if (cancelled_) return absl::CancelledError();
+  if (aborted_) return absl::UnavailableError("the server is stopping");
+  if (queued_since_ && staging_->granted()) LeaveQueue();
+  if (!expired()) return queued_since_ ? absl::OkStatus() : Advance();
+  const CallLimits& limits = backend_.calls.limits();
+  if (queued_since_) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "no staging memory came free in %d s; try again later", limits.queue_timeout.count()));
+  }
+  return absl::DeadlineExceededError(absl::StrFormat(
+      "the client has neither sent nor taken any bytes for %d s", limits.idle_timeout.count()));
+}
+
+absl::Status Call::Explain(const absl::Status& error) const {
+  // Only a device gives this. Another server can do the work.
+  if (absl::IsInternal(error)) {
+    backend_.monitor.Suspect();
+    return WithContext(absl::UnavailableError(error.message()),
+                       "device " + backend_.devices.name(lease_->device()));
+  }
+  // A cancelled stream also looks like one with too few bytes.
+  if (!cancelled_ && !context_->IsCancelled()) return error;
+  return context_->deadline() <= std::chrono::system_clock::now()
              ? absl::DeadlineExceededError("the deadline passed")
              : absl::CancelledError("the call was cancelled");
 }
@@ -61,10 +168,34 @@ absl::Status Call::WhyCancelled() const {
 // The accounts come first, so that a client which has its status finds its call in the metrics.
 void Call::End() {
   ended_ = true;
-  if (pipeline_) backend_.metrics.AddWork(pipeline_->seconds(), pipeline_->statistics());
-  pipeline_.reset();
-  timer_.End(outcome_->code());
+  CleanUp();
+  if (queued_since_) LeaveQueue();
+  const double seconds = SecondsSince(start_);
+  const LogLevel level = outcome_->ok() ? LogLevel::kDebug : LogLevel::kInfo;
+  if (Logs(level)) {
+    Log(level, "call ended",
+        {{"method", TraitsOf(method_).name},
+         {"code", absl::StatusCodeToString(outcome_->code())},
+         {"error", std::string(outcome_->message())},
+         {"peer", context_->peer()},
+         {"device", lease_ ? backend_.devices.name(lease_->device()) : ""},
+         {"input_bytes", input_bytes_},
+         {"output_bytes", output_bytes_},
+         {"seconds", seconds}});
+  }
+  staging_.reset();
+  lease_.reset();
+  if (entry_ && TraitsOf(method_).streams) backend_.calls.EndStream();
+  backend_.metrics.AddRequest(method_, outcome_->code(), seconds);
+  RestartTimeout();
   SendStatus(ToGrpc(*outcome_));
+}
+
+// A client that takes nothing cannot be told why, and its replies would hold their staging.
+void Call::CutOff() {
+  SuspendTimeout();
+  const std::lock_guard lock(context_mutex_);
+  if (context_ != nullptr) context_->TryCancel();
 }
 
 }  // namespace mxq::server

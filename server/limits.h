@@ -11,4 +11,15 @@ inline constexpr int64_t kMaxRequestBytes = 16 << 20;
 // What a client on a default channel accepts.
 inline constexpr int64_t kMaxUnaryResponseBytes = 4 << 20;
 
+// Room for the most groups in any encoding. Parsed, a spec can take ten times its size.
+inline constexpr int64_t kMaxSpecBytes = 1 << 20;
+
+// What gRPC may hold of messages that no call has consumed. Past this it ends calls at random, with
+// RESOURCE_EXHAUSTED, so it is a backstop: twice what 128 stalled streams hold at first.
+inline constexpr int64_t kTransportBytes = int64_t{1} << 30;
+
+inline constexpr int64_t kMaxResidentTensors = 65536;  // On each device.
+inline constexpr int64_t kDefaultTtlSeconds = 600;
+inline constexpr int64_t kMaxTtlSeconds = 7 * 86400;
+
 }  // namespace mxq::server

@@ -1,17 +1,11 @@
 #include "mxq/server/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
-#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
-#include <exception>
-#include <optional>
-#include <vector>
-
-#include "mxq/kernels/plan/info.h"
-#include "mxq/kernels/plan/status.h"
+#include <array>
+#include <utility>
 
 namespace mxq::server {
 namespace {
@@ -19,6 +13,10 @@ namespace {
 using prometheus::Counter;
 
 constexpr int kStatusCodes = static_cast<int>(absl::StatusCode::kUnauthenticated) + 1;
+
+constexpr std::array kStages = {
+    std::pair("queue", &StageSeconds::queue), std::pair("copy_in", &StageSeconds::copy_in),
+    std::pair("kernel", &StageSeconds::kernel), std::pair("copy_out", &StageSeconds::copy_out)};
 
 // From a tiny unary call to a stream of many GiB.
 prometheus::Histogram::BucketBoundaries DurationBuckets() {
@@ -34,110 +32,84 @@ struct Metrics::Series {
     std::array<Counter*, kStatusCodes> requests;
     prometheus::Histogram* duration;
   };
-  struct OfOperation {
-    Counter* input_bytes;
-    Counter* output_bytes;
+  struct OfDevice {
+    std::array<Counter*, kMethods.size()> input_bytes;
+    std::array<Counter*, kMethods.size()> output_bytes;
+    std::array<Counter*, kStages.size()> stage_seconds;
   };
 
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
   std::vector<OfMethod> methods;
-  std::vector<OfOperation> operations;
-  std::vector<std::pair<double StageSeconds::*, Counter*>> stages;
-  Counter* nonfinite_blocks = nullptr;
-  prometheus::Gauge* in_flight = nullptr;
-  std::optional<prometheus::Exposer> exposer;
+  std::vector<OfDevice> devices;
+  Counter& nonfinite_blocks =
+      Counters("mxq_nonfinite_blocks_total", "Blocks that held a NaN or an Inf.").Add({});
 
-  auto& Counters(const char* name, const char* help) const {
+  // The same family each time.
+  prometheus::Family<Counter>& Counters(const char* name, const char* help) const {
     return prometheus::BuildCounter().Name(name).Help(help).Register(*registry);
   }
 
-  auto& Gauges(const char* name, const char* help) const {
-    return prometheus::BuildGauge().Name(name).Help(help).Register(*registry);
-  }
-
-  void AddRequests() {
+  void AddMethod(const char* name) {
     auto& requests = Counters("mxq_requests_total", "Calls that have ended, by gRPC status.");
     auto& durations = prometheus::BuildHistogram()
                           .Name("mxq_request_duration_seconds")
                           .Help("Time from a call's start to its status.")
                           .Register(*registry);
-    for (const char* name : kMethodNames) {
-      OfMethod& method = methods.emplace_back();
-      method.duration = &durations.Add({{"method", name}}, DurationBuckets());
-      for (int code = 0; code < kStatusCodes; ++code) {
-        const std::string label = absl::StatusCodeToString(static_cast<absl::StatusCode>(code));
-        method.requests[code] = &requests.Add({{"method", name}, {"code", label}});
-      }
+    OfMethod& method = methods.emplace_back();
+    method.duration = &durations.Add({{"method", name}}, DurationBuckets());
+    for (int code = 0; code < kStatusCodes; ++code) {
+      const std::string label = absl::StatusCodeToString(static_cast<absl::StatusCode>(code));
+      method.requests[code] = &requests.Add({{"method", name}, {"code", label}});
     }
   }
 
-  void AddBytes(const std::string& device) {
-    auto& input = Counters("mxq_input_bytes_total", "Tensor bytes received.");
-    auto& output = Counters("mxq_output_bytes_total", "Tensor bytes sent.");
-    for (const char* operation : {"quantize", "dequantize"}) {
-      const prometheus::Labels labels = {{"operation", operation}, {"device", device}};
-      operations.push_back({&input.Add(labels), &output.Add(labels)});
-    }
-  }
-
-  void AddStages(const std::string& device) {
+  void AddDevice(const std::string& name) {
+    auto& input = Counters("mxq_input_bytes_total", "Tensor bytes that operations took.");
+    auto& output = Counters("mxq_output_bytes_total", "Tensor bytes that operations gave.");
     auto& seconds = Counters("mxq_stage_seconds_total", "Time in each stage. Stages overlap.");
-    for (const auto& [name, field] :
-         {std::pair("queue", &StageSeconds::queue), std::pair("copy_in", &StageSeconds::copy_in),
-          std::pair("kernel", &StageSeconds::kernel),
-          std::pair("copy_out", &StageSeconds::copy_out)}) {
-      stages.emplace_back(field, &seconds.Add({{"stage", name}, {"device", device}}));
+    OfDevice& device = devices.emplace_back();
+    for (size_t method = 0; method < kMethods.size(); ++method) {
+      if (kMethods[method].operation == nullptr) continue;
+      const prometheus::Labels labels = {{"operation", kMethods[method].operation},
+                                         {"device", name}};
+      device.input_bytes[method] = &input.Add(labels);
+      device.output_bytes[method] = &output.Add(labels);
+    }
+    for (size_t stage = 0; stage < kStages.size(); ++stage) {
+      device.stage_seconds[stage] =
+          &seconds.Add({{"stage", kStages[stage].first}, {"device", name}});
     }
   }
 };
 
-Metrics::Metrics(const std::string& device) : series_(std::make_unique<Series>()) {
-  Series& series = *series_;
-  series.AddRequests();
-  series.AddBytes(device);
-  series.AddStages(device);
-  series.nonfinite_blocks =
-      &series.Counters("mxq_nonfinite_blocks_total", "Blocks that held a NaN or an Inf.").Add({});
-  series.in_flight =
-      &series.Gauges("mxq_requests_in_flight", "Calls that have begun and not ended.")
-           .Add({{"device", device}});
-  series.Gauges("mxq_build_info", "Always 1.").Add({{"version", Version()}}).Set(1);
+Metrics::Metrics(const std::vector<std::string>& devices) : series_(std::make_unique<Series>()) {
+  for (const MethodTraits& method : kMethods) series_->AddMethod(method.name);
+  for (const std::string& device : devices) series_->AddDevice(device);
 }
 
 Metrics::~Metrics() = default;
 
-absl::StatusOr<int> Metrics::Expose(const std::string& address) {
-  try {
-    series_->exposer.emplace(address);
-  } catch (const std::exception&) {
-    return absl::UnavailableError(absl::StrFormat(
-        "cannot serve metrics on %s: the port is in use, or the host is not this machine's",
-        Quoted(address)));
-  }
-  series_->exposer->RegisterCollectable(series_->registry);
-  return series_->exposer->GetListeningPorts().front();
-}
+std::shared_ptr<prometheus::Collectable> Metrics::collectable() const { return series_->registry; }
 
-void Metrics::RequestBegan() { series_->in_flight->Increment(); }
-
-void Metrics::RequestEnded(Method method, absl::StatusCode code, double seconds) {
+void Metrics::AddRequest(Method method, absl::StatusCode code, double seconds) {
   const Series::OfMethod& series = series_->methods[static_cast<int>(method)];
   series.requests[static_cast<int>(code)]->Increment();
   series.duration->Observe(seconds);
-  series_->in_flight->Decrement();
 }
 
-void Metrics::AddInputBytes(Operation operation, int64_t bytes) {
-  series_->operations[static_cast<int>(operation)].input_bytes->Increment(bytes);
+void Metrics::AddInputBytes(Method method, int device, int64_t bytes) {
+  series_->devices[device].input_bytes[static_cast<int>(method)]->Increment(bytes);
 }
 
-void Metrics::AddOutputBytes(Operation operation, int64_t bytes) {
-  series_->operations[static_cast<int>(operation)].output_bytes->Increment(bytes);
+void Metrics::AddOutputBytes(Method method, int device, int64_t bytes) {
+  series_->devices[device].output_bytes[static_cast<int>(method)]->Increment(bytes);
 }
 
-void Metrics::AddWork(const StageSeconds& seconds, const Statistics& statistics) {
-  for (const auto& [field, counter] : series_->stages) counter->Increment(seconds.*field);
-  series_->nonfinite_blocks->Increment(statistics.nonfinite_blocks());
+void Metrics::AddWork(int device, const StageSeconds& seconds, const Statistics& statistics) {
+  for (size_t stage = 0; stage < kStages.size(); ++stage) {
+    series_->devices[device].stage_seconds[stage]->Increment(seconds.*kStages[stage].second);
+  }
+  series_->nonfinite_blocks.Increment(statistics.nonfinite_blocks());
 }
 
 }  // namespace mxq::server

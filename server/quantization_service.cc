@@ -1,6 +1,8 @@
-#include "mxq/server/quantization_service.h"
+#include <vector>
 
+#include "mxq/server/instant_reactor.h"
 #include "mxq/server/limits.h"
+#include "mxq/server/services.h"
 #include "mxq/server/stream_reactor.h"
 #include "mxq/server/unary_reactor.h"
 #include "mxq/v1/quantization_service.grpc.pb.h"
@@ -8,63 +10,81 @@
 namespace mxq::server {
 namespace {
 
-ServerInfo Describe(const Engine& engine) {
-  ServerInfo info = DescribeBuild({engine.info()});
-  info.limits.max_request_bytes = kMaxRequestBytes;
-  info.limits.max_unary_response_bytes = kMaxUnaryResponseBytes;
-  info.limits.max_scales_ahead_bytes = kMaxScalesAhead;
+using grpc::ByteBuffer;
+using grpc::CallbackServerContext;
+
+ServerInfo Describe(const Backend& backend) {
+  std::vector<DeviceInfo> devices;
+  for (int device = 0; device < backend.devices.size(); ++device) {
+    devices.push_back(backend.devices.engine(device).info());
+    devices.back().resident_bytes = backend.tensors.pool(device).capacity();
+  }
+  ServerInfo info = DescribeBuild(std::move(devices));
+  info.instance = RandomName();
+  Limits& limits = info.limits;
+  limits.max_request_bytes = kMaxRequestBytes;
+  limits.max_unary_response_bytes = kMaxUnaryResponseBytes;
+  limits.max_scales_ahead_bytes = kMaxScalesAhead;
+  limits.max_spec_bytes = kMaxSpecBytes;
+  limits.max_streams = backend.calls.limits().max_streams;
+  limits.max_queued_calls = backend.devices.engine(0).options().max_waiting_calls;
+  limits.max_queue_seconds = backend.calls.limits().queue_timeout.count();
+  limits.max_idle_seconds = backend.calls.limits().idle_timeout.count();
+  limits.max_resident_tensors = kMaxResidentTensors;
+  limits.max_ttl_seconds = kMaxTtlSeconds;
   return info;
 }
 
-class QuantizationService final : public v1::QuantizationService::CallbackService {
+using Api = v1::QuantizationService;
+using RawService = Api::WithRawCallbackMethod_Quantize<Api::WithRawCallbackMethod_Dequantize<
+    Api::WithRawCallbackMethod_StreamQuantize<Api::WithRawCallbackMethod_StreamDequantize<
+        Api::WithRawCallbackMethod_GetServerInfo<Api::Service>>>>>;
+
+class QuantizationService final : public RawService {
  public:
-  explicit QuantizationService(const Backend& backend) : backend_(backend) {}
+  explicit QuantizationService(const Backend& backend)
+      : backend_(backend), info_(ToProto(Describe(backend))) {}
 
-  grpc::ServerUnaryReactor* Quantize(grpc::CallbackServerContext* context,
-                                     const v1::QuantizeRequest* request,
-                                     v1::QuantizeResponse* response) override {
-    return Call::Start<UnaryReactor<v1::QuantizeRequest, v1::QuantizeResponse>>(
-        backend_, *context, *request, *response);
+  grpc::ServerUnaryReactor* Quantize(CallbackServerContext* context, const ByteBuffer* request,
+                                     ByteBuffer* response) override {
+    return Call::Start<UnaryReactor<QuantizeMessages>>(backend_, Method::kQuantize, *context,
+                                                       *request, *response);
   }
 
-  grpc::ServerUnaryReactor* Dequantize(grpc::CallbackServerContext* context,
-                                       const v1::DequantizeRequest* request,
-                                       v1::DequantizeResponse* response) override {
-    return Call::Start<UnaryReactor<v1::DequantizeRequest, v1::DequantizeResponse>>(
-        backend_, *context, *request, *response);
+  grpc::ServerUnaryReactor* Dequantize(CallbackServerContext* context, const ByteBuffer* request,
+                                       ByteBuffer* response) override {
+    return Call::Start<UnaryReactor<DequantizeMessages>>(backend_, Method::kDequantize, *context,
+                                                         *request, *response);
   }
 
-  grpc::ServerBidiReactor<v1::StreamQuantizeRequest, v1::StreamQuantizeResponse>* StreamQuantize(
-      grpc::CallbackServerContext* context) override {
-    return Call::Start<StreamReactor<v1::StreamQuantizeRequest, v1::StreamQuantizeResponse>>(
-        backend_, *context);
+  BidiReactor* StreamQuantize(CallbackServerContext* context) override {
+    return Call::Start<StreamReactor<QuantizeMessages>>(backend_, Method::kStreamQuantize,
+                                                        *context);
   }
 
-  grpc::ServerBidiReactor<v1::StreamDequantizeRequest, v1::StreamDequantizeResponse>*
-  StreamDequantize(grpc::CallbackServerContext* context) override {
-    return Call::Start<StreamReactor<v1::StreamDequantizeRequest, v1::StreamDequantizeResponse>>(
-        backend_, *context);
+  BidiReactor* StreamDequantize(CallbackServerContext* context) override {
+    return Call::Start<StreamReactor<DequantizeMessages>>(backend_, Method::kStreamDequantize,
+                                                          *context);
   }
 
-  grpc::ServerUnaryReactor* GetServerInfo(grpc::CallbackServerContext* context,
-                                          const v1::GetServerInfoRequest* /*request*/,
-                                          v1::GetServerInfoResponse* response) override {
-    RequestTimer timer(backend_.metrics, Method::kGetServerInfo);
-    *response = ToProto(Describe(backend_.engine));
-    timer.End(absl::StatusCode::kOk);
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(grpc::Status::OK);
-    return reactor;
+  grpc::ServerUnaryReactor* GetServerInfo(CallbackServerContext* context, const ByteBuffer* request,
+                                          ByteBuffer* response) override {
+    return Answer<v1::GetServerInfoRequest>(
+        backend_, Method::kGetServerInfo, *context, *request, *response,
+        [this](const auto& /*empty*/) -> absl::StatusOr<v1::GetServerInfoResponse> {
+          return info_;
+        });
   }
 
  private:
   const Backend backend_;
+  const v1::GetServerInfoResponse info_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewQuantizationService(const Engine& engine, Metrics& metrics) {
-  return std::make_unique<QuantizationService>(Backend{engine, metrics});
+std::unique_ptr<grpc::Service> NewQuantizationService(const Backend& backend) {
+  return std::make_unique<QuantizationService>(backend);
 }
 
 }  // namespace mxq::server

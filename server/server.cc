@@ -1,84 +1,103 @@
 #include "mxq/server/server.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server.h>
-#include <grpcpp/server_builder.h>
 
+#include <algorithm>
+#include <condition_variable>
 #include <utility>
 
-#include "absl/strings/numbers.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/event_engine.h"
-#include "mxq/server/limits.h"
-#include "mxq/server/quantization_service.h"
+#include "mxq/server/address.h"
+#include "mxq/server/call.h"
+#include "mxq/server/credentials.h"
+#include "mxq/server/services.h"
 
 namespace mxq::server {
 namespace {
 
-std::string WithPort(const std::string& address, int port) {
-  return address.substr(0, address.rfind(':') + 1) + std::to_string(port);
-}
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kTick{200};
+
+// Each can be sending on a connection of its own.
+int WorkerCount() { return std::clamp<int>(std::thread::hardware_concurrency() / 2, 2, 16); }
 
 }  // namespace
 
-absl::Status CheckAddress(const std::string& address) {
-  const size_t colon = address.rfind(':');
-  uint32_t port = 0;
-  if (colon != std::string::npos && colon > 0 &&
-      absl::SimpleAtoi(address.substr(colon + 1), &port) && port <= UINT16_MAX) {
-    return absl::OkStatus();
-  }
-  return InvalidArgument("%s is no address; expected HOST:PORT", Quoted(address));
-}
-
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine engine, const ServerOptions& options) {
-  auto server = std::make_unique<Server>(std::move(engine));
-  MXQ_RETURN_IF_ERROR(server->Listen(options));
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    std::vector<Engine> engines, const ServerOptions& options,
+    std::function<void(const absl::Status&)> on_failure) {
+  auto server = std::make_unique<Server>(std::move(engines), options.limits);
+  MXQ_RETURN_IF_ERROR(server->Open(options, std::move(on_failure)));
   return server;
 }
 
-Server::Server(Engine engine)
-    : engine_(std::move(engine)),
-      metrics_(engine_.info().name),
-      service_(NewQuantizationService(engine_, metrics_)) {}
+Server::Server(std::vector<Engine> engines, const CallLimits& limits)
+    : devices_(std::move(engines)),
+      metrics_(devices_.names()),
+      calls_(limits),
+      workers_(WorkerCount()) {}
 
-Server::~Server() { Stop(std::chrono::seconds(0)); }
-
-absl::Status Server::Listen(const ServerOptions& options) {
-  MXQ_RETURN_IF_ERROR(CheckAddress(options.listen));
-  MXQ_RETURN_IF_ERROR(CheckAddress(options.metrics_listen));
-  // First, so that a server which takes calls can always be watched.
-  MXQ_ASSIGN_OR_RETURN(const int metrics_port, metrics_.Expose(options.metrics_listen));
-  metrics_address_ = WithPort(options.metrics_listen, metrics_port);
-
+absl::Status Server::Open(const ServerOptions& options,
+                          std::function<void(const absl::Status&)> on_failure) {
+  const std::lock_guard lock(ports_mutex_);
   KeepEventEngineAlive();
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port)
-      .AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0)  // Or two servers would share a port.
-      .SetMaxReceiveMessageSize(kMaxRequestBytes)
-      .RegisterService(service_.get());
-  grpc_ = builder.BuildAndStart();
-  if (grpc_ == nullptr) {
-    return absl::UnavailableError(absl::StrFormat(
-        "cannot listen on %s: the port is in use, or the host is not this machine's",
-        Quoted(options.listen)));
+  MXQ_ASSIGN_OR_RETURN(auto credentials, NewCredentials(options.security, metrics_));
+  MXQ_ASSIGN_OR_RETURN(tensors_, TensorStore::Create(devices_, options.resident_bytes));
+  const auto fail = [this, on_failure = std::move(on_failure)](const absl::Status& why) {
+    StopTakingCalls();
+    if (on_failure) on_failure(why);
+  };
+  MXQ_ASSIGN_OR_RETURN(monitor_, DeviceMonitor::Start(devices_, fail));
+  const Backend backend = {devices_, *monitor_, *tensors_, calls_, metrics_, workers_};
+
+  // Metrics first, so that a server which takes calls can always be watched. Probes last, so that
+  // one which is SERVING takes calls.
+  MXQ_RETURN_IF_ERROR(CheckTcpAddress(options.metrics_listen));
+  MXQ_ASSIGN_OR_RETURN(metrics_port_, MetricsPort::Open(options.metrics_listen, backend));
+  metrics_address_ = WithPort(options.metrics_listen, metrics_port_->port());
+  std::vector<std::unique_ptr<grpc::Service>> services;
+  services.push_back(NewQuantizationService(backend));
+  services.push_back(NewTensorService(backend));
+  MXQ_ASSIGN_OR_RETURN(grpc_, GrpcPort::Open(options.listen, std::move(credentials),
+                                             std::move(services), options.limits.idle_timeout));
+  if (!options.health_listen.empty()) {
+    MXQ_ASSIGN_OR_RETURN(probes_, GrpcPort::OpenForProbes(options.health_listen));
   }
-  grpc_->GetHealthCheckService()->SetServingStatus("mxq.v1.QuantizationService", true);
-  address_ = WithPort(options.listen, port);
+  timekeeper_ = std::jthread([this](const std::stop_token& stop) { KeepTime(stop); });
   return absl::OkStatus();
 }
 
-void Server::Stop(std::chrono::seconds grace) {
-  if (grpc_ == nullptr) return;
-  grpc_->GetHealthCheckService()->Shutdown();
-  grpc_->Shutdown(std::chrono::system_clock::now() + grace);
+void Server::Drain(std::chrono::seconds grace) {
+  StopTakingCalls();
+  calls_.WaitUntilEmpty(Clock::now() + grace);
+}
+
+void Server::Close() {
+  StopTakingCalls();
+  for (const std::shared_ptr<Call>& call : calls_.Calls()) call->Abort();
+  const std::lock_guard lock(ports_mutex_);
   grpc_.reset();
+  probes_.reset();
+  calls_.WaitUntilEmpty(Clock::time_point::max());
+}
+
+void Server::StopTakingCalls() {
+  const std::lock_guard lock(ports_mutex_);
+  calls_.Close();
+  if (grpc_) grpc_->ReportNotServing();
+  if (probes_) probes_->ReportNotServing();
+}
+
+void Server::KeepTime(const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any sleeper;
+  while (!sleeper.wait_for(lock, stop, kTick, [&stop] { return stop.stop_requested(); })) {
+    for (const std::shared_ptr<Call>& call : calls_.Calls()) call->CheckTime();
+    tensors_->DeleteExpired();
+  }
 }
 
 }  // namespace mxq::server

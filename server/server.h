@@ -1,54 +1,63 @@
-// A running mxq-server: an engine behind a gRPC port and a metrics port.
+// A running mxq-server: devices behind gRPC, with a port for metrics and perhaps one for probes.
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <thread>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/pipeline/engine.h"
-#include "mxq/server/metrics.h"
-
-namespace grpc {
-class Server;
-class Service;
-}  // namespace grpc
+#include "mxq/server/backend.h"
+#include "mxq/server/grpc_port.h"
+#include "mxq/server/metrics_port.h"
+#include "mxq/server/options.h"
 
 namespace mxq::server {
 
-// Both addresses are HOST:PORT, and port 0 takes any free one.
-struct ServerOptions {
-  std::string listen = "127.0.0.1:50051";
-  std::string metrics_listen = "127.0.0.1:9464";
-};
-
 class Server {
  public:
-  // Once this returns, both ports answer.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Engine engine, const ServerOptions& options);
+  // Tests each device first. Once this returns, every port answers. If a device dies later, the
+  // server stops taking calls and `on_failure` runs, once, on a thread that it must not block.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(
+      std::vector<Engine> engines, const ServerOptions& options,
+      std::function<void(const absl::Status&)> on_failure = nullptr);
 
-  explicit Server(Engine engine);
-  ~Server();  // Cancels any calls.
+  Server(std::vector<Engine> engines, const CallLimits& limits);
+  ~Server() { Close(); }
 
   // With the ports that were taken.
-  const std::string& address() const { return address_; }
+  const std::vector<std::string>& addresses() const { return grpc_->addresses(); }
   const std::string& metrics_address() const { return metrics_address_; }
+  std::string health_address() const { return probes_ ? probes_->addresses().front() : ""; }
 
-  // Reports NOT_SERVING and takes no new calls. Those in flight are cancelled after `grace`.
-  void Stop(std::chrono::seconds grace);
+  // Reports NOT_SERVING, refuses new calls, and waits up to `grace` for those in flight.
+  void Drain(std::chrono::seconds grace);
+
+  // Ends any calls with UNAVAILABLE, and closes the gRPC ports, whose addresses are then unknown.
+  void Close();
 
  private:
-  absl::Status Listen(const ServerOptions& options);
+  absl::Status Open(const ServerOptions& options,
+                    std::function<void(const absl::Status&)> on_failure);
+  void StopTakingCalls();
+  void KeepTime(const std::stop_token& stop);
 
-  const Engine engine_;
+  // Each member may use those above it.
+  DevicePool devices_;
   Metrics metrics_;
-  std::unique_ptr<grpc::Service> service_;
-  std::unique_ptr<grpc::Server> grpc_;
-  std::string address_;
+  CallRegistry calls_;
+  WorkerPool workers_;
+  std::unique_ptr<TensorStore> tensors_;
+  std::mutex ports_mutex_;  // The monitor may report while the ports open or close.
+  std::unique_ptr<GrpcPort> grpc_;
+  std::unique_ptr<GrpcPort> probes_;
+  std::unique_ptr<DeviceMonitor> monitor_;
+  std::unique_ptr<MetricsPort> metrics_port_;
   std::string metrics_address_;
+  std::jthread timekeeper_;
 };
-
-// INVALID_ARGUMENT unless `address` is HOST:PORT. A bare port would mean every interface.
-absl::Status CheckAddress(const std::string& address);
 
 }  // namespace mxq::server

@@ -4,112 +4,117 @@
 #include <grpcpp/support/server_callback.h>
 
 #include <algorithm>
-#include <atomic>
+#include <memory>
 #include <optional>
-#include <type_traits>
+#include <utility>
 
 #include "mxq/kernels/pipeline/stream_feeder.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/mapping.h"
+#include "mxq/proto/operands.h"
+#include "mxq/proto/payload_writer.h"
 #include "mxq/server/call.h"
+#include "mxq/server/request.h"
 
 namespace mxq::server {
 
+using BidiReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
+
 // One read and one write are in flight at most. The next read waits until the pipeline has taken
 // the last, and the pipeline waits for writes, so a slow client slows itself and nothing piles up.
-template <typename Request, typename Response>
-class StreamReactor final : public grpc::ServerBidiReactor<Request, Response>, public Call {
+// Bytes are copied once, from gRPC's slices into staging; replies point into staging.
+template <typename Messages>
+class StreamReactor final : public Reactor<BidiReactor> {
  public:
-  StreamReactor(const Backend& backend, grpc::CallbackServerContext& context)
-      : Call(backend, kQuantizes ? Method::kStreamQuantize : Method::kStreamDequantize, context) {}
+  StreamReactor(const Backend& backend, Method method, grpc::CallbackServerContext& context)
+      : Reactor(backend, method, context) {}
 
   void OnReadDone(bool ok) override {
-    reading_ = ok ? Reading::kArrived : Reading::kEnded;
+    inbox_.OnReadDone(ok);
     Wake();
   }
 
-  void OnWriteDone(bool ok) override {
-    if (!ok) Cancel();
-    writing_ = false;
-    Wake();
-  }
-
-  void OnCancel() override { Cancel(); }
-  void OnDone() override { Retire(); }
+  void OnWriteDone(bool ok) override { EndWrite(ok); }
 
  private:
-  static constexpr bool kQuantizes = std::is_same_v<Request, v1::StreamQuantizeRequest>;
-
-  enum class Reading : uint8_t { kIdle, kPending, kArrived, kEnded, kClosed };
-
-  bool Writing() const override { return writing_; }
-
-  void SendStatus(const grpc::Status& status) override {
-    output_.reset();
-    this->Finish(status);
-  }
+  using Response = typename Messages::StreamResponse;
 
   absl::Status Advance() override {
+    if (!plan_) MXQ_RETURN_IF_ERROR(AwaitSpec());
+    if (!admitted()) return absl::OkStatus();
+    if (!pipeline_) MXQ_RETURN_IF_ERROR(StartPipeline());
     MXQ_RETURN_IF_ERROR(Receive());
-    return pipeline() != nullptr && !validate_only_ && !writing_ ? Send() : absl::OkStatus();
+    return writing() ? absl::OkStatus() : Send();
+  }
+
+  void CleanUp() override {
+    if (pipeline_) CountWork(pipeline_->seconds(), pipeline_->statistics());
+    output_.reset();
+    feeder_.reset();
+    pipeline_.reset();
+  }
+
+  absl::Status AwaitSpec() {
+    inbox_.ReadNext(*this);
+    if (inbox_.ended()) return InvalidArgument("the stream ended before its spec");
+    MXQ_ASSIGN_OR_RETURN(const bool arrived, inbox_.Receive());
+    if (!arrived) return absl::OkStatus();
+
+    const auto& first = inbox_.last().fields;
+    if (!first.has_spec()) return InvalidArgument("the stream's first message has no spec");
+    MXQ_ASSIGN_OR_RETURN(plan_, PlanOf(first.spec()));
+    if (first.validate_only()) {
+      WriteHeader(/*window_bytes=*/0);
+      Succeed();
+      return absl::OkStatus();
+    }
+    TakeDevice(DevicePool::kLeastLoaded, plan_->total_bytes());
+    layout_ = Pipeline::LayOut(engine(), *plan_, StreamFeeder::ScratchBytes(*plan_));
+    return QueueForStaging(layout_.bytes());
+  }
+
+  absl::Status StartPipeline() {
+    pipeline_ = std::make_shared<Pipeline>(engine(), *plan_, layout_, staging(), Waker());
+    feeder_.emplace(*pipeline_);
+    WriteHeader(pipeline_->window_bytes());
+    return AcceptBytes();
+  }
+
+  void WriteHeader(int64_t window_bytes) {
+    Response response;
+    ToProto(*plan_, *response.mutable_header());
+    response.mutable_header()->set_window_bytes(window_bytes);
+    StartWrite(BeginWrite(Encode(response)));
   }
 
   absl::Status Receive() {
-    if (reading_ == Reading::kArrived) {
-      reading_ = Reading::kIdle;
-      MXQ_RETURN_IF_ERROR(RefuseUnknownFields(request_));
-      MXQ_RETURN_IF_ERROR(feeder_ ? RefuseSecondSpec() : Begin());
-      if (validate_only_) return absl::OkStatus();
+    MXQ_ASSIGN_OR_RETURN(const bool arrived, inbox_.Receive());
+    if (arrived) {
+      if (inbox_.last().fields.has_spec() || inbox_.last().fields.validate_only()) {
+        return InvalidArgument("only a stream's first message may have a spec or validate_only");
+      }
       MXQ_RETURN_IF_ERROR(AcceptBytes());
-    } else if (reading_ == Reading::kEnded) {
-      reading_ = Reading::kClosed;
-      if (!feeder_) return InvalidArgument("the stream ended before its spec");
-      MXQ_RETURN_IF_ERROR(feeder_->Close());
     }
-    if (feeder_) MXQ_RETURN_IF_ERROR(feeder_->Feed());
-    if (reading_ == Reading::kIdle && (!feeder_ || feeder_->hungry())) {
-      reading_ = Reading::kPending;
-      this->StartRead(&request_);
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status Begin() {
-    if (!request_.has_spec()) return InvalidArgument("the stream's first message has no spec");
-    MXQ_ASSIGN_OR_RETURN(Plan plan, PlanOf(request_.spec()));
-    const int64_t scratch_bytes = StreamFeeder::ScratchBytes(plan);
-    MXQ_RETURN_IF_ERROR(StartPipeline(std::move(plan), scratch_bytes));
-    feeder_.emplace(*pipeline());
-    ToProto(pipeline()->plan(), *response_.mutable_header());
-    Write();
-    validate_only_ = request_.validate_only();
-    if (validate_only_) Succeed();
-    return absl::OkStatus();
-  }
-
-  absl::Status RefuseSecondSpec() const {
-    if (!request_.has_spec() && !request_.validate_only()) return absl::OkStatus();
-    return InvalidArgument("only a stream's first message may have a spec or validate_only");
+    MXQ_RETURN_IF_ERROR(feeder_->Feed());
+    if (feeder_->hungry()) inbox_.ReadNext(*this);
+    closed_ = inbox_.ended();
+    return closed_ ? feeder_->Close() : absl::OkStatus();
   }
 
   absl::Status AcceptBytes() {
-    const auto accept = [this](const std::string& first, const std::string& second) {
-      CountInput(std::ssize(first) + std::ssize(second));
-      return feeder_->Accept(BytesOf(first), BytesOf(second));
-    };
-    if constexpr (kQuantizes) {
-      return accept(request_.values(), request_.activation_input());
-    } else {
-      return accept(request_.data(), request_.scales());
-    }
+    const auto& [fields, payloads] = inbox_.last();
+    Rope first = payloads.Of(BytesField(fields, plan_->inputs().front()));
+    Rope second = payloads.Of(BytesField(fields, plan_->second_input()));
+    CountInput(first.size() + second.size());
+    return feeder_->Accept(std::move(first), std::move(second));
   }
 
   absl::Status Send() {
     while (!output_ || output_->chunks.empty()) {
-      MXQ_ASSIGN_OR_RETURN(output_, pipeline()->TakeOutput());
+      MXQ_ASSIGN_OR_RETURN(output_, pipeline_->TakeOutput());
       if (output_) continue;
       // Only the end of the input shows that there was not too much of it.
-      if (pipeline()->done() && reading_ == Reading::kClosed) Complete();
+      if (pipeline_->done() && closed_) Complete();
       return absl::OkStatus();
     }
     WriteChunk();
@@ -118,39 +123,35 @@ class StreamReactor final : public grpc::ServerBidiReactor<Request, Response>, p
 
   void WriteChunk() {
     Chunk& next = output_->chunks.front();
-    const int64_t bytes = std::min(std::ssize(next.bytes), kChunkBytes);
-    v1::Chunk& chunk = *response_.mutable_chunk();
-    chunk.set_part(ToProto(next.part));
-    chunk.set_offset(next.offset);
-    chunk.mutable_content()->assign(reinterpret_cast<const char*>(next.bytes.data()), bytes);
-    CountOutput(bytes);
-    Write();
+    const auto bytes = next.bytes.first(std::min(std::ssize(next.bytes), kChunkBytes));
+    v1::Chunk place;
+    place.set_part(ToProto(next.part));
+    place.set_offset(next.offset);
+    PayloadWriter chunk(place);
+    chunk.AddBytes(v1::Chunk::kContentFieldNumber, Lend(bytes, output_->hold));
+    CountOutput(std::ssize(bytes));
+    StartWrite(BeginWrite(PayloadWriter().AddMessage(Response::kChunkFieldNumber, chunk).Finish()));
 
-    next.offset += bytes;
-    next.bytes = next.bytes.subspan(bytes);
+    next.offset += std::ssize(bytes);
+    next.bytes = next.bytes.subspan(bytes.size());
     if (next.bytes.empty()) output_->chunks.erase(output_->chunks.begin());
     if (output_->chunks.empty()) output_.reset();
   }
 
   void Complete() {
-    if constexpr (kQuantizes) {
-      *response_.mutable_statistics() =
-          ToProto(pipeline()->statistics(), pipeline()->plan().spec());
-      Write();
+    if constexpr (Messages::kHasStatistics) {
+      Response response;
+      *response.mutable_statistics() = ToProto(pipeline_->statistics(), plan_->spec());
+      StartWrite(BeginWrite(Encode(response)));
     }
     Succeed();
   }
 
-  void Write() {
-    writing_ = true;
-    this->StartWrite(&response_);
-  }
-
-  std::atomic<Reading> reading_ = Reading::kIdle;
-  std::atomic<bool> writing_ = false;
-  Request request_;
-  Response response_;
-  bool validate_only_ = false;
+  Inbox<typename Messages::StreamRequest> inbox_;
+  bool closed_ = false;  // The input has ended, and was checked.
+  std::optional<Plan> plan_;
+  Pipeline::Layout layout_ = {};
+  std::shared_ptr<Pipeline> pipeline_;
   std::optional<StreamFeeder> feeder_;
   std::optional<Pipeline::Output> output_;  // The slab that is being sent.
 };

@@ -3,118 +3,138 @@
 
 #include <grpcpp/support/server_callback.h>
 
-#include <algorithm>
-#include <string>
-#include <type_traits>
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <utility>
 
-#include "mxq/kernels/pipeline/run.h"
+#include "mxq/kernels/pipeline/staged_slab.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/mapping.h"
+#include "mxq/proto/operands.h"
+#include "mxq/proto/payload_writer.h"
 #include "mxq/server/call.h"
 #include "mxq/server/limits.h"
+#include "mxq/server/operand_set.h"
+#include "mxq/server/request.h"
 
 namespace mxq::server {
 
-inline const v1::Operand& OperandOf(const v1::QuantizeRequest& request, Part part) {
-  return part == Part::kValues ? request.values() : request.activation_input();
-}
-
-inline const v1::Operand& OperandOf(const v1::DequantizeRequest& request, Part part) {
-  return part == Part::kRowwiseData || part == Part::kColwiseData ? request.data()
-                                                                  : request.scales();
-}
-
-inline v1::Operand& MutableOperand(v1::QuantizeResponse& response, Part part) {
-  if (part == Part::kRowwiseData) return *response.mutable_rowwise_data();
-  if (part == Part::kRowwiseScales) return *response.mutable_rowwise_scales();
-  if (part == Part::kColwiseData) return *response.mutable_colwise_data();
-  if (part == Part::kColwiseScales) return *response.mutable_colwise_scales();
-  return *response.mutable_dbias();
-}
-
-inline v1::Operand& MutableOperand(v1::DequantizeResponse& response, Part /*part*/) {
-  return *response.mutable_values();
-}
-
-template <typename Request, typename Response>
-class UnaryReactor final : public grpc::ServerUnaryReactor, public Call {
+// One job on the whole tensor. Its inline operands are small, and go through staging.
+template <typename Messages>
+class UnaryReactor final : public Reactor<grpc::ServerUnaryReactor> {
  public:
-  UnaryReactor(const Backend& backend, grpc::CallbackServerContext& context, const Request& request,
-               Response& response)
-      : Call(backend, kQuantizes ? Method::kQuantize : Method::kDequantize, context),
-        request_(request),
-        response_(response) {}
-
-  void OnCancel() override { Cancel(); }
-  void OnDone() override { Retire(); }
+  UnaryReactor(const Backend& backend, Method method, grpc::CallbackServerContext& context,
+               const grpc::ByteBuffer& request, grpc::ByteBuffer& response)
+      : Reactor(backend, method, context), encoded_request_(request), encoded_response_(response) {}
 
  private:
-  static constexpr bool kQuantizes = std::is_same_v<Request, v1::QuantizeRequest>;
-  // More than the operands' tags and the statistics take.
-  static constexpr int64_t kResponseOverhead = 256;
+  // More than the operands' tags or names and the statistics take.
+  static constexpr int64_t kResponseOverhead = 512;
 
-  bool Writing() const override { return false; }
-  void SendStatus(const grpc::Status& status) override { Finish(status); }
+  // All that the device works on, which outlives a call that is cancelled.
+  struct Run {
+    Run(const Plan& plan, std::shared_ptr<StagingPool::Reservation> granted, OperandSet parts)
+        : staging(std::move(granted)),
+          operands(std::move(parts)),
+          slab(WholeSlab(plan), staging->host(), staging->device(), operands.resident()) {}
+
+    std::shared_ptr<StagingPool::Reservation> staging;
+    OperandSet operands;
+    StagedSlab slab;
+    absl::StatusOr<StageSeconds> result;
+    std::atomic<bool> ended = false;
+  };
 
   absl::Status Advance() override {
-    if (pipeline() == nullptr) MXQ_RETURN_IF_ERROR(Begin());
-    if (request_.validate_only()) {
+    if (!plan_) MXQ_RETURN_IF_ERROR(Prepare());
+    if (!admitted()) return absl::OkStatus();
+    if (!run_) Submit();
+    return run_->ended ? Reply() : absl::OkStatus();
+  }
+
+  void CleanUp() override {
+    operands_ = {};
+    run_.reset();
+  }
+
+  absl::Status Prepare() {
+    MXQ_ASSIGN_OR_RETURN(request_, Request<typename Messages::Request>::Parse(encoded_request_));
+    const auto& fields = request_.fields;
+    if (!fields.has_spec()) return InvalidArgument("the request has no spec");
+    MXQ_ASSIGN_OR_RETURN(plan_, PlanOf(fields.spec()));
+    ToProto(*plan_, *response_.mutable_header());
+    if (fields.validate_only()) {
+      encoded_response_ = Encode(response_);
       Succeed();
       return absl::OkStatus();
     }
-    const auto source = [this](Part part, int64_t offset, std::span<std::byte> into) {
-      const auto content = BytesOf(OperandOf(request_, part).content());
-      std::ranges::copy(content.subspan(offset, into.size()), into.begin());
-      CountInput(std::ssize(into));
-      return absl::OkStatus();
-    };
-    const auto sink = [this](Part part, int64_t /*offset*/, std::span<const std::byte> bytes) {
-      MutableOperand(response_, part)
-          .mutable_content()
-          ->append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-      CountOutput(std::ssize(bytes));
-      return absl::OkStatus();
-    };
-    MXQ_RETURN_IF_ERROR(RunUntilStalled(*pipeline(), source, sink));
-    if (pipeline()->done()) Complete();
-    return absl::OkStatus();
-  }
-
-  absl::Status Begin() {
-    MXQ_RETURN_IF_ERROR(RefuseUnknownFields(request_));
-    if (!request_.has_spec()) return InvalidArgument("the request has no spec");
-    MXQ_ASSIGN_OR_RETURN(Plan plan, PlanOf(request_.spec()));
-    ToProto(plan, *response_.mutable_header());
-    if (!request_.validate_only()) MXQ_RETURN_IF_ERROR(CheckSizes(plan));
-    return StartPipeline(std::move(plan), /*scratch_bytes=*/0);
-  }
-
-  absl::Status CheckSizes(const Plan& plan) const {
-    const int64_t response_bytes =
-        response_.ByteSizeLong() + plan.output_bytes() + kResponseOverhead;
-    if (response_bytes > kMaxUnaryResponseBytes) {
-      return InvalidArgument("the response would take %d bytes, and the limit is %d; use %s",
-                             response_bytes, kMaxUnaryResponseBytes,
-                             kQuantizes ? "StreamQuantize" : "StreamDequantize");
+    if (!fields.keep_resident()) MXQ_RETURN_IF_ERROR(CheckInlineResponse());
+    TensorStore& store = backend().tensors;
+    MXQ_RETURN_IF_ERROR(operands_.FindInputs(*plan_, fields, request_.payloads, store));
+    if (fields.keep_resident()) {
+      MXQ_RETURN_IF_ERROR(operands_.AllocateOutputs(*plan_, fields.ttl_seconds(), store));
     }
-    for (const Part part : {plan.inputs().front(), plan.second_input()}) {
-      MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(OperandOf(request_, part).content())));
-    }
-    return absl::OkStatus();
+    TakeDevice(operands_.device(), plan_->total_bytes());
+    return QueueForStaging(StagedSlab::BytesFor(operands_.StagedBytes(*plan_)));
   }
 
-  void Complete() {
-    const Plan& plan = pipeline()->plan();
-    // An empty output is there too.
-    for (const Part part : plan.outputs()) MutableOperand(response_, part).mutable_content();
-    if constexpr (kQuantizes) {
-      *response_.mutable_statistics() = ToProto(pipeline()->statistics(), plan.spec());
+  absl::Status CheckInlineResponse() const {
+    if (request_.fields.ttl_seconds() != 0)
+      return InvalidArgument("ttl_seconds needs keep_resident");
+    const int64_t bytes = response_.ByteSizeLong() + plan_->output_bytes() + kResponseOverhead;
+    if (bytes <= kMaxUnaryResponseBytes) return absl::OkStatus();
+    return InvalidArgument(
+        "the response would take %d bytes, and the limit is %d; use Stream%s, or keep_resident",
+        bytes, kMaxUnaryResponseBytes, Messages::kName);
+  }
+
+  void Submit() {
+    run_ = std::make_shared<Run>(*plan_, staging(), std::move(operands_));
+    run_->operands.Stage(run_->slab);
+    CountInput(plan_->input_bytes());
+    SuspendTimeout();
+    // A short reply is sent sooner by the device's thread than it is handed to another.
+    const bool is_short = request_.fields.keep_resident() || plan_->output_bytes() <= kTinyJobBytes;
+    engine().device()->Submit(
+        run_->slab.MakeJob(),
+        [run = run_, wake = is_short ? DirectWaker() : Waker()](auto result) mutable {
+          run->result = std::move(result);
+          run->ended = true;
+          run.reset();
+          wake();
+        });
+  }
+
+  absl::Status Reply() {
+    MXQ_RETURN_IF_ERROR(run_->result.status());
+    const StagedSlab& slab = run_->slab;
+    CountWork(*run_->result, slab.statistics());
+    CountOutput(plan_->output_bytes());
+    if constexpr (Messages::kHasStatistics) {
+      *response_.mutable_statistics() = ToProto(slab.statistics(), plan_->spec());
+    }
+    if (request_.fields.keep_resident()) {
+      run_->operands.PublishOutputs(*plan_, backend().tensors, response_);
+      encoded_response_ = Encode(response_);
+    } else {
+      PayloadWriter response(response_);
+      for (const Part part : plan_->outputs()) {
+        AddOperand(*response_.GetDescriptor(), part, Lend(slab.bytes(part), staging()), response);
+      }
+      encoded_response_ = response.Finish();
     }
     Succeed();
+    return absl::OkStatus();
   }
 
-  const Request& request_;
-  Response& response_;
+  grpc::ByteBuffer encoded_request_;
+  grpc::ByteBuffer& encoded_response_;
+  Request<typename Messages::Request> request_;
+  typename Messages::Response response_;
+  std::optional<Plan> plan_;
+  OperandSet operands_;
+  std::shared_ptr<Run> run_;
 };
 
 }  // namespace mxq::server

@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.certificates import Authority  # noqa: E402
 from support.programs import DEVICE, Mxq  # noqa: E402
 from support.server import Server  # noqa: E402
 
@@ -21,13 +22,18 @@ def start_server(tmp_path_factory):
     """start_server(*flags) gives a Server that lives until the test ends."""
     started = []
 
-    def start(*flags: str) -> Server:
-        started.append(Server(tmp_path_factory.mktemp("server") / "log", *flags))
+    def start(*flags: str, **options) -> Server:
+        started.append(Server(tmp_path_factory.mktemp("server") / "log", *flags, **options))
         return started[-1]
 
     yield start
     for each in started:
         each.stop()
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,10 @@
+import threading
+
 import grpc
 import pytest
 
-from support.wire import services
+from support import reference, tensors
+from support.wire import messages, services, spec
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +17,34 @@ def channel(server):
 @pytest.fixture(scope="session")
 def stub(channel):
     return services.QuantizationServiceStub(channel)
+
+
+@pytest.fixture(scope="session")
+def values():
+    """A tensor of a few slabs."""
+    return tensors.gaussian(1500, 4096)
+
+
+@pytest.fixture(scope="session")
+def expected(values):
+    """Its rowwise data."""
+    return reference.quantize(values)[0].tobytes()
+
+
+@pytest.fixture
+def stall():
+    """stall(stubs) opens a call that holds four slabs and sends no bytes."""
+    released = threading.Event()
+
+    def requests():
+        yield messages.StreamQuantizeRequest(spec=spec(1 << 30))
+        released.wait(120)
+
+    def start(stubs, admitted=True):
+        call = stubs.quantization.StreamQuantize(requests())
+        if admitted:
+            assert next(call).HasField("header")
+        return call
+
+    yield start
+    released.set()

@@ -110,3 +110,20 @@ def test_oversize_request(stub):
     assert "larger than max" in refusal(
         lambda: stub.Quantize(request), grpc.StatusCode.RESOURCE_EXHAUSTED
     )
+
+
+def test_a_spec_of_millions_of_dimensions_is_not_even_parsed(quantize):
+    assert "limit of 1048576 bytes besides tensor bytes" in quantize(spec(*[1] * 3_000_000))
+
+
+def test_the_most_groups_fit_in_a_spec(stub):
+    wanted = spec(1 << 43, 32, encoding={"group_rows": [1 << 27] * 65536})
+    response = stub.Quantize(messages.QuantizeRequest(spec=wanted, validate_only=True))
+    assert len(response.header.outputs[0].group_offsets) == 65536
+
+
+@pytest.mark.parametrize("method", ["Quantize", "StreamDequantize"])
+def test_bytes_that_are_no_message(channel, method):
+    call = channel.stream_stream(f"/mxq.v1.QuantizationService/{method}")
+    message = refusal(lambda: list(call(iter([b"\x1a\x05abc"]))))
+    assert f"is no mxq.v1.{method}Request" in message

@@ -1,7 +1,6 @@
 """The RPCs, from a stock client on a default channel."""
 
 import re
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -52,7 +51,7 @@ def test_stream_gives_header_chunks_and_statistics(stub, message_bytes):
     header, *chunks, last = stub.StreamQuantize(requests)
 
     assert [part.size_bytes for part in header.header.outputs] == [data.size, scales.size]
-    assert max(len(each.chunk.content) for each in chunks) <= 1 << 20
+    assert max(len(each.chunk.content) for each in chunks) <= 2 << 20
     assert join_chunks(chunks) == {
         "PART_ROWWISE_DATA": data.tobytes(),
         "PART_ROWWISE_SCALES": scales.tobytes(),
@@ -149,7 +148,7 @@ def test_server_info(stub):
         ]
 
 
-@pytest.mark.parametrize("service", ["", "mxq.v1.QuantizationService"])
+@pytest.mark.parametrize("service", ["", "mxq.v1.QuantizationService", "mxq.v1.TensorService"])
 def test_health(channel, service):
     response = health_pb2_grpc.HealthStub(channel).Check(
         health_pb2.HealthCheckRequest(service=service)
@@ -171,19 +170,15 @@ def test_five_gib_stream_through_bounded_memory(start_server):
     data, scales = reference.quantize(period)
     # Long enough for a chunk that starts anywhere in the period.
     expected = {
-        types.PART_ROWWISE_DATA: (data.size, data.tobytes() * 4),
+        types.PART_ROWWISE_DATA: (data.size, data.tobytes() * 8),
         types.PART_ROWWISE_SCALES: (scales.size, scales.tobytes() * 128),
     }
-
-    def peak_memory() -> int:
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
 
     def requests():
         yield messages.StreamQuantizeRequest(spec=spec(repeats * period.size))
         yield from [messages.StreamQuantizeRequest(values=period.tobytes())] * repeats
 
-    before = peak_memory()
+    before = server.peak_memory()
     received = dict.fromkeys(expected, 0)
     with grpc.insecure_channel(server.address) as channel:
         for response in services.QuantizationServiceStub(channel).StreamQuantize(requests()):
@@ -195,4 +190,4 @@ def test_five_gib_stream_through_bounded_memory(start_server):
                 received[chunk.part] += len(chunk.content)
 
     assert list(received.values()) == [repeats * data.size, repeats * scales.size]
-    assert peak_memory() - before < 400 << 20
+    assert server.peak_memory() - before < 400 << 20

@@ -1,136 +1,137 @@
-"""Starting, sharing staging memory, cancelling and stopping."""
+"""Starting, stopping, and a device that fails."""
 
-import subprocess
-import threading
+import queue
+import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from support import reference, tensors
-from support.programs import program
-from support.wire import Metrics, join_chunks, messages, quantize_stream, refusal, services, spec
+from support.server import failed_start, wait_until
+from support.wire import Stubs, join_chunks, messages, quantize_stream, refusal, spec
 
-VALUES = tensors.gaussian(1500, 4096)
-
-
-def connect(server):
-    return services.QuantizationServiceStub(grpc.insecure_channel(server.address))
-
-
-def quantize(stub, **options) -> bytes:
-    responses = stub.StreamQuantize(
-        quantize_stream(spec(*VALUES.shape), VALUES.tobytes()), **options
-    )
-    return join_chunks(responses)["PART_ROWWISE_DATA"]
+SERVING = health_pb2.HealthCheckResponse.SERVING
+NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
+UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
+FAULTY = "tests/faulty_server"
 
 
-@pytest.fixture(scope="module")
-def expected():
-    return reference.quantize(VALUES)[0].tobytes()
-
-
-@pytest.fixture
-def stall():
-    """stall(stub) opens a large call that sends no bytes."""
-    released = threading.Event()
-
-    def requests():
-        yield messages.StreamQuantizeRequest(spec=spec(1 << 30))
-        released.wait(120)
-
-    def start(stub):
-        call = stub.StreamQuantize(requests())
-        assert next(call).HasField("header")
-        return call
-
-    yield start
-    released.set()
-
-
-def wait_until_idle(server):
-    deadline = time.monotonic() + 60
-    while Metrics(server)("mxq_requests_in_flight") > 0:
-        assert time.monotonic() < deadline, "calls are still in flight"
-        time.sleep(0.02)
-
-
-def failed_start(*flags: str) -> subprocess.CompletedProcess:
-    defaults = {"--listen": "127.0.0.1:0", "--metrics-listen": "127.0.0.1:0"}
-    chosen = defaults | dict(zip(flags[::2], flags[1::2], strict=True))
-    command = [program("mxq-server"), *(f"{flag}={value}" for flag, value in chosen.items())]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+def watch_health(address):
+    stub = health_pb2_grpc.HealthStub(grpc.insecure_channel(address))
+    statuses = (each.status for each in stub.Watch(health_pb2.HealthCheckRequest(), timeout=60))
+    assert next(statuses) == SERVING
+    return statuses
 
 
 @pytest.mark.parametrize(
     ("flags", "status", "cause"),
     [
         (["--device", "cuda:99"], 1, "cuda:99 is not available"),
-        (["--device", "hip:99"], 1, "hip:99 is not available"),
+        (["--device", "cpu,hip:99"], 1, "hip:99 is not available"),
         (["--device", "tpu"], 2, 'unknown device "tpu"'),
+        (["--device", "cpu,"], 2, 'unknown device ""'),
+        (["--device", "cpu:1,cpu:1"], 2, "cpu:1 is named twice"),
         (["--metrics-listen", "9464"], 2, "expected HOST:PORT"),
+        (["--listen", "50051"], 2, "expected HOST:PORT"),
+        (["--listen", "unix:/" + "x" * 200], 2, "expected 1 to 107"),
+        (["--listen", "unix:/no/such/folder/socket"], 1, "its folder cannot be written"),
+        (["--idle-seconds", "0"], 2, "--idle-seconds"),
     ],
 )
 def test_bad_flags(flags, status, cause):
-    result = failed_start(*flags)
-    assert result.returncode == status
-    assert cause in result.stderr
+    assert cause in failed_start(*flags, status=status)
 
 
 def test_ports_are_not_shared(server):
     metrics_address = server.metrics_url.split("/")[2]
-    for flags in (["--listen", server.address], ["--metrics-listen", metrics_address]):
-        result = failed_start(*flags)
-        assert result.returncode == 1
-        assert f'"{flags[1]}": the port is in use' in result.stderr
+    for flag, address in [
+        ("--listen", server.address),
+        ("--health-listen", server.address),
+        ("--metrics-listen", metrics_address),
+    ]:
+        assert f'"{address}": the port is in use' in failed_start(flag, address)
 
 
-def test_more_calls_than_fit_take_turns(start_server, expected):
-    stub = connect(start_server("--staging-mib", "64"))
-    with ThreadPoolExecutor(12) as pool:
-        results = pool.map(lambda _: quantize(stub, timeout=120) == expected, range(24))
-    assert all(results)
+def test_a_socket_is_not_shared_but_a_dead_servers_is_taken_over(
+    start_server, tmp_path, values, expected
+):
+    flags = ("--listen", f"unix:{tmp_path}/socket")
+    first = start_server(*flags, "--listen", "127.0.0.1:0")
+    assert "the socket is in use" in failed_start(*flags)
+    for address in first.addresses:
+        assert Stubs(first, grpc.insecure_channel(address)).quantize(values) == expected
+    first.kill()
+    assert Stubs(start_server(*flags)).quantize(values) == expected
 
 
-def test_a_call_waits_for_staging_until_another_is_cancelled(start_server, stall, expected):
-    stub = connect(start_server("--staging-mib", "64"))
-    holders = [stall(stub), stall(stub)]
-    refusal(lambda: quantize(stub, timeout=0.5), grpc.StatusCode.DEADLINE_EXCEEDED)
-    holders[0].cancel()
-    assert quantize(stub, timeout=60) == expected
+def test_a_file_is_not_replaced_by_a_socket(tmp_path):
+    (tmp_path / "notes").write_text("precious")
+    assert "the path is taken" in failed_start("--listen", f"unix:{tmp_path}/notes")
+    assert (tmp_path / "notes").read_text() == "precious"
 
 
-def test_a_call_that_could_never_fit_is_refused(start_server):
-    stub = connect(start_server("--staging-mib", "64"))
-    wanted = spec(128, 1 << 20, encoding={"direction": "DIRECTION_COLWISE"})
-    message = refusal(
-        lambda: list(stub.StreamQuantize(quantize_stream(wanted, b""))),
-        grpc.StatusCode.FAILED_PRECONDITION,
-    )
-    assert "--staging-mib is too small: this call needs" in message
+def test_sigterm_lets_calls_finish_and_takes_no_more(start_server, values, expected):
+    server = start_server("--grace-seconds=600", "--health-listen=127.0.0.1:0")
+    stubs = Stubs(server)
+    watches = [watch_health(server.address), watch_health(server.health_address)]
+    first, *rest = quantize_stream(spec(*values.shape), values.tobytes())
+    requests = queue.SimpleQueue()
+    requests.put(first)
+    call = stubs.quantization.StreamQuantize(iter(requests.get, None))
+    assert next(call).HasField("header")
+
+    server.process.terminate()
+    assert [next(watch) for watch in watches] == [NOT_SERVING] * 2
+    assert "stopping" in refusal(lambda: stubs.quantize(values), UNAVAILABLE)
+    for request in [*rest, None]:
+        requests.put(request)
+
+    assert join_chunks(call)["PART_ROWWISE_DATA"] == expected
+    assert server.process.wait(60) == 0  # Long before the grace period ends.
 
 
-def test_deadlines_at_every_moment_leak_nothing(start_server, expected):
-    server = start_server("--staging-mib", "64")
-    stub = connect(server)
-    start = time.monotonic()
-    quantize(stub)
-    duration = time.monotonic() - start
-    for step in range(100):
-        try:
-            assert quantize(stub, timeout=duration * step / 80) == expected
-        except grpc.RpcError as error:
-            code = error.code()
-            assert code in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
-    wait_until_idle(server)
-    assert quantize(stub, timeout=60) == expected
-    assert server.stop() == 0
-
-
-def test_sigterm_cancels_an_open_stream_after_the_grace_period(start_server, stall):
+def test_sigterm_ends_an_open_stream_after_the_grace_period(start_server, stall):
     server = start_server("--grace-seconds", "1")
-    call = stall(connect(server))
+    call = stall(Stubs(server))
+    start = time.monotonic()
     assert server.stop() == 0
-    with pytest.raises(grpc.RpcError):
-        next(call)
+    assert 1 <= time.monotonic() - start < 10
+    assert "stopping" in refusal(lambda: next(call), UNAVAILABLE)
+
+
+def test_a_second_signal_cuts_the_grace_period_short(start_server, stall):
+    server = start_server("--grace-seconds=600")
+    call = stall(Stubs(server))
+    server.process.send_signal(signal.SIGINT)
+    wait_until(lambda: server.events("stopping"))
+    assert server.stop() == 0
+    refusal(lambda: next(call), UNAVAILABLE)
+
+
+def test_a_device_that_gives_wrong_bytes_never_listens():
+    error = failed_start(name=FAULTY, env={"MXQ_FAULT": "wrong-bytes"})
+    assert "failed its self-test: byte 0 of rowwise_data is 0xA5, and should be 0x78" in error
+
+
+@pytest.mark.parametrize("found_by", ["a call", "the periodic test"])
+def test_a_dead_device_means_not_serving_and_a_failure(start_server, values, found_by):
+    server = start_server("--health-listen=127.0.0.1:0", name=FAULTY)
+    watches = [watch_health(server.address), watch_health(server.health_address)]
+    server.process.send_signal(signal.SIGUSR1)
+    if found_by == "a call":
+        refusal(lambda: Stubs(server).quantize(values), UNAVAILABLE)
+
+    assert [next(watch) for watch in watches] == [NOT_SERVING] * 2
+    assert server.process.wait(60) == 1
+    assert "failed its self-test" in server.events("failed")[0]["error"]
+
+
+def test_one_failed_job_fails_only_its_call(start_server, values, expected):
+    server = start_server(name=FAULTY)
+    stubs = Stubs(server)
+    server.process.send_signal(signal.SIGUSR2)
+    request = messages.QuantizeRequest(spec=spec(1), values={"content": bytes(2)})
+    assert "an injected fault" in refusal(lambda: stubs.quantization.Quantize(request), UNAVAILABLE)
+    assert stubs.quantize(values) == expected
+    assert server.stop() == 0

@@ -25,7 +25,7 @@ class Mxq:
 
     def start(self, *arguments, env=None, **options) -> subprocess.Popen:
         # The developer's own MXQ_SERVER must not draw the tests to a server they did not start.
-        inherited = {key: value for key, value in os.environ.items() if key != "MXQ_SERVER"}
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("MXQ_")}
         return subprocess.Popen(
             [program("mxq"), *map(str, arguments), *self.engine_flags],
             env=inherited | (env or {}),

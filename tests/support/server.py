@@ -1,5 +1,7 @@
 """A real mxq-server on loopback."""
 
+import json
+import os
 import re
 import subprocess
 import time
@@ -8,25 +10,81 @@ from pathlib import Path
 from support.programs import DEVICE, program
 
 _DEFAULT_FLAGS = {"--listen": "127.0.0.1:0", "--metrics-listen": "127.0.0.1:0", "--device": DEVICE}
-_READY = re.compile(r"listening on (\S+), metrics on (http://\S+/metrics)")
+_LOGFMT_FIELD = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*"|\S+)')
 _TIMEOUT_SECONDS = 60
+
+
+def wait_until(condition, explain=lambda: "it never happened"):
+    """Gives the condition's first true value."""
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.01)
+    return value
+
+
+def parse_log(text: str) -> list[dict]:
+    """The events of a log in either format. A line that is still being written is left out."""
+
+    def parse(line):
+        if line.startswith("{"):
+            return json.loads(line)
+        fields = _LOGFMT_FIELD.findall(line)
+        return {key: json.loads(value) if value[0] == '"' else value for key, value in fields}
+
+    return [parse(line) for line in text.split("\n")[:-1]]
+
+
+def _command(name: str, flags) -> list:
+    named = {str(flag).split("=")[0] for flag in flags}
+    defaults = [f"{flag}={value}" for flag, value in _DEFAULT_FLAGS.items() if flag not in named]
+    return [program(name), *defaults, *flags]
+
+
+def failed_start(*flags, status: int = 1, name: str = "mxq-server", env=None) -> str:
+    """Why a server with these flags does not start."""
+    result = subprocess.run(
+        _command(name, flags),
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=_TIMEOUT_SECONDS,
+    )
+    assert result.returncode == status, result.stderr
+    events = parse_log(result.stderr)
+    assert not any(event.get("msg") == "listening" for event in events)
+    return events[-1].get("error", result.stderr)
 
 
 class Server:
     """Ready once constructed. Listens on free ports, unless `flags` name others."""
 
-    def __init__(self, log_path: Path, *flags: str):
-        named = {flag.split("=")[0] for flag in flags}
-        defaults = [
-            f"{flag}={value}" for flag, value in _DEFAULT_FLAGS.items() if flag not in named
-        ]
+    def __init__(self, log_path: Path, *flags, name: str = "mxq-server"):
         self._log_path = log_path
         with log_path.open("w") as log:
-            self.process = subprocess.Popen([program("mxq-server"), *defaults, *flags], stderr=log)
-        self.address, self.metrics_url = self._wait_until_ready()
+            self.process = subprocess.Popen(_command(name, flags), stderr=log)
+        try:
+            wait_until(lambda: self.events("listening") or self.process.poll() is not None)
+            assert self.process.poll() is None, f"mxq-server did not start:\n{self.log()}"
+        except AssertionError:
+            self.kill()
+            raise
+        (ready,) = self.events("listening")
+        self.addresses = ready["address"].split(",")
+        self.address = self.addresses[0]
+        self.metrics_url = ready["metrics"]
+        self.health_address = ready.get("health")
 
     def log(self) -> str:
-        return self._log_path.read_text(errors="replace")
+        return self._log_path.read_text()
+
+    def events(self, message: str = "") -> list[dict]:
+        """Those whose message starts so."""
+        return [event for event in parse_log(self.log()) if event["msg"].startswith(message)]
+
+    def peak_memory(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
 
     def stop(self) -> int:
         """Sends SIGTERM if the server still runs, and gives its exit status."""
@@ -39,12 +97,3 @@ class Server:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
-
-    def _wait_until_ready(self) -> tuple[str, str]:
-        deadline = time.monotonic() + _TIMEOUT_SECONDS
-        while self.process.poll() is None and time.monotonic() < deadline:
-            if ready := _READY.search(self.log()):
-                return ready[1], ready[2]
-            time.sleep(0.01)
-        self.kill()
-        raise RuntimeError(f"mxq-server did not start ({self.process.returncode}):\n{self.log()}")

@@ -11,11 +11,13 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.programs import REPOSITORY
+from support.server import wait_until
 
-os.environ["no_grpc_proxy"] = "127.0.0.1"  # noqa: SIM112 (gRPC reads it in lower case)
+os.environ["no_grpc_proxy"] = "127.0.0.1,localhost"  # noqa: SIM112 (gRPC reads it in lower case)
 sys.path.append(str(REPOSITORY / "proto"))
 types = grpc.protos("mxq/v1/spec.proto")
 messages, services = grpc.protos_and_services("mxq/v1/quantization_service.proto")
+tensor_messages, tensor_services = grpc.protos_and_services("mxq/v1/tensor_service.proto")
 
 
 def spec(*shape: int, dtype="DTYPE_BF16", encoding=None, **options):
@@ -30,6 +32,12 @@ def quantize_stream(quantize_spec, values: bytes, message_bytes: int = 1 << 20):
     yield messages.StreamQuantizeRequest(spec=quantize_spec)
     for start in range(0, len(values), message_bytes):
         yield messages.StreamQuantizeRequest(values=values[start : start + message_bytes])
+
+
+def write_stream(content: bytes, message_bytes: int = 1 << 20, **allocation):
+    yield tensor_messages.WriteTensorRequest(allocation={"size_bytes": len(content)} | allocation)
+    for start in range(0, len(content), message_bytes):
+        yield tensor_messages.WriteTensorRequest(content=content[start : start + message_bytes])
 
 
 def join_chunks(responses) -> dict[str, bytes]:
@@ -51,13 +59,47 @@ def refusal(call, code=grpc.StatusCode.INVALID_ARGUMENT) -> str:
     return caught.value.details()
 
 
+class Stubs:
+    """Every service of a server, on one channel: by default, a default one."""
+
+    def __init__(self, server, channel=None):
+        self.channel = channel or grpc.insecure_channel(server.address)
+        self.quantization = services.QuantizationServiceStub(self.channel)
+        self.tensors = tensor_services.TensorServiceStub(self.channel)
+
+    def quantize(self, values: np.ndarray, **options) -> bytes:
+        """The rowwise data, by a stream."""
+        requests = quantize_stream(spec(*values.shape), values.tobytes())
+        responses = self.quantization.StreamQuantize(requests, **{"timeout": 120} | options)
+        return join_chunks(responses)["PART_ROWWISE_DATA"]
+
+    def write(self, content: bytes, **options):
+        return self.tensors.WriteTensor(write_stream(content, **options), timeout=120).tensor
+
+    def read(self, name: str, **extent) -> bytes:
+        content = bytearray()
+        for response in self.tensors.ReadTensor(
+            tensor_messages.ReadTensorRequest(name=name, **extent)
+        ):
+            assert response.offset == extent.get("offset", 0) + len(content)
+            content += response.content
+        return content
+
+    def get(self, name: str):
+        return self.tensors.GetTensor(tensor_messages.GetTensorRequest(name=name)).tensor
+
+    def delete(self, name: str) -> None:
+        self.tensors.DeleteTensor(tensor_messages.DeleteTensorRequest(name=name))
+
+
 class Metrics:
     """One scrape of a server."""
 
     def __init__(self, server):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(server.metrics_url, timeout=30) as response:
-            families = text_string_to_metric_families(response.read().decode())
+            self.text = response.read().decode()
+        families = text_string_to_metric_families(self.text)
         self.samples = [sample for family in families for sample in family.samples]
 
     def __call__(self, name: str, **labels: str) -> float:
@@ -69,3 +111,14 @@ class Metrics:
         ]
         assert values, f"no series {name}{labels}"
         return sum(values)
+
+
+def wait_until_idle(server) -> None:
+    """Until nothing is in flight, and nothing is held for what was."""
+    gauges = ("requests_in_flight", "requests_queued", "streams_open", "staging_bytes")
+
+    def held():
+        metric = Metrics(server)
+        return {name: value for name in gauges if (value := metric(f"mxq_{name}"))}
+
+    wait_until(lambda: not held(), held)

@@ -1,0 +1,27 @@
+// mxq-server's command line.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "mxq/kernels/pipeline/engine.h"
+#include "mxq/server/log.h"
+#include "mxq/server/options.h"
+
+namespace mxq::server {
+
+struct Flags {
+  std::string devices = "auto";
+  EngineOptions engine;
+  ServerOptions server;
+  std::chrono::seconds grace{10};
+  LogLevel log_level = LogLevel::kInfo;
+  LogFormat log_format = LogFormat::kLogfmt;
+};
+
+// Nothing, if help or the version was asked for and has been printed.
+absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, const char* const* argv);
+
+}  // namespace mxq::server

@@ -1,0 +1,41 @@
+// The RPCs of mxq.v1.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace mxq::server {
+
+enum class Method : uint8_t {
+  kQuantize,
+  kDequantize,
+  kStreamQuantize,
+  kStreamDequantize,
+  kGetServerInfo,
+  kWriteTensor,
+  kReadTensor,
+  kGetTensor,
+  kDeleteTensor,
+};
+
+struct MethodTraits {
+  const char* name;
+  const char* operation;  // The label of its bytes, or null if it moves none.
+  bool streams;
+};
+
+inline constexpr auto kMethods = std::to_array<MethodTraits>({
+    {"Quantize", "quantize", false},
+    {"Dequantize", "dequantize", false},
+    {"StreamQuantize", "quantize", true},
+    {"StreamDequantize", "dequantize", true},
+    {"GetServerInfo", nullptr, false},
+    {"WriteTensor", "write", true},
+    {"ReadTensor", "read", true},
+    {"GetTensor", nullptr, false},
+    {"DeleteTensor", nullptr, false},
+});
+
+constexpr const MethodTraits& TraitsOf(Method method) { return kMethods[static_cast<int>(method)]; }
+
+}  // namespace mxq::server

@@ -1,0 +1,121 @@
+#include "mxq/server/tensor_store.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <functional>
+#include <string_view>
+#include <utility>
+
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/status.h"
+#include "mxq/server/limits.h"
+
+namespace mxq::server {
+namespace {
+
+absl::Status NotFound(const std::string& name) {
+  return absl::NotFoundError(absl::StrFormat(
+      "there is no resident tensor %s: it was deleted, has expired, or is on another server",
+      Quoted(name.substr(0, 64))));
+}
+
+std::string GroupsText(const std::vector<int64_t>& group_rows) {
+  const std::string_view bytes(reinterpret_cast<const char*>(group_rows.data()),
+                               group_rows.size() * sizeof(int64_t));
+  return absl::StrFormat(" in %d groups (hash %x)", group_rows.size(),
+                         std::hash<std::string_view>()(bytes));
+}
+
+}  // namespace
+
+std::string MeaningOf(const Plan& plan, Part part) {
+  if (part == Part::kDbias) return absl::StrFormat("%s values", NameOf(DType::kF32));
+  if (part == Part::kValues || part == Part::kActivationInput) {
+    return absl::StrFormat("%s values", NameOf(plan.spec().dtype));
+  }
+  const Encoding& encoding = plan.encoding();
+  std::string meaning = absl::StrFormat("%s of %d by %d %s values", NameOf(part), plan.rows(),
+                                        plan.cols(), NameOf(encoding.element));
+  if (part == Part::kRowwiseData || part == Part::kColwiseData) return meaning;
+  const bool groups_matter =
+      part == Part::kColwiseScales || encoding.scale_layout != ScaleLayout::kCompact;
+  if (groups_matter && encoding.group_rows.size() > 1) meaning += GroupsText(encoding.group_rows);
+  return absl::StrFormat("%s %s", NameOf(encoding.scale_layout), meaning);
+}
+
+std::string RandomName() {
+  std::array<uint64_t, 2> bits{};
+  if (getentropy(bits.data(), sizeof(bits)) != 0) std::abort();  // Not on any Linux since 3.17.
+  return absl::StrFormat("%016x%016x", bits[0], bits[1]);
+}
+
+absl::StatusOr<std::unique_ptr<TensorStore>> TensorStore::Create(const DevicePool& devices,
+                                                                 std::optional<int64_t> bytes) {
+  auto store = std::make_unique<TensorStore>(devices);
+  for (int index = 0; index < devices.size(); ++index) {
+    Device& device = *devices.engine(index).device();
+    const int64_t eighth_mib = device.info().memory_bytes / 8 >> 20;
+    auto pool = ResidentPool::Create(device, bytes.value_or(eighth_mib << 20), kMaxResidentTensors);
+    MXQ_RETURN_IF_ERROR(
+        WithContext(pool.status(), "--resident-mib is too much for " + devices.name(index)));
+    store->pools_.push_back(*std::move(pool));
+  }
+  return store;
+}
+
+int TensorStore::RoomiestDevice() const {
+  const auto room = [](const auto& pool) { return pool->capacity() - pool->usage().taken_bytes; };
+  return static_cast<int>(std::ranges::max_element(pools_, {}, room) - pools_.begin());
+}
+
+absl::StatusOr<ResidentTensor> TensorStore::Allocate(int device, int64_t bytes,
+                                                     int64_t ttl_seconds) {
+  if (bytes < 0) return InvalidArgument("size_bytes is %d; expected 0 or more", bytes);
+  if (ttl_seconds < 0 || ttl_seconds > kMaxTtlSeconds) {
+    return InvalidArgument("ttl_seconds is %d; expected 0 to %d", ttl_seconds, kMaxTtlSeconds);
+  }
+  absl::StatusOr<std::shared_ptr<std::byte>> memory = pools_[device]->Allocate(bytes);
+  MXQ_RETURN_IF_ERROR(WithContext(
+      memory.status(),
+      "no room for a resident tensor on " + devices_.name(device) + " (see --resident-mib)"));
+  return ResidentTensor{.info = {.name = RandomName(),
+                                 .size_bytes = bytes,
+                                 .device = devices_.name(device),
+                                 .ttl_seconds = ttl_seconds > 0 ? ttl_seconds : kDefaultTtlSeconds},
+                        .device = device,
+                        .memory = *std::move(memory)};
+}
+
+void TensorStore::Publish(const ResidentTensor& tensor) {
+  const std::lock_guard lock(mutex_);
+  Entry& entry = entries_[tensor.info.name] = {tensor};
+  entry.Renew();
+  first_expiry_ = std::min(first_expiry_, entry.expiry);
+}
+
+absl::StatusOr<ResidentTensor> TensorStore::Use(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return NotFound(name);
+  found->second.Renew();
+  return found->second.tensor;
+}
+
+absl::Status TensorStore::Delete(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  return entries_.erase(name) > 0 ? absl::OkStatus() : NotFound(name);
+}
+
+void TensorStore::DeleteExpired() {
+  const Clock::time_point now = Clock::now();
+  const std::lock_guard lock(mutex_);
+  if (now < first_expiry_) return;
+  std::erase_if(entries_, [now](const auto& named) { return named.second.expiry <= now; });
+  first_expiry_ = Clock::time_point::max();
+  for (const auto& [name, entry] : entries_) first_expiry_ = std::min(first_expiry_, entry.expiry);
+}
+
+}  // namespace mxq::server

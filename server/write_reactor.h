@@ -1,0 +1,122 @@
+// WriteTensor.
+#pragma once
+
+#include <grpcpp/support/server_callback.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+
+#include "mxq/kernels/pipeline/transfer.h"
+#include "mxq/kernels/plan/status.h"
+#include "mxq/proto/payload_writer.h"
+#include "mxq/server/call.h"
+#include "mxq/server/request.h"
+
+namespace mxq::server {
+
+class WriteReactor final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>> {
+ public:
+  WriteReactor(const Backend& backend, grpc::CallbackServerContext& context,
+               grpc::ByteBuffer& response)
+      : Reactor(backend, Method::kWriteTensor, context), response_(response) {}
+
+  void OnReadDone(bool ok) override {
+    inbox_.OnReadDone(ok);
+    Wake();
+  }
+
+ private:
+  int64_t size() const { return tensor_->info.size_bytes; }
+
+  absl::Status Advance() override {
+    if (!tensor_) MXQ_RETURN_IF_ERROR(AwaitAllocation());
+    if (!admitted()) return absl::OkStatus();
+    if (!transfer_) {
+      transfer_ = std::make_shared<Transfer>(*engine().device(), Transfer::Way::kUpload,
+                                             tensor_->memory, size(), staging(), Waker());
+      MXQ_RETURN_IF_ERROR(AcceptBytes());
+    }
+    MXQ_ASSIGN_OR_RETURN(const bool arrived, inbox_.Receive());
+    if (arrived && inbox_.last().fields.has_allocation()) {
+      return InvalidArgument("only a stream's first message may have an allocation");
+    }
+    if (arrived) MXQ_RETURN_IF_ERROR(AcceptBytes());
+    MXQ_RETURN_IF_ERROR(Feed());
+    if (pending_.empty()) inbox_.ReadNext(*this);
+    return inbox_.ended() ? Complete() : absl::OkStatus();
+  }
+
+  void CleanUp() override {
+    if (transfer_) CountWork(transfer_->seconds());
+    window_.reset();
+    transfer_.reset();
+    tensor_.reset();
+  }
+
+  absl::Status AwaitAllocation() {
+    inbox_.ReadNext(*this);
+    if (inbox_.ended()) return InvalidArgument("the stream ended before its allocation");
+    MXQ_ASSIGN_OR_RETURN(const bool arrived, inbox_.Receive());
+    if (!arrived) return absl::OkStatus();
+
+    const v1::WriteTensorRequest& first = inbox_.last().fields;
+    if (!first.has_allocation())
+      return InvalidArgument("the stream's first message has no allocation");
+    const v1::TensorAllocation& wanted = first.allocation();
+    TensorStore& store = backend().tensors;
+    MXQ_ASSIGN_OR_RETURN(const int device, wanted.device().empty()
+                                               ? store.RoomiestDevice()
+                                               : backend().devices.Find(wanted.device()));
+    MXQ_ASSIGN_OR_RETURN(tensor_,
+                         store.Allocate(device, wanted.size_bytes(), wanted.ttl_seconds()));
+    TakeDevice(device, size());
+    return QueueForStaging(Transfer::StagingFor(*engine().device(), size()));
+  }
+
+  absl::Status AcceptBytes() {
+    pending_ = inbox_.last().payloads.Of(inbox_.last().fields.content());
+    CountInput(pending_.size());
+    accepted_ += pending_.size();
+    return accepted_ > size() ? WrongCount() : absl::OkStatus();
+  }
+
+  absl::Status Feed() {
+    while (true) {
+      if (!window_) {
+        MXQ_ASSIGN_OR_RETURN(window_, transfer_->Next());
+      }
+      if (!window_ || pending_.empty()) return absl::OkStatus();
+      std::span<std::byte>& room = window_->bytes;
+      const int64_t bytes = std::min(std::ssize(room), pending_.size());
+      pending_.TakeInto(room.first(bytes));
+      room = room.subspan(bytes);
+      if (room.empty()) window_.reset();
+    }
+  }
+
+  absl::Status Complete() {
+    if (accepted_ != size()) return WrongCount();
+    if (!transfer_->done()) return absl::OkStatus();
+    backend().tensors.Publish(*tensor_);
+    v1::WriteTensorResponse response;
+    *response.mutable_tensor() = ToProto(tensor_->info);
+    response_ = Encode(response);
+    Succeed();
+    return absl::OkStatus();
+  }
+
+  absl::Status WrongCount() const {
+    return InvalidArgument("got %d bytes, but size_bytes is %d", accepted_, size());
+  }
+
+  grpc::ByteBuffer& response_;
+  Inbox<v1::WriteTensorRequest> inbox_;
+  std::optional<ResidentTensor> tensor_;
+  std::shared_ptr<Transfer> transfer_;
+  std::optional<Transfer::Window> window_;  // What is left of the one that is being filled.
+  Rope pending_;
+  int64_t accepted_ = 0;
+};
+
+}  // namespace mxq::server

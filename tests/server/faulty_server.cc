@@ -1,0 +1,68 @@
+// mxq-server on devices that fail on request.
+//
+//   MXQ_FAULT=wrong-bytes  kernels do not run
+//   SIGHUP                 those of calls do not run
+//   SIGUSR1                the device dies: a GPU by a real illegal access, a CPU by pretence
+//   SIGUSR2                one call's job fails, and the device goes on working
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <utility>
+
+#include "mxq/kernels/open_device.h"
+#include "mxq/kernels/plan/status.h"
+#include "mxq/server/program.h"
+
+namespace mxq::test {
+namespace {
+
+std::atomic<bool> dead = false;
+std::atomic<bool> lazy = false;
+std::atomic<bool> hiccup = false;
+
+class FaultyDevice final : public Device {
+ public:
+  explicit FaultyDevice(std::unique_ptr<Device> real) : real_(std::move(real)) {}
+
+  DeviceInfo info() const override { return real_->info(); }
+  bool uses_host_memory() const override { return real_->uses_host_memory(); }
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override { return real_->Allocate(bytes); }
+  absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
+    return real_->AllocatePinned(bytes);
+  }
+
+  void Submit(Job job, Done done) override {
+    const bool of_a_call = job.buffers.statistics != nullptr;
+    if ((dead && uses_host_memory()) || (of_a_call && hiccup.exchange(false))) {
+      return done(absl::InternalError("an injected fault"));
+    }
+    if (dead && job.plan != nullptr && !broken_.exchange(true)) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): an address that nothing is mapped at.
+      job.buffers.inputs[job.plan->inputs().front()] = reinterpret_cast<void*>(4096);
+    }
+    if (skips_kernels_ || (of_a_call && lazy)) job.plan = nullptr;
+    real_->Submit(std::move(job), std::move(done));
+  }
+
+ private:
+  const std::unique_ptr<Device> real_;
+  const bool skips_kernels_ = std::getenv("MXQ_FAULT") != nullptr;
+  std::atomic<bool> broken_ = false;
+};
+
+absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenFaultyDevices(std::string_view names) {
+  MXQ_ASSIGN_OR_RETURN(std::vector<std::unique_ptr<Device>> devices, OpenDevices(names));
+  for (auto& device : devices) device = std::make_unique<FaultyDevice>(std::move(device));
+  return devices;
+}
+
+}  // namespace
+}  // namespace mxq::test
+
+int main(int argc, char** argv) {
+  std::signal(SIGHUP, [](int /*signal*/) { mxq::test::lazy = true; });
+  std::signal(SIGUSR1, [](int /*signal*/) { mxq::test::dead = true; });
+  std::signal(SIGUSR2, [](int /*signal*/) { mxq::test::hiccup = true; });
+  return mxq::server::RunProgram(argc, argv, mxq::test::OpenFaultyDevices);
+}

@@ -1,0 +1,220 @@
+"""More work than fits, clients that stall or vanish, and several devices."""
+
+import asyncio
+import collections
+import itertools
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from support.programs import Mxq
+from support.server import wait_until
+from support.wire import (
+    Metrics,
+    Stubs,
+    messages,
+    operand,
+    quantize_stream,
+    refusal,
+    services,
+    spec,
+    types,
+    wait_until_idle,
+    write_stream,
+)
+
+Code = grpc.StatusCode
+ROOM_FOR_TWO = "--staging-mib=64"
+
+
+def endless_requests():
+    yield messages.StreamQuantizeRequest(spec=spec(1 << 40))
+    yield from itertools.repeat(messages.StreamQuantizeRequest(values=bytes(1 << 20)))
+
+
+def wait_for_gauge(server, name, value):
+    wait_until(lambda: Metrics(server)(name) == value, lambda: Metrics(server)(name))
+
+
+def test_more_calls_than_fit_take_turns(start_server, values, expected):
+    server = start_server(ROOM_FOR_TWO)
+    stubs = Stubs(server)
+    with ThreadPoolExecutor(12) as pool:
+        assert all(pool.map(lambda _: stubs.quantize(values) == expected, range(24)))
+    assert Metrics(server)("mxq_stage_seconds_total", stage="queue") > 0
+
+
+def test_a_call_waits_for_staging_until_another_is_cancelled(start_server, stall, values, expected):
+    stubs = Stubs(start_server(ROOM_FOR_TWO))
+    holders = [stall(stubs), stall(stubs)]
+    refusal(lambda: stubs.quantize(values, timeout=0.5), Code.DEADLINE_EXCEEDED)
+    holders[0].cancel()
+    assert stubs.quantize(values) == expected
+
+
+def test_the_queue_is_bounded_in_length_and_in_time(start_server, stall, values):
+    server = start_server(ROOM_FOR_TWO, "--max-queued=1", "--queue-seconds=3")
+    stubs = Stubs(server)
+    calls = [stall(stubs), stall(stubs), stall(stubs, admitted=False)]
+    wait_for_gauge(server, "mxq_requests_queued", 1)
+    assert Metrics(server)("mxq_staging_bytes") >= 48 << 20
+    assert "1 calls are waiting" in refusal(lambda: stubs.quantize(values), Code.RESOURCE_EXHAUSTED)
+    assert "came free in 3 s" in refusal(lambda: next(calls[2]), Code.RESOURCE_EXHAUSTED)
+
+
+def test_a_stream_too_many_is_refused_and_unary_calls_go_on(start_server, stall, values, expected):
+    server = start_server("--max-streams=2")
+    stubs = Stubs(server)
+    holders = [stall(stubs), stall(stubs)]
+    for call in (lambda: stubs.quantize(values), lambda: stubs.write(b"x")):
+        assert "2 streams are open" in refusal(call, Code.RESOURCE_EXHAUSTED)
+    request = messages.QuantizeRequest(spec=spec(4096), values=operand(values[0]))
+    assert stubs.quantization.Quantize(request).rowwise_data.content == expected[:4096]
+    holders[0].cancel()
+    wait_for_gauge(server, "mxq_streams_open", 1)
+    assert stubs.quantize(values) == expected
+
+
+def test_a_call_that_could_never_fit_is_refused(start_server):
+    stub = Stubs(start_server(ROOM_FOR_TWO)).quantization
+    wanted = spec(128, 1 << 20, encoding={"direction": "DIRECTION_COLWISE"})
+    message = refusal(
+        lambda: list(stub.StreamQuantize(quantize_stream(wanted, b""))), Code.FAILED_PRECONDITION
+    )
+    assert "--staging-mib is too small: this call needs" in message
+
+
+def test_a_silent_writer_times_out(start_server, stall):
+    server = start_server("--idle-seconds=1")
+    call = stall(Stubs(server))
+    assert "any bytes for 1 s" in refusal(lambda: next(call), Code.DEADLINE_EXCEEDED)
+    wait_until_idle(server)
+
+
+def test_a_slow_writer_does_not(start_server):
+    def requests():
+        for request in quantize_stream(spec(8), bytes(16), message_bytes=2):
+            yield request
+            time.sleep(0.4)
+
+    stub = Stubs(start_server("--idle-seconds=2")).quantization
+    assert list(stub.StreamQuantize(requests()))[-1].HasField("statistics")
+
+
+def test_stalled_readers_lose_their_staging_to_others(start_server, values, expected):
+    server = start_server(ROOM_FOR_TWO, "--idle-seconds=2")
+    stubs = Stubs(server)
+    unread = [stubs.quantization.StreamQuantize(endless_requests()) for _ in range(2)]
+    wait_for_gauge(server, "mxq_requests_in_flight", 2)
+
+    assert stubs.quantize(values) == expected
+
+    wait_until_idle(server)
+    assert Metrics(server)("mxq_requests_total", code="DEADLINE_EXCEEDED") == len(unread)
+    assert Metrics(server)("mxq_input_bytes_total") < 512 << 20
+
+
+@pytest.mark.parametrize("then", ["idle timeout", "SIGTERM"])
+def test_a_frozen_client_holds_nothing_for_long(start_server, then):
+    server = start_server("--idle-seconds=2" if then == "idle timeout" else "--grace-seconds=1")
+    bench = ("bench", "--mode=dequantize", "--size=200MB", "--seconds=600")
+    with Mxq("--server", server.address).start(*bench) as client:
+        try:
+            wait_until(lambda: Metrics(server)("mxq_output_bytes_total") > 1e8)
+            client.send_signal(signal.SIGSTOP)
+            if then == "idle timeout":
+                wait_until_idle(server)
+            assert server.stop() == 0
+        finally:
+            client.kill()
+
+
+def test_800_streams_are_served_or_told_to_retry(start_server, values, expected):
+    server = start_server()
+    requests = list(quantize_stream(spec(*values.shape), values.tobytes()))
+    before = server.peak_memory()
+
+    async def call(stub):
+        size = 0
+        try:
+            async for response in stub.StreamQuantize(iter(requests), timeout=200):
+                if response.chunk.part == types.PART_ROWWISE_DATA:
+                    assert expected.startswith(response.chunk.content, size)
+                    size += len(response.chunk.content)
+        except grpc.aio.AioRpcError as error:
+            return error.code()
+        assert size == len(expected)
+        return Code.OK
+
+    async def flood():
+        async with grpc.aio.insecure_channel(server.address) as channel:
+            stub = services.QuantizationServiceStub(channel)
+            return await asyncio.gather(*(call(stub) for _ in range(800)))
+
+    codes = collections.Counter(asyncio.run(flood()))
+
+    assert set(codes) == {Code.OK, Code.RESOURCE_EXHAUSTED}, codes
+    assert server.peak_memory() - before < 2 << 30  # They bring 9 GiB.
+    wait_until_idle(server)
+    assert Stubs(server).quantize(values) == expected
+
+
+@pytest.mark.parametrize("method", ["stream", "unary", "write"])
+def test_deadlines_at_every_moment_leak_nothing(start_server, values, expected, method):
+    server = start_server(ROOM_FOR_TWO)
+    stubs = Stubs(server)
+    unary = messages.QuantizeRequest(spec=spec(900, 4096), values=operand(values[:900]))
+
+    def call(timeout):
+        if method == "stream":
+            assert stubs.quantize(values, timeout=timeout) == expected
+        elif method == "unary":
+            response = stubs.quantization.Quantize(unary, timeout=timeout)
+            assert response.rowwise_data.content == expected[: 900 * 4096]
+        else:
+            requests = write_stream(expected, ttl_seconds=1)
+            assert stubs.tensors.WriteTensor(requests, timeout=timeout).tensor.name
+
+    call(60)
+    start = time.monotonic()
+    call(60)
+    duration = time.monotonic() - start
+    cut_short = 0
+    for step in range(100):
+        try:
+            call(duration * step / 80)
+        except grpc.RpcError as error:
+            code = error.code()
+            assert code in (Code.DEADLINE_EXCEEDED, Code.CANCELLED)
+            cut_short += 1
+
+    assert cut_short > 0
+    wait_until_idle(server)
+    wait_for_gauge(server, "mxq_resident_bytes", 0)
+    call(60)
+    assert server.stop() == 0
+
+
+def test_calls_go_to_the_least_loaded_device(start_server, stall, values, expected):
+    server = start_server("--device=cpu,cpu,cpu")
+    stubs = Stubs(server)
+    names = [
+        device.name
+        for device in stubs.quantization.GetServerInfo(messages.GetServerInfoRequest()).devices
+    ]
+    assert names == ["cpu:0", "cpu:1", "cpu:2"]
+
+    def each(name):
+        metric = Metrics(server)
+        return [metric(name, device=device) for device in names]
+
+    holders = [stall(stubs) for _ in range(6)]
+    assert each("mxq_requests_in_flight") == [2, 2, 2]
+    holders[1].cancel()
+    wait_until(lambda: each("mxq_requests_in_flight") == [2, 1, 2])
+    for _ in range(3):
+        assert stubs.quantize(values) == expected
+    assert each("mxq_input_bytes_total") == [0, 3 * values.nbytes, 0]

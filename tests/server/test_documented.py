@@ -1,0 +1,41 @@
+"""The examples of docs/server.md, run as they stand."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from support.programs import REPOSITORY
+from support.tools import tool
+
+
+def examples(language, server):
+    page = (REPOSITORY / "docs" / "server.md").read_text()
+    blocks = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+    return [block.replace("127.0.0.1:50051", server.address) for block in blocks]
+
+
+def output_of(*command, cwd, folder):
+    env = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
+    return subprocess.check_output(command, cwd=cwd, env=env, text=True, timeout=120)
+
+
+def test_grpcurl(server, tmp_path):
+    (example,) = [block for block in examples("sh", server) if "grpcurl" in block]
+    reply = json.loads(
+        output_of("bash", "-ec", example, cwd=tmp_path, folder=tool("grpcurl").parent)
+    )
+    assert reply["rowwiseData"] == {"content": "cHg="}  # 0x70, 0x78.
+    assert reply["rowwiseScales"] == {"content": "eA=="}  # 120.
+
+
+def test_grpcio(server, tmp_path):
+    shutil.copytree(REPOSITORY / "proto" / "mxq", tmp_path / "proto" / "mxq")
+    (generate,) = [block for block in examples("sh", server) if "grpc_tools" in block]
+    python = {"cwd": tmp_path, "folder": Path(sys.executable).parent}
+    output_of("bash", "-ec", generate, **python)
+    printed = output_of(sys.executable, "-c", "\n".join(examples("python", server)), **python)
+    assert printed == "16777216 524288\nTrue\n"
