@@ -27,11 +27,15 @@ mxq_test(conformance_test
   LINK mxq::backend_test)
 mxq_test(large_test SOURCES kernels/large_test.cc LINK mxq::backend_test)
 mxq_test(engine_test
-  SOURCES pipeline/pipeline_test.cc pipeline/staging_test.cc plan/plan_test.cc
+  SOURCES
+    pipeline/free_ranges_test.cc pipeline/pipeline_test.cc pipeline/staging_test.cc
+    plan/plan_test.cc
   LINK mxq::backend_test mxq::pipeline)
 mxq_test(client_test
-  SOURCES client/client_test.cc
-  LINK mxq::backend_test mxq::client mxq::embedded mxq::server)
+  SOURCES client/client_test.cc client/remote_test.cc proto/payload_test.cc
+  LINK mxq::backend_test mxq::client mxq::embedded mxq::proto mxq::server)
+mxq_program(faulty_server SOURCES server/faulty_server.cc LINK mxq::server mxq::backends)
+set_target_properties(faulty_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 if(MXQ_HAS_CUDA)
   mxq_test(launch_test SOURCES kernels/launch_test.cc LINK mxq::backend_test mxq::kernels)
   add_test(NAME OutsideProject.BuildsWithInstalledKernels

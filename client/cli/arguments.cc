@@ -1,7 +1,12 @@
 #include "mxq/client/cli/arguments.h"
 
+#include <algorithm>
+#include <memory>
 #include <string>
+#include <vector>
 
+#include "absl/strings/numbers.h"
+#include "mxq/client/cli/bench.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/parser.h"
 #include "mxq/kernels/plan/info.h"
@@ -10,9 +15,67 @@
 namespace mxq::cli {
 namespace {
 
+// CLI::Range would let NaN through.
+CLI::Validator SecondsFrom(double least) {
+  const auto complaint = [least](const std::string& text) {
+    double seconds = 0;
+    const bool valid = absl::SimpleAtod(text, &seconds) && seconds >= least && seconds <= 1e6;
+    return valid ? "" : absl::StrFormat("expected %g to 1000000, not %s", least, Quoted(text));
+  };
+  return {complaint, ""};
+}
+
+void AddServerFlags(CLI::App& command, EngineFlags& flags) {
+  const auto add_file = [&](const char* flag, std::optional<std::string>& path, const char* help) {
+    // An empty path, as from a variable that was not set, must not turn a protection off.
+    return AddText(command, flag, "FILE", path, help)->check([](const std::string& text) {
+      return std::string(text.empty() ? "the path is empty" : "");
+    });
+  };
+  for (CLI::Option* option : {
+           command.add_flag("--tls", flags.tls, "Use TLS, with the system's roots ($MXQ_TLS=1)"),
+           add_file("--tls-ca", flags.tls_ca, "Use TLS, with these PEM roots ($MXQ_TLS_CA)"),
+           add_file("--tls-cert", flags.tls_cert, "This client's certificate ($MXQ_TLS_CERT)"),
+           add_file("--tls-key", flags.tls_key, "Its private key ($MXQ_TLS_KEY)"),
+           add_file("--token-file", flags.token_file, "Send the token in it ($MXQ_TOKEN_FILE)"),
+           command.add_option("--connections", flags.connections, "To each server (default: 4)"),
+           command
+               .add_option("--retry-seconds", flags.retry_seconds,
+                           "How long to retry work that servers drop (default: 20)")
+               ->check(SecondsFrom(0)),
+           command
+               .add_option("--timeout-seconds", flags.timeout_seconds,
+                           "Fail if one tensor takes longer (default: no limit)")
+               ->check(SecondsFrom(0.001)),
+       }) {
+    option->group("With a server")->excludes("--device");
+  }
+}
+
 void AddInfo(Parser& parser) {
   CLI::App& app = parser.AddCommand("info", "Describe the server, or the engine in this process");
   app.callback([&parser] { parser.command = std::bind_front(Info, parser.call); });
+}
+
+void AddBench(Parser& parser) {
+  const auto flags = std::make_shared<BenchFlags>();
+  CLI::App& app =
+      parser.AddCommand("bench", "Measure throughput and latency, and check the results");
+  const std::vector<std::string> modes(kBenchModeNames.begin(), kBenchModeNames.end());
+  const auto set_mode = [flags, modes](const std::string& name) {
+    flags->mode = static_cast<BenchMode>(std::ranges::find(modes, name) - modes.begin());
+  };
+  app.add_option_function<std::string>("--mode", set_mode, "The call to time (default: quantize)")
+      ->check(CLI::IsMember(modes));
+  app.add_option("--size", flags->size, "Each tensor's bytes as bf16 (default: 64MiB)")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->check(CLI::Range(int64_t{1}, int64_t{1} << 40).description(""))
+      ->type_name("SIZE");
+  app.add_option("--concurrency", flags->concurrency, "Calls at a time (default: 4)")
+      ->check(CLI::Range(1, 1024));
+  app.add_option("--seconds", flags->seconds, "How long to go on (default: 5)")
+      ->check(SecondsFrom(0));
+  app.callback([&parser, flags] { parser.command = std::bind_front(Bench, parser.call, *flags); });
 }
 
 absl::StatusOr<Command> Parse(int argc, const char* const* argv) {
@@ -22,6 +85,7 @@ absl::StatusOr<Command> Parse(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
   AddFileCommands(parser);
   AddInfo(parser);
+  AddBench(parser);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help_or_version) {
@@ -47,6 +111,7 @@ CLI::App& Parser::AddCommand(const std::string& name, const std::string& help) {
           "Compute in this process (default: auto)")
       ->excludes(servers);
   added.add_flag("--json", call.json, "Print the result as JSON");
+  AddServerFlags(added, call.engine);
   return added;
 }
 

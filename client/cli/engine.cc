@@ -1,6 +1,8 @@
 #include "mxq/client/cli/engine.h"
 
+#include <chrono>
 #include <cstdlib>
+#include <iostream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
@@ -8,34 +10,67 @@
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
 #include "mxq/kernels/plan/status.h"
+#include "mxq/proto/tuning.h"
 
 namespace mxq::cli {
 namespace {
 
-absl::StatusOr<std::unique_ptr<Client>> ConnectRemote(const std::string& servers) {
-  RemoteOptions options = {.addresses = absl::StrSplit(servers, ',')};
+std::string FlagOrVariable(const std::optional<std::string>& flag, const char* variable) {
+  const char* value = std::getenv(variable);
+  return flag.value_or(value != nullptr ? value : "");
+}
+
+std::chrono::milliseconds Milliseconds(double seconds) {
+  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
+
+void Warn(const absl::Status& setback) {
+  std::cerr << absl::StrFormat("mxq: warning: %s; going on\n", setback.message());
+}
+
+RemoteOptions OptionsFor(const EngineFlags& flags) {
+  RemoteOptions options = {.token_file = FlagOrVariable(flags.token_file, "MXQ_TOKEN_FILE"),
+                           .on_setback = Warn};
+  const TlsOptions tls = {.ca = FlagOrVariable(flags.tls_ca, "MXQ_TLS_CA"),
+                          .cert = FlagOrVariable(flags.tls_cert, "MXQ_TLS_CERT"),
+                          .key = FlagOrVariable(flags.tls_key, "MXQ_TLS_KEY")};
+  if (flags.tls || FlagOrVariable({}, "MXQ_TLS") == "1" || !(tls.ca + tls.cert + tls.key).empty()) {
+    options.tls = tls;
+  }
+  if (flags.connections) options.connections = *flags.connections;
+  if (flags.retry_seconds) options.retry_time = Milliseconds(*flags.retry_seconds);
+  if (flags.timeout_seconds) options.call_timeout = Milliseconds(*flags.timeout_seconds);
+  return options;
+}
+
+// Flags that make no client are a wrong call, unlike a server or a device that is not there.
+template <typename AnyClient>
+absl::StatusOr<std::unique_ptr<Client>> Checked(absl::StatusOr<std::unique_ptr<AnyClient>> client) {
+  if (absl::IsInvalidArgument(client.status())) return WrongCall(client.status());
+  return client;
+}
+
+absl::StatusOr<std::unique_ptr<Client>> ConnectRemote(const std::string& servers,
+                                                      const EngineFlags& flags) {
+  RemoteOptions options = OptionsFor(flags);
+  options.addresses = absl::StrSplit(servers, ',');
   for (std::string& address : options.addresses) {
     absl::StripAsciiWhitespace(&address);
     if (address.empty()) {
       return WrongCall(InvalidArgument("the server list %s has an empty address", Quoted(servers)));
     }
   }
-  return NewRemoteClient(options);
-}
-
-absl::StatusOr<std::unique_ptr<Client>> ConnectEmbedded(const EmbeddedOptions& options) {
-  absl::StatusOr<std::unique_ptr<Client>> client = NewEmbeddedClient(options);
-  if (absl::IsInvalidArgument(client.status())) return WrongCall(client.status());
-  return client;
+  TuneProcess();
+  return Checked(NewRemoteClient(options));
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Client>> Connect(const EngineFlags& flags) {
-  if (flags.servers) return ConnectRemote(*flags.servers);
-  if (flags.device) return ConnectEmbedded({.device = *flags.device});
-  const char* servers = std::getenv("MXQ_SERVER");
-  return servers != nullptr && *servers != '\0' ? ConnectRemote(servers) : ConnectEmbedded({});
+  if (flags.device) return Checked(NewEmbeddedClient({.device = *flags.device}));
+  const std::string servers = FlagOrVariable(flags.servers, "MXQ_SERVER");
+  if (flags.servers || !servers.empty()) return ConnectRemote(servers, flags);
+  return Checked(NewEmbeddedClient());
 }
 
 }  // namespace mxq::cli

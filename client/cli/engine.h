@@ -13,6 +13,17 @@ namespace mxq::cli {
 struct EngineFlags {
   std::optional<std::string> servers;  // Separated by commas.
   std::optional<std::string> device;
+
+  // For servers. Each of these that is unset is taken from its variable, as MXQ_TLS_CA.
+  bool tls = false;
+  std::optional<std::string> tls_ca;
+  std::optional<std::string> tls_cert;
+  std::optional<std::string> tls_key;
+  std::optional<std::string> token_file;
+
+  std::optional<int> connections;
+  std::optional<double> retry_seconds;
+  std::optional<double> timeout_seconds;
 };
 
 // With neither flag: the servers in MXQ_SERVER, or else the best device here.

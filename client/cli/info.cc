@@ -16,26 +16,16 @@ namespace {
 
 using checkpoint::Json;
 
-std::vector<std::pair<const char*, int64_t>> NamedLimits(const Limits& limits) {
-  return {{"max_rank", limits.max_rank},
-          {"max_values", limits.max_values},
-          {"max_groups", limits.max_groups},
-          {"max_tiled_rows", limits.max_tiled_rows},
-          {"max_tiled_cols", limits.max_tiled_cols},
-          {"max_request_bytes", limits.max_request_bytes},
-          {"max_unary_response_bytes", limits.max_unary_response_bytes},
-          {"max_scales_ahead_bytes", limits.max_scales_ahead_bytes}};
-}
-
 std::string InfoJson(const ServerInfo& info) {
   Json json = {{"version", info.version}, {"features", info.features}, {"devices", Json::array()}};
   for (const DeviceInfo& device : info.devices) {
     json["devices"].push_back({{"name", device.name},
                                {"description", device.description},
                                {"memory_bytes", device.memory_bytes},
-                               {"staging_bytes", device.staging_bytes}});
+                               {"staging_bytes", device.staging_bytes},
+                               {"resident_bytes", device.resident_bytes}});
   }
-  for (const auto& [name, value] : NamedLimits(info.limits)) json["limits"][name] = value;
+  for (const auto& [name, limit] : kNamedLimits) json["limits"][name] = info.limits.*limit;
   return checkpoint::Dump(json, /*indent=*/2) + "\n";
 }
 
@@ -46,9 +36,12 @@ std::string InfoText(const ServerInfo& info) {
   };
   add_line("version", info.version);
   for (const DeviceInfo& device : info.devices) {
-    add_line("device " + device.name,
-             absl::StrFormat("%s; %s of memory, %s for staging", device.description,
-                             SizeText(device.memory_bytes), SizeText(device.staging_bytes)));
+    std::string about =
+        absl::StrFormat("%s; %s of memory, %s for staging", device.description,
+                        SizeText(device.memory_bytes), SizeText(device.staging_bytes));
+    if (device.resident_bytes > 0)
+      about += ", " + SizeText(device.resident_bytes) + " for resident tensors";
+    add_line("device " + device.name, about);
   }
   std::map<std::string, std::vector<std::string>> features;
   for (const std::string& feature : info.features) {
@@ -56,8 +49,8 @@ std::string InfoText(const ServerInfo& info) {
     features[kind_and_name.first].push_back(kind_and_name.second);
   }
   for (const auto& [kind, names] : features) add_line(kind, absl::StrJoin(names, ", "));
-  for (const auto& [name, value] : NamedLimits(info.limits)) {
-    if (value > 0) add_line(name, std::to_string(value));
+  for (const auto& [name, limit] : kNamedLimits) {
+    if (info.limits.*limit > 0) add_line(name, std::to_string(info.limits.*limit));
   }
   return text;
 }

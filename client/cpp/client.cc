@@ -1,8 +1,8 @@
 #include "mxq/client/cpp/client.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "mxq/kernels/plan/rope.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq {
@@ -53,11 +53,11 @@ absl::StatusOr<Statistics> Client::Run(const Plan& plan, const InputBytes& input
     MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(outputs[part])));
   }
   const Source source = [&](Part part, int64_t offset, std::span<std::byte> into) {
-    std::ranges::copy(inputs[part].subspan(offset, into.size()), into.begin());
+    CopyBytes(inputs[part].subspan(offset, into.size()), into.data());
     return absl::OkStatus();
   };
   const Sink sink = [&](Part part, int64_t offset, std::span<const std::byte> bytes) {
-    std::ranges::copy(bytes, outputs[part].subspan(offset).begin());
+    CopyBytes(bytes, outputs[part].data() + offset);
     return absl::OkStatus();
   };
   return Start(plan, source, sink, &inputs, options);

@@ -35,6 +35,16 @@ struct QuantizedTensor {
   Statistics statistics;
 };
 
+// One Client::Run, as an implementation sees it. The source and the sink fail once the options say
+// so.
+struct Work {
+  const Plan& plan;
+  Source source;
+  Sink sink;
+  const InputBytes* inputs;  // What the source reads, if that is in memory.
+  const CallOptions& options;
+};
+
 // Calls block. Threads may share a Client, and their calls overlap.
 class Client {
  public:
@@ -62,16 +72,6 @@ class Client {
                                                     std::span<const std::byte> data,
                                                     std::span<const std::byte> scales,
                                                     const CallOptions& options = {});
-
- protected:
-  // One Run. The source and the sink fail once the options say so.
-  struct Work {
-    const Plan& plan;
-    Source source;
-    Sink sink;
-    const InputBytes* inputs;  // What the source reads, if that is in memory.
-    const CallOptions& options;
-  };
 
  private:
   virtual absl::StatusOr<Statistics> Execute(const Work& work) = 0;

@@ -1,90 +1,117 @@
 #include "mxq/client/cpp/remote.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
+#include <google/protobuf/empty.pb.h>
+#include <google/protobuf/wrappers.pb.h>
 
-#include <atomic>
+#include <algorithm>
+#include <future>
 #include <iterator>
+#include <random>
+#include <set>
 #include <utility>
 
-#include "mxq/client/cpp/stream_call.h"
-#include "mxq/proto/event_engine.h"
-#include "mxq/v1/quantization_service.grpc.pb.h"
+#include "absl/strings/match.h"
+#include "mxq/client/cpp/fleet.h"
+#include "mxq/client/cpp/spread.h"
+#include "mxq/kernels/plan/status.h"
+#include "mxq/proto/mapping.h"
 
 namespace mxq {
 namespace {
 
-struct Connection {
-  std::string name;  // For errors.
-  std::unique_ptr<v1::QuantizationService::Stub> stub;
-};
+constexpr int kMaxConnections = 64;
 
-bool IsLoopback(const std::string& address) {
-  return address.starts_with("127.") || address.starts_with("localhost:") ||
-         address.starts_with("[::1]:");
+absl::StatusOr<ServerInfo> InfoOf(const std::shared_ptr<Connection>& connection) {
+  const auto deadline = CallOptions::Clock::now() + connection->dialing().connect_timeout;
+  v1::GetServerInfoResponse response;
+  const absl::Status status = connection->Ask(QuantizationMethod("GetServerInfo"),
+                                              v1::GetServerInfoRequest(), response, {deadline});
+  if (status.ok()) return FromProto(response);
+  if (absl::IsDeadlineExceeded(status)) {
+    return absl::UnavailableError("cannot reach " + connection->server() + ": it does not answer");
+  }
+  if (!IsSetback(status)) return status;
+  const std::string message(status.message());
+  const bool hung_up =
+      absl::StrContains(message, "Socket closed") || absl::StrContains(message, "reset by peer");
+  return absl::UnavailableError("cannot reach " + message +
+                                (hung_up ? " (does it want TLS, or a client's certificate?)" : ""));
 }
 
-Connection Connect(const std::string& address) {
-  KeepEventEngineAlive();
-  grpc::ChannelArguments arguments;
-  // gRPC would hand even these to $https_proxy, for which they mean another machine.
-  if (IsLoopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return {.name = "server " + Quoted(address),
-          .stub = v1::QuantizationService::NewStub(
-              grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments))};
-}
-
-class RemoteClient final : public Client {
+class FleetClient final : public RemoteClient {
  public:
-  explicit RemoteClient(const RemoteOptions& options) : timeout_(options.connect_timeout) {
-    for (const std::string& address : options.addresses) connections_.push_back(Connect(address));
-  }
+  FleetClient(const RemoteOptions& options, Dialing dialing)
+      : fleet_(options, std::move(dialing)) {}
 
-  // The first server's, with the devices of all.
+  // The first server's that answers, with the devices of all that do.
   absl::StatusOr<ServerInfo> GetInfo() override {
-    MXQ_ASSIGN_OR_RETURN(ServerInfo all, InfoOf(connections_.front()));
-    for (const Connection& connection : std::span(connections_).subspan(1)) {
-      MXQ_ASSIGN_OR_RETURN(ServerInfo info, InfoOf(connection));
-      std::ranges::move(info.devices, std::back_inserter(all.devices));
+    const std::vector<std::unique_ptr<Fleet::Lane>> lanes = fleet_.TakeOneOfEachServer();
+    std::vector<std::future<absl::StatusOr<ServerInfo>>> asked;
+    asked.reserve(lanes.size());
+    for (const auto& lane : lanes) {
+      asked.push_back(std::async(std::launch::async, InfoOf, lane->connection()));
     }
-    return all;
+    std::optional<ServerInfo> all;
+    std::set<std::string> instances;  // Two addresses may lead to one server.
+    std::vector<absl::Status> statuses;
+    for (auto& answer : asked) {
+      absl::StatusOr<ServerInfo> info = answer.get();
+      if (!info.ok() && !absl::IsUnavailable(info.status())) return info;
+      statuses.push_back(info.status());
+      if (!info.ok() || !instances.insert(info->instance).second) continue;
+      if (all) {
+        std::ranges::move(info->devices, std::back_inserter(all->devices));
+      } else {
+        all = *std::move(info);
+      }
+    }
+    if (!all) return statuses.front();
+    for (size_t i = 0; i < lanes.size(); ++i) {
+      statuses[i].ok() ? lanes[i]->ReportSuccess() : lanes[i]->ReportSetback(statuses[i]);
+    }
+    return *std::move(all);
   }
 
-  absl::StatusOr<Statistics> Execute(const Work& work) override {
-    const auto& [plan, source, sink, inputs, call_options] = work;
-    const Connection& connection = connections_[calls_++ % connections_.size()];
-    grpc::ClientContext context;
-    const auto run = [&](const auto& stream) {
-      return StreamCall(context, *stream, plan).Run(source, sink, connection.name);
-    };
-    return plan.operation() == Operation::kQuantize
-               ? run(connection.stub->StreamQuantize(&context))
-               : run(connection.stub->StreamDequantize(&context));
+  // On the wire, the request is an Empty and the response an Int32Value.
+  absl::Status CheckHealth(const CallOptions& options) override {
+    MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Fleet::Lane> lane, fleet_.Take(options));
+    google::protobuf::Int32Value status;
+    MXQ_RETURN_IF_ERROR(lane->connection()->Ask("/grpc.health.v1.Health/Check",
+                                                google::protobuf::Empty(), status, options));
+    constexpr int kServing = 1;
+    if (status.value() == kServing) return absl::OkStatus();
+    return absl::UnavailableError(lane->connection()->server() + " is not serving");
+  }
+
+  absl::StatusOr<TensorClient> OpenTensors() override {
+    std::vector<std::unique_ptr<Fleet::Lane>> lanes = fleet_.TakeOneOfEachServer();
+    std::ranges::shuffle(lanes, std::random_device());
+    absl::Status status;
+    for (const auto& lane : lanes) {
+      status = InfoOf(lane->connection()).status();
+      if (status.ok()) return TensorClient(lane->connection());
+    }
+    return status;
   }
 
  private:
-  absl::StatusOr<ServerInfo> InfoOf(const Connection& connection) const {
-    grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + timeout_);
-    v1::GetServerInfoResponse response;
-    const grpc::Status status = connection.stub->GetServerInfo(&context, {}, &response);
-    if (status.ok()) return FromProto(response);
-    return absl::UnavailableError(
-        absl::StrFormat("cannot reach %s: %s", connection.name, status.error_message()));
-  }
+  absl::StatusOr<Statistics> Execute(const Work& work) override { return Spread(fleet_, work); }
 
-  const std::chrono::milliseconds timeout_;
-  std::vector<Connection> connections_;
-  std::atomic<size_t> calls_ = 0;
+  Fleet fleet_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Client>> NewRemoteClient(const RemoteOptions& options) {
+absl::StatusOr<std::unique_ptr<RemoteClient>> NewRemoteClient(const RemoteOptions& options) {
   if (options.addresses.empty() || std::ranges::count(options.addresses, "") > 0) {
     return InvalidArgument("a server's address is missing; expected HOST:PORT");
   }
-  auto client = std::make_unique<RemoteClient>(options);
+  if (options.connections < 1 || options.connections > kMaxConnections) {
+    return InvalidArgument("%d connections were asked for; expected 1 to %d", options.connections,
+                           kMaxConnections);
+  }
+  MXQ_ASSIGN_OR_RETURN(Dialing dialing, Dialing::From(options));
+  auto client = std::make_unique<FleetClient>(options, std::move(dialing));
   MXQ_RETURN_IF_ERROR(client->GetInfo().status());
   return client;
 }

@@ -6,3 +6,6 @@ if(MXQ_HAS_CUDA)
   target_sources(kernel_bench PRIVATE gpu_timer.cc)
   target_link_libraries(kernel_bench PRIVATE mxq::gpu)
 endif()
+
+mxq_program(tcp_bench SOURCES tcp_bench.cc LINK Threads::Threads)
+set_target_properties(tcp_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -84,7 +84,7 @@ def test_a_signal_arrives(mxq, long_call, out, number):
 
 def test_the_server_dies(start_server, long_call, out):
     server = start_server()
-    with Mxq("--server", server.address).start(*long_call) as process:
+    with Mxq("--server", server.address, "--retry-seconds=1").start(*long_call) as process:
         wait_for_partial_output(process, out)
         server.kill()
         assert process.wait(timeout=60) == 1

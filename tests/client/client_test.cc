@@ -31,8 +31,8 @@ class Clients : public BackendTest {
     // Small slabs, so that small tensors are cut, and not where the client cuts them.
     Engine engine =
         Engine::Create(device_, {.staging_bytes = 64 << 20, .slab_bytes = 100'000}).value();
-    server_ = server::Server::Start(std::move(engine), {"127.0.0.1:0", "127.0.0.1:0"}).value();
-    remote_ = NewRemoteClient({.addresses = {server_->address()}}).value();
+    server_ = server::Server::Start({engine}, {{"127.0.0.1:0"}, "127.0.0.1:0"}).value();
+    remote_ = NewRemoteClient({.addresses = server_->addresses(), .retry_time = {}}).value();
     embedded_ = NewEmbeddedClient({.device = GetParam().device}).value();
   }
 
@@ -119,10 +119,28 @@ TEST_P(Clients, ReturnTheErrorOfASourceOrSinkAndGoOn) {
   }
 }
 
+TEST_P(Clients, StopInTheMiddleOrAtADeadlineAndGoOn) {
+  const Plan plan = MakePlan({{{int64_t{1} << 40}}});
+  const auto succeed = [](Part, int64_t, auto) { return absl::OkStatus(); };
+  for (Client* client : Both()) {
+    std::stop_source stop;
+    const auto stop_at_once = [&](Part, int64_t, auto) {
+      stop.request_stop();
+      return absl::OkStatus();
+    };
+    EXPECT_EQ(client->Run(plan, succeed, stop_at_once, {.stop = stop.get_token()}).status().code(),
+              absl::StatusCode::kCancelled);
+    const auto deadline = CallOptions::Clock::now() + std::chrono::milliseconds(100);
+    EXPECT_EQ(client->Run(plan, succeed, succeed, {deadline}).status().code(),
+              absl::StatusCode::kDeadlineExceeded);
+    ExpectRoundTrip(*client, {{{100, 100}}});
+  }
+}
+
 TEST_P(Clients, NameTheDeviceAndAServerThatIsGone) {
   for (Client* client : Both())
     EXPECT_EQ(client->GetInfo().value().devices.at(0).name, GetParam().device);
-  const std::string address = server_->address();
+  const std::string address = server_->addresses().front();
   server_.reset();
   for (const absl::Status& status : {remote_->Quantize({{{0}}}, {}).status(),
                                      NewRemoteClient({.addresses = {address}}).status()}) {

@@ -1,0 +1,154 @@
+#include "mxq/client/cpp/fleet.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <random>
+#include <utility>
+
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq {
+namespace {
+
+// One thread drives a stream, so with two, one can send while the other receives, or starts up.
+constexpr int kStreamsPerConnection = 2;
+
+constexpr std::chrono::milliseconds kFirstBackoff{50};
+constexpr int kMaxDoublings = 6;
+constexpr std::chrono::seconds kLookUpEvery{5};
+
+// So that clients which were refused together do not return together.
+double Jitter() {
+  thread_local std::minstd_rand random(std::random_device{}());
+  return std::uniform_real_distribution(0.5, 1.0)(random);
+}
+
+}  // namespace
+
+struct Fleet::Server {
+  Endpoint endpoint;
+  std::vector<std::shared_ptr<Connection>> connections;
+  // Guarded by the fleet's mutex.
+  std::vector<int> calls;  // On each connection.
+  int setbacks = 0;        // In a row.
+  Clock::time_point left_alone_until;
+};
+
+// Requires the fleet's mutex.
+Fleet::Lane::Lane(Fleet& fleet, std::shared_ptr<Server> server, size_t index)
+    : fleet_(fleet), server_(std::move(server)), index_(index) {
+  ++server_->calls[index_];
+}
+
+Fleet::Lane::~Lane() {
+  const std::lock_guard lock(fleet_.mutex_);
+  --server_->calls[index_];
+}
+
+const std::shared_ptr<Connection>& Fleet::Lane::connection() const {
+  return server_->connections[index_];
+}
+
+void Fleet::Lane::ReportSetback(const absl::Status& status) const {
+  std::unique_lock lock(fleet_.mutex_);
+  const Clock::time_point now = Clock::now();
+  if (now < server_->left_alone_until) return;  // Another call has met the same one.
+  const int before = server_->setbacks++;
+  const auto backoff = kFirstBackoff * (1 << std::min(before, kMaxDoublings)) * Jitter();
+  server_->left_alone_until = now + std::chrono::duration_cast<Clock::duration>(backoff);
+  lock.unlock();
+  if (before == 0 && fleet_.options_.on_setback) fleet_.options_.on_setback(status);
+}
+
+void Fleet::Lane::ReportSuccess() const {
+  const std::lock_guard lock(fleet_.mutex_);
+  server_->setbacks = 0;
+}
+
+Fleet::Fleet(RemoteOptions options, Dialing dialing)
+    : options_(std::move(options)), dialing_(std::move(dialing)), turn_(std::random_device{}()) {
+  SetEndpoints(Resolve(options_.addresses));
+  if (std::ranges::any_of(options_.addresses, NamesAHost)) {
+    follower_ = std::jthread([this](const std::stop_token& stop) { FollowNames(stop); });
+  }
+}
+
+int Fleet::width() const {
+  const std::lock_guard lock(mutex_);
+  return static_cast<int>(servers_.size()) * options_.connections * kStreamsPerConnection;
+}
+
+absl::StatusOr<std::unique_ptr<Fleet::Lane>> Fleet::Take(const CallOptions& options) {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    MXQ_RETURN_IF_ERROR(options.Check());
+    if (auto lane = TakeLeastBusy(std::numeric_limits<int>::max())) return lane;
+    const auto& soonest = *std::ranges::min_element(servers_, {}, &Server::left_alone_until);
+    const Clock::duration wait = std::min<Clock::duration>(
+        soonest->left_alone_until - Clock::now(), options.deadline - CallOptions::Clock::now());
+    sleepers_.wait_for(lock, options.stop, wait, [] { return false; });
+  }
+}
+
+std::unique_ptr<Fleet::Lane> Fleet::TakeSpare() {
+  const std::lock_guard lock(mutex_);
+  return TakeLeastBusy(kStreamsPerConnection);
+}
+
+std::vector<std::unique_ptr<Fleet::Lane>> Fleet::TakeOneOfEachServer() {
+  std::vector<std::unique_ptr<Lane>> lanes;
+  const std::lock_guard lock(mutex_);
+  lanes.reserve(servers_.size());
+  for (const auto& server : servers_) lanes.push_back(std::make_unique<Lane>(*this, server, 0));
+  return lanes;
+}
+
+std::unique_ptr<Fleet::Lane> Fleet::TakeLeastBusy(int too_busy) {
+  const Clock::time_point now = Clock::now();
+  const std::shared_ptr<Server>* chosen = nullptr;
+  int least = std::numeric_limits<int>::max();
+  for (size_t step = 0; step < servers_.size(); ++step) {
+    const std::shared_ptr<Server>& server = servers_[(turn_ + step) % servers_.size()];
+    const int calls = std::reduce(server->calls.begin(), server->calls.end());
+    if (now < server->left_alone_until || calls >= least) continue;
+    chosen = &server;
+    least = calls;
+  }
+  if (chosen == nullptr) return nullptr;
+  const std::vector<int>& calls = (*chosen)->calls;
+  const auto idlest = std::ranges::min_element(calls);
+  if (*idlest >= too_busy) return nullptr;
+  turn_ = chosen - servers_.data() + 1;
+  return std::make_unique<Lane>(*this, *chosen, idlest - calls.begin());
+}
+
+void Fleet::SetEndpoints(const std::vector<Endpoint>& endpoints) {
+  std::vector<std::shared_ptr<Server>> servers;
+  const std::lock_guard lock(mutex_);
+  for (const Endpoint& endpoint : endpoints) {
+    if (const auto known = std::ranges::find(servers_, endpoint, &Server::endpoint);
+        known != servers_.end()) {
+      servers.push_back(*known);
+      continue;
+    }
+    Server& server = *servers.emplace_back(std::make_shared<Server>());
+    server.endpoint = endpoint;
+    server.calls.resize(options_.connections);
+    for (int i = 0; i < options_.connections; ++i) {
+      server.connections.push_back(std::make_shared<Connection>(endpoint, dialing_));
+    }
+  }
+  servers_.swap(servers);
+}
+
+void Fleet::FollowNames(const std::stop_token& stop) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (sleepers_.wait_for(lock, stop, kLookUpEvery, [&] { return stop.stop_requested(); })) return;
+    lock.unlock();
+    SetEndpoints(Resolve(options_.addresses));
+  }
+}
+
+}  // namespace mxq

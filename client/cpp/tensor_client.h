@@ -1,0 +1,53 @@
+// Tensors that stay in a server's device memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "mxq/client/cpp/client.h"
+
+namespace mxq {
+
+class Connection;
+
+struct Placement {
+  std::string device;       // By default, the one with the most room.
+  int64_t ttl_seconds = 0;  // How long a tensor lives after its last use; by default, 600.
+};
+
+struct ResidentOutputs {
+  PerPart<std::string> names;  // Empty where the plan has no such output.
+  Statistics statistics;
+};
+
+// From RemoteClient::OpenTensors, which it may outlive. Its tensors belong to one server, so
+// nothing is tried again elsewhere. Calls block, and threads may share it.
+class TensorClient {
+ public:
+  explicit TensorClient(std::shared_ptr<Connection> connection);
+
+  absl::StatusOr<TensorInfo> Write(std::span<const std::byte> bytes,
+                                   const Placement& placement = {},
+                                   const CallOptions& options = {}) const;
+
+  // Fills `into` with the bytes from `offset` on.
+  absl::Status Read(const std::string& name, int64_t offset, std::span<std::byte> into,
+                    const CallOptions& options = {}) const;
+
+  absl::StatusOr<TensorInfo> Get(const std::string& name, const CallOptions& options = {}) const;
+  absl::Status Delete(const std::string& name, const CallOptions& options = {}) const;
+
+  // Quantizes or dequantizes the tensors that `inputs` names, and keeps the outputs beside them.
+  absl::StatusOr<ResidentOutputs> Run(const Plan& plan, const PerPart<std::string>& inputs,
+                                      int64_t ttl_seconds = 0,
+                                      const CallOptions& options = {}) const;
+
+ private:
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace mxq
