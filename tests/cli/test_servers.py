@@ -1,7 +1,7 @@
 """The command line against several servers, protected ones and `mxq bench`."""
 
-import ctypes.util
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -79,9 +79,10 @@ def test_a_name_with_two_addresses_is_two_servers_under_one_certificate(
     port = first.address.split(":")[1]
     second = start_server(*tls, f"--listen=127.0.0.2:{port}")
     (tmp_path / "hosts").write_text("127.0.0.1 fleet.test\n127.0.0.2 fleet.test\n")
-    if not ctypes.util.find_library("nss_wrapper"):
+    resolver = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
+    if resolver is None:
         pytest.skip("libnss-wrapper is not installed")
-    dns = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTS": str(tmp_path / "hosts")}
+    dns = {"LD_PRELOAD": str(resolver), "NSS_WRAPPER_HOSTS": str(tmp_path / "hosts")}
 
     mxq = Mxq("--server", f"fleet.test:{port}", "--tls-ca", str(authority.cert))
     mxq.run("quantize", job[0], tmp_path / "out", env=dns)

@@ -1,7 +1,6 @@
 """More work than fits, clients that stall or vanish, and several devices."""
 
 import asyncio
-import collections
 import itertools
 import signal
 import time
@@ -138,28 +137,46 @@ def test_800_streams_are_served_or_told_to_retry(start_server, values, expected)
     before = server.peak_memory()
 
     async def call(stub):
-        size = 0
-        try:
-            async for response in stub.StreamQuantize(iter(requests), timeout=200):
-                if response.chunk.part == types.PART_ROWWISE_DATA:
-                    assert expected.startswith(response.chunk.content, size)
-                    size += len(response.chunk.content)
-        except grpc.aio.AioRpcError as error:
-            return error.code()
-        assert size == len(expected)
-        return Code.OK
+        data = bytearray()
+        async for response in stub.StreamQuantize(iter(requests), timeout=200):
+            if response.chunk.part == types.PART_ROWWISE_DATA:
+                data += response.chunk.content
+        return data == expected
 
     async def flood():
         async with grpc.aio.insecure_channel(server.address) as channel:
             stub = services.QuantizationServiceStub(channel)
-            return await asyncio.gather(*(call(stub) for _ in range(800)))
+            return await asyncio.gather(*(call(stub) for _ in range(800)), return_exceptions=True)
 
-    codes = collections.Counter(asyncio.run(flood()))
+    results = asyncio.run(flood())
 
-    assert set(codes) == {Code.OK, Code.RESOURCE_EXHAUSTED}, codes
+    # grpc.aio hides the status of a call that is refused while it writes, so the server is asked.
+    refused = Metrics(server)("mxq_requests_total", code="RESOURCE_EXHAUSTED")
+    assert refused > 0
+    assert results.count(True) == 800 - refused >= 128
     assert server.peak_memory() - before < 2 << 30  # They bring 9 GiB.
     wait_until_idle(server)
     assert Stubs(server).quantize(values) == expected
+
+
+def test_large_unary_calls_in_the_queue_cannot_fill_memory(start_server, stall, values, expected):
+    server = start_server(ROOM_FOR_TWO, "--queue-seconds=10")
+    stubs = Stubs(server)
+    holders = [stall(stubs), stall(stubs), stall(stubs, admitted=False)]
+    wait_for_gauge(server, "mxq_requests_queued", 1)
+    before = server.peak_memory()
+    request = messages.QuantizeRequest(
+        spec=spec(3_900_000, dtype="DTYPE_F32"), values={"content": bytes(15_600_000)}
+    )
+
+    calls = [stubs.quantization.Quantize.future(request, timeout=200) for _ in range(120)]
+
+    assert {call.code() for call in calls} <= {Code.OK, Code.RESOURCE_EXHAUSTED}
+    assert server.peak_memory() - before < 1400 << 20  # They bring 1785 MiB.
+    for holder in holders:
+        holder.cancel()
+    wait_until_idle(server)
+    assert stubs.quantize(values) == expected
 
 
 @pytest.mark.parametrize("method", ["stream", "unary", "write"])

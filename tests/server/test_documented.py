@@ -28,8 +28,8 @@ def test_grpcurl(server, tmp_path):
     reply = json.loads(
         output_of("bash", "-ec", example, cwd=tmp_path, folder=tool("grpcurl").parent)
     )
-    assert reply["rowwiseData"] == {"content": "cHg="}  # 0x70, 0x78.
-    assert reply["rowwiseScales"] == {"content": "eA=="}  # 120.
+    assert reply["rowwise_data"] == {"content": "cHg="}  # 0x70, 0x78.
+    assert reply["rowwise_scales"] == {"content": "eA=="}  # 120.
 
 
 def test_grpcio(server, tmp_path):
