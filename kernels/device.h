@@ -61,6 +61,9 @@ class Device {
 
   virtual DeviceInfo info() const = 0;
 
+  // What other programs have left of its memory. A host's is not taken until it is used.
+  virtual int64_t FreeBytes() const { return info().memory_bytes; }
+
   // If so, kernels can work on host memory, and jobs need no copies.
   virtual bool uses_host_memory() const = 0;
 

@@ -141,6 +141,7 @@ absl::Status Call::Proceed() {
   if (cancelled_) return absl::CancelledError();
   if (aborted_) return absl::UnavailableError("the server is stopping");
   if (queued_since_ && staging_->granted()) LeaveQueue();
+  if (!writing_ && AwaitsDevice()) RestartTimeout();
   if (!expired()) return queued_since_ ? absl::OkStatus() : Advance();
   const CallLimits& limits = backend_.calls.limits();
   if (queued_since_) {
@@ -193,7 +194,7 @@ void Call::End() {
 
 // A client that takes nothing cannot be told why, and its replies would hold their staging.
 void Call::CutOff() {
-  SuspendTimeout();
+  expiry_ = Clock::time_point::max();
   const std::lock_guard lock(context_mutex_);
   if (context_ != nullptr) context_->TryCancel();
 }

@@ -44,6 +44,8 @@ class Call : public std::enable_shared_from_this<Call> {
 
   // Does all that can be done without waiting. An error ends the call, as does Succeed.
   virtual absl::Status Advance() = 0;
+  // If so, and no write is pending, the client is not to blame for a silence.
+  virtual bool AwaitsDevice() const { return false; }
   // Lets go of memory, and accounts for the work done.
   virtual void CleanUp() {}
   virtual void SendStatus(const grpc::Status& status) = 0;
@@ -77,8 +79,6 @@ class Call : public std::enable_shared_from_this<Call> {
   void CountInput(int64_t bytes);
   void CountOutput(int64_t bytes);
   void CountWork(const StageSeconds& seconds, const Statistics& statistics = {});
-  // For while the client has nothing to do.
-  void SuspendTimeout() { expiry_ = Clock::time_point::max(); }
 
  private:
   using Clock = std::chrono::steady_clock;

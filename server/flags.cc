@@ -83,7 +83,7 @@ void AddLimits(CLI::App& app, Flags& flags) {
          "Memory for the calls in flight, on each device")
       ->default_str(std::to_string(flags.engine.staging_bytes >> 20));
   AddMib(app, "--resident-mib", flags.server.resident_bytes, 0,
-         "Memory for resident tensors, on each device (default: an eighth of its memory)");
+         "Memory for resident tensors, on each device (default: an eighth of its free memory)");
   app.add_option("--max-streams", limits.max_streams, "Streaming calls open at once")
       ->check(CLI::Range(1, 1 << 20));
   app.add_option("--max-queued", flags.engine.max_waiting_calls,

@@ -22,6 +22,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kLastWords{250};
 constexpr int kReflectionThreads = 16;  // It takes one for each call.
+constexpr int kMaxProbeBytes = 1024;
 constexpr int64_t kProbeTransportBytes = 16 << 20;
 
 // Linking the reflection library adds its plug-in to every builder.
@@ -67,6 +68,7 @@ absl::StatusOr<std::unique_ptr<GrpcPort>> GrpcPort::OpenForProbes(const std::str
 
   grpc::ServerBuilder builder;
   builder.RegisterCallbackGenericService(port->refuser_.get())
+      .SetMaxReceiveMessageSize(kMaxProbeBytes)
       .SetResourceQuota(grpc::ResourceQuota().Resize(kProbeTransportBytes))
       .SetOption(std::make_unique<WithoutPlugins>());
   MXQ_RETURN_IF_ERROR(port->Listen(builder, {address}));
@@ -93,6 +95,11 @@ absl::Status GrpcPort::Listen(grpc::ServerBuilder& builder,
     builder.AddListeningPort(addresses[i], credentials_, &ports[i]);
   }
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two servers would share a port.
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsOnAConnection);
+  // gRPC would inflate a message in full before it checked its size.
+  for (const grpc_compression_algorithm algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  }
   server_ = builder.BuildAndStart();
   for (size_t i = 0; i < addresses.size(); ++i) {
     if (ports[i] == 0) {

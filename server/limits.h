@@ -18,6 +18,9 @@ inline constexpr int64_t kMaxSpecBytes = 1 << 20;
 // RESOURCE_EXHAUSTED, so it is a backstop: twice what 128 stalled streams hold at first.
 inline constexpr int64_t kTransportBytes = int64_t{1} << 30;
 
+// A client holds further ones back.
+inline constexpr int kMaxCallsOnAConnection = 2048;
+
 inline constexpr int64_t kMaxResidentTensors = 65536;  // On each device.
 inline constexpr int64_t kDefaultTtlSeconds = 600;
 inline constexpr int64_t kMaxTtlSeconds = 7 * 86400;

@@ -65,7 +65,7 @@ int64_t OperandSet::StagedBytes(const Plan& plan) const {
 
 void OperandSet::Stage(const StagedSlab& slab) {
   for (const Part part : kAllParts) {
-    if (!inline_[part].empty()) inline_[part].TakeInto(slab.bytes(part));
+    if (!inline_[part].empty()) inline_[part].TakeInto(slab.bytes(part), slab.reuse());
   }
 }
 

@@ -39,6 +39,8 @@ class ReadReactor final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuff
     return absl::OkStatus();
   }
 
+  bool AwaitsDevice() const override { return transfer_ && transfer_->copying(); }
+
   void CleanUp() override {
     if (transfer_) CountWork(transfer_->seconds());
     transfer_.reset();

@@ -47,6 +47,8 @@ class StreamReactor final : public Reactor<BidiReactor> {
     return writing() ? absl::OkStatus() : Send();
   }
 
+  bool AwaitsDevice() const override { return pipeline_ && pipeline_->computing(); }
+
   void CleanUp() override {
     if (pipeline_) CountWork(pipeline_->seconds(), pipeline_->statistics());
     output_.reset();

@@ -57,7 +57,7 @@ absl::StatusOr<std::unique_ptr<TensorStore>> TensorStore::Create(const DevicePoo
   auto store = std::make_unique<TensorStore>(devices);
   for (int index = 0; index < devices.size(); ++index) {
     Device& device = *devices.engine(index).device();
-    const int64_t eighth_mib = device.info().memory_bytes / 8 >> 20;
+    const int64_t eighth_mib = device.FreeBytes() / 8 >> 20;
     auto pool = ResidentPool::Create(device, bytes.value_or(eighth_mib << 20), kMaxResidentTensors);
     MXQ_RETURN_IF_ERROR(
         WithContext(pool.status(), "--resident-mib is too much for " + devices.name(index)));

@@ -35,7 +35,7 @@ std::string RandomName();
 // Thread-safe.
 class TensorStore {
  public:
-  // Sets `bytes` aside on each device; by default, an eighth of its memory.
+  // Sets `bytes` aside on each device; by default, an eighth of its free memory.
   static absl::StatusOr<std::unique_ptr<TensorStore>> Create(const DevicePool& devices,
                                                              std::optional<int64_t> bytes);
 

@@ -53,6 +53,8 @@ class UnaryReactor final : public Reactor<grpc::ServerUnaryReactor> {
     return run_->ended ? Reply() : absl::OkStatus();
   }
 
+  bool AwaitsDevice() const override { return run_ != nullptr; }
+
   void CleanUp() override {
     operands_ = {};
     run_.reset();
@@ -76,12 +78,17 @@ class UnaryReactor final : public Reactor<grpc::ServerUnaryReactor> {
       MXQ_RETURN_IF_ERROR(operands_.AllocateOutputs(*plan_, fields.ttl_seconds(), store));
     }
     TakeDevice(operands_.device(), plan_->total_bytes());
-    return QueueForStaging(StagedSlab::BytesFor(operands_.StagedBytes(*plan_)));
+    MXQ_RETURN_IF_ERROR(QueueForStaging(StagedSlab::BytesFor(operands_.StagedBytes(*plan_))));
+    // With many groups these take MiB, which nothing would count while the call waits.
+    request_.fields.clear_spec();
+    if (!admitted()) response_.clear_header();
+    return absl::OkStatus();
   }
 
   absl::Status CheckInlineResponse() const {
-    if (request_.fields.ttl_seconds() != 0)
+    if (request_.fields.ttl_seconds() != 0) {
       return InvalidArgument("ttl_seconds needs keep_resident");
+    }
     const int64_t bytes = response_.ByteSizeLong() + plan_->output_bytes() + kResponseOverhead;
     if (bytes <= kMaxUnaryResponseBytes) return absl::OkStatus();
     return InvalidArgument(
@@ -93,7 +100,6 @@ class UnaryReactor final : public Reactor<grpc::ServerUnaryReactor> {
     run_ = std::make_shared<Run>(*plan_, staging(), std::move(operands_));
     run_->operands.Stage(run_->slab);
     CountInput(plan_->input_bytes());
-    SuspendTimeout();
     // A short reply is sent sooner by the device's thread than it is handed to another.
     const bool is_short = request_.fields.keep_resident() || plan_->output_bytes() <= kTinyJobBytes;
     engine().device()->Submit(
@@ -111,6 +117,7 @@ class UnaryReactor final : public Reactor<grpc::ServerUnaryReactor> {
     const StagedSlab& slab = run_->slab;
     CountWork(*run_->result, slab.statistics());
     CountOutput(plan_->output_bytes());
+    if (!response_.has_header()) ToProto(*plan_, *response_.mutable_header());
     if constexpr (Messages::kHasStatistics) {
       *response_.mutable_statistics() = ToProto(slab.statistics(), plan_->spec());
     }

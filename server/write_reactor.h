@@ -47,6 +47,8 @@ class WriteReactor final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuff
     return inbox_.ended() ? Complete() : absl::OkStatus();
   }
 
+  bool AwaitsDevice() const override { return transfer_ && transfer_->copying(); }
+
   void CleanUp() override {
     if (transfer_) CountWork(transfer_->seconds());
     window_.reset();
@@ -89,7 +91,7 @@ class WriteReactor final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuff
       if (!window_ || pending_.empty()) return absl::OkStatus();
       std::span<std::byte>& room = window_->bytes;
       const int64_t bytes = std::min(std::ssize(room), pending_.size());
-      pending_.TakeInto(room.first(bytes));
+      pending_.TakeInto(room.first(bytes), Reuse::kNever);
       room = room.subspan(bytes);
       if (room.empty()) window_.reset();
     }

@@ -29,7 +29,7 @@ mxq_test(large_test SOURCES kernels/large_test.cc LINK mxq::backend_test)
 mxq_test(engine_test
   SOURCES
     pipeline/free_ranges_test.cc pipeline/pipeline_test.cc pipeline/staging_test.cc
-    plan/plan_test.cc
+    plan/copy_test.cc plan/plan_test.cc
   LINK mxq::backend_test mxq::pipeline)
 mxq_test(client_test
   SOURCES client/client_test.cc client/remote_test.cc proto/payload_test.cc

@@ -28,13 +28,17 @@ void Warn(const absl::Status& setback) {
   std::cerr << absl::StrFormat("mxq: warning: %s; going on\n", setback.message());
 }
 
-RemoteOptions OptionsFor(const EngineFlags& flags) {
+absl::StatusOr<RemoteOptions> OptionsFor(const EngineFlags& flags) {
+  const std::string wants_tls = FlagOrVariable({}, "MXQ_TLS");
+  if (!wants_tls.empty() && wants_tls != "0" && wants_tls != "1") {
+    return WrongCall(InvalidArgument("MXQ_TLS is %s; expected 0 or 1", Quoted(wants_tls)));
+  }
   RemoteOptions options = {.token_file = FlagOrVariable(flags.token_file, "MXQ_TOKEN_FILE"),
                            .on_setback = Warn};
   const TlsOptions tls = {.ca = FlagOrVariable(flags.tls_ca, "MXQ_TLS_CA"),
                           .cert = FlagOrVariable(flags.tls_cert, "MXQ_TLS_CERT"),
                           .key = FlagOrVariable(flags.tls_key, "MXQ_TLS_KEY")};
-  if (flags.tls || FlagOrVariable({}, "MXQ_TLS") == "1" || !(tls.ca + tls.cert + tls.key).empty()) {
+  if (flags.tls || wants_tls == "1" || !(tls.ca + tls.cert + tls.key).empty()) {
     options.tls = tls;
   }
   if (flags.connections) options.connections = *flags.connections;
@@ -52,7 +56,7 @@ absl::StatusOr<std::unique_ptr<Client>> Checked(absl::StatusOr<std::unique_ptr<A
 
 absl::StatusOr<std::unique_ptr<Client>> ConnectRemote(const std::string& servers,
                                                       const EngineFlags& flags) {
-  RemoteOptions options = OptionsFor(flags);
+  MXQ_ASSIGN_OR_RETURN(RemoteOptions options, OptionsFor(flags));
   options.addresses = absl::StrSplit(servers, ',');
   for (std::string& address : options.addresses) {
     absl::StripAsciiWhitespace(&address);

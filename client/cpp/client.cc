@@ -2,11 +2,14 @@
 
 #include <utility>
 
-#include "mxq/kernels/plan/rope.h"
+#include "mxq/kernels/plan/copy.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq {
 namespace {
+
+// An output larger than this has left the caches before its caller can read it.
+constexpr int64_t kCachedBytes = 16 << 20;
 
 absl::Status CheckInputs(const Plan& plan, const InputBytes& inputs) {
   for (const Part part : {plan.inputs().front(), plan.second_input()}) {
@@ -56,8 +59,9 @@ absl::StatusOr<Statistics> Client::Run(const Plan& plan, const InputBytes& input
     CopyBytes(inputs[part].subspan(offset, into.size()), into.data());
     return absl::OkStatus();
   };
+  const Reuse reuse = plan.output_bytes() > kCachedBytes ? Reuse::kNever : Reuse::kSoon;
   const Sink sink = [&](Part part, int64_t offset, std::span<const std::byte> bytes) {
-    CopyBytes(bytes, outputs[part].data() + offset);
+    CopyBytes(bytes, outputs[part].data() + offset, reuse);
     return absl::OkStatus();
   };
   return Start(plan, source, sink, &inputs, options);

@@ -14,6 +14,7 @@
 #include "mxq/client/cpp/responses.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/event_engine.h"
+#include "mxq/proto/mapping.h"
 #include "mxq/proto/payload_writer.h"
 #include "mxq/proto/secrets.h"
 #include "mxq/proto/status.h"
@@ -222,6 +223,13 @@ absl::Status Connection::Ask(const std::string& method, const google::protobuf::
     return ParseResponse(server_, message, response).status();
   };
   return Call(method, {.next_request = ask, .on_response = parse, .spin = spin}, options);
+}
+
+absl::StatusOr<ServerInfo> Connection::GetInfo(const CallOptions& options) {
+  v1::GetServerInfoResponse response;
+  MXQ_RETURN_IF_ERROR(
+      Ask(QuantizationMethod("GetServerInfo"), v1::GetServerInfoRequest(), response, options));
+  return FromProto(response);
 }
 
 bool IsSetback(const absl::Status& status) { return status.GetPayload(kSetbackMark).has_value(); }

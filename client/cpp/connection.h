@@ -66,6 +66,8 @@ class Connection {
                    google::protobuf::Message& response, const CallOptions& options,
                    std::chrono::microseconds spin = {});
 
+  absl::StatusOr<ServerInfo> GetInfo(const CallOptions& options);
+
  private:
   const std::string server_;
   const Dialing dialing_;

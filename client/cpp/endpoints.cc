@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <set>
 
 #include "mxq/proto/host_port.h"
 
@@ -28,17 +27,20 @@ std::set<std::string> LookUp(const std::string& host, int family) {
   return hosts;
 }
 
-std::vector<Endpoint> EndpointsOf(const std::string& address) {
+// `known` is the last answer for `address`.
+std::vector<Endpoint> EndpointsOf(const std::string& address, std::set<std::string>& known) {
   const std::optional<HostPort> parsed = HostPort::Parse(address);
   // gRPC would hand even loopback to $https_proxy, for which it means another machine.
-  if (!NamesAHost(address)) return {{.target = address, .direct = parsed && parsed->IsLoopback()}};
+  if (parsed && parsed->IsLoopback()) return {{.target = address, .direct = true}};
+  if (!parsed || parsed->IsNumeric()) return {{.target = address}};
   // One family only, or a machine with both would count twice.
   std::set<std::string> hosts = LookUp(parsed->host, AF_INET);
   if (hosts.empty()) hosts = LookUp(parsed->host, AF_INET6);
-  if (hosts.size() < 2) return {{.target = address}};
+  if (!hosts.empty()) known = std::move(hosts);
+  if (known.size() < 2) return {{.target = address}};
   std::vector<Endpoint> endpoints;
-  endpoints.reserve(hosts.size());
-  for (const std::string& host : hosts) {
+  endpoints.reserve(known.size());
+  for (const std::string& host : known) {
     endpoints.push_back({HostPort{host, parsed->port}.Text(), address, /*direct=*/true});
   }
   return endpoints;
@@ -46,15 +48,10 @@ std::vector<Endpoint> EndpointsOf(const std::string& address) {
 
 }  // namespace
 
-bool NamesAHost(const std::string& address) {
-  const std::optional<HostPort> parsed = HostPort::Parse(address);
-  return parsed && !parsed->IsNumeric() && !parsed->IsLoopback();
-}
-
-std::vector<Endpoint> Resolve(const std::vector<std::string>& addresses) {
+std::vector<Endpoint> Resolver::Resolve() {
   std::vector<Endpoint> all;
-  for (const std::string& address : addresses) {
-    for (const Endpoint& endpoint : EndpointsOf(address)) {
+  for (const std::string& address : addresses_) {
+    for (const Endpoint& endpoint : EndpointsOf(address, hosts_[address])) {
       if (std::ranges::count(all, endpoint) == 0) all.push_back(endpoint);
     }
   }

@@ -1,6 +1,7 @@
 #include "mxq/client/cpp/fleet.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <numeric>
 #include <random>
@@ -16,7 +17,11 @@ constexpr int kStreamsPerConnection = 2;
 
 constexpr std::chrono::milliseconds kFirstBackoff{50};
 constexpr int kMaxDoublings = 6;
+constexpr std::chrono::milliseconds kLookAgainAfter{20};
+constexpr std::chrono::milliseconds kProbeEvery{500};
+constexpr std::chrono::seconds kProbePatience{2};
 constexpr std::chrono::seconds kLookUpEvery{5};
+constexpr std::chrono::seconds kWarnEvery{30};
 
 // So that clients which were refused together do not return together.
 double Jitter() {
@@ -32,7 +37,9 @@ struct Fleet::Server {
   // Guarded by the fleet's mutex.
   std::vector<int> calls;  // On each connection.
   int setbacks = 0;        // In a row.
+  bool down = false;
   Clock::time_point left_alone_until;
+  Clock::time_point quiet_until;  // No warning before this.
 };
 
 // Requires the fleet's mutex.
@@ -53,41 +60,45 @@ const std::shared_ptr<Connection>& Fleet::Lane::connection() const {
 void Fleet::Lane::ReportSetback(const absl::Status& status) const {
   std::unique_lock lock(fleet_.mutex_);
   const Clock::time_point now = Clock::now();
+  server_->down = !absl::IsResourceExhausted(status);
   if (now < server_->left_alone_until) return;  // Another call has met the same one.
-  const int before = server_->setbacks++;
-  const auto backoff = kFirstBackoff * (1 << std::min(before, kMaxDoublings)) * Jitter();
+  const auto backoff =
+      kFirstBackoff * (1 << std::min(server_->setbacks++, kMaxDoublings)) * Jitter();
   server_->left_alone_until = now + std::chrono::duration_cast<Clock::duration>(backoff);
+  if (now < server_->quiet_until || !fleet_.options_.on_setback) return;
+  server_->quiet_until = now + kWarnEvery;
   lock.unlock();
-  if (before == 0 && fleet_.options_.on_setback) fleet_.options_.on_setback(status);
+  fleet_.options_.on_setback(status);
 }
 
 void Fleet::Lane::ReportSuccess() const {
   const std::lock_guard lock(fleet_.mutex_);
   server_->setbacks = 0;
+  server_->down = false;
 }
 
 Fleet::Fleet(RemoteOptions options, Dialing dialing)
-    : options_(std::move(options)), dialing_(std::move(dialing)), turn_(std::random_device{}()) {
-  SetEndpoints(Resolve(options_.addresses));
-  if (std::ranges::any_of(options_.addresses, NamesAHost)) {
-    follower_ = std::jthread([this](const std::stop_token& stop) { FollowNames(stop); });
-  }
+    : options_(std::move(options)),
+      dialing_(std::move(dialing)),
+      resolver_(options_.addresses),
+      turn_(std::random_device{}()) {
+  SetEndpoints(resolver_.Resolve());
+  tender_ = std::jthread([this](const std::stop_token& stop) { Tend(stop); });
 }
 
-int Fleet::width() const {
+int Fleet::size() const {
   const std::lock_guard lock(mutex_);
-  return static_cast<int>(servers_.size()) * options_.connections * kStreamsPerConnection;
+  return static_cast<int>(servers_.size());
 }
+
+int Fleet::width() const { return size() * options_.connections * kStreamsPerConnection; }
 
 absl::StatusOr<std::unique_ptr<Fleet::Lane>> Fleet::Take(const CallOptions& options) {
   std::unique_lock lock(mutex_);
   while (true) {
     MXQ_RETURN_IF_ERROR(options.Check());
     if (auto lane = TakeLeastBusy(std::numeric_limits<int>::max())) return lane;
-    const auto& soonest = *std::ranges::min_element(servers_, {}, &Server::left_alone_until);
-    const Clock::duration wait = std::min<Clock::duration>(
-        soonest->left_alone_until - Clock::now(), options.deadline - CallOptions::Clock::now());
-    sleepers_.wait_for(lock, options.stop, wait, [] { return false; });
+    sleepers_.wait_for(lock, kLookAgainAfter);
   }
 }
 
@@ -100,18 +111,20 @@ std::vector<std::unique_ptr<Fleet::Lane>> Fleet::TakeOneOfEachServer() {
   std::vector<std::unique_ptr<Lane>> lanes;
   const std::lock_guard lock(mutex_);
   lanes.reserve(servers_.size());
-  for (const auto& server : servers_) lanes.push_back(std::make_unique<Lane>(*this, server, 0));
+  const size_t index = rounds_++ % options_.connections;
+  for (const auto& server : servers_) lanes.push_back(std::make_unique<Lane>(*this, server, index));
   return lanes;
 }
 
 std::unique_ptr<Fleet::Lane> Fleet::TakeLeastBusy(int too_busy) {
   const Clock::time_point now = Clock::now();
+  const bool all_down = std::ranges::all_of(servers_, &Server::down);
   const std::shared_ptr<Server>* chosen = nullptr;
   int least = std::numeric_limits<int>::max();
   for (size_t step = 0; step < servers_.size(); ++step) {
     const std::shared_ptr<Server>& server = servers_[(turn_ + step) % servers_.size()];
     const int calls = std::reduce(server->calls.begin(), server->calls.end());
-    if (now < server->left_alone_until || calls >= least) continue;
+    if ((server->down && !all_down) || now < server->left_alone_until || calls >= least) continue;
     chosen = &server;
     least = calls;
   }
@@ -142,12 +155,29 @@ void Fleet::SetEndpoints(const std::vector<Endpoint>& endpoints) {
   servers_.swap(servers);
 }
 
-void Fleet::FollowNames(const std::stop_token& stop) {
+void Fleet::ProbeThoseDown(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  std::vector<std::shared_ptr<Server>> down;
+  std::ranges::copy_if(servers_, std::back_inserter(down), &Server::down);
+  for (const std::shared_ptr<Server>& server : down) {
+    lock.unlock();
+    const CallOptions patience = {CallOptions::Clock::now() + kProbePatience, stop};
+    const bool answers = server->connections.front()->GetInfo(patience).ok();
+    lock.lock();
+    if (answers) server->down = false;
+  }
+}
+
+void Fleet::Tend(const std::stop_token& stop) {
+  Clock::time_point looked_up = Clock::now();
   while (true) {
     std::unique_lock lock(mutex_);
-    if (sleepers_.wait_for(lock, stop, kLookUpEvery, [&] { return stop.stop_requested(); })) return;
+    if (sleepers_.wait_for(lock, stop, kProbeEvery, [&] { return stop.stop_requested(); })) return;
     lock.unlock();
-    SetEndpoints(Resolve(options_.addresses));
+    ProbeThoseDown(stop);
+    if (Clock::now() - looked_up < kLookUpEvery || stop.stop_requested()) continue;
+    SetEndpoints(resolver_.Resolve());
+    looked_up = Clock::now();
   }
 }
 

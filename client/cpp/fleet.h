@@ -29,6 +29,8 @@ class Fleet {
     const std::shared_ptr<Connection>& connection() const;
 
     // After a setback, the server is left alone for a time that grows with each one in a row.
+    // Unless it is only full, it is also down: it gets no work while another is up, until it
+    // answers a probe.
     void ReportSetback(const absl::Status& status) const;
     void ReportSuccess() const;
 
@@ -43,6 +45,8 @@ class Fleet {
   const RemoteOptions& options() const { return options_; }
   const Dialing& dialing() const { return dialing_; }
 
+  int size() const;  // In servers.
+
   // How many streams it takes to keep every connection busy.
   int width() const;
 
@@ -53,6 +57,7 @@ class Fleet {
   // The same if it could do with another stream, or else null at once.
   std::unique_ptr<Lane> TakeSpare();
 
+  // On a different connection each time.
   std::vector<std::unique_ptr<Lane>> TakeOneOfEachServer();
 
  private:
@@ -60,16 +65,19 @@ class Fleet {
 
   std::unique_ptr<Lane> TakeLeastBusy(int too_busy);
   void SetEndpoints(const std::vector<Endpoint>& endpoints);
-  void FollowNames(const std::stop_token& stop);
+  void ProbeThoseDown(const std::stop_token& stop);
+  void Tend(const std::stop_token& stop);
 
   const RemoteOptions options_;
   const Dialing dialing_;
+  Resolver resolver_;
 
   mutable std::mutex mutex_;
   std::condition_variable_any sleepers_;
   std::vector<std::shared_ptr<Server>> servers_;  // Never empty.
   size_t turn_;                                   // Equally busy servers take turns.
-  std::jthread follower_;
+  size_t rounds_ = 0;                             // Of TakeOneOfEachServer.
+  std::jthread tender_;
 };
 
 }  // namespace mxq

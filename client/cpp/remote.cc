@@ -14,7 +14,6 @@
 #include "mxq/client/cpp/fleet.h"
 #include "mxq/client/cpp/spread.h"
 #include "mxq/kernels/plan/status.h"
-#include "mxq/proto/mapping.h"
 
 namespace mxq {
 namespace {
@@ -23,14 +22,12 @@ constexpr int kMaxConnections = 64;
 
 absl::StatusOr<ServerInfo> InfoOf(const std::shared_ptr<Connection>& connection) {
   const auto deadline = CallOptions::Clock::now() + connection->dialing().connect_timeout;
-  v1::GetServerInfoResponse response;
-  const absl::Status status = connection->Ask(QuantizationMethod("GetServerInfo"),
-                                              v1::GetServerInfoRequest(), response, {deadline});
-  if (status.ok()) return FromProto(response);
+  absl::StatusOr<ServerInfo> info = connection->GetInfo({deadline});
+  const absl::Status& status = info.status();
   if (absl::IsDeadlineExceeded(status)) {
     return absl::UnavailableError("cannot reach " + connection->server() + ": it does not answer");
   }
-  if (!IsSetback(status)) return status;
+  if (!IsSetback(status)) return info;
   const std::string message(status.message());
   const bool hung_up =
       absl::StrContains(message, "Socket closed") || absl::StrContains(message, "reset by peer");

@@ -36,7 +36,8 @@ struct RemoteOptions {
   // A deadline for each call that brings none earlier.
   std::optional<std::chrono::milliseconds> call_timeout;
 
-  // Told, on any thread, when a server that worked fails or is full, and the client goes on.
+  // Told, on any thread, when a server fails or is full and the client goes on: for each server,
+  // twice a minute at most.
   std::function<void(const absl::Status&)> on_setback;
 };
 

@@ -22,8 +22,9 @@ using Loan = std::shared_ptr<const void>;
 constexpr int64_t kMaxUnaryBytes = 3 << 20;
 constexpr size_t kMaxUnaryGroups = 4096;
 
-// How far dequantize's scales run ahead: those of this many bytes of input and output.
-constexpr int64_t kScalesStep = 32 << 20;
+// How far dequantize's scales run ahead: those of this many bytes of input and output. With
+// one of the server's slabs, it must be within Limits.max_scales_ahead_bytes.
+constexpr int64_t kScalesStep = 16 << 20;
 
 // A share's inputs, each read once from its start.
 class Inputs {

@@ -25,25 +25,47 @@ namespace {
 constexpr int64_t kMinShareBytes = 8 << 20;
 constexpr int64_t kMaxShareBytes = 128 << 20;
 
-// In retry times. A server that is full is at least at work.
-constexpr int kPatienceWithFullServers = 30;
-
 // So that a fast connection can take work off a slow one.
 constexpr int kSharesPerStream = 2;
+
+// When to give up on a share.
+class Patience {
+ public:
+  explicit Patience(const Fleet& fleet) : fleet_(fleet) {}
+
+  bool Bears(const absl::Status& setback) {
+    const Clock::time_point now = Clock::now();
+    const std::chrono::milliseconds retry_time = fleet_.options().retry_time;
+    if (absl::IsResourceExhausted(setback)) {
+      failures_ = 0;  // A server that is full is at least at work.
+      first_refusal_ = std::min(first_refusal_, now);
+      return now - first_refusal_ < kRetryTimesWhenFull * retry_time;
+    }
+    if (failures_++ == 0) first_failure_ = now;
+    // One try can take all of the time, and every server should get one.
+    return now - first_failure_ < retry_time || failures_ < fleet_.size();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  static constexpr int kRetryTimesWhenFull = 30;
+
+  const Fleet& fleet_;
+  Clock::time_point first_refusal_ = Clock::time_point::max();
+  Clock::time_point first_failure_;
+  int failures_ = 0;  // In a row.
+};
 
 absl::StatusOr<Statistics> RunWithRetries(Fleet& fleet, std::unique_ptr<Fleet::Lane> lane,
                                           const Work& work, const Slab& share,
                                           const CallOptions& options) {
-  using Clock = std::chrono::steady_clock;
-  std::optional<Clock::time_point> first_setback;
+  Patience patience(fleet);
   while (true) {
     absl::StatusOr<Statistics> result = RunShare(*lane->connection(), work, share, options);
     if (result.ok()) lane->ReportSuccess();
     if (!IsSetback(result.status())) return result;
-    const Clock::time_point now = Clock::now();
-    if (!first_setback) first_setback = now;
-    const int patience = absl::IsResourceExhausted(result.status()) ? kPatienceWithFullServers : 1;
-    if (now - *first_setback >= patience * fleet.options().retry_time) return result;
+    if (!patience.Bears(result.status())) return result;
     lane->ReportSetback(result.status());
     lane.reset();
     absl::StatusOr<std::unique_ptr<Fleet::Lane>> next = fleet.Take(options);

@@ -21,6 +21,13 @@ class GpuDevice final : public Device {
   DeviceInfo info() const override { return info_; }
   bool uses_host_memory() const override { return false; }
 
+  int64_t FreeBytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    const bool known = Select(index_).ok() && MXQ_GPU(MemGetInfo)(&free, &total) == kSuccess;
+    return known ? static_cast<int64_t>(free) : 0;
+  }
+
   absl::StatusOr<Memory> Allocate(int64_t bytes) override {
     return AllocateWith(MXQ_GPU(Malloc), MXQ_GPU(Free), bytes, "GPU");
   }

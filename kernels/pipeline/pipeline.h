@@ -66,6 +66,9 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
   // The next slab's results, if they are ready. After an error the pipeline is of no more use.
   absl::StatusOr<std::optional<Output>> TakeOutput();
 
+  // The next output is up to the device, and not to the driver.
+  bool computing() const { return taken_ < submitted_; }
+
   // Every output has been taken.
   bool done() const;
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "mxq/kernels/device.h"
+#include "mxq/kernels/plan/copy.h"
 #include "mxq/kernels/plan/slabs.h"
 
 namespace mxq {
@@ -27,6 +28,9 @@ class StagedSlab {
   std::span<std::byte> bytes(Part part) const;
   const Statistics& statistics() const;
   const float* band_sums() const;  // Of a piece of a group only.
+
+  // Of the inputs, by the host's cores.
+  Reuse reuse() const { return host_ == device_ ? Reuse::kSoon : Reuse::kNever; }
 
   // Reads this slab's share of an input.
   absl::Status Fill(Part part, const Source& source) const;

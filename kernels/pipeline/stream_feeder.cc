@@ -54,7 +54,7 @@ absl::Status StreamFeeder::Feed() {
     const int64_t wanted = std::ssize(vacancy->bytes(first_));
     const int64_t bytes = std::min(wanted - filled_, pending_[first_].size());
     const auto copy = [&](Part part) {
-      pending_[part].TakeInto(vacancy->bytes(part).subspan(filled_, bytes));
+      pending_[part].TakeInto(vacancy->bytes(part).subspan(filled_, bytes), vacancy->reuse());
     };
     copy(first_);
     if (pipeline_.plan().spec().fusion.backward) copy(second_);

@@ -41,6 +41,8 @@ class Transfer : public std::enable_shared_from_this<Transfer> {
   // As of the last Next: every window was lent, and every copy has succeeded.
   bool done() const { return lent_ == windows_ && ended_ == windows_; }
 
+  bool copying() const { return ended_ < started_; }
+
   const StageSeconds& seconds() const { return seconds_; }
 
  private:

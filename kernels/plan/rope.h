@@ -4,16 +4,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <vector>
 
-namespace mxq {
+#include "mxq/kernels/plan/copy.h"
 
-// std::ranges::copy would do, but libstdc++ 12 makes a loop of it, at half the speed.
-inline void CopyBytes(std::span<const std::byte> from, std::byte* to) {
-  if (!from.empty()) std::memcpy(to, from.data(), from.size());
-}
+namespace mxq {
 
 // A view that is consumed from its front. It does not own the bytes.
 class Rope {
@@ -49,10 +45,10 @@ class Rope {
     return taken;
   }
 
-  void TakeInto(std::span<std::byte> into) {
+  void TakeInto(std::span<std::byte> into, Reuse reuse = Reuse::kSoon) {
     while (!into.empty()) {
       const Bytes piece = TakePiece(std::ssize(into));
-      CopyBytes(piece, into.data());
+      CopyBytes(piece, into.data(), reuse);
       into = into.subspan(piece.size());
     }
   }

@@ -1,6 +1,7 @@
 """The command line against several servers, protected ones and `mxq bench`."""
 
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,15 @@ def assert_right(out, expected):
     out.unlink()
     assert got.keys() == expected.keys()
     assert all(got[name].tobytes() == array.tobytes() for name, array in expected.items())
+
+
+def names_from(hosts):
+    """The environment of a process that looks names up in this file."""
+    resolver = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
+    if resolver is None:
+        pytest.skip("libnss-wrapper is not installed")
+    no_dns = {"RES_OPTIONS": "attempts:0"}
+    return {"LD_PRELOAD": str(resolver), "NSS_WRAPPER_HOSTS": str(hosts)} | no_dns
 
 
 def taken_by(server):
@@ -79,16 +89,58 @@ def test_a_name_with_two_addresses_is_two_servers_under_one_certificate(
     port = first.address.split(":")[1]
     second = start_server(*tls, f"--listen=127.0.0.2:{port}")
     (tmp_path / "hosts").write_text("127.0.0.1 fleet.test\n127.0.0.2 fleet.test\n")
-    resolver = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
-    if resolver is None:
-        pytest.skip("libnss-wrapper is not installed")
-    dns = {"LD_PRELOAD": str(resolver), "NSS_WRAPPER_HOSTS": str(tmp_path / "hosts")}
+    dns = names_from(tmp_path / "hosts")
 
     mxq = Mxq("--server", f"fleet.test:{port}", "--tls-ca", str(authority.cert))
     mxq.run("quantize", job[0], tmp_path / "out", env=dns)
 
     assert min(taken_by(first), taken_by(second)) > 50e6
     assert_right(tmp_path / "out", job[1])
+
+
+def test_a_name_is_followed_as_it_grows_and_kept_when_it_cannot_be_looked_up(
+    start_server, tmp_path
+):
+    servers = [start_server()]
+    port = servers[0].address.split(":")[1]
+    servers += [start_server(f"--listen=127.0.0.{last}:{port}") for last in (2, 3)]
+    hosts = tmp_path / "hosts"
+    lines = [f"127.0.0.{last} fleet.test\n" for last in (1, 2, 3)]
+    hosts.write_text("".join(lines[:2]))
+    mxq = Mxq("--server", f"fleet.test:{port}", "--retry-seconds=0")
+    bench = ("bench", "--size=4KiB", "--concurrency=1", "--seconds=600")
+    with mxq.start(*bench, env=names_from(hosts)) as process:
+        try:
+            wait_until(lambda: taken_by(servers[1]) > 0)
+            time.sleep(1)  # The file is read again only if its second has changed.
+            hosts.write_text("".join(lines))
+            wait_until(lambda: taken_by(servers[2]) > 0)
+            hosts.write_text("127.0.0.1 other.test\n")
+            time.sleep(6)
+            then = taken_by(servers[2])
+            wait_until(lambda: taken_by(servers[2]) > then)
+        finally:
+            process.kill()
+
+
+def test_a_frozen_server_is_given_no_more_work(start_server):
+    frozen, healthy = start_server(), start_server()
+    mxq = Mxq("--server", f"{frozen.address},{healthy.address}", "--retry-seconds=0")
+    with mxq.start("bench", "--size=4KiB", "--concurrency=1", "--seconds=600") as process:
+        try:
+            wait_until(lambda: taken_by(frozen) > 0)
+            frozen.process.send_signal(signal.SIGSTOP)
+            assert frozen.address in process.stderr.readline()
+            # With its turns, the one caller would get no further than a few calls.
+            then = taken_by(healthy)
+            wait_until(lambda: taken_by(healthy) > then + 5000 * 4096)
+
+            frozen.process.send_signal(signal.SIGCONT)
+            then = taken_by(frozen)
+            wait_until(lambda: taken_by(frozen) > then + 100 * 4096)
+        finally:
+            frozen.kill()
+            process.kill()
 
 
 def test_a_frozen_server_meets_the_timeout(start_server):
@@ -134,6 +186,7 @@ def test_credentials_come_from_flags_or_variables(start_server, authority, tmp_p
     assert "cannot reach" in mxq.error("info", *flags(tls_cert=None, tls_key=None))
     assert "cannot reach" in mxq.error("info", *flags(tls_ca=Authority(tmp_path).cert))
     assert "TLS" in mxq.error("info")
+    assert "expected 0 or 1" in mxq.error("info", env={"MXQ_TLS": "true"}, status=2)
     assert "given together" in mxq.error("info", *flags(tls_key=None), status=2)
     assert "No such file" in mxq.error("info", *flags(token_file=tmp_path / "absent"))
 

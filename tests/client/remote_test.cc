@@ -64,8 +64,8 @@ class Remote : public BackendTest {
         },
         [&](Part part, int64_t offset, std::span<const std::byte> bytes) {
           std::memcpy(&got.parts[part][offset], bytes.data(), bytes.size());
-          if ((received += bytes.size()) > plan.output_bytes() / 3 && !passed.exchange(true))
-            midway();
+          received += bytes.size();
+          if (received > plan.output_bytes() / 3 && !passed.exchange(true)) midway();
           return absl::OkStatus();
         });
     MXQ_ASSERT_OK(statistics.status());
@@ -135,6 +135,16 @@ TEST_P(Remote, WaitsForAFullServer) {
   EXPECT_GE(refusals, 1);
 }
 
+TEST_P(Remote, ScalesThatAreMostlyPaddingStayWithinTheServersLimit) {
+  const auto server = Serve();
+  const auto client = NewRemoteClient({.addresses = server->addresses(), .connections = 1}).value();
+  std::vector<int64_t> group_rows(kMaxGroups - 1, 1);
+  group_rows.push_back(14'000'000);
+  const Plan plan = MakePlan(DequantizeSpec{
+      {.shape = {14'065'535, 1}, .group_rows = group_rows, .scale_layout = ScaleLayout::kGfx950}});
+  MXQ_EXPECT_OK(client->Run(plan, Zeros, Succeed).status());
+}
+
 TEST_P(Remote, ADeadlineOrAStopEndsACallThatIsWaitingToRetry) {
   const auto server = Serve();
   std::stop_source stop;
@@ -193,9 +203,12 @@ class ScriptedServer final : public v1::QuantizationService::Service {
                   .BuildAndStart();
   }
 
-  std::unique_ptr<Client> Connect() const {
-    return NewRemoteClient({.addresses = {"127.0.0.1:" + std::to_string(port_)}}).value();
+  std::unique_ptr<Client> Connect(RemoteOptions options = {}) const {
+    options.addresses = {"127.0.0.1:" + std::to_string(port_)};
+    return NewRemoteClient(options).value();
   }
+
+  std::atomic<grpc::StatusCode> code = grpc::StatusCode::OK;  // That ends each call.
 
   size_t connections() const { return peers_.size(); }
 
@@ -217,7 +230,7 @@ class ScriptedServer final : public v1::QuantizationService::Service {
       peers_.insert(context->peer());
     }
     script_(*context, stream);
-    return grpc::Status::OK;
+    return {code, "scripted"};
   }
 
   const Script script_;
@@ -256,6 +269,22 @@ TEST(RemoteClient, ADeadlineOrAStopEndsACallThatGetsNoAnswer) {
             absl::StatusCode::kCancelled);
   EXPECT_EQ(client->Run(plan, Zeros, Succeed, {CallOptions::Clock::now() + 200ms}).status().code(),
             absl::StatusCode::kDeadlineExceeded);
+}
+
+TEST(RemoteClient, TimeSpentOnAFullServerDoesNotCountAgainstAFailure) {
+  const auto full_until = std::chrono::steady_clock::now() + 1s;
+  std::atomic<int> failures = 0;
+  ScriptedServer server([&](auto&, auto*) {
+    using grpc::StatusCode;
+    server.code = std::chrono::steady_clock::now() < full_until ? StatusCode::RESOURCE_EXHAUSTED
+                  : failures++ == 0                             ? StatusCode::UNAVAILABLE
+                                                                : StatusCode::ALREADY_EXISTS;
+  });
+  EXPECT_EQ(server.Connect({.retry_time = 500ms})
+                ->Run(MakePlan({{{32}}}), Zeros, Succeed)
+                .status()
+                .code(),
+            absl::StatusCode::kAlreadyExists);
 }
 
 TEST(RemoteClient, AReplyThatIsShortOrOutOfPlaceIsAnErrorAndNeverReachesTheSink) {

@@ -2,12 +2,15 @@
 //
 //   MXQ_FAULT=wrong-bytes  kernels do not run
 //   SIGHUP                 those of calls do not run
+//   SIGALRM                one call's job takes three seconds
 //   SIGUSR1                the device dies: a GPU by a real illegal access, a CPU by pretence
 //   SIGUSR2                one call's job fails, and the device goes on working
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 #include <utility>
 
 #include "mxq/kernels/open_device.h"
@@ -19,6 +22,7 @@ namespace {
 
 std::atomic<bool> dead = false;
 std::atomic<bool> lazy = false;
+std::atomic<bool> slow = false;
 std::atomic<bool> hiccup = false;
 
 class FaultyDevice final : public Device {
@@ -26,6 +30,7 @@ class FaultyDevice final : public Device {
   explicit FaultyDevice(std::unique_ptr<Device> real) : real_(std::move(real)) {}
 
   DeviceInfo info() const override { return real_->info(); }
+  int64_t FreeBytes() const override { return real_->FreeBytes(); }
   bool uses_host_memory() const override { return real_->uses_host_memory(); }
   absl::StatusOr<Memory> Allocate(int64_t bytes) override { return real_->Allocate(bytes); }
   absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
@@ -42,6 +47,12 @@ class FaultyDevice final : public Device {
       job.buffers.inputs[job.plan->inputs().front()] = reinterpret_cast<void*>(4096);
     }
     if (skips_kernels_ || (of_a_call && lazy)) job.plan = nullptr;
+    if (of_a_call && slow.exchange(false)) {
+      done = [done](const absl::StatusOr<StageSeconds>& result) {
+        std::this_thread::sleep_for(std::chrono::seconds(3));
+        done(result);
+      };
+    }
     real_->Submit(std::move(job), std::move(done));
   }
 
@@ -62,6 +73,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenFaultyDevices(std::stri
 
 int main(int argc, char** argv) {
   std::signal(SIGHUP, [](int /*signal*/) { mxq::test::lazy = true; });
+  std::signal(SIGALRM, [](int /*signal*/) { mxq::test::slow = true; });
   std::signal(SIGUSR1, [](int /*signal*/) { mxq::test::dead = true; });
   std::signal(SIGUSR2, [](int /*signal*/) { mxq::test::hiccup = true; });
   return mxq::server::RunProgram(argc, argv, mxq::test::OpenFaultyDevices);

@@ -54,14 +54,21 @@ def test_a_call_waits_for_staging_until_another_is_cancelled(start_server, stall
     assert stubs.quantize(values) == expected
 
 
-def test_the_queue_is_bounded_in_length_and_in_time(start_server, stall, values):
-    server = start_server(ROOM_FOR_TWO, "--max-queued=1", "--queue-seconds=3")
+def test_the_queue_is_bounded_in_length(start_server, stall, values):
+    server = start_server(ROOM_FOR_TWO, "--max-queued=1")
     stubs = Stubs(server)
     calls = [stall(stubs), stall(stubs), stall(stubs, admitted=False)]
     wait_for_gauge(server, "mxq_requests_queued", 1)
     assert Metrics(server)("mxq_staging_bytes") >= 48 << 20
     assert "1 calls are waiting" in refusal(lambda: stubs.quantize(values), Code.RESOURCE_EXHAUSTED)
-    assert "came free in 3 s" in refusal(lambda: next(calls[2]), Code.RESOURCE_EXHAUSTED)
+    assert all(call.is_active() for call in calls)
+
+
+def test_the_queue_is_bounded_in_time(start_server, stall, values):
+    stubs = Stubs(start_server(ROOM_FOR_TWO, "--queue-seconds=1"))
+    holders = [stall(stubs), stall(stubs)]
+    assert "came free in 1 s" in refusal(lambda: stubs.quantize(values), Code.RESOURCE_EXHAUSTED)
+    assert all(call.is_active() for call in holders)
 
 
 def test_a_stream_too_many_is_refused_and_unary_calls_go_on(start_server, stall, values, expected):
@@ -103,11 +110,17 @@ def test_a_slow_writer_does_not(start_server):
     assert list(stub.StreamQuantize(requests()))[-1].HasField("statistics")
 
 
+def test_a_slow_device_is_not_taken_for_a_stalled_client(start_server, values, expected):
+    server = start_server("--idle-seconds=2", name="tests/faulty_server")
+    server.process.send_signal(signal.SIGALRM)
+    assert Stubs(server).quantize(values) == expected
+
+
 def test_stalled_readers_lose_their_staging_to_others(start_server, values, expected):
     server = start_server(ROOM_FOR_TWO, "--idle-seconds=2")
     stubs = Stubs(server)
     unread = [stubs.quantization.StreamQuantize(endless_requests()) for _ in range(2)]
-    wait_for_gauge(server, "mxq_requests_in_flight", 2)
+    assert all(next(call).HasField("header") for call in unread)
 
     assert stubs.quantize(values) == expected
 

@@ -105,6 +105,16 @@ def test_the_port_for_probes_serves_health_alone(start_server, tls_flags, token_
     }
 
 
+def test_a_compressed_message_is_not_inflated(start_server):
+    server = start_server("--health-listen=127.0.0.1:0")
+    before = server.peak_memory()
+    for address in (server.address, server.health_address):
+        check = grpc.insecure_channel(address).unary_unary(HEALTH_CHECK)
+        with pytest.raises(grpc.RpcError):
+            check(bytes(200 << 20), compression=grpc.Compression.Gzip, timeout=60)
+    assert server.peak_memory() - before < 100 << 20
+
+
 def test_a_protection_that_cannot_work_stops_the_start(authority, tmp_path):
     cert, key = authority.issue("server-2")
     _, other_key = authority.issue("other")
