@@ -31,6 +31,17 @@ HWY_INLINE void TabulateEncoding(const ElementFormat& format, Ints scales, int i
   StoreInts(hn::IfThenElse(needs_floats, Splat(kKeyMagnitude), hn::Add(rebias, Splat(kBinade - 1))),
             table.subnormal_until + index);
 
+  // For the error meter: the largest key that is not clipped. It is below all but zero's under a
+  // scale so far from one that the squares of values, or of their errors, would not fit fp32.
+  constexpr int kLeastOrdinary = kF32Bias - 38;
+  constexpr int kMostOrdinary = kF32Bias + 38;
+  const auto ordinary = hn::And(hn::Gt(scales, Splat(kLeastOrdinary + format.bias - 2)),
+                                hn::Lt(scales, Splat(kMostOrdinary)));
+  const Ints largest = Splat(format.largest_code << (kKeyMantissaBits - format.mantissa_bits));
+  StoreInts(
+      hn::IfThenElse(is_nan, Splat(-1), hn::IfThenElseZero(ordinary, hn::Add(rebias, largest))),
+      table.finite_until + index);
+
   const auto store_factor = [&](Ints bits, float* field) HWY_ATTR {
     hn::StoreU(FromBits(hn::IfThenElse(is_nan, Splat(kF32NanBits), bits)), FloatTag(),
                field + index);

@@ -41,7 +41,11 @@ class RunQuantizer {
     }
   }
 
-  const DirectionStatistics& statistics() const { return statistics_; }
+  DirectionStatistics statistics() const {
+    DirectionStatistics statistics = sums_.statistics();
+    statistics.nonfinite_blocks = nonfinite_blocks_;
+    return statistics;
+  }
 
   void Rowwise(const Run<Value>& run, uint8_t* codes, uint8_t (&scales)[KeyRow::kBlocks]) {
     run.keys.RowwiseScales(formula_, run.count, scales);
@@ -72,7 +76,7 @@ class RunQuantizer {
  private:
   void CountNonfinite(const uint8_t* scales, int count) {
     if (count <= 0 || std::memchr(scales, kNanScale, count) == nullptr) return;
-    statistics_.nonfinite_blocks += std::count(scales, scales + count, kNanScale);
+    nonfinite_blocks_ += std::count(scales, scales + count, kNanScale);
   }
 
   // The loop reads only locals. A store of bytes would force members to be loaded again.
@@ -80,22 +84,23 @@ class RunQuantizer {
   void Encode(const Run<Value>& run, uint8_t* codes, const ScalesAt scales_at) {
     const Encoder<kType> encoder(format_);
     const Value* const upcoming = run.upcoming;
-    Meter meter(format_);
+    Meter meter(format_, sums_);
     MapBlocks(run.values, run.count, codes,
               [&](const Value* in, uint8_t* out, int64_t col) HWY_ATTR {
                 for (int i = 0; i < kBlockSize; i += 64 / sizeof(Value))
                   hwy::Prefetch(upcoming + col + i);
                 const auto scales = scales_at(col);
                 encoder.Encode(in, run.keys.at(col), scales, out);
-                meter.template Measure<kType>(in, scales, out);
+                meter.template Measure<kType>(in, run.keys.at(col), scales, out);
               });
-    meter.AddTo(statistics_);
+    meter.Finish();
   }
 
   const ScaleFormula formula_;
   const ElementFormat format_;
   EveryScale table_;
-  DirectionStatistics statistics_;
+  typename Meter::Sums sums_{format_};
+  uint64_t nonfinite_blocks_ = 0;
 };
 
 template <DType kType, typename Meter>
