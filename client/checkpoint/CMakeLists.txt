@@ -1,8 +1,18 @@
 mxq_library(checkpoint
   SOURCES
-    conversion.cc dequantize_file.cc dialect.cc file.cc json.cc manifest.cc model_config.cc
-    model_folder.cc model_index.cc model_support.cc quantize_file.cc runner.cc
-    safetensors_reader.cc safetensors_writer.cc side_files.cc skip_rules.cc staged_output.cc
-    task.cc tensor.cc
+    checksum.cc dequantize_file.cc file.cc floats.cc json.cc manifest.cc patterns.cc
+    quantize_file.cc report.cc runner.cc safetensors_reader.cc safetensors_writer.cc
+    staged_output.cc tensor.cc transfer.cc tree.cc view.cc
+
+    compress/compressed_file.cc compress/compression.cc compress/exactness.cc
+    compress/file_compressor.cc compress/format.cc compress/frames.cc compress/listing.cc
+
+    convert/block_fp8.cc convert/dialect.cc convert/experts.cc convert/ignore_list.cc
+    convert/journal.cc convert/model_config.cc convert/model_folder.cc convert/model_index.cc
+    convert/model_support.cc convert/model_tensors.cc convert/module_names.cc
+    convert/plan_conversion.cc convert/run_conversion.cc convert/selection.cc
+    convert/side_files.cc convert/tensor_planner.cc
+
+    inspect/compare.cc inspect/inspection.cc inspect/originals.cc
   PUBLIC mxq::client_interface nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::mxq_re2 Threads::Threads)
+  PRIVATE PkgConfig::mxq_re2 PkgConfig::mxq_xxhash PkgConfig::mxq_zstd Threads::Threads)

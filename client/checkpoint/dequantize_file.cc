@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "mxq/client/checkpoint/manifest.h"
+#include "mxq/client/checkpoint/transfer.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -41,29 +42,47 @@ absl::StatusOr<Manifest> InferManifest(const TensorMap& tensors) {
   return manifest;
 }
 
-// Removes a tensor from `tensors`, if it is as `expected`.
-absl::StatusOr<StoredTensor> Take(TensorMap& tensors, const TensorHeader& expected) {
-  auto node = tensors.extract(expected.name);
-  if (node.empty()) return InvalidArgument("%s is missing", Quoted(expected.name));
-  const StoredTensor& found = node.mapped();
-  const StoredType type = found.type == StoredType::kF8E8M0 ? StoredType::kU8 : found.type;
-  if (type != expected.type || found.shape != expected.shape) {
-    return InvalidArgument("%s is %s; expected %s", Quoted(found.name), found.TypeAndShape(),
-                           expected.TypeAndShape());
-  }
-  return std::move(node.mapped());
-}
-
 // Removes all of the tensor's quantized parts from `unclaimed`, in both directions.
-absl::StatusOr<Task> PlanTensor(const std::string& name, const QuantizeSpec& made_by,
-                                const DequantizeOptions& options, TensorMap& unclaimed) {
-  Task task = {.name = name};
+absl::StatusOr<QuantizedParts> TakeParts(const std::string& name, const QuantizeSpec& made_by,
+                                         TensorMap& unclaimed) {
+  QuantizedParts taken = {.name = name, .made_by = made_by};
   MXQ_ASSIGN_OR_RETURN(const Plan stored, Plan::Create(made_by));
   for (const Part part : stored.outputs()) {
-    MXQ_ASSIGN_OR_RETURN(task.inputs[part],
-                         Take(unclaimed, HeaderOfPart(stored, part, NameOfPart(name, part))));
+    const TensorHeader expected = HeaderOfPart(stored, part, NameOfPart(name, part));
+    const auto found = unclaimed.find(expected.name);
+    if (found != unclaimed.end() && found->second.type == StoredType::kF8E8M0) {
+      found->second.type = StoredType::kU8;
+    }
+    MXQ_ASSIGN_OR_RETURN(const StoredTensor tensor, Take(unclaimed, expected));
+    taken.parts[part] = ViewOf(tensor);
   }
+  return taken;
+}
 
+absl::StatusOr<Task> PlanTensor(const QuantizedParts& tensor, const DequantizeOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(const Plan plan, tensor.DecodingPlan(options));
+  const TensorHeader header = HeaderOfPart(plan, Part::kValues, tensor.name);
+  return PlanTask(header, plan, tensor.parts, {{Part::kValues, {header}}});
+}
+
+absl::StatusOr<FilePlan> PlanFile(Safetensors source, const DequantizeOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(const std::vector<QuantizedParts> quantized, TakeQuantized(source));
+  FilePlan plan = {.metadata = std::move(source.metadata)};
+  if (plan.metadata.empty()) MarkForPyTorch(plan.metadata);
+  for (const QuantizedParts& tensor : quantized) {
+    absl::StatusOr<Task> task = PlanTensor(tensor, options);
+    MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), tensor.name));
+    plan.tasks.push_back(*std::move(task));
+  }
+  for (const auto& [name, tensor] : source.tensors) {
+    plan.tasks.push_back(CopyTask(tensor, "not quantized"));
+  }
+  return plan;
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> QuantizedParts::DecodingPlan(const DequantizeOptions& options) const {
   DequantizeSpec spec = {made_by.encoding, options.dtype.value_or(made_by.dtype)};
   const Direction available = made_by.encoding.direction;
   spec.encoding.direction =
@@ -72,36 +91,28 @@ absl::StatusOr<Task> PlanTensor(const std::string& name, const QuantizeSpec& mad
     return InvalidArgument("it has only %s parts, not %s ones", NameOf(available),
                            NameOf(spec.encoding.direction));
   }
-  MXQ_ASSIGN_OR_RETURN(task.plan, Plan::Create(std::move(spec)));
-  task.outputs[Part::kValues] = HeaderOfPart(*task.plan, Part::kValues, name);
-  return task;
+  return Plan::Create(std::move(spec));
 }
 
-absl::StatusOr<FileJob> PlanFile(Safetensors source, const DequantizeOptions& options) {
-  const auto recorded = source.metadata.extract(kManifestKey);
-  MXQ_ASSIGN_OR_RETURN(const Manifest manifest, recorded ? DecodeManifest(recorded.mapped())
-                                                         : InferManifest(source.tensors));
-  FileJob job = {.metadata = std::move(source.metadata)};
-  if (job.metadata.empty()) MarkForPyTorch(job.metadata);
+absl::StatusOr<std::vector<QuantizedParts>> TakeQuantized(Safetensors& file) {
+  const auto recorded = file.metadata.extract(kManifestKey);
+  MXQ_ASSIGN_OR_RETURN(const Manifest manifest,
+                       recorded ? DecodeManifest(recorded.mapped()) : InferManifest(file.tensors));
+  std::vector<QuantizedParts> quantized;
   for (const auto& [name, spec] : manifest) {
-    absl::StatusOr<Task> task = PlanTensor(name, spec, options, source.tensors);
-    MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), name));
-    job.tasks.push_back(*std::move(task));
+    absl::StatusOr<QuantizedParts> parts = TakeParts(name, spec, file.tensors);
+    MXQ_RETURN_IF_ERROR(AboutTensor(parts.status(), name));
+    quantized.push_back(*std::move(parts));
   }
-  for (const auto& [name, tensor] : source.tensors) {
-    job.tasks.push_back(Task::Copy(tensor, "not quantized"));
-  }
-  return job;
+  return quantized;
 }
 
-}  // namespace
-
-absl::StatusOr<FileJob> PlanDequantize(const Path& input, const DequantizeOptions& options) {
+absl::StatusOr<FilePlan> PlanDequantize(const Path& input, const DequantizeOptions& options) {
   MXQ_ASSIGN_OR_RETURN(Safetensors source, OpenSafetensors(input));
   const char* caveat = source.metadata.contains(kManifestKey) ? "" : ", which has no mxq metadata";
-  absl::StatusOr<FileJob> job = PlanFile(std::move(source), options);
-  MXQ_RETURN_IF_ERROR(WithContext(job.status(), Quoted(input.native()) + caveat));
-  return job;
+  absl::StatusOr<FilePlan> plan = PlanFile(std::move(source), options);
+  MXQ_RETURN_IF_ERROR(WithContext(plan.status(), Quoted(input.native()) + caveat));
+  return plan;
 }
 
 }  // namespace mxq::checkpoint

@@ -1,17 +1,79 @@
 #include "mxq/client/checkpoint/file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
+namespace {
+
+bool IsInMemory(int descriptor) {
+  struct statfs system = {};
+  return fstatfs(descriptor, &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+// Where a file system cannot reserve space, the writes report a full disk instead. So they do in
+// memory, where reserving takes nearly as long as writing, and holds up every writer meanwhile.
+int Reserve(int descriptor, int64_t size) {
+  if (size > 0 && !IsInMemory(descriptor)) {
+    if (TEMP_FAILURE_RETRY(fallocate(descriptor, 0, 0, size)) == 0) return 0;
+    if (errno != EOPNOTSUPP) return -1;
+  }
+  return ftruncate(descriptor, size);
+}
+
+}  // namespace
+
+// The kernel lets one pwrite at a time into a file, and in memory that lock is the bottleneck. A
+// mapping costs half as much again but takes no lock, so writers that would queue go that way.
+class File::Bypass {
+ public:
+  Bypass(int descriptor, int64_t size)
+      : size_(size), map_(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)) {}
+  ~Bypass() {
+    if (map_ != MAP_FAILED) munmap(map_, size_);
+  }
+
+  // Takes the write if there is a queue. Otherwise the caller joins that, and must Leave.
+  bool TakeOrJoin(int64_t offset, std::span<const std::byte> bytes) {
+    constexpr int kShortQueue = 2;  // One writes, and one is ready to.
+    if (queued_ >= kShortQueue && Write(offset, bytes)) return true;
+    ++queued_;
+    return false;
+  }
+
+  void Leave() { --queued_; }
+
+ private:
+  bool Write(int64_t offset, std::span<const std::byte> bytes) const {
+    if (map_ == MAP_FAILED || offset + std::ssize(bytes) > size_) return false;
+    const int64_t in_page = offset % getpagesize();
+    std::byte* const pages = static_cast<std::byte*>(map_) + offset - in_page;
+    // This reports a full file system, where touching the pages would raise SIGBUS.
+    if (madvise(pages, in_page + bytes.size(), MADV_POPULATE_WRITE) != 0) return false;
+    std::ranges::copy(bytes, pages + in_page);
+    madvise(pages, in_page + bytes.size(), MADV_DONTNEED);  // They stay in the file.
+    return true;
+  }
+
+  const int64_t size_;
+  void* const map_;
+  std::atomic<int> queued_ = 0;
+};
+
+File::File(Path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
 
 absl::StatusOr<File> File::Open(const Path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -29,26 +91,34 @@ absl::StatusOr<File> File::Open(const Path& path) {
 }
 
 absl::StatusOr<File> File::Create(const Path& path, int64_t size) {
-  const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
+  const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
   if (descriptor < 0) return FileStatus(LastError(), "create", path);
   File file(path, descriptor);
-  // Where a file system cannot reserve space, the writes report a full disk instead.
-  if (size > 0 && TEMP_FAILURE_RETRY(fallocate(descriptor, 0, 0, size)) != 0 &&
-      errno != EOPNOTSUPP) {
+  if (Reserve(descriptor, size) != 0) {
     const std::error_code error = LastError();
     return FileStatus(error, absl::StrFormat("reserve %d bytes for", size), path);
   }
   file.size_ = size;
+  if (IsInMemory(descriptor)) file.bypass_ = std::make_unique<Bypass>(descriptor, size);
   return file;
 }
 
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       descriptor_(std::exchange(other.descriptor_, -1)),
-      size_(other.size_) {}
+      size_(other.size_),
+      bypass_(std::move(other.bypass_)) {}
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
+}
+
+// Tools restore a file's time of modification, but none can set its time of change.
+absl::StatusOr<std::string> File::Stamp() const {
+  struct stat facts = {};
+  if (fstat(descriptor_, &facts) != 0) return FileStatus(LastError(), "read", path_);
+  return absl::StrFormat("%d %d.%d %d.%d", facts.st_size, facts.st_mtim.tv_sec,
+                         facts.st_mtim.tv_nsec, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec);
 }
 
 absl::Status File::Read(int64_t offset, std::span<std::byte> into) const {
@@ -71,6 +141,10 @@ absl::StatusOr<std::string> File::ReadText(int64_t offset, int64_t length) const
 }
 
 absl::Status File::Write(int64_t offset, std::span<const std::byte> bytes) const {
+  if (bypass_ && bypass_->TakeOrJoin(offset, bytes)) return absl::OkStatus();
+  const absl::Cleanup leave = [this] {
+    if (bypass_) bypass_->Leave();
+  };
   while (!bytes.empty()) {
     const ssize_t count =
         TEMP_FAILURE_RETRY(pwrite(descriptor_, bytes.data(), bytes.size(), offset));
@@ -106,24 +180,35 @@ absl::Status WriteTextFile(const Path& path, std::string_view text) {
   return file.Sync();
 }
 
-absl::Status CopyFile(const Path& from, const Path& to) {
-  MXQ_ASSIGN_OR_RETURN(const File source, File::Open(from));
-  MXQ_ASSIGN_OR_RETURN(const File copy, File::Create(to, source.size()));
-  MXQ_RETURN_IF_ERROR(ForEachChunk(source.size(), [&](int64_t offset, std::span<std::byte> chunk) {
-    MXQ_RETURN_IF_ERROR(source.Read(offset, chunk));
+absl::Status ForEachChunk(const File& file, const ChunkVisitor& visit) {
+  constexpr int64_t kChunkBytes = int64_t{1} << 20;
+  std::vector<std::byte> buffer(std::min(file.size(), kChunkBytes));
+  for (int64_t offset = 0; offset < file.size(); offset += kChunkBytes) {
+    const std::span chunk = std::span(buffer).first(std::min(file.size() - offset, kChunkBytes));
+    MXQ_RETURN_IF_ERROR(file.Read(offset, chunk));
+    MXQ_RETURN_IF_ERROR(visit(offset, chunk));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CopyFile(const File& from, const Path& to, const ChunkVisitor& watch) {
+  MXQ_ASSIGN_OR_RETURN(const File copy, File::Create(to, from.size()));
+  MXQ_RETURN_IF_ERROR(ForEachChunk(from, [&](int64_t offset, std::span<const std::byte> chunk) {
+    if (watch) MXQ_RETURN_IF_ERROR(watch(offset, chunk));
     return copy.Write(offset, chunk);
   }));
   return copy.Sync();
 }
 
-absl::Status ForEachChunk(int64_t size, const ChunkVisitor& visit) {
-  constexpr int64_t kChunkBytes = int64_t{1} << 20;
-  std::vector<std::byte> buffer(std::min(size, kChunkBytes));
-  for (int64_t offset = 0; offset < size; offset += kChunkBytes) {
-    MXQ_RETURN_IF_ERROR(
-        visit(offset, std::span(buffer).first(std::min(size - offset, kChunkBytes))));
-  }
-  return absl::OkStatus();
+bool Exists(const Path& path) {
+  std::error_code absent;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, absent));
+}
+
+bool StaysInside(const std::string& name) {
+  const Path path = name;
+  return path.is_relative() && path.has_filename() && name.find('\0') == std::string::npos &&
+         std::count(path.begin(), path.end(), "..") == 0;
 }
 
 absl::StatusOr<std::vector<Path>> ListFolder(const Path& folder) {

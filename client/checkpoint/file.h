@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
 
@@ -30,7 +32,13 @@ class File {
   File& operator=(File&&) = delete;
   ~File();
 
+  const Path& path() const { return path_; }
+
+  // As it was opened or created.
   int64_t size() const { return size_; }
+
+  // Text that differs once the file has been written to or replaced.
+  absl::StatusOr<std::string> Stamp() const;
 
   absl::Status Read(int64_t offset, std::span<std::byte> into) const;
   absl::StatusOr<std::string> ReadText(int64_t offset, int64_t length) const;
@@ -40,11 +48,14 @@ class File {
   absl::Status Sync() const;
 
  private:
-  File(Path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+  class Bypass;
+
+  File(Path path, int descriptor);
 
   Path path_;
   int descriptor_;
   int64_t size_ = 0;
+  std::unique_ptr<Bypass> bypass_;  // Of a file that was created in memory.
 };
 
 inline constexpr int64_t kMaxTextBytes = 100'000'000;
@@ -54,12 +65,27 @@ absl::StatusOr<std::string> ReadTextFile(const Path& path);
 
 absl::Status WriteTextFile(const Path& path, std::string_view text);
 
-// Writes a real file, even if `from` is a link.
-absl::Status CopyFile(const Path& from, const Path& to);
+// `parse` of a text file, with the file's name in any error.
+template <typename Parser>
+auto ParseFile(const Path& path, Parser parse) -> decltype(parse("")) {
+  MXQ_ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
+  auto parsed = parse(std::move(text));
+  MXQ_RETURN_IF_ERROR(WithContext(parsed.status(), Quoted(path.native())));
+  return parsed;
+}
 
-// Steps through `size` bytes, lending `visit` a buffer for each step.
-using ChunkVisitor = std::function<absl::Status(int64_t offset, std::span<std::byte> buffer)>;
-absl::Status ForEachChunk(int64_t size, const ChunkVisitor& visit);
+// Gives `visit` all of a file's bytes, in order.
+using ChunkVisitor = std::function<absl::Status(int64_t offset, std::span<const std::byte> bytes)>;
+absl::Status ForEachChunk(const File& file, const ChunkVisitor& visit);
+
+// Creates the file `to`, and shows `watch` each chunk.
+absl::Status CopyFile(const File& from, const Path& to, const ChunkVisitor& watch = nullptr);
+
+// Anything of this name, even a broken link.
+bool Exists(const Path& path);
+
+// Whether `name` is a relative path to a file, and cannot leave the folder that it is taken in.
+bool StaysInside(const std::string& name);
 
 // The names in a folder, sorted.
 absl::StatusOr<std::vector<Path>> ListFolder(const Path& folder);

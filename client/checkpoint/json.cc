@@ -13,7 +13,10 @@ namespace {
 // Copying and printing JSON are recursive, so its depth must be bounded before it is parsed.
 absl::Status CheckOutline(std::string_view text) {
   JsonTokens tokens(text);
-  if (tokens.Next() != "{") return InvalidArgument("invalid JSON: expected an object");
+  if (tokens.Next() != "{")
+    return InvalidArgument("invalid JSON: expected an object, starting with {");
+  // The library would take one for the end of the text.
+  if (text.find('\0') != text.npos) return InvalidArgument("invalid JSON: it holds a zero byte");
   while (!tokens.Next().empty()) {
     if (tokens.depth() > kMaxJsonDepth) {
       return InvalidArgument("JSON is nested more than %d deep", kMaxJsonDepth);
@@ -81,12 +84,39 @@ absl::StatusOr<std::string> StringMember(const Json& object, const std::string& 
   return value.get<std::string>();
 }
 
+absl::StatusOr<std::map<std::string, std::string>> StringsOf(const Json& object) {
+  std::map<std::string, std::string> strings;
+  if (object.is_null()) return strings;
+  if (!object.is_object()) return InvalidArgument("expected an object of strings");
+  for (const auto& member : object.items()) {
+    MXQ_ASSIGN_OR_RETURN(strings[member.key()], StringMember(object, member.key()));
+  }
+  return strings;
+}
+
+absl::StatusOr<int64_t> CountMember(const Json& object, const std::string& key) {
+  const Json& value = Member(object, key);
+  if (IsCount(value)) return value.get<int64_t>();
+  return InvalidArgument("%s must be an integer from 0 to 2^63 - 1", Quoted(key));
+}
+
 absl::StatusOr<std::vector<int64_t>> CountsMember(const Json& object, const std::string& key) {
   const Json& value = Member(object, key);
   if (!value.is_array() || !std::all_of(value.begin(), value.end(), IsCount)) {
     return InvalidArgument("%s must be a list of integers from 0 to 2^63 - 1", Quoted(key));
   }
   return value.get<std::vector<int64_t>>();
+}
+
+absl::Status CheckVersion(const Json& object, int newest) {
+  const Json& version = Member(object, "version");
+  if (!IsCount(version) || version == 0) {
+    return InvalidArgument("\"version\" must be a positive integer");
+  }
+  if (version.get<int64_t>() <= newest) return absl::OkStatus();
+  return absl::UnimplementedError(
+      absl::StrFormat("format version %d needs a newer mxq; this one reads up to version %d",
+                      version.get<int64_t>(), newest));
 }
 
 std::string Dump(const Json& value, int indent) {

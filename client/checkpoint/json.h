@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/kernels/plan/names.h"
 #include "nlohmann/json.hpp"
 
 namespace mxq::checkpoint {
@@ -29,8 +31,21 @@ const Json& Member(const Json& object, std::string_view key);
 
 absl::StatusOr<std::string> StringMember(const Json& object, const std::string& key);
 
-// A list of integers from 0 to 2^63 - 1.
+template <typename Enum>
+absl::StatusOr<Enum> EnumMember(const Json& object, const std::string& key) {
+  MXQ_ASSIGN_OR_RETURN(const std::string name, StringMember(object, key));
+  return Parse<Enum>(name);
+}
+
+// Every member, which must be a string. Null has none.
+absl::StatusOr<std::map<std::string, std::string>> StringsOf(const Json& object);
+
+// An integer from 0 to 2^63 - 1, and a list of such.
+absl::StatusOr<int64_t> CountMember(const Json& object, const std::string& key);
 absl::StatusOr<std::vector<int64_t>> CountsMember(const Json& object, const std::string& key);
+
+// An error unless the member "version" is from 1 to `newest`.
+absl::Status CheckVersion(const Json& object, int newest);
 
 // Compact unless `indent` is given. Bytes that are not UTF-8 become U+FFFD.
 std::string Dump(const Json& value, int indent = -1);

@@ -25,12 +25,6 @@ Json EncodeSpec(const QuantizeSpec& spec) {
   return json;
 }
 
-template <typename Enum>
-absl::StatusOr<Enum> EnumMember(const Json& object, const std::string& key) {
-  MXQ_ASSIGN_OR_RETURN(const std::string name, StringMember(object, key));
-  return Parse<Enum>(name);
-}
-
 absl::Status DecodeSpec(const Json& json, QuantizeSpec& spec) {
   Encoding& encoding = spec.encoding;
   MXQ_ASSIGN_OR_RETURN(encoding.shape, CountsMember(json, "shape"));
@@ -38,20 +32,14 @@ absl::Status DecodeSpec(const Json& json, QuantizeSpec& spec) {
   MXQ_ASSIGN_OR_RETURN(encoding.element, EnumMember<Element>(json, "element"));
   MXQ_ASSIGN_OR_RETURN(encoding.direction, EnumMember<Direction>(json, "direction"));
   MXQ_ASSIGN_OR_RETURN(encoding.scale_layout, EnumMember<ScaleLayout>(json, "scale_layout"));
+  for (const char* key : {"act", "dact"}) {
+    if (!json.contains(key)) continue;
+    MXQ_ASSIGN_OR_RETURN(spec.fusion.activation, EnumMember<Activation>(json, key));
+  }
   if (json.contains("group_rows")) {
     MXQ_ASSIGN_OR_RETURN(encoding.group_rows, CountsMember(json, "group_rows"));
   }
   return absl::OkStatus();
-}
-
-absl::Status CheckVersion(const Json& version) {
-  if (!version.is_number_unsigned() || version == 0) {
-    return InvalidArgument("\"version\" must be a positive integer");
-  }
-  if (version.get<uint64_t>() <= kManifestVersion) return absl::OkStatus();
-  return absl::UnimplementedError(
-      absl::StrFormat("format version %d needs a newer mxq; this one reads up to version %d",
-                      version.get<uint64_t>(), kManifestVersion));
 }
 
 }  // namespace
@@ -64,7 +52,7 @@ std::string EncodeManifest(const Manifest& manifest) {
 
 absl::StatusOr<Manifest> DecodeManifest(const std::string& text) {
   MXQ_ASSIGN_OR_RETURN(const Json json, ParseObject(text));
-  MXQ_RETURN_IF_ERROR(CheckVersion(Member(json, "version")));
+  MXQ_RETURN_IF_ERROR(CheckVersion(json, kManifestVersion));
   const Json& tensors = Member(json, "tensors");
   if (!tensors.is_object()) return InvalidArgument("\"tensors\" must be an object");
   Manifest manifest;

@@ -20,7 +20,8 @@ using Manifest = std::map<std::string, QuantizeSpec>;
 
 std::string EncodeManifest(const Manifest& manifest);
 
-// Gives what decoding needs: each spec's encoding and dtype. Plan::Create has yet to check them.
+// Gives what decoding needs: each spec's encoding and dtype, and any activation, forward or not.
+// Plan::Create has yet to check them.
 absl::StatusOr<Manifest> DecodeManifest(const std::string& text);
 
 // "NAME.rowwise_data" and so on.

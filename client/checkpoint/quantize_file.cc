@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "mxq/client/checkpoint/compress/format.h"
 #include "mxq/client/checkpoint/manifest.h"
+#include "mxq/client/checkpoint/transfer.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -31,10 +33,10 @@ absl::StatusOr<StoredTensor> FindActivationInput(const StoredTensor& tensor,
 }
 
 absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOptions& options,
-                                const TensorMap& activations) {
+                                const TensorMap& activations, Manifest& manifest) {
   const std::optional<DType> dtype = AsDType(tensor.type);
-  if (!dtype) return Task::Copy(tensor, "not bf16, f16 or f32");
-  if (tensor.shape.empty()) return Task::Copy(tensor, "scalar");
+  if (!dtype) return CopyTask(tensor, "not bf16, f16 or f32");
+  if (tensor.shape.empty()) return CopyTask(tensor, "scalar");
 
   QuantizeSpec spec = options.spec;
   spec.dtype = *dtype;
@@ -42,22 +44,33 @@ absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOption
   if (options.leading_groups) {
     MXQ_ASSIGN_OR_RETURN(spec.encoding.group_rows, LeadingGroups(spec));
   }
-  Task task = {.name = tensor.name, .inputs = {{Part::kValues, tensor}}};
-  MXQ_ASSIGN_OR_RETURN(task.plan, Plan::Create(std::move(spec)));
+  // A plan has at least one group, so it cannot give the sums of none.
+  const bool no_groups = options.leading_groups && spec.encoding.group_rows.empty();
+  const bool empty_dbias = no_groups && std::exchange(spec.fusion.dbias, false);
+  MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(std::move(spec)));
+  manifest[tensor.name] = plan.spec();
+
+  std::map<Part, View> inputs = {{Part::kValues, ViewOf(tensor)}};
   if (options.spec.fusion.backward) {
-    MXQ_ASSIGN_OR_RETURN(task.inputs[Part::kActivationInput],
-                         FindActivationInput(tensor, activations));
+    MXQ_ASSIGN_OR_RETURN(const StoredTensor second, FindActivationInput(tensor, activations));
+    inputs[Part::kActivationInput] = ViewOf(second);
   }
-  for (const Part part : task.plan->outputs()) {
-    task.outputs[part] = HeaderOfPart(*task.plan, part, NameOfPart(tensor.name, part));
+  std::map<Part, std::vector<TensorHeader>> outputs;
+  for (const Part part : plan.outputs()) {
+    outputs[part] = {HeaderOfPart(plan, part, NameOfPart(tensor.name, part))};
   }
-  return task;
+  if (empty_dbias) {
+    outputs[Part::kDbias] = {
+        {NameOfPart(tensor.name, Part::kDbias), StoredType::kF32, {0, plan.cols()}}};
+  }
+  return PlanTask(tensor, plan, std::move(inputs), outputs);
 }
 
 }  // namespace
 
-absl::StatusOr<FileJob> PlanQuantize(const Path& input, const QuantizeOptions& options) {
+absl::StatusOr<FilePlan> PlanQuantize(const Path& input, const QuantizeOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const Safetensors source, OpenSafetensors(input));
+  MXQ_RETURN_IF_ERROR(CheckNotCompressed(source));
   if (source.metadata.contains(kManifestKey)) {
     return InvalidArgument("%s is already quantized: its metadata has the key \"%s\"",
                            Quoted(input.native()), kManifestKey);
@@ -67,17 +80,16 @@ absl::StatusOr<FileJob> PlanQuantize(const Path& input, const QuantizeOptions& o
     MXQ_ASSIGN_OR_RETURN(activations, OpenSafetensors(*options.activation_input));
   }
 
-  FileJob job = {.metadata = source.metadata};
+  FilePlan plan = {.metadata = source.metadata};
   Manifest manifest;
   for (const auto& [name, tensor] : source.tensors) {
-    absl::StatusOr<Task> task = PlanTensor(tensor, options, activations.tensors);
+    absl::StatusOr<Task> task = PlanTensor(tensor, options, activations.tensors, manifest);
     MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), name));
-    if (task->plan) manifest[name] = task->plan->spec();
-    job.tasks.push_back(*std::move(task));
+    plan.tasks.push_back(*std::move(task));
   }
-  if (job.metadata.empty()) MarkForPyTorch(job.metadata);
-  job.metadata[kManifestKey] = EncodeManifest(manifest);
-  return job;
+  if (plan.metadata.empty()) MarkForPyTorch(plan.metadata);
+  plan.metadata[kManifestKey] = EncodeManifest(manifest);
+  return plan;
 }
 
 }  // namespace mxq::checkpoint

@@ -20,6 +20,6 @@ struct QuantizeOptions {
 };
 
 // Each bf16, f16 or f32 tensor of rank 1 or more becomes its parts. The rest are copied.
-absl::StatusOr<FileJob> PlanQuantize(const Path& input, const QuantizeOptions& options);
+absl::StatusOr<FilePlan> PlanQuantize(const Path& input, const QuantizeOptions& options);
 
 }  // namespace mxq::checkpoint

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "mxq/client/checkpoint/file.h"
@@ -33,9 +33,17 @@ struct Safetensors {
 // likely cause.
 absl::StatusOr<Safetensors> OpenSafetensors(const Path& path);
 
-// Lays out a new file and writes its header. The caller writes the tensors, in any order and from
-// any threads, and then syncs the file. Two tensors of one name are an error.
-absl::StatusOr<Safetensors> CreateSafetensors(const Path& path, std::vector<TensorHeader> tensors,
-                                              Metadata metadata);
+// Gives each tensor its size and its offset from the start of the data, and returns the data's
+// size. Two tensors of one name are an error.
+absl::StatusOr<int64_t> LayOut(std::span<StoredTensor* const> tensors);
+
+// All that comes before the data, for tensors as LayOut left them, padded to `least_bytes`.
+absl::StatusOr<std::string> EncodeHeader(std::span<StoredTensor* const> tensors,
+                                         const Metadata& metadata, int64_t least_bytes = 0);
+
+// Lays out a new file, writes its header, and points `tensors` into it. The caller writes them, in
+// any order and from any threads, and then syncs the file.
+absl::StatusOr<std::shared_ptr<const File>> CreateSafetensors(
+    const Path& path, std::span<StoredTensor* const> tensors, const Metadata& metadata);
 
 }  // namespace mxq::checkpoint

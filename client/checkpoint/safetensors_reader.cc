@@ -53,17 +53,12 @@ absl::StatusOr<std::string> ReadHeader(const File& file) {
 }
 
 absl::Status ParseMetadata(const Json& json, Metadata& metadata) {
-  if (json.is_null()) return absl::OkStatus();
-  if (!json.is_object()) return InvalidArgument("expected an object of strings");
-  for (const auto& member : json.items()) {
-    MXQ_ASSIGN_OR_RETURN(metadata[member.key()], StringMember(json, member.key()));
-  }
+  MXQ_ASSIGN_OR_RETURN(metadata, StringsOf(json));
   return absl::OkStatus();
 }
 
 absl::Status ParseTensor(const Json& json, int64_t data_start, StoredTensor& tensor) {
-  MXQ_ASSIGN_OR_RETURN(const std::string dtype, StringMember(json, "dtype"));
-  MXQ_ASSIGN_OR_RETURN(tensor.type, Parse<StoredType>(dtype));
+  MXQ_ASSIGN_OR_RETURN(tensor.type, EnumMember<StoredType>(json, "dtype"));
   MXQ_ASSIGN_OR_RETURN(tensor.shape, CountsMember(json, "shape"));
   MXQ_ASSIGN_OR_RETURN(tensor.bytes, tensor.CountBytes());
   MXQ_ASSIGN_OR_RETURN(const std::vector<int64_t> range, CountsMember(json, "data_offsets"));

@@ -1,66 +1,71 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <string_view>
+#include <unordered_set>
 #include <utility>
+#include <vector>
 
+#include "absl/strings/str_join.h"
 #include "mxq/client/checkpoint/json.h"
 #include "mxq/client/checkpoint/safetensors.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
-namespace {
 
-// Gives each tensor its offset in the data, and returns the data's size. Wider types go first, so
-// that every tensor is aligned without padding.
-absl::StatusOr<int64_t> LayOut(std::vector<TensorHeader> headers, TensorMap& tensors) {
-  std::ranges::stable_sort(headers, std::greater(), [](const auto& h) { return BitsOf(h.type); });
+// Wider types go first, so that every tensor is aligned without padding.
+absl::StatusOr<int64_t> LayOut(std::span<StoredTensor* const> tensors) {
+  std::vector<StoredTensor*> in_order(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(in_order, std::greater(), [](const auto* t) { return BitsOf(t->type); });
+  std::unordered_set<std::string_view> names = {kMetadataKey};
   int64_t end = 0;
-  for (const TensorHeader& header : headers) {
-    MXQ_ASSIGN_OR_RETURN(const int64_t bytes, header.CountBytes());
-    const StoredTensor tensor = {header, /*file=*/nullptr, /*offset=*/end, bytes};
-    if (header.name == kMetadataKey || !tensors.emplace(header.name, tensor).second) {
-      return InvalidArgument("the name %s would be used twice in the output", Quoted(header.name));
+  for (StoredTensor* tensor : in_order) {
+    if (!names.insert(tensor->name).second) {
+      return InvalidArgument("the name %s would be used twice in the output", Quoted(tensor->name));
     }
-    if (__builtin_add_overflow(end, bytes, &end)) return InvalidArgument("the output is too large");
+    tensor->offset = end;
+    MXQ_ASSIGN_OR_RETURN(tensor->bytes, tensor->CountBytes());
+    if (__builtin_add_overflow(end, tensor->bytes, &end)) {
+      return InvalidArgument("the output is too large");
+    }
   }
   return end;
 }
 
-// All that comes before the data.
-absl::StatusOr<std::string> EncodeHeader(const Safetensors& contents) {
-  Json json = {{kMetadataKey, contents.metadata}};
-  for (const auto& [name, tensor] : contents.tensors) {
-    json[name] = {{"dtype", NameOf(tensor.type)},
-                  {"shape", tensor.shape},
-                  {"data_offsets", {tensor.offset, tensor.offset + tensor.bytes}}};
+absl::StatusOr<std::string> EncodeHeader(std::span<StoredTensor* const> tensors,
+                                         const Metadata& metadata, int64_t least_bytes) {
+  std::vector<std::string> members;
+  if (!metadata.empty()) members.push_back(Dump(kMetadataKey) + ":" + Dump(metadata));
+  for (const StoredTensor* tensor : tensors) {
+    members.push_back(absl::StrFormat(R"(%s:{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]})",
+                                      Dump(tensor->name), NameOf(tensor->type),
+                                      absl::StrJoin(tensor->shape, ","), tensor->offset,
+                                      tensor->offset + tensor->bytes));
   }
-  std::string text = Dump(json);
-  const int64_t length = RoundUp(std::ssize(text), kHeaderLengthBytes);
+  std::string text =
+      std::string(kHeaderLengthBytes, '\0') + "{" + absl::StrJoin(members, ",") + "}";
+  text.resize(RoundUp(std::max<int64_t>(std::ssize(text), least_bytes), kHeaderLengthBytes), ' ');
+  const int64_t length = std::ssize(text) - kHeaderLengthBytes;
   if (length > kMaxHeaderBytes) {
     return InvalidArgument("the output's header would have %d bytes; the limit is %d", length,
                            kMaxHeaderBytes);
   }
-  text.resize(length, ' ');
-  text.insert(0, kHeaderLengthBytes, '\0');
   std::memcpy(text.data(), &length, kHeaderLengthBytes);
   return text;
 }
 
-}  // namespace
-
-absl::StatusOr<Safetensors> CreateSafetensors(const Path& path, std::vector<TensorHeader> tensors,
-                                              Metadata metadata) {
-  Safetensors contents = {.metadata = std::move(metadata)};
-  MXQ_ASSIGN_OR_RETURN(const int64_t data_bytes, LayOut(std::move(tensors), contents.tensors));
-  MXQ_ASSIGN_OR_RETURN(const std::string header, EncodeHeader(contents));
+absl::StatusOr<std::shared_ptr<const File>> CreateSafetensors(
+    const Path& path, std::span<StoredTensor* const> tensors, const Metadata& metadata) {
+  MXQ_ASSIGN_OR_RETURN(const int64_t data_bytes, LayOut(tensors));
+  MXQ_ASSIGN_OR_RETURN(const std::string header, EncodeHeader(tensors, metadata));
   MXQ_ASSIGN_OR_RETURN(File file, File::Create(path, std::ssize(header) + data_bytes));
   MXQ_RETURN_IF_ERROR(file.Write(0, std::as_bytes(std::span(header))));
-  contents.file = std::make_shared<const File>(std::move(file));
-  for (auto& [name, tensor] : contents.tensors) {
-    tensor.file = contents.file;
-    tensor.offset += std::ssize(header);
+  auto shared = std::make_shared<const File>(std::move(file));
+  for (StoredTensor* tensor : tensors) {
+    tensor->file = shared;
+    tensor->offset += std::ssize(header);
   }
-  return contents;
+  return shared;
 }
 
 }  // namespace mxq::checkpoint

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -26,13 +25,6 @@ Stages& AllStages() {
   return *stages;
 }
 
-absl::StatusOr<Path> OpenStage(const Path& parent) {
-  const std::scoped_lock lock(AllStages().mutex);
-  std::string folder = parent / ".mxq-partial-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) return FileStatus(LastError(), "write in", parent);
-  return *AllStages().folders.insert(folder).first;
-}
-
 void RemoveStage(const Path& folder) {
   std::error_code error;
   do {
@@ -40,32 +32,19 @@ void RemoveStage(const Path& folder) {
   } while (error == std::errc::directory_not_empty);  // Its producer has just added a file.
 }
 
-void CloseStage(const Path& folder) {
-  const std::scoped_lock lock(AllStages().mutex);
-  RemoveStage(folder);
-  AllStages().folders.erase(folder);
-}
-
 // Runs `produce` on a hidden path in `parent`, then `publish`, which no signal interrupts.
-absl::Status Stage(const Path& parent, const Path& name, const Producer& produce,
-                   const Producer& publish) {
-  MXQ_ASSIGN_OR_RETURN(const Path folder, OpenStage(parent));
-  const absl::Cleanup close_stage = [&] { CloseStage(folder); };
-  MXQ_RETURN_IF_ERROR(produce(folder / name));
+absl::Status StageIn(const Path& parent, const Path& name, const Producer& produce,
+                     const Producer& publish) {
+  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::Open(parent));
+  MXQ_RETURN_IF_ERROR(produce(stage->path() / name));
   const std::scoped_lock lock(AllStages().mutex);
-  return publish(folder / name);
-}
-
-absl::Status Move(const Path& from, const Path& to) {
-  std::error_code error;
-  fs::rename(from, to, error);
-  return FileStatus(error, "create", to);
+  return publish(stage->path() / name);
 }
 
 absl::Status StageBeside(const Path& destination, const Producer& produce) {
-  return Stage(destination.has_parent_path() ? destination.parent_path() : ".",
-               destination.filename(), produce,
-               [&](const Path& staged) { return Move(staged, destination); });
+  return StageIn(destination.has_parent_path() ? destination.parent_path() : ".",
+                 destination.filename(), produce,
+                 [&](const Path& staged) { return Move(staged, destination); });
 }
 
 absl::Status MoveEntries(const Path& from, const Path& to, const Path& keystone) {
@@ -73,6 +52,28 @@ absl::Status MoveEntries(const Path& from, const Path& to, const Path& keystone)
   std::ranges::partition(names, [&](const Path& name) { return name != keystone; });
   for (const Path& name : names) MXQ_RETURN_IF_ERROR(Move(from / name, to / name));
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Stage>> Stage::Open(const Path& parent) {
+  const std::scoped_lock lock(AllStages().mutex);
+  std::string folder = parent / ".mxq-partial-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return FileStatus(LastError(), "write in", parent);
+  AllStages().folders.insert(folder);
+  return std::unique_ptr<Stage>(new Stage(folder));
+}
+
+Stage::~Stage() {
+  const std::scoped_lock lock(AllStages().mutex);
+  RemoveStage(path_);
+  AllStages().folders.erase(path_);
+}
+
+absl::Status Move(const Path& from, const Path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  return FileStatus(error, "create", to);
 }
 
 absl::Status CheckEmpty(const Path& folder) {
@@ -83,8 +84,6 @@ absl::Status CheckEmpty(const Path& folder) {
                                                   Quoted(folder.native()),
                                                   Quoted(names.front().native())));
 }
-
-}  // namespace
 
 absl::Status PublishFile(const Path& destination, std::span<const Path> sources,
                          const Producer& produce) {
@@ -115,8 +114,8 @@ absl::Status PublishFolder(const Path& destination, const Path& keystone, const 
     return StageBeside(ends_in_slash ? destination.parent_path() : destination, create_and_produce);
   }
   MXQ_RETURN_IF_ERROR(CheckEmpty(destination));
-  return Stage(destination, "output", create_and_produce,
-               [&](const Path& staged) { return MoveEntries(staged, destination, keystone); });
+  return StageIn(destination, "output", create_and_produce,
+                 [&](const Path& staged) { return MoveEntries(staged, destination, keystone); });
 }
 
 void AbandonStagedOutputs() {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
+#include <utility>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "mxq/client/checkpoint/file.h"
 
 namespace mxq::checkpoint {
@@ -21,6 +23,30 @@ absl::Status PublishFile(const Path& destination, std::span<const Path> sources,
 // `produce` fills the folder. The destination must be absent or empty. An empty one may be a mount
 // point, so it is kept and filled, and the entry named `keystone` arrives last.
 absl::Status PublishFolder(const Path& destination, const Path& keystone, const Producer& produce);
+
+// A hidden folder for work in progress, which goes with all in it when this object does, or when
+// AbandonStagedOutputs is called.
+class Stage {
+ public:
+  static absl::StatusOr<std::unique_ptr<Stage>> Open(const Path& parent);
+
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+  ~Stage();
+
+  const Path& path() const { return path_; }
+
+ private:
+  explicit Stage(Path path) : path_(std::move(path)) {}
+
+  const Path path_;
+};
+
+// Renames, and replaces any file `to`.
+absl::Status Move(const Path& from, const Path& to);
+
+// An error that names what `folder` holds, if anything.
+absl::Status CheckEmpty(const Path& folder);
 
 // For a process that is about to die of a signal: removes all staged output, and blocks for good
 // any thread that would stage or publish more. Call it from a thread, not from a signal handler.

@@ -1,47 +1,95 @@
-// What a command will do to each tensor. Planning reads only headers, and writes nothing.
+// What a command does to each tensor. Planning reads only headers, and writes nothing.
 #pragma once
 
-#include <atomic>
+#include <array>
+#include <cstddef>
 #include <cstdint>
-#include <map>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "mxq/client/checkpoint/safetensors.h"
 #include "mxq/client/checkpoint/tensor.h"
+#include "mxq/client/cpp/client.h"
 #include "mxq/kernels/format/statistics.h"
-#include "mxq/kernels/plan/plan.h"
 
 namespace mxq::checkpoint {
 
-struct Task {
-  static Task Copy(const StoredTensor& tensor, std::string reason);
+enum class Action : uint8_t {
+  kQuantized,
+  kRequantized,  // From block-FP8, through fp32.
+  kRescaled,     // From block-FP8 with no loss: the elements stay, and the scales are repeated.
+  kDequantized,
+  kMerged,  // Scales, which went into their weight.
+  kSplit,   // Fused experts, taken apart with no loss.
+  kCopied,
+  kLossy,  // These two say how a tensor is held in a compressed or an inspected file.
+  kExact,
+};
 
-  std::string name;
-  std::optional<Plan> plan;  // Without one, Part::kValues is copied.
-  std::string copy_reason;
-  std::map<Part, StoredTensor> inputs;
-  std::map<Part, TensorHeader> outputs;
+// What is reported of one tensor.
+struct Outcome {
+  TensorHeader tensor;
+  Path file;  // Set where several files may use one name: the path within their folder.
+  Action action = Action::kCopied;
+  std::string reason;
+  int64_t input_bytes = 0;
+  int64_t output_bytes = 0;
+  std::optional<Direction> counted;  // The directions that have statistics.
+  bool measured = false;             // Whether those include the error report.
+  Statistics statistics;
+
+  // "NAME", or "FILE:NAME".
+  std::string FullName() const {
+    return file.empty() ? tensor.name : file.native() + ":" + tensor.name;
+  }
+};
+
+// What a step may use of the thread that runs it.
+class Worker {
+ public:
+  enum class Buffer : uint8_t { kValues, kPayload, kFrame, kOriginal };
+
+  virtual ~Worker() = default;
+
+  virtual Client& client() = 0;
+
+  // Memory that is the step's until it ends or asks for this buffer again.
+  virtual std::span<std::byte> Borrow(Buffer buffer, int64_t bytes) = 0;
+
+  // For a long step: it has come this far, from 0 to 1. An error means that it should give up. Any
+  // thread may call this, and a place that was reached before does not count again.
+  virtual absl::Status Reach(double share) = 0;
+};
+
+// A share of one tensor's work, in bounded memory. Steps start in order, and run side by side.
+using Step = std::function<absl::StatusOr<Statistics>(Worker& worker)>;
+using Steps = std::vector<Step>;
+
+struct Task : Outcome {
+  // Planned as headers. They have a file from the time that `cut` is called.
+  std::vector<StoredTensor> outputs;
+  // Called when the task's turn comes, after which the task does not move. Null if it has no work.
+  std::function<absl::StatusOr<Steps>(Task& task)> cut;
   bool require_finite = false;  // A NaN or an Inf is an error, not a counted block.
-  Statistics statistics;        // Set once the task has run.
-
-  int64_t input_bytes() const;
-  int64_t output_bytes() const;
+  bool is_file = false;         // It handles a whole file that holds no tensors.
 };
 
 // One safetensors file to be written.
-struct FileJob {
+struct FilePlan {
   Metadata metadata;
   std::vector<Task> tasks;
-
-  int64_t input_bytes() const;
 };
 
-// Input bytes read so far. Another thread may watch it.
-using Progress = std::atomic<int64_t>;
-
-// How `part` of `plan` is stored, as the tensor `name`.
-TensorHeader HeaderOfPart(const Plan& plan, Part part, std::string name);
-
 }  // namespace mxq::checkpoint
+
+template <>
+struct mxq::EnumNames<mxq::checkpoint::Action> {
+  static constexpr const char* kKind = "action";
+  static constexpr std::array kNames = {"quantized",   "requantized", "rescaled",
+                                        "dequantized", "merged",      "split",
+                                        "copied",      "lossy",       "exact"};
+};

@@ -76,6 +76,15 @@ absl::Status StoredTensor::Write(int64_t at, std::span<const std::byte> from) co
   return file->Write(offset + at, from);
 }
 
+absl::StatusOr<StoredTensor> Take(TensorMap& tensors, const TensorHeader& expected) {
+  auto node = tensors.extract(expected.name);
+  if (node.empty()) return InvalidArgument("%s is missing", Quoted(expected.name));
+  const TensorHeader& found = node.mapped();
+  if (found == expected) return std::move(node.mapped());
+  return InvalidArgument("%s is %s; expected %s", Quoted(found.name), found.TypeAndShape(),
+                         expected.TypeAndShape());
+}
+
 absl::Status AboutTensor(const absl::Status& status, const std::string& name) {
   return status.ok() ? status : WithContext(status, "tensor " + Quoted(name));
 }

@@ -30,6 +30,10 @@ enum class StoredType : uint8_t {
 // clang-format on
 
 int BitsOf(StoredType type);
+
+// In bytes, rounded up.
+inline int WidthOf(StoredType type) { return CeilDiv(BitsOf(type), 8); }
+
 StoredType StoredTypeOf(DType dtype);
 StoredType StoredTypeOf(Element element);
 
@@ -47,6 +51,8 @@ struct TensorHeader {
 
   // "BF16 [2, 64]".
   std::string TypeAndShape() const;
+
+  bool operator==(const TensorHeader&) const = default;
 };
 
 // A tensor in an open file, which it keeps open. Threads may share one.
@@ -61,6 +67,9 @@ struct StoredTensor : TensorHeader {
 };
 
 using TensorMap = std::map<std::string, StoredTensor>;
+
+// Removes the tensor `expected` from `tensors`. It must be there, and of that type and shape.
+absl::StatusOr<StoredTensor> Take(TensorMap& tensors, const TensorHeader& expected);
 
 // `status`, said of the tensor `name`.
 absl::Status AboutTensor(const absl::Status& status, const std::string& name);

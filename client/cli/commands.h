@@ -5,7 +5,8 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "mxq/client/checkpoint/conversion.h"
+#include "mxq/client/checkpoint/compress/compression.h"
+#include "mxq/client/checkpoint/convert/conversion.h"
 #include "mxq/client/checkpoint/dequantize_file.h"
 #include "mxq/client/checkpoint/quantize_file.h"
 #include "mxq/client/cli/engine.h"
@@ -25,9 +26,22 @@ struct QuantizeFlags {
   std::optional<std::string> groups;  // As typed.
 };
 
+struct ConvertFlags {
+  checkpoint::ConvertOptions options;
+  bool dry_run = false;
+};
+
+struct InspectFlags {
+  std::optional<checkpoint::Path> original;
+  bool tensors = false;  // List each of them.
+};
+
 absl::Status Quantize(const Call& call, const QuantizeFlags& flags);
 absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options);
-absl::Status Convert(const Call& call, const checkpoint::ConvertOptions& options);
+absl::Status Convert(const Call& call, const ConvertFlags& flags);
+absl::Status Compress(const Call& call, const checkpoint::CompressOptions& options);
+absl::Status Decompress(Call call);
+absl::Status Inspect(const Call& call, const InspectFlags& flags);
 absl::Status Info(const Call& call);
 
 }  // namespace mxq::cli

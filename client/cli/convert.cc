@@ -1,22 +1,21 @@
+#include <functional>
+
 #include "mxq/client/cli/commands.h"
-#include "mxq/client/cli/progress.h"
-#include "mxq/client/cli/report.h"
+#include "mxq/client/cli/exit_status.h"
+#include "mxq/client/cli/work.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::cli {
 
-absl::Status Convert(const Call& call, const checkpoint::ConvertOptions& options) {
+absl::Status Convert(const Call& call, const ConvertFlags& flags) {
+  if (call.output.empty() && !flags.dry_run)
+    return WrongCall(InvalidArgument("OUT_DIR is required"));
   MXQ_ASSIGN_OR_RETURN(checkpoint::Conversion conversion,
-                       checkpoint::PlanConversion(call.input, options));
-  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(call.engine));
-  const Work write = [&](checkpoint::Progress& progress) {
-    return checkpoint::RunConversion(conversion, *client, call.output, progress);
-  };
-  Report report = {
-      .output = call.output, .side_files = conversion.side_files, .warnings = conversion.notes};
-  MXQ_ASSIGN_OR_RETURN(report.seconds, RunWithProgress(conversion.input_bytes(), write));
-  for (const auto& [name, job] : conversion.shards) report.Add(job);
-  Print(report, call.json);
+                       checkpoint::PlanConversion(call.input, call.output, flags.options));
+  if (!flags.dry_run) {
+    return WriteOutput(call, std::bind_front(checkpoint::RunConversion, std::ref(conversion)));
+  }
+  Print(checkpoint::PreviewConversion(conversion), call.json, Detail::kEveryTensor);
   return absl::OkStatus();
 }
 

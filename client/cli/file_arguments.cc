@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -56,20 +57,82 @@ CLI::App& AddFileCommand(Parser& parser, const std::string& name, const std::str
   return app;
 }
 
+// A flag that may be given several times, each with one regular expression.
+void AddPatterns(CLI::App& app, const std::string& flag, checkpoint::Patterns& target,
+                 const std::string& help) {
+  const auto compile = [flag, &target](const std::vector<std::string>& texts) {
+    absl::StatusOr<checkpoint::Patterns> patterns = checkpoint::Patterns::Create(flag, texts);
+    if (!patterns.ok()) throw CLI::ValidationError(std::string(patterns.status().message()));
+    target = *std::move(patterns);
+  };
+  app.add_option_function<std::vector<std::string>>(flag, compile, help + " (repeatable)")
+      ->type_name("REGEX")
+      ->allow_extra_args(false);
+}
+
 void AddConvert(Parser& parser) {
-  const auto flags = std::make_shared<checkpoint::ConvertOptions>();
+  const auto flags = std::make_shared<ConvertFlags>();
+  checkpoint::ConvertOptions& options = flags->options;
   CLI::App& app =
       parser.AddCommand("convert", "Convert a Hugging Face model for inference in MXFP8");
   app.add_option("MODEL_DIR", parser.call.input,
                  "A folder with config.json and safetensors weights")
       ->required();
-  app.add_option("OUT_DIR", parser.call.output, "A new or empty folder")->required();
-  AddChoice(app, "--dialect", flags->dialect, "How engines are told of the quantization");
-  app.add_flag("--weights-only", flags->weights_only,
+  app.add_option("OUT_DIR", parser.call.output,
+                 "A new or empty folder, or that of an interrupted run, which then resumes");
+  AddChoice(app, "--dialect", options.dialect, "How engines are told of the quantization");
+  app.add_flag("--weights-only", options.weights_only,
                "Tell engines to leave activations unquantized");
-  AddRule(app, flags->rule);
+  AddRule(app, options.rule);
+  AddPatterns(app, "--skip", options.choices.skip, "Also leave these layers unquantized");
+  AddPatterns(app, "--only", options.choices.only, "Leave all but these layers unquantized");
+  app.add_flag("--dry-run", flags->dry_run,
+               "Read only headers, write nothing, and give each tensor's fate");
   app.callback(
       [&parser, flags] { parser.command = std::bind_front(Convert, parser.call, *flags); });
+}
+
+CLI::App& AddTreeCommand(Parser& parser, const std::string& name, const std::string& help) {
+  CLI::App& app = parser.AddCommand(name, help);
+  app.add_option("IN", parser.call.input, "A safetensors file, or a folder")->required();
+  app.add_option("OUT", parser.call.output, "The file, or the new or empty folder, to write")
+      ->required();
+  return app;
+}
+
+void AddCompress(Parser& parser) {
+  const auto flags = std::make_shared<checkpoint::CompressOptions>();
+  CLI::App& app =
+      AddTreeCommand(parser, "compress", "Shrink a checkpoint for storage, with loss where safe");
+  app.add_flag("--zstd", flags->zstd, "Shrink it further with zstd, at no further loss");
+  AddPatterns(app, "--keep", flags->keep, "Also keep these tensors exact");
+  app.callback(
+      [&parser, flags] { parser.command = std::bind_front(Compress, parser.call, *flags); });
+}
+
+// These commands need no server and no GPU, and so look for neither.
+void SayCpuIsDefault(CLI::App& app) {
+  app.get_option("--server")->description("Compute on these servers");
+  app.get_option("--device")->description("Compute in this process (default: cpu)");
+}
+
+void AddDecompress(Parser& parser) {
+  CLI::App& app = AddTreeCommand(parser, "decompress", "Restore a compressed checkpoint");
+  SayCpuIsDefault(app);
+  app.callback([&parser] { parser.command = std::bind_front(Decompress, parser.call); });
+}
+
+void AddInspect(Parser& parser) {
+  const auto flags = std::make_shared<InspectFlags>();
+  CLI::App& app =
+      parser.AddCommand("inspect", "Summarize a file or a folder, and verify its checksums");
+  SayCpuIsDefault(app);
+  app.add_option("PATH", parser.call.input, "A safetensors file, a model or a folder")->required();
+  AddText(app, "--original", "PATH", flags->original,
+          "What it was made from; gives each tensor's error");
+  app.add_flag("--tensors", flags->tensors, "List every tensor");
+  app.callback(
+      [&parser, flags] { parser.command = std::bind_front(Inspect, parser.call, *flags); });
 }
 
 void AddFusions(CLI::App& app, checkpoint::QuantizeOptions& options) {
@@ -117,8 +180,11 @@ void AddDequantize(Parser& parser) {
 
 void AddFileCommands(Parser& parser) {
   AddConvert(parser);
+  AddCompress(parser);
+  AddDecompress(parser);
   AddQuantize(parser);
   AddDequantize(parser);
+  AddInspect(parser);
 }
 
 }  // namespace mxq::cli

@@ -1,18 +1,24 @@
 // A progress line on a terminal.
 #pragma once
 
-#include <cstdint>
-#include <functional>
+#include <chrono>
+#include <thread>
 
-#include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/task.h"
+#include "mxq/client/checkpoint/runner.h"
 
 namespace mxq::cli {
 
-using Work = std::function<absl::Status(checkpoint::Progress& progress)>;
+// While it lives, and if standard error is a terminal, it shows how far `progress` has come.
+class ProgressBar {
+ public:
+  explicit ProgressBar(const checkpoint::Progress& progress);
 
-// Runs `work`, which will read `total_bytes`, and gives the seconds that it took. Meanwhile, if
-// standard error is a terminal, it shows how far the work has come.
-absl::StatusOr<double> RunWithProgress(int64_t total_bytes, const Work& work);
+  // Since it was made.
+  double seconds() const;
+
+ private:
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::jthread painter_;
+};
 
 }  // namespace mxq::cli

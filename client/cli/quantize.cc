@@ -6,7 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/exit_status.h"
-#include "mxq/client/cli/file_job.h"
+#include "mxq/client/cli/work.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::cli {
@@ -68,8 +68,8 @@ absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
   }
   MXQ_RETURN_IF_ERROR(CheckCombination(options.spec));
   if (flags.groups) MXQ_RETURN_IF_ERROR(ApplyGroups(*flags.groups, options, sources));
-  MXQ_ASSIGN_OR_RETURN(checkpoint::FileJob job, checkpoint::PlanQuantize(call.input, options));
-  return RunFileJob(call, std::move(job), sources);
+  MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan, checkpoint::PlanQuantize(call.input, options));
+  return WriteFile(call, std::move(plan), sources);
 }
 
 }  // namespace mxq::cli

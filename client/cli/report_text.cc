@@ -1,16 +1,19 @@
+#include "mxq/client/cli/report_text.h"
+
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <utility>
 
 #include "absl/strings/str_join.h"
-#include "mxq/client/cli/report.h"
 #include "mxq/client/cli/units.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::cli {
 namespace {
 
-using checkpoint::Task;
+using checkpoint::Outcome;
+using checkpoint::Report;
 
 constexpr size_t kNamesShown = 3;
 
@@ -29,77 +32,94 @@ std::string FirstFew(const std::vector<Name>& names) {
   return text;
 }
 
-std::string TensorLines(const std::vector<const Task*>& tasks) {
-  std::map<std::string, uint64_t> computed;
-  std::map<std::string, std::vector<std::string>> copied;
-  for (const Task* task : tasks) {
-    if (task->plan) {
-      ++computed[ActionOf(*task)];
-    } else {
-      copied[task->copy_reason].push_back(task->name);
-    }
+std::string InBrackets(const std::string& reason) {
+  return reason.empty() ? "" : " (" + reason + ")";
+}
+
+double PercentOf(const Outcome& outcome, Direction direction) {
+  const Statistics& s = outcome.statistics;
+  return 100 * (direction == Direction::kColwise ? s.colwise : s.rowwise).RelativeRmsError();
+}
+
+std::string TensorLine(const Outcome& outcome) {
+  const std::string error =
+      outcome.measured ? absl::StrFormat("%6.2f%% ", PercentOf(outcome, *outcome.counted)) : "";
+  return Line(NameOf(outcome.action), error + Quoted(outcome.FullName()) + " " +
+                                          outcome.tensor.TypeAndShape() +
+                                          InBrackets(outcome.reason));
+}
+
+std::string FateLines(const Report& report) {
+  std::map<std::pair<checkpoint::Action, std::string>, std::vector<std::string>> fates;
+  for (const Outcome* outcome : report.tensors) {
+    fates[{outcome->action, outcome->reason}].push_back(outcome->FullName());
   }
   std::string text;
-  for (const auto& [action, count] : computed) text += Line(action, CountText(count, "tensor"));
-  for (const auto& [reason, names] : copied) {
-    const std::string count = CountText(names.size(), "tensor");
-    text += Line("copied", names.size() > kNamesShown
-                               ? absl::StrFormat("%s (%s)", count, reason)
-                               : absl::StrFormat("%s (%s): %s", count, reason, FirstFew(names)));
+  for (const auto& [fate, names] : fates) {
+    const bool named = names.size() <= kNamesShown || fate.first == checkpoint::Action::kLossy;
+    text += Line(NameOf(fate.first), CountText(names.size(), "tensor") + InBrackets(fate.second) +
+                                         (named ? ": " + FirstFew(names) : ""));
+  }
+  for (const auto& [fate, names] : report.files) {
+    if (!names.empty())
+      text += Line(fate, CountText(names.size(), "file") + ": " + FirstFew(names));
   }
   return text;
 }
 
-std::string FileLines(const checkpoint::SideFiles& files) {
-  std::string text;
-  if (!files.copied.empty()) text += Line("copied", CountText(files.copied.size(), "other file"));
-  if (!files.omitted.empty()) text += Line("omitted", FirstFew(files.omitted));
-  return text;
-}
-
-std::string SizeLine(const Report& report) {
-  std::string text = SizeText(report.input_bytes) + " -> " + SizeText(report.output_bytes);
-  if (report.input_bytes > 0) {
-    absl::StrAppendFormat(
-        &text, " (%.1f%%)",
-        100 * static_cast<double>(report.output_bytes) / static_cast<double>(report.input_bytes));
+std::string SizeLine(const Outcome& total) {
+  std::string text = SizeText(total.input_bytes) + " -> " + SizeText(total.output_bytes);
+  const auto [smaller, larger] = std::minmax(total.input_bytes, total.output_bytes);
+  if (larger > 0) {
+    absl::StrAppendFormat(&text, " (%s%.1f%%)", total.input_bytes < larger ? "from " : "",
+                          100 * static_cast<double>(smaller) / static_cast<double>(larger));
   }
   return Line("size", text);
 }
 
 std::string ErrorLines(const Report& report, Direction direction) {
-  const auto of = direction == Direction::kRowwise ? &Statistics::rowwise : &Statistics::colwise;
-  const auto percent = [&](const Statistics& s) { return 100 * (s.*of).RelativeRmsError(); };
-  const DirectionStatistics& total = report.statistics.*of;
+  const Statistics& statistics = report.total.statistics;
+  const DirectionStatistics& total =
+      direction == Direction::kRowwise ? statistics.rowwise : statistics.colwise;
+  const auto percent = [&](const Outcome* outcome) { return PercentOf(*outcome, direction); };
   std::string text =
       Line("error", absl::StrFormat("%.2f%% relative RMS, %s; %d clipped, %d flushed to zero",
-                                    percent(report.statistics), NameOf(direction),
-                                    total.clipped_values, total.flushed_values));
-  std::vector<const Task*> worst = report.tasks;
-  std::erase_if(worst, [](const Task* task) { return !task->plan; });
-  std::ranges::stable_sort(worst, std::greater(),
-                           [&](const Task* task) { return percent(task->statistics); });
+                                    percent(&report.total), NameOf(direction), total.clipped_values,
+                                    total.flushed_values));
+  std::vector<const Outcome*> worst = report.tensors;
+  std::erase_if(worst, [&](const Outcome* outcome) { return percent(outcome) == 0; });
+  std::ranges::stable_sort(worst, std::greater(), percent);
   for (size_t i = 0; i < std::min(worst.size(), kNamesShown); ++i) {
-    text +=
-        Line(i == 0 ? "  worst" : "",
-             absl::StrFormat("%.2f%% %s", percent(worst[i]->statistics), Quoted(worst[i]->name)));
+    text += Line(i == 0 ? "  worst" : "",
+                 absl::StrFormat("%.2f%% %s", percent(worst[i]), Quoted(worst[i]->FullName())));
   }
   return text;
 }
 
+// Paths and the model's type are the user's text.
+std::string FactLine(const std::string& key, const std::string& value) {
+  if (key == "output") return Line("wrote", Quoted(value));
+  return Line(key, key == "path" || key == "model_type" ? Quoted(value) : value);
+}
+
 }  // namespace
 
-std::string ReportText(const Report& report) {
-  std::string text = Line("wrote", Quoted(report.output)) + TensorLines(report.tasks);
-  if (report.side_files) text += FileLines(*report.side_files);
-  text += SizeLine(report);
-  if (const QuantizeSpec* spec = report.quantize_spec(); spec != nullptr && spec->report_errors) {
-    if (HasRowwise(spec->encoding.direction)) text += ErrorLines(report, Direction::kRowwise);
-    if (HasColwise(spec->encoding.direction)) text += ErrorLines(report, Direction::kColwise);
+std::string ReportText(const Report& report, Detail detail) {
+  std::string text;
+  if (detail == Detail::kEveryTensor) {
+    for (const Outcome* outcome : report.tensors) text += TensorLine(*outcome);
+    text += "\n";
   }
-  return text + Line("throughput",
-                     absl::StrFormat("%s of input, in %.2f s",
-                                     RateText(report.input_bytes, report.seconds), report.seconds));
+  for (const auto& [key, value] : report.facts) text += FactLine(key, value);
+  text += FateLines(report) + SizeLine(report.total);
+  if (report.total.measured) {
+    if (HasRowwise(*report.total.counted)) text += ErrorLines(report, Direction::kRowwise);
+    if (HasColwise(*report.total.counted)) text += ErrorLines(report, Direction::kColwise);
+  }
+  if (!report.seconds) return text;
+  return text + Line("throughput", absl::StrFormat("%s of input, in %.2f s",
+                                                   RateText(report.timed_bytes, *report.seconds),
+                                                   *report.seconds));
 }
 
 }  // namespace mxq::cli

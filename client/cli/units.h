@@ -1,6 +1,7 @@
 // Numbers for people.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <string>
 
@@ -20,6 +21,14 @@ inline std::string SizeText(int64_t bytes) {
 inline std::string RateText(int64_t bytes, double seconds) {
   return SizeText(seconds > 0 ? static_cast<int64_t>(static_cast<double>(bytes) / seconds) : 0) +
          "/s";
+}
+
+// "45 s", "3 min 20 s" or "2 h 5 min".
+inline std::string DurationText(double seconds) {
+  const auto whole = static_cast<int64_t>(std::ceil(seconds));
+  if (whole < 60) return absl::StrFormat("%d s", whole);
+  if (whole < 3600) return absl::StrFormat("%d min %d s", whole / 60, whole % 60);
+  return absl::StrFormat("%d h %d min", whole / 3600, whole / 60 % 60);
 }
 
 // "1 tensor" or "2 tensors".

@@ -11,8 +11,10 @@
 namespace mxq {
 namespace {
 
-// Less than a server's, because a command pays for pinning it on every run.
-constexpr int64_t kStagingBytes = 192 << 20;
+// A caller's own thread fills and drains, so one slab there and one on the device keep it busy.
+constexpr int kSlabsInFlight = 2;
+// For sixteen callers. Less than a server's, because a command pays for pinning it on every run.
+constexpr int64_t kStagingBytes = 200 << 20;
 
 class EmbeddedClient final : public Client {
  public:
@@ -39,7 +41,8 @@ class EmbeddedClient final : public Client {
 absl::StatusOr<std::unique_ptr<Client>> NewEmbeddedClient(const EmbeddedOptions& options) {
   MXQ_ASSIGN_OR_RETURN(std::unique_ptr<Device> device, OpenDevice(options.device));
   const EngineOptions engine_options = {.staging_bytes = kStagingBytes,
-                                        .max_waiting_calls = std::numeric_limits<int>::max()};
+                                        .max_waiting_calls = std::numeric_limits<int>::max(),
+                                        .slabs_in_flight = kSlabsInFlight};
   MXQ_ASSIGN_OR_RETURN(Engine engine, Engine::Create(std::move(device), engine_options));
   return std::make_unique<EmbeddedClient>(std::move(engine));
 }

@@ -1,12 +1,14 @@
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "gmock/gmock.h"
-#include "mxq/client/checkpoint/model_config.h"
-#include "mxq/client/checkpoint/model_index.h"
-#include "mxq/client/checkpoint/model_support.h"
-#include "mxq/client/checkpoint/skip_rules.h"
+#include "mxq/client/checkpoint/convert/ignore_list.h"
+#include "mxq/client/checkpoint/convert/model_config.h"
+#include "mxq/client/checkpoint/convert/model_index.h"
+#include "mxq/client/checkpoint/convert/model_support.h"
+#include "mxq/client/checkpoint/convert/tensor_planner.h"
 #include "mxq/tests/checkpoint/scratch.h"
 
 namespace mxq::checkpoint {
@@ -22,8 +24,26 @@ TensorHeader Weight(const std::string& layer, std::vector<int64_t> shape = {64, 
   return {layer + ".weight", StoredType::kBf16, std::move(shape)};
 }
 
-Selection Select(const std::vector<TensorHeader>& tensors, const ModelConfig& config = {}) {
-  return SelectWeights(tensors, config);
+ModelTensors ModelOf(const std::vector<TensorHeader>& headers) {
+  ModelTensors tensors;
+  for (const TensorHeader& header : headers) tensors[header.name].stored = {header};
+  return tensors;
+}
+
+struct Selection {
+  std::map<std::string, std::string> skipped;  // Each tensor's reason.
+  IgnoreList ignore;
+};
+
+Selection Select(const std::vector<TensorHeader>& headers, const ModelConfig& config = {}) {
+  const ModelTensors tensors = ModelOf(headers);
+  const TensorPlanner planner(tensors, config, {});
+  Selection selection = {.ignore = ListSkipped(planner.linears())};
+  for (const auto& [name, tensor] : tensors) {
+    const Task task = planner.PlanTensor(tensor, ScaleRule::kRceil, Dialect::kFp8).value();
+    if (task.action == Action::kCopied) selection.skipped[name] = task.reason;
+  }
+  return selection;
 }
 
 TEST(SkipRulesTest, SkipsAndListsEachKindOfLayer) {
@@ -40,7 +60,7 @@ TEST(SkipRulesTest, SkipsAndListsEachKindOfLayer) {
        {"visual.blocks.0.attn.qkv", "model.vision_tower.fc1", "vision_model.fc1",
         "multi_modal_projector.linear_1", "model.embed_vision.projection"}},
       {"multi-token prediction", {"mtp.fc", "model.layers.61.eh_proj"}},
-      {"norm", {"self_attn.q_norm"}},
+      {"norm", {"self_attn.q_norm", "convnext.0.norm.shift"}},
       {"sensitive projection", {"attn.in_proj_a", "attn.in_proj_b", "indexer.weights_proj"}},
   };
   for (const auto& [reason, layers] : kinds) {
@@ -67,7 +87,7 @@ TEST(SkipRulesTest, JudgesShapesAndTypes) {
                                       Weight("layers.0.up", {1000, 64}),
                                       {"wide.weight", StoredType::kF64, {64, 64}},
                                       {"table", StoredType::kBf16, {64, 64}}},
-                                     {.vocab_size = 1000});
+                                     {.table_rows = {1000}});
   EXPECT_THAT(selection.skipped, ElementsAre(Key("conv.weight"), Key("odd.weight"), Key("table"),
                                              Key("tokens.weight"), Key("wide.weight")));
   EXPECT_THAT(selection.ignore.modules, ElementsAre("lm_head", "odd", "tokens", "wide"));
@@ -79,32 +99,34 @@ TEST(SkipRulesTest, SkipsFusedSetsWhole) {
               Weight("1.attn.q_proj"), Weight("0.mlp.experts.0.up_proj"),
               Weight("0.mlp.experts.1.down_proj", {64, 48}), Weight("1.mlp.experts.0.up_proj")});
   EXPECT_THAT(selection.ignore.modules,
-              ElementsAre("0.attn.k_proj", "0.attn.q_proj", "0.mlp.experts.0.up_proj",
-                          "0.mlp.experts.1.down_proj", "lm_head"));
+              ElementsAre("0.attn.k_proj", "0.attn.q_proj", "0.mlp.experts",
+                          "0.mlp.experts.0.up_proj", "0.mlp.experts.1.down_proj", "lm_head"));
 }
 
-TEST(ModelSupportTest, RefusesByName) {
-  const std::pair<TensorHeader, std::string> cases[] = {
-      {{"mlp.experts.gate_up_proj", StoredType::kBf16, {2, 64, 32}}, "fused experts"},
-      {{"ffn.experts.mlp.w1", StoredType::kBf16, {128, 32}}, "fused experts"},
-      {Weight("block_sparse_moe.input_linear", {2, 64, 32}), "fused experts"},
-      {Weight("decoder.h.0.attn.c_attn", {64, 192}), "Conv1D"},
-      {{"mlp.up_proj.weight", StoredType::kF8E4M3, {64, 64}}, "already quantized"},
-      {{"mlp.up_proj.qweight", StoredType::kI32, {8, 64}}, "already quantized"},
-  };
-  for (const auto& [tensor, cause] : cases) {
-    EXPECT_THAT(MessageOf(CheckConvertible({&tensor, 1}, {})),
-                testing::AllOf(HasSubstr(tensor.name), HasSubstr(cause)));
-  }
-  const TensorHeader linear[] = {Weight("h.0.attn.c_attn", {192, 64}), Weight("mlp.experts.0.w1")};
-  EXPECT_EQ(CheckConvertible(linear, {}), absl::OkStatus());
+TEST(IgnoreListTest, FindsEachNameThatIsPartOfAQuantizedOne) {
+  const IgnoreList ignore = Select({Weight("0.mlp.gate"), Weight("0.mlp.gate_proj"), Weight("head"),
+                                    Weight("0.multihead.out"), Weight("output"),
+                                    Weight("0.output.dense"), Weight("1.mlp.gate")})
+                                .ignore;
+  EXPECT_THAT(ignore.inside_quantized, ElementsAre(Key("0.mlp.gate"), Key("head"), Key("output")));
+  EXPECT_FALSE(ignore.inside_quantized.at("0.mlp.gate").between_dots);
+  EXPECT_TRUE(ignore.inside_quantized.at("output").between_dots);
+}
+
+TEST(ModelSupportTest, TellsAConv1dFromALinearOfItsName) {
+  EXPECT_THAT(MessageOf(CheckConvertible(ModelOf({Weight("h.0.attn.c_attn", {64, 192})}))),
+              HasSubstr("Conv1D"));
+  EXPECT_EQ(CheckConvertible(ModelOf({Weight("h.0.attn.c_attn", {192, 64})})), absl::OkStatus());
 }
 
 TEST(ModelSupportTest, WarnsOfWhatTransformersWillNotLoadAsItIs) {
-  const TensorHeader tensors[] = {Weight("mlp.experts.0.w1"),
-                                  {"fc.weight", StoredType::kF16, {8, 32}}};
-  EXPECT_THAT(Caveats(tensors, {.model_type = "llama"}),
-              ElementsAre(HasSubstr("mixture of experts"), HasSubstr("dtype=bfloat16")));
+  const ModelTensors tensors =
+      ModelOf({Weight("mlp.experts.0.w1"), {"fc.weight", StoredType::kF16, {8, 32}}});
+  const ModelConfig config = {.model_type = "mixtral"};
+  const TensorPlanner planner(tensors, config, {});
+  EXPECT_THAT(Caveats(planner.linears(), tensors, config, Dialect::kCompressedTensors),
+              ElementsAre(HasSubstr("only with --dialect fp8"), HasSubstr("dtype=bfloat16")));
+  EXPECT_THAT(Caveats(planner.linears(), tensors, config, Dialect::kFp8), IsEmpty());
 }
 
 TEST(ModelConfigTest, ChangesOnlyTheQuantizationConfig) {
@@ -113,6 +135,8 @@ TEST(ModelConfigTest, ChangesOnlyTheQuantizationConfig) {
       {"{\r\n  \"z\": [NaN, -Infinity, 1e-05],\r\n  \"a\": \"NaN}\"\r\n}\r\n",
        "{\n  \"z\": [NaN, -Infinity, 1e-05],\n  \"a\": \"NaN}\",\n  \"quantization_config\": "
        "7\n}\n"},
+      {R"({"quantization_config": {"a": [{"}": 1}]}, "b": 2})",
+       R"({"quantization_config": 7, "b": 2})"},
       {R"({"quantization_config": null, "x": {"quantization_config": null}})",
        R"({"quantization_config": 7, "x": {"quantization_config": null}})"},
   };
@@ -124,7 +148,7 @@ TEST(ModelConfigTest, ChangesOnlyTheQuantizationConfig) {
 TEST(ModelConfigTest, LooksInsideTheTextConfig) {
   const ModelConfig config =
       ParseModelConfig(R"({"text_config": {"vocab_size": 9, "quantization_config": {}}})").value();
-  EXPECT_EQ(config.vocab_size, 9);
+  EXPECT_THAT(config.table_rows, ElementsAre(9));
   EXPECT_EQ(config.quantization_key, "quantization_config");
 }
 

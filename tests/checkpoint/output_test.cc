@@ -1,11 +1,9 @@
 #include <filesystem>
-#include <functional>
-#include <latch>
-#include <utility>
+#include <string>
+#include <thread>
+#include <vector>
 
 #include "gmock/gmock.h"
-#include "mxq/client/checkpoint/quantize_file.h"
-#include "mxq/client/checkpoint/runner.h"
 #include "mxq/client/checkpoint/staged_output.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/tests/checkpoint/scratch.h"
@@ -71,40 +69,27 @@ TEST_F(StagedOutputTest, FillsAFolderOnlyIfItIsEmpty) {
   EXPECT_THAT(List(), ElementsAre("config"));
 }
 
-class ScriptedClient : public Client {
- public:
-  using Script = std::function<absl::Status(const Plan&, const Source&)>;
-  explicit ScriptedClient(Script script) : script_(std::move(script)) {}
+// In memory, the writers that find a queue take another way in.
+TEST(FileTest, ManyThreadsWriteOneFileInMemory) {
+  constexpr int kThreads = 8;
+  constexpr int kRounds = 16;
+  constexpr int kBytes = 200'003;  // So that neighbours share pages.
+  const auto stage = Stage::Open("/dev/shm");
+  if (!stage.ok()) GTEST_SKIP() << stage.status();
+  std::string want(kThreads * kRounds * kBytes, '\0');
+  for (size_t i = 0; i < want.size(); ++i) want[i] = static_cast<char>(i % 251 + 1);
 
-  absl::StatusOr<ServerInfo> GetInfo() override { return ServerInfo(); }
-  absl::StatusOr<Statistics> Run(const Plan& plan, const Source& source, const Sink&) override {
-    MXQ_RETURN_IF_ERROR(script_(plan, source));
-    return Statistics();
+  const File file = File::Create((*stage)->path() / "out", std::ssize(want)).value();
+  std::vector<std::jthread> threads(kThreads);
+  for (int thread = 0; thread < kThreads; ++thread) {
+    threads[thread] = std::jthread([&, thread] {
+      for (size_t at = thread * kBytes; at < want.size(); at += kThreads * kBytes) {
+        EXPECT_TRUE(file.Write(at, std::as_bytes(std::span(want).subspan(at, kBytes))).ok());
+      }
+    });
   }
-
- private:
-  Script script_;
-};
-
-using RunnerTest = ScratchTest;
-
-// Hangs unless the two tensors run at once, and the failure of one stops the other.
-TEST_F(RunnerTest, ReportsTheFirstErrorAndStopsTheRest) {
-  const Path input = folder_ / "in";
-  ASSERT_TRUE(CreateSafetensors(
-                  input, {{"bad", StoredType::kF32, {1}}, {"long", StoredType::kF32, {2}}}, {})
-                  .ok());
-  std::latch both_running(2);
-  ScriptedClient client([&](const Plan& plan, const Source& source) {
-    both_running.arrive_and_wait();
-    if (plan.cols() == 1) return absl::UnavailableError("gone");
-    std::byte buffer[4];
-    while (true) MXQ_RETURN_IF_ERROR(source(Part::kValues, 0, buffer));
-  });
-  FileJob job = PlanQuantize(input, {}).value();
-  Progress progress = 0;
-  EXPECT_EQ(RunJob(job, client, folder_ / "out", progress),
-            absl::UnavailableError("tensor \"bad\": gone"));
+  threads.clear();
+  EXPECT_TRUE(ReadTextFile(file.path()).value() == want);
 }
 
 }  // namespace

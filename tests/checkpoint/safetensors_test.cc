@@ -1,5 +1,6 @@
 #include "mxq/client/checkpoint/safetensors.h"
 
+#include <array>
 #include <string>
 #include <utility>
 
@@ -96,6 +97,7 @@ TEST_F(SafetensorsTest, NamesTheCauseOfEachRefusal) {
       {FileOf("\"\xFF\":1", ""), "invalid JSON"},
       {WithHeader("[]"), "expected an object"},
       {WithHeader("{} x"), "invalid JSON"},
+      {WithHeader(std::string("{}\0x", 4)), "zero byte"},
       {"plain text, of some length", "the limit is 100000000"},
       {"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS pointer"},
       {std::string("GGUF\3\0\0\0\1\0\0\0", 12), "GGUF"},
@@ -117,28 +119,30 @@ TEST_F(SafetensorsTest, NoticesAFileThatShrinksWhileOpen) {
 }
 
 TEST_F(SafetensorsTest, WritesAlignedTensorsThatReadBack) {
-  const Safetensors written =
-      CreateSafetensors(folder_ / "out",
-                        {{"byte", StoredType::kU8, {3}}, {"wide", StoredType::kF64, {}}},
-                        {{"ключ", "\"\n"}})
-          .value();
-  const auto write = [&](const std::string& name, const std::string& bytes) {
-    return written.tensors.at(name).Write(0, std::as_bytes(std::span(bytes)));
+  StoredTensor byte = {{"byte", StoredType::kU8, {3}}};
+  StoredTensor wide = {{"wide", StoredType::kF64, {}}};
+  ASSERT_TRUE(
+      CreateSafetensors(folder_ / "out", std::array{&byte, &wide}, {{"ключ", "\"\n"}}).ok());
+  const auto write = [](const StoredTensor& tensor, const std::string& bytes) {
+    return tensor.Write(0, std::as_bytes(std::span(bytes)));
   };
-  EXPECT_EQ(write("byte", "abc"), absl::OkStatus());
-  EXPECT_EQ(write("wide", "12345678"), absl::OkStatus());
-  EXPECT_EQ(write("wide", "123456789").code(), absl::StatusCode::kOutOfRange);
+  EXPECT_EQ(write(byte, "abc"), absl::OkStatus());
+  EXPECT_EQ(write(wide, "12345678"), absl::OkStatus());
+  EXPECT_EQ(write(wide, "123456789").code(), absl::StatusCode::kOutOfRange);
 
-  EXPECT_EQ(written.tensors.at("wide").offset % 8, 0);
+  EXPECT_EQ(wide.offset % 8, 0);
   EXPECT_THAT(Contents(Read("out")), ElementsAre(Pair("byte", "abc"), Pair("wide", "12345678")));
   EXPECT_THAT(Open(Read("out"))->metadata, ElementsAre(Pair("ключ", "\"\n")));
 }
 
 TEST_F(SafetensorsTest, RefusesToWriteANameTwice) {
-  EXPECT_THAT(MessageOf(CreateSafetensors(folder_ / "out", {{"a"}, {"a"}}, {}).status()),
-              HasSubstr("\"a\" would be used twice"));
-  EXPECT_THAT(MessageOf(CreateSafetensors(folder_ / "out", {{kMetadataKey}}, {}).status()),
-              HasSubstr("would be used twice"));
+  for (const std::string name : {"a", kMetadataKey}) {
+    StoredTensor first = {{"a"}};
+    StoredTensor second = {{name}};
+    EXPECT_THAT(
+        MessageOf(CreateSafetensors(folder_ / "out", std::array{&first, &second}, {}).status()),
+        HasSubstr(Quoted(name) + " would be used twice"));
+  }
   EXPECT_THAT(List(), IsEmpty());
 }
 

@@ -8,32 +8,16 @@ import numpy as np
 import pytest
 
 from support import models, reference
-from support.models import INDEX
-from support.tensors import BF16, assert_identical, gaussian, load, load_metadata
+from support.models import DIALECTS, INDEX, REPORT
+from support.programs import Mxq
+from support.tensors import BF16, assert_identical, gaussian, load, load_metadata, save_zeros
 
 LINEAR = {"layers.0.mlp.up_proj.weight": gaussian(64, 64)}
 
 
-@pytest.fixture(scope="module")
-def sharded_original(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sharded")
-    return models.generate(folder, "--hidden-size=128", "--shard-mib=1", "--tied")
-
-
-@pytest.fixture
-def sharded(sharded_original, tmp_path):
-    return shutil.copytree(sharded_original, tmp_path / "model")
-
-
-@pytest.fixture
-def make(tmp_path):
-    return lambda weights, **config: models.save(tmp_path / "model", weights, **config)
-
-
 def is_ignored(module, folder):
-    """As compressed-tensors reads the ignore list."""
-    entries = models.load_config(folder)["quantization_config"]["ignore"]
-    return any(re.match(e[3:], module) if e.startswith("re:") else e == module for e in entries)
+    (verdict,) = models.ignored_by(folder, module)
+    return verdict
 
 
 def edit_index(folder, entries):
@@ -42,18 +26,88 @@ def edit_index(folder, entries):
     (folder / INDEX).write_text(json.dumps(index))
 
 
-def test_quantizes_linear_weights_and_copies_the_rest(mxq, sharded, out):
-    result = mxq.json("convert", sharded, out)
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_quantizes_linear_weights_and_copies_the_rest(mxq, sharded, out, dialect):
+    result = mxq.json("convert", sharded, out, "--dialect", dialect)
     weights = models.load_weights(sharded)
-    want = dict(weights)
-    for name in filter(lambda name: "_proj" in name, weights):
-        want[name], want[f"{name}_scale"] = reference.quantize(weights[name])
-        assert not is_ignored(name.removesuffix(".weight"), out)
+    linear = {name: weight for name, weight in weights.items() if "_proj" in name}
+    want = weights | models.quantized(linear, DIALECTS[dialect])
     assert_identical(models.load_weights(out), want)
+    assert not any(is_ignored(name.removesuffix(".weight"), out) for name in linear)
     assert is_ignored("lm_head", out)
     assert result["tensors"].keys() == weights.keys()
     assert result["rowwise"]["relative_rms_error"] == pytest.approx(0.0265, abs=0.001)
     assert result["warnings"] == []
+
+
+def test_describes_the_other_dialects(embedded, make, tmp_path):
+    model = make(LINEAR)
+    embedded.run("convert", model, tmp_path / "a", "--dialect=modelopt")
+    config = models.load_config(tmp_path / "a")["quantization_config"]
+    producer = config.pop("producer")
+    assert producer["name"] == "mxq"
+    assert config == {"quant_method": "modelopt", "quant_algo": "MXFP8", "ignore": ["lm_head"]}
+    assert json.loads((tmp_path / "a/hf_quant_config.json").read_text()) == {
+        "producer": producer,
+        "quantization": {
+            "quant_algo": "MXFP8",
+            "kv_cache_quant_algo": None,
+            "group_size": 32,
+            "exclude_modules": ["lm_head"],
+        },
+    }
+
+    result = embedded.json("convert", model, tmp_path / "b", "--dialect=fp8", "--weights-only")
+    assert result["warnings"] == ["the fp8 dialect cannot say --weights-only: the engine decides"]
+    config = models.load_config(tmp_path / "b")["quantization_config"]
+    assert config.pop("modules_to_not_convert")[0] == "lm_head"
+    assert config == {
+        "quant_method": "mxfp8",
+        "activation_scheme": "dynamic",
+        "fmt": "e4m3",
+        "weight_block_size": [1, 32],
+        "scale_fmt": "ue8m0",
+        "ignored_layers": ["lm_head"],
+    }
+
+
+def test_a_tensor_of_many_steps(mxq, make, out):
+    weights = {"tall.weight": gaussian(3001, 4096), "wide.weight": gaussian(1, 9 << 20, seed=1)}
+    mxq.run("convert", make(weights), out)
+    assert_identical(models.load_weights(out), models.quantized(weights))
+
+
+def test_the_report_gives_each_error(embedded, sharded, out):
+    embedded.run("convert", sharded, out)
+    tensors = json.loads((out / REPORT).read_text())["tensors"]
+    weights = models.load_weights(sharded)
+    assert tensors.keys() == weights.keys()
+    for name in filter(lambda name: "_proj" in name, weights):
+        error = tensors[name]["rowwise"]["relative_rms_error"]
+        assert error == pytest.approx(reference.relative_error(weights[name]), rel=1e-3)
+
+
+def test_a_dry_run_gives_each_fate_from_headers_alone(embedded, make, out):
+    model = make({})
+    shapes = {"fc.weight": [1 << 20, 1 << 19], "lm_head.weight": [8, 64], "\x1b[2J": [3]}
+    save_zeros(model / "model.safetensors", shapes)  # A terabyte, which no test could wait for.
+    lines = Mxq("--device=cuda:99").run("convert", model, out, "--dry-run").stdout.splitlines()
+    assert [line.split(maxsplit=1) for line in lines[:3]] == [
+        ["copied", r'"\x1b[2J" BF16 [3] (not a weight matrix)'],
+        ["quantized", '"fc.weight" BF16 [1048576, 524288] (Linear)'],
+        ["copied", '"lm_head.weight" BF16 [8, 64] (head)'],
+    ]
+    assert list(out.parent.iterdir()) == []
+    result = embedded.json("convert", model, "--dry-run")
+    assert result["tensors"]["fc.weight"]["output_bytes"] == 33 << 34
+    assert "rowwise" not in result
+    assert "OUT_DIR is required" in embedded.error("convert", model, status=2)
+
+
+def test_the_output_may_be_inside_the_model(embedded, sharded):
+    for _ in range(2):
+        result = embedded.json("convert", sharded, sharded / "mxfp8")
+        assert result["copied_files"] == result["omitted_files"] == []
 
 
 def test_the_index_matches_the_files(embedded, sharded, out):
@@ -83,15 +137,17 @@ def test_flags(embedded, make, out, weights_only):
     assert ("input_activations" not in group) == weights_only
     assert models.load_weights(out)["fc.weight_scale"].tolist() == [[127]]
     assert load_metadata(out / "model.safetensors") == {"format": "pt"}
-    assert models.list_files(out) == ["config.json", "model.safetensors"]
+    assert models.list_files(out) == ["config.json", "model.safetensors", REPORT]
 
 
-def test_skips_routers_and_accounts_for_unknown_tensors(embedded, make, out):
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_skips_routers_and_accounts_for_unknown_tensors(embedded, make, out, dialect):
     skipped = ["0.router.proj", "0.mlp.gate", "vision_tower.fc"]
     weights = {f"{module}.weight": gaussian(8, 64) for module in [*skipped, "0.mlp.gate_proj"]}
     weights["mtp.x"] = gaussian(8, 64)
-    result = embedded.json("convert", make(weights, model_type="novel"), out)
-    assert models.load_weights(out).keys() == weights.keys() | {"0.mlp.gate_proj.weight_scale"}
+    result = embedded.json("convert", make(weights, model_type="novel"), out, "--dialect", dialect)
+    scales = "0.mlp.gate_proj.weight" + DIALECTS[dialect]
+    assert models.load_weights(out).keys() == weights.keys() | {scales}
     assert result["tensors"]["mtp.x"]["reason"] == "not a weight matrix"
     assert all(is_ignored(module, out) for module in [*skipped, "model.vision_tower.fc"])
     assert not is_ignored("0.mlp.gate_proj", out)
@@ -116,10 +172,10 @@ def test_towers_with_the_same_layer_names(embedded, make, out):
     columns = {
         "vision_tower.layers.0.fc": 48,
         "text.layers.0.fc": 64,
-        "audio.layers.0.q_proj": 48,
+        "other.layers.0.q_proj": 48,
         "text.layers.0.q_proj": 64,
         "text.layers.0.k_proj": 64,
-        "speech.layers.0.k_proj": 64,
+        "third.layers.0.k_proj": 64,
     }
     weights = {f"{module}.weight": gaussian(8, k) for module, k in columns.items()}
     result = embedded.json("convert", make(weights), out)
@@ -136,10 +192,11 @@ def test_lists_tied_heads_that_are_in_no_file(embedded, make, out):
 
 
 def test_skips_embeddings_of_special_tokens(embedded, make, out):
-    tables = ["thinker.audio_tower.audio_bos_eos_token", "mask_decoder.mask_tokens"]
-    weights = {f"{module}.weight": gaussian(2, 64) for module in tables}
-    result = embedded.json("convert", make(LINEAR | weights), out)
-    assert [result["tensors"][name].get("reason") for name in weights] == ["embedding"] * 2
+    tables = ["thinker.audio_tower.audio_bos_eos_token", "mask_decoder.mask_tokens", "query"]
+    tables += ["query_768_resolution", "text_mapper.prompt_ctx", "patterns", "trunk.recycle_disto"]
+    weights = {f"{m}.weight": gaussian(2 if m == "query" else 3, 64) for m in tables}
+    result = embedded.json("convert", make(LINEAR | weights, num_queries=2), out)
+    assert {result["tensors"][name]["reason"] for name in weights} == {"embedding"}
 
 
 def test_keeps_the_config_as_it_is(embedded, make, out):
@@ -158,12 +215,13 @@ def test_copies_side_files_but_no_other_weights(embedded, sharded, out):
         "consolidated.safetensors",
         "model.safetensors",
         "pytorch_model.bin.index.json",
+        "hf_quant_config.json",
     ]
     for name in [*copied, *other_weights, ".git/HEAD", "original/a.pth", "original/params.json"]:
         (sharded / name).parent.mkdir(exist_ok=True)
         (sharded / name).write_text(name)
     result = embedded.json("convert", sharded, out)
-    assert models.list_files(out) == sorted(before + copied)
+    assert models.list_files(out) == sorted([*before, *copied, REPORT])
     assert [(out / name).read_text() for name in copied] == result["copied_files"] == copied
     assert result["omitted_files"] == sorted([*other_weights, ".git", "original"])
     assert "not model.safetensors" in result["warnings"][0]
@@ -176,13 +234,16 @@ def test_reads_through_links_and_writes_real_files(embedded, sharded, out, tmp_p
     for blob in sharded.iterdir():
         (snapshot / blob.name).symlink_to(f"../model/{blob.name}")
     embedded.run("convert", snapshot, out)
-    assert models.list_files(out) == models.list_files(sharded)
+    assert models.list_files(out) == sorted([*models.list_files(sharded), REPORT])
     assert not any(path.is_symlink() for path in out.iterdir())
 
 
 def test_never_writes_into_a_folder_with_files(embedded, sharded):
     before = {path: path.read_bytes() for path in sharded.iterdir()}
-    assert "is not empty" in embedded.error("convert", sharded, sharded)
+    assert "the model's own folder" in embedded.error("convert", sharded, sharded)
+    other = shutil.copytree(sharded, sharded.parent / "other")
+    assert "is not empty" in embedded.error("convert", sharded, other)
+    assert models.contents(other) == models.contents(sharded)
     assert {path: path.read_bytes() for path in sharded.iterdir()} == before
 
 
@@ -203,7 +264,9 @@ def test_refuses_a_weight_that_is_not_finite(mxq, refuse, make, value):
             'tensor "mlp.experts.gate_up_proj": it holds fused experts',
         ),
         (LINEAR, {"quantization_config": {"quant_method": "fp8"}}, "already quantized"),
-        (LINEAR, {"model_type": "gpt2"}, "Conv1D"),
+        (LINEAR, {"model_type": "gpt2"}, "would drop their scales; `mxq compress`"),
+        (LINEAR | {"h.0.attn.c_attn.weight": gaussian(64, 192)}, {}, "Conv1D"),
+        (LINEAR | {"fc.qweight": np.zeros((8, 64), np.int32)}, {}, '"fc.qweight": it is I32'),
         (LINEAR, {"model_type": "ibert"}, "QuantLinear"),
         (LINEAR, {"model_type": "zamba"}, "stores layers once and ties them"),
         (LINEAR, {"model_type": "zamba2"}, "stores layers once and ties them"),

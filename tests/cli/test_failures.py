@@ -1,11 +1,9 @@
 """Whatever goes wrong, the message names the cause and no partial output is left."""
 
-import json
 import os
 import re
 import resource
 import signal
-import struct
 import time
 from pathlib import Path
 
@@ -13,21 +11,16 @@ import pytest
 
 from support import models
 from support.programs import Mxq
-from support.tensors import gaussian
+from support.tensors import gaussian, save_zeros
 
 LARGE = (2 << 30) + (1 << 20)  # Bytes.
 
 
 def write_zeros(path):
-    """One bf16 weight in a sparse file, which takes no time to write and a while to quantize."""
-    entry = {"dtype": "BF16", "shape": [LARGE // 8192, 4096], "data_offsets": [0, LARGE]}
-    header = json.dumps({"fc.weight": entry}).encode()
-    path.write_bytes(struct.pack("<Q", len(header)) + header)
-    os.truncate(path, path.stat().st_size + LARGE)
-    return path
+    return save_zeros(path, {"fc.weight": [LARGE // 8192, 4096]})
 
 
-@pytest.fixture(params=["quantize", "convert"])
+@pytest.fixture(params=["quantize", "convert", "compress"])
 def long_call(request, tmp_path, out):
     model = models.save(tmp_path / "model", {})
     weights = write_zeros(model / "model.safetensors")
@@ -35,17 +28,19 @@ def long_call(request, tmp_path, out):
 
 
 def wait_for_partial_output(process, out):
-    while not any(name for _, _, name in os.walk(out.parent)):
+    while not any(".mxq-partial" in folder and files for folder, _, files in os.walk(out.parent)):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.001)
 
 
-@pytest.mark.parametrize("command", ["quantize", "dequantize"])
+@pytest.mark.parametrize("command", ["quantize", "dequantize", "compress", "decompress"])
 def test_a_broken_file(refuse, save, command):
     source = save({"x": gaussian(64, 64)})
     os.truncate(source, 1000)
     assert f'"{source}": the file is truncated' in refuse(command, source)
-    assert "is a folder" in refuse(command, source.parent)
+    assert ("holds no" if "compress" in command else "is a folder") in refuse(
+        command, source.parent
+    )
     source.unlink()
     assert "No such file" in refuse(command, source)
 
@@ -79,7 +74,8 @@ def test_a_signal_arrives(mxq, long_call, out, number):
         wait_for_partial_output(process, out)
         process.send_signal(number)
         assert process.wait(timeout=60) == -number
-    assert list(out.parent.iterdir()) == []
+    left = ["out/.mxq-resume/lock"] if long_call[0] == "convert" else []
+    assert models.list_files(out.parent) == left
 
 
 def test_the_server_dies(start_server, long_call, out):
@@ -92,15 +88,16 @@ def test_the_server_dies(start_server, long_call, out):
     assert list(out.parent.iterdir()) == []
 
 
-def test_a_tensor_above_2_gib_takes_little_memory(mxq, tmp_path, out):
+def test_a_tensor_above_2_gib_takes_little_memory(mxq, long_call, out):
     peaks_kib = []
-    with mxq.start("quantize", write_zeros(tmp_path / "in"), out) as process:
+    with mxq.start(*long_call) as process:
         while process.poll() is None:  # Not getrusage, whose peak starts at this process's own.
             status = Path(f"/proc/{process.pid}/status").read_text()
             peaks_kib += map(int, re.findall(r"VmHWM:\s*(\d+)", status))
             time.sleep(0.05)
         assert process.returncode == 0, process.stderr.read()
-    size = out.stat().st_size
-    out.unlink()
+    written = out / "model.safetensors" if out.is_dir() else out
+    size = written.stat().st_size
+    written.unlink()
     assert size > LARGE * 33 // 64
     assert max(peaks_kib) < 1 << 20

@@ -168,3 +168,8 @@ def test_refuses_a_name_collision(refuse, save):
 def test_refuses_its_own_output(embedded, refuse, save, tmp_path):
     embedded.run("quantize", save({"x": gaussian(32)}), tmp_path / "once")
     assert "already quantized" in refuse("quantize", tmp_path / "once")
+
+
+def test_no_leading_groups_have_no_sums(embedded, save, out):
+    embedded.run("quantize", save({"x": gaussian(0, 4, 32)}), out, "--groups=leading", "--dbias")
+    assert load(out)["x.dbias"].shape == (0, 32)

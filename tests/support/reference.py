@@ -28,5 +28,12 @@ def round_trip(values: np.ndarray, element=E4M3) -> np.ndarray:
     return dequantize(*quantize(values, element), values.dtype)
 
 
+def relative_error(values: np.ndarray, restored: np.ndarray | None = None) -> float:
+    """The relative RMS error of `restored`, which is by default the round trip."""
+    exact = values.astype(np.float64)
+    restored = round_trip(exact) if restored is None else restored.astype(np.float64)
+    return float(np.linalg.norm(restored - exact) / np.linalg.norm(exact))
+
+
 def _factors(scales: np.ndarray, cols: int) -> np.ndarray:
     return np.exp2(scales.astype(np.float64) - _SCALE_BIAS).repeat(BLOCK, axis=-1)[..., :cols]

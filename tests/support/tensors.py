@@ -1,5 +1,9 @@
 """NumPy arrays in safetensors files, through the format's own library."""
 
+import json
+import math
+import os
+import struct
 from pathlib import Path
 
 import ml_dtypes
@@ -16,13 +20,14 @@ E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 DTYPES = {"bf16": BF16, "f16": np.dtype(np.float16), "f32": np.dtype(np.float32)}
 ELEMENTS = {"e4m3": E4M3, "e5m2": E5M2}
 
-_STORED_TYPES = {
+STORED_TYPES = {
     "BOOL": np.bool_,
     "U8": np.uint8,
     "I32": np.int32,
     "I64": np.int64,
     "F8_E4M3": E4M3,
     "F8_E5M2": E5M2,
+    "F8_E8M0": E8M0,
     "BF16": BF16,
     "F16": np.float16,
     "F32": np.float32,
@@ -39,9 +44,40 @@ def save(path: Path, tensors: dict[str, np.ndarray], metadata=None) -> Path:
     return path
 
 
+def save_raw(path: Path, header: str, data: bytes = b"") -> Path:
+    """A file that the library would not write so, valid or not."""
+    path.write_bytes(struct.pack("<Q", len(header.encode())) + header.encode() + data)
+    return path
+
+
+def save_zeros(path: Path, shapes: dict[str, list[int]]) -> Path:
+    """bf16 in a sparse file, which takes no time to write and a while to quantize."""
+    entries, end = {}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + math.prod(shape) * BF16.itemsize
+        entries[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    os.truncate(save_raw(path, json.dumps(entries)), path.stat().st_size + end)
+    return path
+
+
+def flip_bit(path: Path, offset: int, bit: int = 0) -> None:
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1 << bit
+    path.write_bytes(data)
+
+
+def ranges(path: Path) -> dict[str, range]:
+    """Where in the file each tensor is."""
+    with path.open("rb") as file:
+        header = json.loads(file.read(*struct.unpack("<Q", file.read(8))))
+        start = file.tell()
+    header.pop("__metadata__", None)
+    return {name: range(*(start + at for at in t["data_offsets"])) for name, t in header.items()}
+
+
 def load(path: Path) -> dict[str, np.ndarray]:
     return {
-        name: np.frombuffer(tensor["data"], _STORED_TYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        name: np.frombuffer(tensor["data"], STORED_TYPES[tensor["dtype"]]).reshape(tensor["shape"])
         for name, tensor in safetensors.deserialize(path.read_bytes())
     }
 

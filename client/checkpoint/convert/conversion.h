@@ -1,0 +1,61 @@
+// Turns a Hugging Face model into one that engines load as MXFP8.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/convert/dialect.h"
+#include "mxq/client/checkpoint/convert/selection.h"
+#include "mxq/client/checkpoint/report.h"
+#include "mxq/client/checkpoint/runner.h"
+#include "mxq/client/checkpoint/task.h"
+#include "mxq/client/cpp/client.h"
+
+namespace mxq::checkpoint {
+
+struct ConvertOptions {
+  Dialect dialect = Dialect::kCompressedTensors;
+  ScaleRule rule = ScaleRule::kRceil;
+  bool weights_only = false;  // Tell engines to leave activations unquantized.
+  Choices choices;
+};
+
+// What one output file is made from.
+struct Origin {
+  std::map<Path, std::string> stamps;  // The files that are read, as they were when planned.
+  std::string recipe;                  // A checksum of what is done to them.
+
+  // Differs if the output file would.
+  std::string Fingerprint() const;
+};
+
+// All that the output will hold. Each tensor of the model has exactly one task, and no shard's
+// tasks depend on another's.
+struct Conversion {
+  Path destination;
+  ConvertOptions options;
+  // Files keep the names that they have in the source.
+  std::map<Path, FilePlan> shards;
+  std::vector<Path> side_files;
+  std::map<Path, Origin> origins;         // Of both.
+  std::map<Path, std::string> documents;  // The index, and what the dialect adds.
+  std::string config_text;
+  std::vector<Task> unsharded;  // The tasks of source shards that hold nothing but scales.
+  std::vector<Path> omitted;
+  std::vector<std::string> warnings;
+};
+
+// Reads only headers, the index and the config.
+absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destination,
+                                          const ConvertOptions& options);
+
+// Each tensor's fate, with no errors yet. The conversion must outlive its reports.
+Report PreviewConversion(Conversion& conversion);
+
+// Writes the destination, which must be absent, empty, or what an earlier run left. Files appear
+// whole, and the config last. Those that an earlier run made from the same origin are kept.
+absl::StatusOr<Report> RunConversion(Conversion& conversion, Client& client, Progress& progress);
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,77 @@
+#include "mxq/client/checkpoint/convert/model_folder.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "mxq/client/checkpoint/compress/format.h"
+#include "mxq/client/checkpoint/convert/model_index.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+absl::Status ExplainNoWeights(const Path& folder, const std::vector<Path>& names) {
+  std::string message = absl::StrFormat("%s has neither %s nor %s", Quoted(folder.native()),
+                                        kLoneShardName, kIndexName);
+  for (const Path& name : names) {
+    const Path extension = name.extension();
+    const bool pickle = extension == ".bin" || extension == ".pt" || extension == ".pth";
+    if (pickle || extension == ".gguf") {
+      absl::StrAppendFormat(&message, "; %s is a %s file, which mxq does not read",
+                            Quoted(name.native()), pickle ? "pickle" : "GGUF");
+      break;
+    }
+  }
+  return absl::NotFoundError(message);
+}
+
+absl::Status OpenShard(ModelFolder& model, const Path& name) {
+  if (model.shards.contains(name)) return absl::OkStatus();
+  MXQ_ASSIGN_OR_RETURN(Safetensors shard, OpenSafetensors(model.path / name));
+  MXQ_RETURN_IF_ERROR(CheckNotCompressed(shard));
+  model.shards.emplace(name, std::move(shard));
+  return absl::OkStatus();
+}
+
+absl::Status OpenIndexedShards(ModelFolder& model) {
+  MXQ_ASSIGN_OR_RETURN(const WeightMap weight_map, ParseFile(model.path / kIndexName, ParseIndex));
+  for (const auto& [tensor, shard] : weight_map) {
+    MXQ_RETURN_IF_ERROR(WithContext(OpenShard(model, shard), "a shard that the index lists"));
+    if (!model.shards.at(shard).tensors.contains(tensor)) {
+      return InvalidArgument("the index puts tensor %s in %s, which does not hold it",
+                             Quoted(tensor), Quoted(shard.native()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckNamesAreUnique(const ModelFolder& model) {
+  WeightMap seen;
+  for (const auto& [path, shard] : model.shards) {
+    for (const auto& [name, tensor] : shard.tensors) {
+      if (const auto [first, is_new] = seen.emplace(name, path); !is_new) {
+        return InvalidArgument("tensor %s is in both %s and %s", Quoted(name),
+                               Quoted(first->second.native()), Quoted(path.native()));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ModelFolder> OpenModelFolder(const Path& path) {
+  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListFolder(path));
+  const auto has = [&](const Path& name) { return std::ranges::binary_search(names, name); };
+  if (!has(kIndexName) && !has(kLoneShardName)) return ExplainNoWeights(path, names);
+
+  MXQ_ASSIGN_OR_RETURN(ModelConfig config, ParseFile(path / kConfigName, ParseModelConfig));
+  ModelFolder model = {.path = path, .config = std::move(config), .indexed = has(kIndexName)};
+  MXQ_RETURN_IF_ERROR(model.indexed ? OpenIndexedShards(model) : OpenShard(model, kLoneShardName));
+  MXQ_RETURN_IF_ERROR(CheckNamesAreUnique(model));
+  return model;
+}
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,26 @@
+// A Hugging Face model's folder, with its shards open.
+#pragma once
+
+#include <map>
+
+#include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/convert/model_config.h"
+#include "mxq/client/checkpoint/file.h"
+#include "mxq/client/checkpoint/safetensors.h"
+
+namespace mxq::checkpoint {
+
+inline constexpr char kLoneShardName[] = "model.safetensors";
+
+struct ModelFolder {
+  Path path;
+  ModelConfig config;
+  bool indexed = false;
+  std::map<Path, Safetensors> shards;  // By their paths within the folder.
+};
+
+// Follows the index if there is one. Each tensor that it lists must be where it says, and no two
+// shards may hold the same name.
+absl::StatusOr<ModelFolder> OpenModelFolder(const Path& path);
+
+}  // namespace mxq::checkpoint

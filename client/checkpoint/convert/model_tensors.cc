@@ -1,0 +1,29 @@
+#include "mxq/client/checkpoint/convert/model_tensors.h"
+
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::checkpoint {
+
+absl::StatusOr<ModelTensors> GatherTensors(const ModelFolder& model) {
+  ModelTensors tensors;
+  for (const auto& [path, shard] : model.shards) {
+    for (const auto& [name, tensor] : shard.tensors) tensors[name].stored = tensor;
+  }
+  const ModelConfig& config = model.config;
+  if (!config.block_fp8 && !config.dialect) return tensors;
+
+  const char* suffix = ScalesSuffixOf(config.dialect.value_or(Dialect::kFp8));
+  for (auto& [name, tensor] : tensors) {
+    if (tensor.stored.type != StoredType::kF8E4M3) continue;
+    const auto scales = tensors.extract(name + suffix);
+    if (scales.empty()) {
+      return InvalidArgument("tensor %s is F8_E4M3, but no shard holds its scales, %s",
+                             Quoted(name), Quoted(name + suffix));
+    }
+    tensor.scales = {scales.mapped().stored, config.block_fp8.value_or(BlockShape())};
+    MXQ_RETURN_IF_ERROR(AboutTensor(CheckScales(tensor.stored, *tensor.scales), name));
+  }
+  return tensors;
+}
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,25 @@
+// Which of a model's other files belong with the converted model.
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/convert/model_folder.h"
+
+namespace mxq::checkpoint {
+
+inline constexpr char kReportName[] = "mxq-report.json";
+
+// Paths within the model's folder. With its config, index and shards, they account for all of it.
+struct SideFiles {
+  std::vector<Path> copied;
+  // Other copies of the weights, which an engine might load instead; folders that hold such
+  // copies; folders that are hidden, such as .git, or are links; and what describes an earlier
+  // quantization.
+  std::vector<Path> omitted;
+};
+
+// `output` is where the converted model goes, which may be inside the model's folder.
+absl::StatusOr<SideFiles> ChooseSideFiles(const ModelFolder& model, const Path& output);
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,239 @@
+#include "mxq/client/checkpoint/inspect/inspection.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "mxq/client/checkpoint/compress/listing.h"
+#include "mxq/client/checkpoint/convert/journal.h"
+#include "mxq/client/checkpoint/convert/model_index.h"
+#include "mxq/client/checkpoint/convert/model_tensors.h"
+#include "mxq/client/checkpoint/dequantize_file.h"
+#include "mxq/client/checkpoint/inspect/compare.h"
+#include "mxq/client/checkpoint/inspect/originals.h"
+#include "mxq/client/checkpoint/manifest.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+// A tensor, however it is stored.
+struct Held {
+  Outcome outcome;
+  StoredType read_as = outcome.tensor.type;
+  std::function<Steps(const Consumer&)> read;
+  bool has_checksums = false;
+};
+
+Held HeldExactly(const StoredTensor& tensor, const Path& file) {
+  return {.outcome = {.tensor = tensor,
+                      .file = file,
+                      .action = Action::kExact,
+                      .input_bytes = tensor.bytes,
+                      .output_bytes = tensor.bytes},
+          .read = std::bind_front(ReadSteps, ViewOf(tensor))};
+}
+
+// It stands for bf16, which is what engines make of it.
+Held HeldWithScales(const ModelTensor& tensor, const ModelConfig& config) {
+  return {.outcome = {.tensor = tensor.stored,
+                      .action = Action::kLossy,
+                      .reason = config.dialect ? "MXFP8" : "block-FP8",
+                      .input_bytes = tensor.stored.bytes + tensor.scales->tensor.bytes,
+                      .output_bytes = tensor.stored.bytes * SizeOf(DType::kBf16)},
+          .read_as = StoredType::kF32,
+          .read = std::bind_front(ReadSteps, tensor.Values(DType::kF32))};
+}
+
+absl::StatusOr<Held> HeldQuantized(const QuantizedParts& tensor, const Path& file) {
+  MXQ_ASSIGN_OR_RETURN(const Plan plan, tensor.DecodingPlan({}));
+  const QuantizeSpec& spec = tensor.made_by;
+  Outcome outcome = {.tensor = HeaderOfPart(plan, Part::kValues, tensor.name),
+                     .file = file,
+                     .action = Action::kLossy,
+                     .reason = absl::StrFormat("%s, %s, %s scales", NameOf(spec.encoding.element),
+                                               NameOf(spec.encoding.direction),
+                                               NameOf(spec.encoding.scale_layout)),
+                     .output_bytes = plan.output_bytes()};
+  if (spec.fusion.activation != Activation::kNone) {
+    absl::StrAppendFormat(&outcome.reason, ", after %s", NameOf(spec.fusion.activation));
+  }
+  for (const auto& [part, view] : tensor.parts) outcome.input_bytes += view.bytes;
+  return Held{.outcome = outcome, .read = std::bind_front(DecodeSteps, plan, tensor.parts)};
+}
+
+absl::StatusOr<Statistics> Discard(Worker&, int64_t, std::span<const std::byte>) {
+  return Statistics();
+}
+
+class Inspector {
+ public:
+  explicit Inspector(std::optional<Path> original) : original_(std::move(original)) {}
+
+  absl::StatusOr<Inspection> Inspect(const Path& path) && {
+    MXQ_ASSIGN_OR_RETURN(const bool is_model, IsModel(path));
+    MXQ_RETURN_IF_ERROR(is_model ? AddModel(path) : AddTree(path));
+    return std::move(inspection_);
+  }
+
+ private:
+  static absl::StatusOr<bool> IsModel(const Path& path) {
+    if (Exists(path / kJournalName) && !Exists(path / kConfigName)) {
+      return absl::FailedPreconditionError(
+          Quoted(path.native()) + " is an unfinished conversion; run the same `mxq convert` again");
+    }
+    return Exists(path / kConfigName) && !Exists(path / kListingName) &&
+           (Exists(path / kIndexName) || Exists(path / kLoneShardName));
+  }
+
+  absl::Status AddModel(const Path& folder) {
+    MXQ_ASSIGN_OR_RETURN(const ModelFolder model, OpenModelFolder(folder));
+    MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
+    const ModelConfig& config = model.config;
+    inspection_.kind = config.dialect     ? "MXFP8 model"
+                       : config.block_fp8 ? "block-FP8 model"
+                                          : "model";
+    auto& facts = inspection_.findings.facts;
+    facts.emplace_back("model_type", config.model_type);
+    if (config.dialect) facts.emplace_back("dialect", NameOf(*config.dialect));
+
+    std::vector<Held> held;
+    for (const auto& [name, tensor] : tensors) {
+      held.push_back(tensor.scales ? HeldWithScales(tensor, config)
+                                   : HeldExactly(tensor.stored, ""));
+      if (config.dialect && tensor.scales && tensor.scales->tensor.type != StoredType::kU8) {
+        return InvalidArgument("tensor %s is %s, which engines would misread; expected U8",
+                               Quoted(tensor.scales->tensor.name),
+                               NameOf(tensor.scales->tensor.type));
+      }
+    }
+    return original_ ? Add(held, Originals::OfModel(*original_)) : Add(held);
+  }
+
+  absl::Status AddTree(const Path& path) {
+    MXQ_ASSIGN_OR_RETURN(Tree tree, ListTree(path));
+    MXQ_ASSIGN_OR_RETURN(const Listing listing, TakeListing(tree, inspection_.findings.warnings));
+    if (std::ranges::none_of(tree.files, IsSafetensors)) {
+      return InvalidArgument("%s holds no .safetensors file", Quoted(path.native()));
+    }
+    const auto check = std::make_shared<const std::pair<Listing, Tree>>(listing, tree);
+    for (const Path& name : tree.files) {
+      const auto check_listed = [check, name](const std::string& checksum) {
+        return CheckListed(check->first, check->second, name, checksum);
+      };
+      if (IsSafetensors(name)) {
+        MXQ_RETURN_IF_ERROR(AddFile(Under(path, name), name, check_listed));
+        continue;
+      }
+      inspection_.findings.files["other"].push_back(name);
+      if (!listing.contains(name)) continue;
+      MXQ_ASSIGN_OR_RETURN(inspection_.tasks.emplace_back(),
+                           ChecksumTask(path / name, std::nullopt, check_listed));
+    }
+    if (tree.is_folder)
+      inspection_.kind = inspection_.has_checksums ? "compressed folder" : "folder";
+    return absl::OkStatus();
+  }
+
+  absl::Status AddFile(const Path& path, const Path& name,
+                       const std::function<absl::Status(const std::string&)>& check_listed) {
+    MXQ_ASSIGN_OR_RETURN(Safetensors file, OpenSafetensors(path));
+    MXQ_RETURN_IF_ERROR(
+        check_listed(IsCompressed(file) ? file.metadata[kCompressedChecksumKey] : "none"));
+    MXQ_ASSIGN_OR_RETURN(const std::vector<Held> held,
+                         IsCompressed(file) ? ListCompressed(std::move(file), name)
+                                            : ListUncompressed(std::move(file), name));
+    return original_ ? Add(held, Originals::OfFile(Under(*original_, name))) : Add(held);
+  }
+
+  absl::StatusOr<std::vector<Held>> ListCompressed(Safetensors file, const Path& name) {
+    inspection_.kind = "compressed file";
+    inspection_.has_checksums = true;
+    MXQ_ASSIGN_OR_RETURN(inspection_.compressed.emplace_back(),
+                         CompressedFile::Open(std::move(file)));
+    std::vector<Held> held;
+    for (const CompressedFile::Tensor& tensor : inspection_.compressed.back().tensors) {
+      held.push_back({.outcome = tensor.Describe(name),
+                      .read = std::bind_front(&CompressedFile::Tensor::Restore, &tensor),
+                      .has_checksums = true});
+    }
+    return held;
+  }
+
+  absl::StatusOr<std::vector<Held>> ListUncompressed(Safetensors file, const Path& name) {
+    const bool is_quantized = file.metadata.contains(kManifestKey);
+    inspection_.kind = is_quantized ? "quantized file" : "safetensors file";
+    std::vector<Held> held;
+    if (is_quantized) {
+      const auto quantized = TakeQuantized(file);
+      MXQ_RETURN_IF_ERROR(WithContext(quantized.status(), Quoted(file.file->path().native())));
+      for (const QuantizedParts& tensor : *quantized) {
+        MXQ_ASSIGN_OR_RETURN(held.emplace_back(), HeldQuantized(tensor, name));
+      }
+    }
+    for (const auto& [tensor_name, tensor] : file.tensors)
+      held.push_back(HeldExactly(tensor, name));
+    return held;
+  }
+
+  absl::Status Add(const std::vector<Held>& held) {
+    for (const Held& tensor : held) AddTask(tensor, tensor.has_checksums ? Discard : Consumer());
+    return absl::OkStatus();
+  }
+
+  absl::Status Add(const std::vector<Held>& held, absl::StatusOr<Originals> originals) {
+    MXQ_RETURN_IF_ERROR(WithContext(originals.status(), "the original"));
+    for (const Held& tensor : held) {
+      const TensorHeader& header = tensor.outcome.tensor;
+      const View* original = originals->Find(header.name);
+      if (original == nullptr) {
+        Warn("the original has no tensor " + Quoted(tensor.outcome.FullName()));
+        MXQ_RETURN_IF_ERROR(Add({tensor}));
+        continue;
+      }
+      const auto compare = CompareWith(*original, {header.name, tensor.read_as, header.shape});
+      MXQ_RETURN_IF_ERROR(AboutTensor(compare.status(), tensor.outcome.FullName()));
+      Task& task = AddTask(tensor, *compare);
+      task.counted = Direction::kRowwise;
+      task.measured = true;
+    }
+    for (const std::string& name : originals->unclaimed()) {
+      Warn("only the original has tensor " + Quoted(name));
+    }
+    return absl::OkStatus();
+  }
+
+  // With no consumer, the tensor is not read.
+  Task& AddTask(const Held& tensor, const Consumer& consume) {
+    Task& task = inspection_.tasks.emplace_back(Task{tensor.outcome});
+    if (consume) task.cut = [read = tensor.read, consume](Task&) { return read(consume); };
+    return task;
+  }
+
+  void Warn(std::string warning) { inspection_.findings.warnings.push_back(std::move(warning)); }
+
+  const std::optional<Path> original_;
+  Inspection inspection_;
+};
+
+}  // namespace
+
+absl::StatusOr<Inspection> PlanInspection(const Path& path, const std::optional<Path>& original) {
+  return Inspector(original).Inspect(path);
+}
+
+absl::StatusOr<Report> RunInspection(Inspection& inspection, Client& client, Progress& progress) {
+  MXQ_RETURN_IF_ERROR(RunJobs(std::array{Job{inspection.tasks}}, client, progress));
+  Report report = inspection.findings;
+  report.facts.insert(report.facts.begin(), {"kind", inspection.kind});
+  report.facts.emplace_back("checksums", inspection.has_checksums ? "verified" : "none");
+  report.Add(inspection.tasks);
+  for (const Outcome* outcome : report.tensors) {
+    if (outcome->statistics.nonfinite_blocks() == 0) continue;
+    report.warnings.push_back(absl::StrFormat("tensor %s differs from the original in NaN or Inf",
+                                              Quoted(outcome->FullName())));
+  }
+  return report;
+}
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,51 @@
+#include "mxq/client/checkpoint/inspect/originals.h"
+
+#include <utility>
+
+#include "mxq/client/checkpoint/convert/experts.h"
+#include "mxq/client/checkpoint/convert/model_tensors.h"
+#include "mxq/client/checkpoint/safetensors.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::checkpoint {
+
+absl::StatusOr<Originals> Originals::OfFile(const Path& path) {
+  MXQ_ASSIGN_OR_RETURN(const Safetensors file, OpenSafetensors(path));
+  Originals originals;
+  for (const auto& [name, tensor] : file.tensors) originals.Add(ViewOf(tensor), name);
+  return originals;
+}
+
+absl::StatusOr<Originals> Originals::OfModel(const Path& folder) {
+  MXQ_ASSIGN_OR_RETURN(const ModelFolder model, OpenModelFolder(folder));
+  MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
+  Originals originals;
+  for (const auto& [name, tensor] : tensors) {
+    const View values = tensor.Values(DType::kF32);
+    originals.Add(values, name);
+    if (!IsFusedExperts(tensor.stored, model.config)) continue;
+    const absl::StatusOr<ExpertSplit> split = SplitExperts(tensor.stored, tensors, model.config);
+    if (!split.ok()) continue;
+    const View stack = split->Stack(values);
+    int64_t index = 0;
+    for (const TensorHeader& part : split->Headers(values.type)) {
+      originals.Add(SliceOf(stack, index++, part), name);
+    }
+  }
+  return originals;
+}
+
+const View* Originals::Find(const std::string& name) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return nullptr;
+  unclaimed_.erase(found->second.stored_name);
+  return &found->second.view;
+}
+
+void Originals::Add(View view, const std::string& stored_name) {
+  unclaimed_.insert(stored_name);
+  const std::string name = view.name;
+  entries_[name] = {std::move(view), stored_name};
+}
+
+}  // namespace mxq::checkpoint

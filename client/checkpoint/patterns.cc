@@ -1,0 +1,44 @@
+#include "mxq/client/checkpoint/patterns.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "mxq/kernels/plan/status.h"
+#include "re2/re2.h"
+
+namespace mxq::checkpoint {
+
+absl::StatusOr<Patterns> Patterns::Create(std::string flag, const std::vector<std::string>& texts) {
+  Patterns result;
+  for (const std::string& text : texts) {
+    auto regex = std::make_shared<const RE2>(text, RE2::Quiet);
+    if (!regex->ok()) {
+      return InvalidArgument("%s: %s is not a regular expression: %s", flag, Quoted(text),
+                             Quoted(regex->error()));
+    }
+    result.patterns_.push_back({std::move(regex)});
+  }
+  result.flag_ = std::move(flag);
+  return result;
+}
+
+bool Patterns::Match(std::initializer_list<std::string_view> names) {
+  bool any = false;
+  for (Pattern& pattern : patterns_) {
+    const auto found = [&](std::string_view name) {
+      return RE2::PartialMatch({name.data(), name.size()}, *pattern.regex);
+    };
+    if (std::ranges::any_of(names, found)) any = pattern.used = true;
+  }
+  return any;
+}
+
+void Patterns::WarnOfUnused(std::vector<std::string>& warnings) const {
+  for (const Pattern& pattern : patterns_) {
+    if (pattern.used) continue;
+    warnings.push_back(
+        absl::StrFormat("%s %s matches nothing", flag_, Quoted(pattern.regex->pattern())));
+  }
+}
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,35 @@
+// What a command that handled tensors has to say.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "mxq/client/checkpoint/file.h"
+#include "mxq/client/checkpoint/task.h"
+
+namespace mxq::checkpoint {
+
+struct Report {
+  // The tasks must outlive the report.
+  void Add(std::span<const Task> tasks);
+
+  // What was written or read, and how: "output", "dialect" and so on.
+  std::vector<std::pair<std::string, std::string>> facts;
+  std::vector<const Outcome*> tensors;
+  Outcome total;
+  // Files other than those of tensors, by what became of them: "copied", "omitted" or "resumed".
+  std::map<std::string, std::vector<Path>> files;
+  std::vector<std::string> warnings;
+  std::optional<double> seconds;
+  int64_t timed_bytes = 0;  // The input that was read in that time.
+};
+
+// Errors keep `digits` significant digits.
+std::string ReportJson(const Report& report, int digits = 17);
+
+}  // namespace mxq::checkpoint

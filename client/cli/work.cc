@@ -1,0 +1,73 @@
+#include "mxq/client/cli/work.h"
+
+#include <algorithm>
+#include <array>
+#include <iostream>
+
+#include "mxq/client/checkpoint/staged_output.h"
+#include "mxq/client/cli/progress.h"
+#include "mxq/client/cli/units.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::cli {
+namespace {
+
+using checkpoint::Progress;
+using checkpoint::Report;
+
+Report ReportOf(const checkpoint::FilePlan& plan) {
+  Report report;
+  report.Add(plan.tasks);
+  for (const checkpoint::Task& task : plan.tasks) {
+    const uint64_t blocks = task.statistics.nonfinite_blocks();
+    if (blocks == 0) continue;
+    report.warnings.push_back(absl::StrFormat("tensor %s: %s held NaN or Inf, and became all NaN",
+                                              Quoted(task.tensor.name),
+                                              CountText(blocks, "block")));
+  }
+  return report;
+}
+
+}  // namespace
+
+absl::StatusOr<Report> RunWork(const EngineFlags& engine, const Work& work) {
+  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(engine));
+  Progress progress;
+  const ProgressBar bar(progress);
+  MXQ_ASSIGN_OR_RETURN(Report report, work(*client, progress));
+  report.seconds = bar.seconds();
+  report.timed_bytes = std::min<int64_t>(progress.done, report.total.input_bytes);
+  return report;
+}
+
+absl::Status WriteOutput(const Call& call, const Work& work) {
+  MXQ_ASSIGN_OR_RETURN(Report report, RunWork(call.engine, work));
+  report.facts.insert(report.facts.begin(), {"output", call.output});
+  Print(report, call.json);
+  return absl::OkStatus();
+}
+
+absl::Status WriteFile(const Call& call, checkpoint::FilePlan plan,
+                       const std::vector<checkpoint::Path>& sources) {
+  return WriteOutput(call, [&](Client& client, Progress& progress) -> absl::StatusOr<Report> {
+    const auto write = [&](const checkpoint::Path& staged) {
+      return checkpoint::RunJobs(std::array{WritingJob(plan, staged)}, client, progress);
+    };
+    MXQ_RETURN_IF_ERROR(checkpoint::PublishFile(call.output, sources, write));
+    return ReportOf(plan);
+  });
+}
+
+void Print(const Report& report, bool json, Detail detail) {
+  for (const std::string& warning : report.warnings) {
+    std::cerr << "mxq: warning: " + warning + "\n";
+  }
+  std::cout << (json ? ReportJson(report) : ReportText(report, detail));
+}
+
+EngineFlags CpuByDefault(EngineFlags flags) {
+  if (!flags.servers && !flags.device) flags.device = "cpu";
+  return flags;
+}
+
+}  // namespace mxq::cli

@@ -1,0 +1,34 @@
+// The second half of every command that handles tensors: connect, work, and report.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/report.h"
+#include "mxq/client/checkpoint/runner.h"
+#include "mxq/client/cli/commands.h"
+#include "mxq/client/cli/report_text.h"
+
+namespace mxq::cli {
+
+using Work = std::function<absl::StatusOr<checkpoint::Report>(Client& client,
+                                                              checkpoint::Progress& progress)>;
+
+// Runs `work` on the engine, with a progress bar, and adds its time to its report.
+absl::StatusOr<checkpoint::Report> RunWork(const EngineFlags& engine, const Work& work);
+
+// RunWork, for work that writes the call's output, and Print.
+absl::Status WriteOutput(const Call& call, const Work& work);
+
+// WriteOutput for one safetensors file, which may be none of `sources`.
+absl::Status WriteFile(const Call& call, checkpoint::FilePlan plan,
+                       const std::vector<checkpoint::Path>& sources);
+
+// The result goes to standard output, and warnings to standard error.
+void Print(const checkpoint::Report& report, bool json, Detail detail = Detail::kSummary);
+
+// The CPU, unless a flag names another engine. Reading a file back must not depend on MXQ_SERVER.
+EngineFlags CpuByDefault(EngineFlags flags);
+
+}  // namespace mxq::cli

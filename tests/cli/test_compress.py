@@ -1,0 +1,226 @@
+"""`mxq compress` and `mxq decompress`."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from support import models, reference, tensors
+from support.programs import Mxq
+from support.tensors import BF16, E4M3, assert_identical, flip_bit, gaussian, load, load_metadata
+
+LARGE = (256, 256)  # The least that is lossy.
+PLAIN = Mxq()
+
+both_ways = pytest.mark.parametrize("flags", [[], ["--zstd"]], ids=["plain", "zstd"])
+
+
+def rounded(values):
+    return reference.round_trip(values.ravel()).reshape(values.shape)
+
+
+@pytest.fixture
+def round_trip(embedded, save, out, tmp_path):
+    """Gives the report of compress and the tensors that come back."""
+
+    def run(arrays, *flags, metadata=None, mxq=embedded):
+        result = mxq.json("compress", save(arrays, metadata), out, *flags)
+        # Nothing listens there: restoring must not look for a server.
+        PLAIN.run("decompress", out, tmp_path / "back", env={"MXQ_SERVER": "unix:/dev/null"})
+        assert load_metadata(tmp_path / "back") == (metadata or {})
+        return result, load(tmp_path / "back")
+
+    return run
+
+
+@both_ways
+def test_everything_comes_back(mxq, round_trip, out, flags):
+    lossy = {
+        "matrix": gaussian(2100, 1024),
+        "conv 名": gaussian(301, 33, 3, 3, dtype=np.float16),
+        "data/matrix": gaussian((1 << 20) + 7, dtype=np.float32),
+    }
+    exact = {
+        "small": gaussian(65535),
+        "steps": np.arange(600_001),
+        "mask": gaussian(*LARGE) > 0,
+        "double": gaussian(*LARGE, dtype=np.float64),
+        "fp8": gaussian(*LARGE).astype(E4M3),
+        "scalar": np.array(0.1, np.float32),
+        "": np.zeros((0, 3), BF16),
+    }
+    metadata = {"DCP_SHARDING_INFO": '{"a": {"saved_offsets": [0]}}', "mxq": "名\n"}
+    result, back = round_trip(lossy | exact, *flags, metadata=metadata, mxq=mxq)
+    assert_identical(back, exact | {name: rounded(values) for name, values in lossy.items()})
+    assert {name for name, t in result["tensors"].items() if t["action"] == "lossy"} == set(lossy)
+    assert sum(part.nbytes for part in load(out).values()) == result["output_bytes"]
+
+
+def test_the_summary_says_what_is_lossy(embedded, save, out):
+    text = embedded.run("compress", save({"w": gaussian(*LARGE), "b": gaussian(8)}), out).stdout
+    assert re.search(r'lossy +1 tensor \(MXFP8\): "w"', text)
+    assert re.search(r'exact +1 tensor \(fewer than 65,536 values\): "b"', text)
+    assert re.search(r'worst +2\.\d\d% "w"', text)
+
+
+@pytest.mark.parametrize("shape", [LARGE, (512, 1024), (300_001,), (256, 128, 3, 3), (99_999, 1)])
+@pytest.mark.parametrize(
+    ("flags", "most"), [([], 0.52), (["--zstd"], 0.43), (["--zstd", "--keep=w"], 0.72)]
+)
+def test_sizes(embedded, save, out, shape, flags, most):
+    source = save({"w": (gaussian(*shape, dtype=np.float32) * 0.02).astype(BF16)})
+    embedded.run("compress", source, out, *flags)
+    assert out.stat().st_size <= most * source.stat().st_size
+
+
+@both_ways
+def test_the_second_moment_of_adam_stays_exact(round_trip, flags):
+    gradient = gaussian(*LARGE, dtype=np.float32)
+    gradient[:, ::2] /= 1000
+    m, v = 0.1 * gradient, 0.001 * gradient**2
+    assert (rounded(v) == 0).mean() > 0.2, "MXFP8 would not have harmed this"
+    v_with_minus_zero = np.where(np.arange(256) == 3, np.float32(-0.0), v)
+    state = {"exp_avg": m, "exp_avg_sq": v, "unnamed": v, "unnamed too": v_with_minus_zero}
+    result, back = round_trip(state, *flags)
+    assert_identical(back, state | {"exp_avg": rounded(m)})
+    assert "a nonzero would become zero" in result["tensors"]["unnamed"]["reason"]
+    growth = (back["exp_avg"] / np.sqrt(back["unnamed"])) / (m / np.sqrt(v))
+    assert growth.max() <= 2  # What rounding `m` up to the least subnormal can do.
+
+
+def test_second_moments_are_known_by_name(round_trip):
+    kept = ["state.0.exp_avg_sq", "w.max_exp_avg_sq", "opt_state/0/nu/w", "w.v", "optimizer.v.w"]
+    kept += ["w.square_avg", "state.3.sum", "w/adam_v", "bn.running_var"]
+    lossy = ["state.0.exp_avg", "attention.v.weight", "v_proj.weight", "summary.weight", "menu"]
+    values = abs(gaussian(*LARGE)) + 1  # Nothing in these asks to be kept.
+    _, back = round_trip(dict.fromkeys(kept + lossy, values))
+    assert_identical(back, dict.fromkeys(kept, values) | dict.fromkeys(lossy, rounded(values)))
+
+
+@both_ways
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_tensor_with_nan_or_inf_anywhere_stays_exact(round_trip, flags, value):
+    mask, after = gaussian(3 << 20), gaussian(*LARGE)
+    mask[-1] = value
+    result, back = round_trip({"mask": mask, "next": after}, *flags)
+    assert_identical(back, {"mask": mask, "next": rounded(after)})
+    assert result["tensors"]["mask"]["reason"] == "holds NaN or Inf"
+    assert result["rowwise"]["nonfinite_blocks"] == 0
+
+
+def test_keep(round_trip):
+    values = gaussian(*LARGE)
+    arrays = dict.fromkeys(["embed.weight", "head.weight", "fc.weight"], values)
+    result, back = round_trip(arrays, "--keep=^embed", "--keep", "head", "--keep=nothing")
+    assert_identical(back, arrays | {"fc.weight": rounded(values)})
+    assert result["warnings"] == ['--keep "nothing" matches nothing']
+
+
+@both_ways
+def test_a_flipped_bit_names_the_tensor(embedded, refuse, save, tmp_path, flags):
+    packed = tmp_path / "packed"
+    embedded.run("compress", save({"w": gaussian(3 << 20), "b": gaussian(9)}), packed, *flags)
+    for part, offsets in tensors.ranges(packed).items():
+        for offset in (offsets[0], offsets[-1]):
+            flip_bit(packed, offset)
+            for message in refuse("decompress", packed), embedded.error("inspect", packed):
+                assert f'tensor "{part[-1]}": it is damaged' in message
+            flip_bit(packed, offset)
+
+
+def test_a_flipped_bit_anywhere_in_the_header_is_an_error(embedded, refuse, save, tmp_path):
+    packed = tmp_path / "packed"
+    embedded.run("compress", save({"b": gaussian(9)}, {"step": "7"}), packed, "--zstd")
+    intact = packed.read_bytes()
+    for offset in range(min(offsets.start for offsets in tensors.ranges(packed).values())):
+        flip_bit(packed, offset, bit=offset % 8)
+        assert str(packed) in refuse("decompress", packed, mxq=PLAIN)
+        packed.write_bytes(intact)
+
+
+def test_refuses_the_wrong_kind_of_file(embedded, refuse, save, tmp_path):
+    source = save({"w": gaussian(*LARGE)})
+    assert "not a compressed file" in refuse("decompress", source)
+    embedded.run("compress", source, tmp_path / "packed")
+    for command in "compress", "quantize":
+        assert "already compressed" in refuse(command, tmp_path / "packed")
+    for command, path in ("compress", source), ("decompress", tmp_path / "packed"):
+        before = path.read_bytes()
+        assert "the same file as the input" in embedded.error(command, path, path)
+        assert path.read_bytes() == before
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    folder = tmp_path / "checkpoint"
+    (folder / "rank 1/empty").mkdir(parents=True)
+    tensors.save(folder / "a.safetensors", {"w": gaussian(*LARGE)})
+    tensors.save(tmp_path / "blob", {"w": gaussian(*LARGE, seed=1)})
+    (folder / "rank 1/b.safetensors").symlink_to(tmp_path / "blob")
+    (folder / ".metadata").write_bytes(b"\x80\x04 a pickle")
+    (folder / "__0_0.distcp").write_bytes(gaussian(1 << 20).tobytes())
+    return folder
+
+
+@both_ways
+def test_a_folder(mxq, checkpoint, out, tmp_path, flags):
+    result = mxq.json("compress", checkpoint, out, "--keep=^rank 1/", *flags)
+    assert {name: tensor["action"] for name, tensor in result["tensors"].items()} == {
+        "a.safetensors:w": "lossy",
+        "rank 1/b.safetensors:w": "exact",
+    }
+    assert result["copied_files"] == [".metadata", "__0_0.distcp"]
+    back = tmp_path / "back"
+    mxq.run("decompress", out, back)
+    assert_identical(load(back / "a.safetensors"), {"w": rounded(gaussian(*LARGE))})
+    lossy = {"a.safetensors": b""}
+    assert models.contents(back) | lossy == models.contents(checkpoint) | lossy
+    assert (back / "rank 1/empty").is_dir()
+    assert not (back / "rank 1/b.safetensors").is_symlink()
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda f: flip_bit(f / "__0_0.distcp", 1 << 20), '__0_0.distcp" is damaged'),
+        (lambda f: flip_bit(f / "a.safetensors", -1), 'tensor "a.safetensors:w": it is damaged'),
+        (lambda f: (f / "a.safetensors").unlink(), 'lacks "a.safetensors"'),
+        (
+            lambda f: (f / "a.safetensors").write_bytes((f / "rank 1/b.safetensors").read_bytes()),
+            'a.safetensors" is damaged or was replaced',
+        ),
+    ],
+)
+def test_a_damaged_folder(embedded, refuse, checkpoint, tmp_path, damage, cause):
+    packed = tmp_path / "packed"
+    embedded.run("compress", checkpoint, packed)
+    damage(packed)
+    assert cause in refuse("decompress", packed)
+    assert cause in embedded.error("inspect", packed)
+
+
+def test_a_file_added_to_a_compressed_folder_is_copied(embedded, checkpoint, out, tmp_path):
+    embedded.run("compress", checkpoint, out)
+    tensors.save(out / "new.safetensors", {"x": gaussian(3)})
+    (warning,) = embedded.json("decompress", out, tmp_path / "back")["warnings"]
+    assert '"new.safetensors" was added' in warning
+    assert_identical(load(tmp_path / "back/new.safetensors"), {"x": gaussian(3)})
+
+
+def test_refuses_a_folder(embedded, refuse, checkpoint):
+    assert "is not empty" in embedded.error("compress", checkpoint, checkpoint)
+    (checkpoint / "rank 1/up").symlink_to("..")
+    assert 'up" leads in a circle' in refuse("compress", checkpoint)
+    assert "does not read pickles" in refuse("compress", checkpoint / "rank 1/empty")
+
+
+def test_a_compressed_model_is_not_converted(embedded, refuse, sharded, tmp_path):
+    embedded.run("compress", sharded, tmp_path / "packed")
+    assert "`mxq decompress` restores it" in refuse("convert", tmp_path / "packed")
+
+
+def test_a_newer_listing_is_refused(embedded, refuse, checkpoint, tmp_path):
+    embedded.run("compress", checkpoint, tmp_path / "packed")
+    (tmp_path / "packed/mxq-compressed.json").write_text(json.dumps({"version": 2}))
+    assert "version 2 needs a newer mxq" in refuse("decompress", tmp_path / "packed")

@@ -1,0 +1,170 @@
+"""An interrupted `mxq convert` leaves no model, and the same command finishes it."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+
+from support import models, tensors
+from support.models import INDEX
+from support.programs import DEVICE, program
+from support.tensors import gaussian
+
+SMALL = 20  # More shards than are ever written at once, so some end before the large one starts.
+ROOM = 1 << 20  # Enough for all but the large one.
+
+
+@pytest.fixture
+def model(tmp_path):
+    """Small shards, and last in order a large one."""
+    shards = [{f"layers.{i}.fc.weight": gaussian(8, 64, seed=i)} for i in range(SMALL)]
+    folder = models.save_sharded(tmp_path / "model", [*shards, {"big.weight": gaussian(64, 64)}])
+    (folder / f"{SMALL}.safetensors").unlink()
+    (folder / INDEX).write_text((folder / INDEX).read_text().replace(f"{SMALL}.safe", "z.safe"))
+    tensors.save(folder / "z.safetensors", {"big.weight": gaussian(1024, 2048)})
+    (folder / "tokenizer.json").write_text("{}")
+    return folder
+
+
+@pytest.fixture
+def fresh(embedded, model, tmp_path):
+    """fresh(*flags) gives the files of a conversion that ran through."""
+
+    def run(*flags):
+        embedded.run("convert", model, tmp_path / "fresh", *flags)
+        return models.contents(tmp_path / "fresh")
+
+    return run
+
+
+def finished(out):
+    return sorted(path.name for path in out.glob("*.safetensors"))
+
+
+@pytest.fixture
+def interrupted(embedded, model, out):
+    """Runs out of room, and gives the shards that were finished."""
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (ROOM, ROOM))
+
+    message = embedded.error("convert", model, out, preexec_fn=limit_file_size)
+    assert "File too large; the next run will keep what is finished" in message
+    assert sorted(path.name for path in out.iterdir()) == [".mxq-resume", *finished(out)]
+    assert finished(out)
+    return finished(out)
+
+
+def test_resumes_when_there_is_room(mxq, model, out, interrupted, fresh):
+    inodes = [(out / name).stat().st_ino for name in interrupted]
+    assert "unfinished conversion" in mxq.error("inspect", out)
+    assert mxq.json("convert", model, out)["resumed_files"] == interrupted
+    assert [(out / name).stat().st_ino for name in interrupted] == inodes
+    assert models.contents(out) == fresh()
+
+
+def test_resumes_on_another_disk(embedded, model, out, interrupted, tmp_path):
+    moved = shutil.copytree(out, tmp_path / "moved", copy_function=shutil.copyfile)
+    assert embedded.json("convert", model, moved)["resumed_files"] == interrupted
+
+
+def test_resumes_after_a_disk_that_is_really_full(model, out, fresh, tmp_path):
+    out.mkdir()
+    unshare = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    mount = 'mount -t tmpfs -o size=1m none "$0"\n'
+    if subprocess.run([*unshare, mount, out], capture_output=True, check=False).returncode != 0:
+        pytest.skip("this user cannot mount a small file system")
+    script = """
+        copy=$1; shift
+        if "$@"; then exit 1; fi
+        test ! -e "$0/config.json"
+        mount -o remount,size=8m "$0"
+        "$@"
+        cp -r "$0" "$copy"
+    """
+    command = [program("mxq"), "convert", model, out, "--device", DEVICE]
+    arguments = [*unshare, mount + script, out, tmp_path / "copy", *command]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert "No space left on device" in result.stderr
+    assert "resumed" in result.stdout
+    assert models.contents(tmp_path / "copy") == fresh()
+
+
+def test_resumes_after_kill_9_and_keeps_others_out_meanwhile(embedded, model, out):
+    tensors.save_zeros(model / "z.safetensors", {"big.weight": [1 << 17, 4096]})
+    with embedded.start("convert", model, out) as process:
+        while not finished(out):
+            assert process.poll() is None
+            time.sleep(0.001)
+        process.send_signal(signal.SIGSTOP)
+        try:
+            assert "another mxq is writing" in embedded.error("convert", model, out)
+        finally:
+            process.kill()
+    done = finished(out)
+    assert sorted(path.name for path in out.iterdir()) == [".mxq-resume", *done]
+    assert embedded.json("convert", model, out)["resumed_files"] == done
+    assert len(embedded.json("inspect", out, "--original", model)["tensors"]) == SMALL + 1
+    assert not (out / ".mxq-resume").exists()
+    shutil.rmtree(out)
+
+
+def test_notices_a_changed_shard_of_the_same_size_and_time(
+    embedded, model, out, interrupted, fresh
+):
+    changed = model / interrupted[0]
+    before = changed.stat()
+    tensors.flip_bit(changed, -2, bit=6)
+    os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+    result = embedded.json("convert", model, out)
+    assert result["resumed_files"] == interrupted[1:]
+    assert f'discarded: 1, such as "{changed.name}"' in result["warnings"][0]
+    assert models.contents(out) == fresh()
+
+
+@pytest.mark.parametrize("flag", ["--rule=floor", "--dialect=fp8", "--skip=layers"])
+def test_notices_changed_options(embedded, model, out, interrupted, fresh, flag):
+    result = embedded.json("convert", model, out, flag)
+    assert result["resumed_files"] == []
+    assert "the options have changed" in result["warnings"][0]
+    assert models.contents(out) == fresh(flag)
+
+
+def test_keeps_the_shards_that_an_option_does_not_touch(embedded, model, out, interrupted, fresh):
+    assert embedded.json("convert", model, out, "--skip=big")["resumed_files"] == interrupted
+    assert models.contents(out) == fresh("--skip=big")
+
+
+def test_leaves_no_shard_of_another_model(embedded, out, interrupted, tmp_path):
+    embedded.run("convert", models.save(tmp_path / "other", {"a.weight": gaussian(8, 32)}), out)
+    assert finished(out) == ["model.safetensors"]
+
+
+@pytest.mark.parametrize(
+    "name", ["z.safetensors", "0.safetensors", "tokenizer.json", "config.json", "model.safetensors"]
+)
+def test_never_writes_over_the_file_of_another(embedded, model, out, interrupted, name):
+    (out / name).write_text("mine")
+    (out / "notes.txt").write_text("mine too")
+    before = models.contents(out)
+    assert f'"{out / name}"' in embedded.error("convert", model, out, "--rule=floor")
+    assert models.contents(out) == before
+    (out / name).unlink()
+    embedded.run("convert", model, out)
+    assert (out / "notes.txt").read_text() == "mine too"
+
+
+def test_a_finished_conversion_is_left_alone(embedded, model, out):
+    embedded.run("convert", model, out)
+    before = models.contents(out)
+    assert "already finished" in embedded.json("convert", model, out)["warnings"][0]
+    assert "with other options" in embedded.error("convert", model, out, "--weights-only")
+    assert models.contents(out) == before
+    (out / "0.safetensors").unlink()
+    assert "no longer whole" in embedded.error("convert", model, out)
+    tensors.save(model / "1.safetensors", {"layers.1.fc.weight": gaussian(8, 64, seed=99)})
+    assert "from other input" in embedded.error("convert", model, out)

@@ -1,0 +1,69 @@
+"""Stored files that every later version must read. Never write them again: add new ones."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support import models, reference
+from support.programs import REPOSITORY
+from support.tensors import BF16, assert_identical, load, load_metadata
+
+FIXTURES = REPOSITORY / "tests" / "fixtures"
+
+
+def sawtooth(*shape, dtype=BF16):
+    """The same in every version of NumPy, as random values are not."""
+    return ((np.arange(np.prod(shape)) * 37 % 101 - 50) / 7).astype(dtype).reshape(shape)
+
+
+def rounded(values):
+    return reference.round_trip(values.ravel()).reshape(values.shape)
+
+
+ORIGINAL = {
+    "weight": sawtooth(257, 257),
+    "bias": sawtooth(5, dtype=np.float32),
+    "step": np.array(7),
+}
+RESTORED = ORIGINAL | {"weight": rounded(ORIGINAL["weight"])}
+WEIGHTS = {"layers.0.fc.weight": sawtooth(4, 64), "lm_head.weight": sawtooth(2, 32)}
+STATE = {
+    "dict": [
+        ["state", {"dict": [[{"int": "0"}, {"dict": [["exp_avg", {"tensor": "0.exp_avg"}]]}]]}],
+        ["groups", {"list": [{"tuple": [{"float": "0.9"}, {"float": "inf"}]}, None, True, "adam"]}],
+        ["step", {"tensor": "step"}],
+    ]
+}
+
+
+@pytest.mark.parametrize("name", ["compressed-v1", "compressed-zstd-v1"])
+def test_a_compressed_file(embedded, out, name):
+    embedded.run("decompress", FIXTURES / f"{name}.safetensors", out)
+    assert_identical(load(out), RESTORED)
+    assert load_metadata(out) == {"format": "pt", "名": "値"}
+
+
+def test_a_python_state_in_small_chunks(embedded, out):
+    embedded.run("decompress", FIXTURES / "compressed-state-v1.safetensors", out)
+    want = {"0.exp_avg": rounded(sawtooth(9, 25, dtype=np.float32)), "step": np.arange(40)}
+    assert_identical(load(out), want)
+    assert json.loads(load_metadata(out)["mxq.state"]) == STATE
+
+
+def test_a_compressed_folder(embedded, out):
+    embedded.run("decompress", FIXTURES / "compressed-folder-v1", out)
+    assert models.list_files(out) == [".metadata", "rank0/model.safetensors"]
+    assert (out / ".metadata").read_bytes() == b"\x80\x04N."
+    assert_identical(load(out / "rank0/model.safetensors"), RESTORED)
+
+
+@pytest.mark.parametrize("dialect", models.DIALECTS)
+def test_a_converted_model(embedded, make, out, dialect):
+    fixture, original = FIXTURES / f"converted-{dialect}-v1", make(WEIGHTS)
+    result = embedded.json("inspect", fixture, "--original", original)
+    assert result["dialect"] == dialect
+    error = result["tensors"]["layers.0.fc.weight"]["rowwise"]["relative_rms_error"]
+    assert error == pytest.approx(reference.relative_error(WEIGHTS["layers.0.fc.weight"]))
+    embedded.run("convert", original, out, "--dialect", dialect)
+    assert_identical(models.load_weights(out), models.load_weights(fixture))
