@@ -8,22 +8,21 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download
-from safetensors.torch import load_file, save_file
 
-from support import models, reference
+from support import models
+from support.loading import (
+    DECODER,
+    TINY,
+    assert_same_bits,
+    download,
+    load,
+    load_dequantized,
+    logits,
+    save_random,
+)
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = (Path(__file__).parent / "passage.txt").read_text()
 
-TINY = {
-    "vocab_size": 200,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-}
-DECODER = TINY | {"num_key_value_heads": 2, "head_dim": 32, "pad_token_id": 0, "eos_token_id": 1}
 CAUSAL = transformers.AutoModelForCausalLM
 MULTIMODAL = transformers.AutoModelForImageTextToText
 CLIP = TINY | {"model_type": "clip_vision_model", "image_size": 32}
@@ -86,71 +85,51 @@ RENAMED_OR_TIED = {
 }
 
 
-def save_random(auto_class, model_type, settings, folder):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **settings)
-    auto_class.from_config(config).bfloat16().save_pretrained(folder)
-    return folder
-
-
-def load(auto_class, folder):
-    model, info = auto_class.from_pretrained(folder, dtype=torch.bfloat16, output_loading_info=True)
-    assert not any(info.values()), info  # No key is missing, unexpected or of another shape.
-    return model.eval()
-
-
-def load_dequantized(auto_class, source, report, scratch):
-    """The original model, with the weights that mxq reports as quantized rounded by NumPy."""
-    weights = load_file(source / "model.safetensors")
-    for name, entry in report["tensors"].items():
-        if entry["action"] == "quantized":
-            rounded = reference.round_trip(weights[name].float().numpy())
-            weights[name] = torch.from_numpy(rounded).bfloat16()
-    scratch.mkdir()
-    save_file(weights, scratch / "model.safetensors", {"format": "pt"})
-    (scratch / "config.json").write_bytes((source / "config.json").read_bytes())
-    return load(auto_class, scratch)
-
-
-@torch.no_grad()
-def logits(model, tokens):
-    decoder = {"decoder_input_ids": tokens} if model.config.is_encoder_decoder else {}
-    return model(input_ids=tokens, **decoder).logits
-
-
-def assert_same_bits(got, want):
-    assert want.isfinite().all()
-    assert torch.equal(got.view(torch.int16), want.view(torch.int16))
-
-
-@pytest.fixture(scope="module")
-def smollm():
-    return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
-
-
 def tokenize(folder):
     return transformers.AutoTokenizer.from_pretrained(folder)(TEXT, return_tensors="pt").input_ids
 
 
-def test_a_real_model_gives_the_logits_of_its_dequantized_self(remote, smollm, tmp_path):
-    report = remote.json("convert", smollm, tmp_path / "out", "--weights-only")
-    assert sum(entry["action"] == "quantized" for entry in report["tensors"].values()) == 30 * 7
-    tokens = tokenize(tmp_path / "out")[:, :64]
-    want = load_dequantized(CAUSAL, smollm, report, tmp_path / "dequantized")
-    assert_same_bits(logits(load(CAUSAL, tmp_path / "out"), tokens), logits(want, tokens))
+def loss(folder):
+    tokens = tokenize(folder)
+    predictions = logits(load(CAUSAL, folder), tokens)[0, :-1].float()
+    return torch.nn.functional.cross_entropy(predictions, tokens[0, 1:]).item()
+
+
+@pytest.mark.parametrize("dialect", ["compressed-tensors", "fp8"])
+@pytest.mark.parametrize(
+    ("name", "auto_class", "count"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", CAUSAL, 30 * 7),
+        ("google/flan-t5-small", transformers.AutoModelForSeq2SeqLM, 8 * 7 + 8 * 11),
+        ("dslim/bert-base-NER", transformers.AutoModelForTokenClassification, 12 * 6 + 2),
+    ],
+)
+def test_a_real_model_gives_the_logits_of_its_dequantized_self(
+    remote, tmp_path, name, auto_class, count, dialect
+):
+    source, out = download(name), tmp_path / "out"
+    report = remote.json("convert", source, out, "--weights-only", "--dialect", dialect)
+    assert sum(entry["action"] == "quantized" for entry in report["tensors"].values()) == count
+    tokens = tokenize(out)[:, :64]
+    # The fp8 loader leaves unquantized tensors in their own type, and the last two models are f32.
+    dtype = torch.float32 if dialect == "fp8" and auto_class is not CAUSAL else torch.bfloat16
+    want = load_dequantized(auto_class, source, report, tmp_path / "dequantized", dtype=dtype)
+    assert_same_bits(logits(load(auto_class, out, dtype), tokens), logits(want, tokens))
+
+
+def test_gpt2_is_refused_and_compresses(remote, tmp_path):
+    source = download("distilbert/distilgpt2")
+    assert "`mxq compress`" in remote.error("convert", source, tmp_path / "out")
+    remote.run("compress", source, tmp_path / "packed", "--zstd")
+    remote.run("decompress", tmp_path / "packed", tmp_path / "back")
+    assert loss(tmp_path / "back") == pytest.approx(loss(source), rel=0.02)
 
 
 def test_a_real_model_keeps_its_loss(remote, smollm, tmp_path):
-    tokens = tokenize(smollm)
-
-    def loss(folder):
-        predictions = logits(load(CAUSAL, folder), tokens)[0, :-1].float()
-        return torch.nn.functional.cross_entropy(predictions, tokens[0, 1:]).item()
-
     remote.run("convert", smollm, tmp_path / "weights", "--weights-only")
     remote.run("convert", smollm, tmp_path / "both")
     before, weights, both = map(loss, [smollm, tmp_path / "weights", tmp_path / "both"])
-    print(f"\n{tokens.numel()} tokens: bf16 {before:.4f}, weights {weights:.4f}, both {both:.4f}")
+    print(f"\nbf16 {before:.4f}, weights {weights:.4f}, both {both:.4f}")
     assert weights == pytest.approx(before, rel=0.01)
     assert both == pytest.approx(before, rel=0.03)
     assert len({before, weights, both}) == 3
@@ -179,6 +158,22 @@ def test_renamed_and_tied_modules_load_intact(remote, tmp_path, case):
     report = remote.json("convert", source, tmp_path / "out", "--weights-only")
     want = load_dequantized(loader, source, report, tmp_path / "dequantized")
     assert_same_bits(logits(load(loader, tmp_path / "out"), tokens), logits(want, tokens))
+
+
+@pytest.mark.parametrize("dialect", ["compressed-tensors", "fp8"])
+@pytest.mark.parametrize("skip", [r"1\.output", r"0\.attention\.output", "key"])
+def test_a_skipped_module_that_the_loader_renames(remote, tmp_path, dialect, skip):
+    classifier = transformers.AutoModelForImageClassification
+    source = save_random(classifier, "vit", TINY | {"image_size": 32}, tmp_path / "source")
+    flags = ["--weights-only", "--dialect", dialect, "--skip", skip]
+    report = remote.json("convert", source, tmp_path / "out", *flags)
+    got = load(classifier, tmp_path / "out")
+    skipped = [n for n, t in report["tensors"].items() if t["reason"] == "matches --skip"]
+    assert skipped
+    assert not set(skipped) & set(got.state_dict()), "transformers no longer renames these"
+    want = load_dequantized(classifier, source, report, tmp_path / "dequantized")
+    pixels = torch.randn(2, 3, 32, 32).bfloat16()
+    assert_same_bits(got(pixels).logits, want(pixels).logits)
 
 
 def test_a_generated_model_loads_the_same_from_shards(remote, tmp_path):
