@@ -10,7 +10,9 @@ import math
 import random
 import struct
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 BF16_BYTES = 2
@@ -40,14 +42,17 @@ class Noise:
     RUN_VALUES = 8191  # Odd, so that runs do not line up with rows or blocks.
 
     def __init__(self, seed: int) -> None:
-        self._random = random.Random(seed)
-        values = (self._random.gauss(0, WEIGHT_DEVIATION) for _ in range(self.POOL_VALUES))
+        self._seed = seed
+        generator = random.Random(seed)
+        values = (generator.gauss(0, WEIGHT_DEVIATION) for _ in range(self.POOL_VALUES))
         self._pool = memoryview(b"".join(map(bf16, values)))
 
-    def runs(self, size: int) -> Iterator[memoryview]:
-        run_size = self.RUN_VALUES * BF16_BYTES
+    def runs(self, tensor: Tensor) -> Iterator[memoryview]:
+        """The same for a tensor whichever shard it is in."""
+        generator = random.Random(f"{self._seed} {tensor.name}")
+        size, run_size = tensor.size, self.RUN_VALUES * BF16_BYTES
         for done in range(0, size, run_size):
-            start = self._random.randrange(self.POOL_VALUES - self.RUN_VALUES) * BF16_BYTES
+            start = generator.randrange(self.POOL_VALUES - self.RUN_VALUES) * BF16_BYTES
             yield self._pool[start : start + min(run_size, size - done)]
 
 
@@ -120,29 +125,31 @@ def safetensors_header(tensors: list[Tensor]) -> bytes:
     return struct.pack("<Q", len(text)) + text
 
 
-def write_shard(path: Path, tensors: list[Tensor], noise: Noise) -> None:
+def write_shard(path: Path, tensors: list[Tensor], seed: int) -> None:
+    noise = Noise(seed)
     with path.open("wb", buffering=1 << 20) as file:
         file.write(safetensors_header(tensors))
         for tensor in tensors:
             is_norm = len(tensor.shape) == 1
-            file.writelines([bf16(1) * tensor.shape[0]] if is_norm else noise.runs(tensor.size))
+            file.writelines([bf16(1) * tensor.shape[0]] if is_norm else noise.runs(tensor))
 
 
 def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n")
 
 
-def write_model(folder: Path, model: Llama, shard_mib: int | None, noise: Noise) -> int:
+def write_model(folder: Path, model: Llama, shard_mib: int | None, seed: int) -> int:
     """Gives the size of the weights."""
     tensors = list(model.tensors())
     total_size = sum(tensor.size for tensor in tensors)
     if shard_mib is None:
-        write_shard(folder / "model.safetensors", tensors, noise)
+        write_shard(folder / "model.safetensors", tensors, seed)
     else:
-        weight_map: dict[str, str] = {}
-        for name, shard in split_into_shards(tensors, shard_mib << 20).items():
-            write_shard(folder / name, shard, noise)
-            weight_map |= {tensor.name: name for tensor in shard}
+        shards = split_into_shards(tensors, shard_mib << 20)
+        with ProcessPoolExecutor() as pool:
+            paths = [folder / name for name in shards]
+            list(pool.map(write_shard, paths, shards.values(), repeat(seed)))
+        weight_map = {tensor.name: name for name, shard in shards.items() for tensor in shard}
         index = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
         write_json(folder / "model.safetensors.index.json", index)
     write_json(folder / "config.json", model.config())
@@ -173,7 +180,7 @@ def main() -> None:
         args.folder.mkdir(parents=True, exist_ok=True)
         if any(args.folder.iterdir()):
             parser.error(f"{args.folder} is not empty")
-        size = write_model(args.folder, model, args.shard_mib, Noise(args.seed))
+        size = write_model(args.folder, model, args.shard_mib, args.seed)
     except OSError as error:
         parser.exit(1, f"{parser.prog}: error: {error}\n")
     print(f"Wrote a model of {size / (1 << 20):.1f} MiB to {args.folder}")
