@@ -41,6 +41,7 @@ class RunnerTest : public ScratchTest {
   Path Save(const Path& name, const std::vector<TensorHeader>& headers) const {
     std::vector<StoredTensor> tensors(headers.size());
     std::vector<StoredTensor*> pointers;
+    pointers.reserve(headers.size());
     for (size_t i = 0; i < headers.size(); ++i) pointers.push_back(&(tensors[i] = {headers[i]}));
     EXPECT_TRUE(CreateSafetensors(folder_ / name, pointers, {}).ok());
     for (const StoredTensor& tensor : tensors) {
