@@ -18,6 +18,7 @@ FROM ubuntu:24.04
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
       libgrpc++1.51t64 libhwy1t64 libprometheus-cpp-pull1.0 libre2-10 libspdlog1.12 \
+      libxxhash0 libzstd1 \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/mxq /usr/local
 ENV NVIDIA_DRIVER_CAPABILITIES=compute

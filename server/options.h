@@ -1,4 +1,4 @@
-// What an operator can set. docs/server.md has the flags.
+// What an operator can set. docs/operations.md has the flags.
 #pragma once
 
 #include <chrono>

@@ -45,7 +45,7 @@ void AddServerFlags(CLI::App& command, EngineFlags& flags) {
                ->check(SecondsFrom(0)),
            command
                .add_option("--timeout-seconds", flags.timeout_seconds,
-                           "Fail if one tensor takes longer (default: no limit)")
+                           "Fail if one call takes longer (default: no limit)")
                ->check(SecondsFrom(0.001)),
        }) {
     option->group("With a server")->excludes("--device");
