@@ -18,6 +18,19 @@ std::vector<Path> OtherFiles(const Tree& tree, const std::map<Path, Handler>& ha
   return others;
 }
 
+// A slip such as `mxq compress *.safetensors` makes a checkpoint the output, and no lossy copy of
+// it or of another could make up for its loss.
+absl::Status CheckAbsent(const Tree& input, const Path& output) {
+  if (input.is_folder || !Exists(output)) return absl::OkStatus();
+  return absl::AlreadyExistsError(Quoted(output.native()) +
+                                  " already exists; delete it, or name another file");
+}
+
+absl::Status CheckAbsentOrCompressed(const Tree& input, const Path& output) {
+  const absl::StatusOr<Safetensors> earlier = OpenSafetensors(output);
+  return earlier.ok() && IsCompressed(*earlier) ? absl::OkStatus() : CheckAbsent(input, output);
+}
+
 // Makes attempts until each file has had one that stands. `copies` run beside the first.
 absl::Status CompressFiles(Compression& compression, std::span<Task> copies, const Path& staged,
                            Client& client, Progress& progress) {
@@ -132,6 +145,7 @@ absl::StatusOr<Decompression> PlanDecompression(const Path& input) {
 absl::StatusOr<Report> RunCompression(Compression& compression, const Path& output, Client& client,
                                       Progress& progress) {
   MXQ_RETURN_IF_ERROR(PublishTree(compression.tree, output, kListingName, [&](const Path& staged) {
+    MXQ_RETURN_IF_ERROR(CheckAbsentOrCompressed(compression.tree, output));
     return WriteCompressed(compression, staged, client, progress);
   }));
   Report report = {.files = {{"copied", OtherFiles(compression.tree, compression.files)}},
@@ -143,6 +157,7 @@ absl::StatusOr<Report> RunCompression(Compression& compression, const Path& outp
 absl::StatusOr<Report> RunDecompression(Decompression& decompression, const Path& output,
                                         Client& client, Progress& progress) {
   MXQ_RETURN_IF_ERROR(PublishTree(decompression.tree, output, kConfigName, [&](const Path& staged) {
+    MXQ_RETURN_IF_ERROR(CheckAbsent(decompression.tree, output));
     return WriteRestored(decompression, staged, client, progress);
   }));
   Report report = {.files = {{"copied", OtherFiles(decompression.tree, decompression.files)}},
