@@ -203,11 +203,39 @@ def test_a_folder(mxq, checkpoint, out, tmp_path, flags):
     ],
 )
 def test_a_damaged_folder(embedded, refuse, checkpoint, tmp_path, damage, cause):
-    packed = tmp_path / "packed"
+    packed = tmp_path / "run/step-1"
+    packed.parent.mkdir()
     embedded.run("compress", checkpoint, packed)
     damage(packed)
     assert cause in refuse("decompress", packed)
     assert cause in embedded.error("inspect", packed)
+    cause = cause.replace('tensor "', 'tensor "step-1/')
+    assert cause in refuse("decompress", packed.parent)
+    assert cause in embedded.error("inspect", packed.parent)
+
+
+def test_a_folder_of_compressed_folders(embedded, checkpoint, out, tmp_path):
+    run = tmp_path / "run"
+    run.mkdir()
+    (run / "log").write_text("in no compressed folder")
+    (checkpoint / "rank 1/mxq-compressed.json").write_text("an ordinary file")
+    for step in "1", "2":
+        embedded.run("compress", checkpoint, run / step)
+    assert embedded.json("decompress", run, out)["warnings"] == []
+    for step in "1", "2":
+        assert models.list_files(out / step) == models.list_files(checkpoint)
+
+
+def test_a_folder_without_its_listing(embedded, refuse, sharded, tmp_path):
+    packed = tmp_path / "packed"
+    embedded.run("compress", sharded, packed)
+    (packed / "mxq-compressed.json").unlink()
+    (packed / "config.json").unlink()
+    for call in ["inspect", packed], ["decompress", packed, tmp_path / "back"]:
+        (warning,) = embedded.json(*call)["warnings"]
+        assert "no mxq-compressed.json lists" in warning
+    (packed / "model-00002-of-00002.safetensors").unlink()
+    assert 'lacks "model-00002-of-00002.safetensors"' in refuse("decompress", packed)
 
 
 def test_a_file_added_to_a_compressed_folder_is_copied(embedded, checkpoint, out, tmp_path):

@@ -136,6 +136,7 @@ absl::StatusOr<Decompression> PlanDecompression(const Path& input) {
     CompressedFile& file = result.files[name];
     MXQ_ASSIGN_OR_RETURN(file, CompressedFile::Open(std::move(source)));
     MXQ_RETURN_IF_ERROR(CheckListed(result.listing, result.tree, name, file.checksum));
+    WarnIfUnlisted(result.listing, name, result.warnings);
     result.plans[name] = PlanRestoring(file, name);
   }
   if (!result.files.empty()) return result;

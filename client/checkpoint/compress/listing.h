@@ -20,9 +20,13 @@ using Listing = std::map<Path, std::string>;
 // An error for a name that JSON cannot hold.
 absl::StatusOr<std::string> EncodeListing(const Listing& listing);
 
-// Reads the tree's listing, if it has one, and removes it from the tree's files. Each listed file
-// must be there, and each other one adds a warning.
+// Reads the listings of the tree and of any compressed folders in it, and removes them from the
+// tree's files. Each listed file must be there, as must the shards of an index that is not listed.
+// A file that was added to a compressed folder adds a warning.
 absl::StatusOr<Listing> TakeListing(Tree& tree, std::vector<std::string>& warnings);
+
+// For a compressed file in a folder that has lost its listing, or never had one.
+void WarnIfUnlisted(const Listing& listing, const Path& name, std::vector<std::string>& warnings);
 
 // OK if `name` has that checksum, or is not listed.
 absl::Status CheckListed(const Listing& listing, const Tree& tree, const Path& name,

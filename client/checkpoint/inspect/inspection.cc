@@ -122,7 +122,11 @@ class Inspector {
         return CheckListed(check->first, check->second, name, checksum);
       };
       if (IsSafetensors(name)) {
+        const size_t compressed = inspection_.compressed.size();
         MXQ_RETURN_IF_ERROR(AddFile(Under(path, name), name, check_listed));
+        if (inspection_.compressed.size() > compressed) {
+          WarnIfUnlisted(listing, name, inspection_.findings.warnings);
+        }
         continue;
       }
       inspection_.findings.files["other"].push_back(name);
