@@ -34,6 +34,12 @@ int Reserve(int descriptor, int64_t size) {
   return ftruncate(descriptor, size);
 }
 
+// Tools restore a file's time of modification, but none can set its time of change.
+std::string StampOf(const struct stat& facts) {
+  return absl::StrFormat("%d %d.%d %d.%d", facts.st_size, facts.st_mtim.tv_sec,
+                         facts.st_mtim.tv_nsec, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec);
+}
+
 }  // namespace
 
 // The kernel lets one pwrite at a time into a file, and in memory that lock is the bottleneck. A
@@ -87,6 +93,7 @@ absl::StatusOr<File> File::Open(const Path& path) {
                            S_ISDIR(facts.st_mode) ? "folder" : "pipe or device");
   }
   file.size_ = facts.st_size;
+  file.opened_stamp_ = StampOf(facts);
   return file;
 }
 
@@ -107,18 +114,23 @@ File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       descriptor_(std::exchange(other.descriptor_, -1)),
       size_(other.size_),
+      opened_stamp_(std::move(other.opened_stamp_)),
       bypass_(std::move(other.bypass_)) {}
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-// Tools restore a file's time of modification, but none can set its time of change.
 absl::StatusOr<std::string> File::Stamp() const {
   struct stat facts = {};
   if (fstat(descriptor_, &facts) != 0) return FileStatus(LastError(), "read", path_);
-  return absl::StrFormat("%d %d.%d %d.%d", facts.st_size, facts.st_mtim.tv_sec,
-                         facts.st_mtim.tv_nsec, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec);
+  return StampOf(facts);
+}
+
+absl::Status File::CheckUnchanged() const {
+  MXQ_ASSIGN_OR_RETURN(const std::string stamp, Stamp());
+  if (stamp == opened_stamp_) return absl::OkStatus();
+  return absl::AbortedError(Quoted(path_.native()) + " changed while it was read");
 }
 
 absl::Status File::Read(int64_t offset, std::span<std::byte> into) const {
@@ -188,7 +200,7 @@ absl::Status ForEachChunk(const File& file, const ChunkVisitor& visit) {
     MXQ_RETURN_IF_ERROR(file.Read(offset, chunk));
     MXQ_RETURN_IF_ERROR(visit(offset, chunk));
   }
-  return absl::OkStatus();
+  return file.CheckUnchanged();
 }
 
 absl::Status CopyFile(const File& from, const Path& to, const ChunkVisitor& watch) {

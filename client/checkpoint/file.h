@@ -40,6 +40,9 @@ class File {
   // Text that differs once the file has been written to or replaced.
   absl::StatusOr<std::string> Stamp() const;
 
+  // For a file that has been read: an error if its stamp is not the one that it was opened with.
+  absl::Status CheckUnchanged() const;
+
   absl::Status Read(int64_t offset, std::span<std::byte> into) const;
   absl::StatusOr<std::string> ReadText(int64_t offset, int64_t length) const;
   absl::Status Write(int64_t offset, std::span<const std::byte> bytes) const;
@@ -55,6 +58,7 @@ class File {
   Path path_;
   int descriptor_;
   int64_t size_ = 0;
+  std::string opened_stamp_;
   std::unique_ptr<Bypass> bypass_;  // Of a file that was created in memory.
 };
 
@@ -74,7 +78,7 @@ auto ParseFile(const Path& path, Parser parse) -> decltype(parse("")) {
   return parsed;
 }
 
-// Gives `visit` all of a file's bytes, in order.
+// Gives `visit` all of a file's bytes, in order. It is an error if they change meanwhile.
 using ChunkVisitor = std::function<absl::Status(int64_t offset, std::span<const std::byte> bytes)>;
 absl::Status ForEachChunk(const File& file, const ChunkVisitor& visit);
 

@@ -5,6 +5,7 @@ import re
 import resource
 import signal
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,31 @@ def test_a_signal_arrives(mxq, long_call, out, number):
         assert process.wait(timeout=60) == -number
     left = ["out/.mxq-resume/lock"] if long_call[0] == "convert" else []
     assert models.list_files(out.parent) == left
+
+
+@contextmanager
+def paused_at(mxq, name, source, out, cause):
+    """Stops a compression once it has begun the file `name`. It must then fail of `cause`."""
+    with mxq.start("compress", source, out, "--zstd") as process:
+        while not any(name in files for _, _, files in os.walk(out.parent)):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.001)
+        process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            process.send_signal(signal.SIGCONT)
+        assert process.wait(timeout=60) == 1
+        assert cause in process.stderr.read()
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt"])
+def test_a_file_changes_while_it_is_compressed(embedded, make, out, name):
+    model = make({})
+    changing = save_zeros(model / name, {"fc.weight": [1 << 16, 2048]})
+    with paused_at(embedded, name, model, out, f'{name}" changed while it was read'):
+        os.truncate(changing, changing.stat().st_size + 1)
+    assert list(out.parent.iterdir()) == []
 
 
 def test_the_server_dies(start_server, long_call, out):

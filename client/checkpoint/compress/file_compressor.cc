@@ -65,7 +65,9 @@ class FileCompressor::Appender {
 
 FileCompressor::FileCompressor(const Safetensors& source, const Path& name, bool zstd,
                                Patterns& keep)
-    : has_negative_(source.tensors.size()), manifest_{.zstd = zstd, .metadata = source.metadata} {
+    : source_file_(source.file),
+      has_negative_(source.tensors.size()),
+      manifest_{.zstd = zstd, .metadata = source.metadata} {
   for (const auto& [tensor_name, tensor] : source.tensors) {
     Task task = {{.tensor = tensor, .file = name, .input_bytes = tensor.bytes}};
     task.cut = [this, index = tasks_.size()](Task&) { return Cut(index); };
@@ -113,6 +115,8 @@ absl::Status FileCompressor::Open(const Path& path) {
 }
 
 absl::Status FileCompressor::Close() {
+  // The checksums would vouch for a mixture of two checkpoints.
+  MXQ_RETURN_IF_ERROR(source_file_->CheckUnchanged());
   const Metadata metadata = EncodeCompressed(manifest_);
   checksum_ = metadata.at(kCompressedChecksumKey);
   MXQ_ASSIGN_OR_RETURN(const std::string header, LayOutFile(metadata));

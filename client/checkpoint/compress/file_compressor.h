@@ -45,6 +45,8 @@ class FileCompressor {
                                                     const ChunkLayout& layout,
                                                     Statistics& statistics);
 
+  std::shared_ptr<const File> source_file_;
+
   // These four have one entry for each tensor.
   std::vector<StoredTensor> sources_;
   std::vector<Task> tasks_;
