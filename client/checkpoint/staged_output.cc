@@ -50,6 +50,11 @@ absl::Status StageBeside(const Path& destination, const Producer& produce) {
 absl::Status MoveEntries(const Path& from, const Path& to, const Path& keystone) {
   MXQ_ASSIGN_OR_RETURN(std::vector<Path> names, ListFolder(from));
   std::ranges::partition(names, [&](const Path& name) { return name != keystone; });
+  for (const Path& name : names) {
+    if (!Exists(to / name)) continue;
+    return absl::AlreadyExistsError(Quoted((to / name).native()) +
+                                    " appeared while the output was being written");
+  }
   for (const Path& name : names) MXQ_RETURN_IF_ERROR(Move(from / name, to / name));
   return absl::OkStatus();
 }

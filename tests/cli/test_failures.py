@@ -104,6 +104,15 @@ def test_a_file_changes_while_it_is_compressed(embedded, make, out, name):
     assert list(out.parent.iterdir()) == []
 
 
+def test_a_file_appears_in_the_output_folder(embedded, make, out):
+    model = make({})
+    save_zeros(model / "model.safetensors", {"fc.weight": [1 << 16, 2048]})
+    out.mkdir()
+    with paused_at(embedded, "model.safetensors", model, out, 'config.json" appeared'):
+        (out / "config.json").write_text("mine")
+    assert models.contents(out) == {"config.json": b"mine"}
+
+
 def test_the_server_dies(start_server, long_call, out):
     server = start_server()
     with Mxq("--server", server.address, "--retry-seconds=1").start(*long_call) as process:
