@@ -1,5 +1,8 @@
 #include "mxq/client/checkpoint/staged_output.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
@@ -38,7 +41,9 @@ absl::Status StageIn(const Path& parent, const Path& name, const Producer& produ
   MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::Open(parent));
   MXQ_RETURN_IF_ERROR(produce(stage->path() / name));
   const std::scoped_lock lock(AllStages().mutex);
-  return publish(stage->path() / name);
+  MXQ_RETURN_IF_ERROR(publish(stage->path() / name));
+  SyncFolder(parent);  // The user may now delete the source.
+  return absl::OkStatus();
 }
 
 absl::Status StageBeside(const Path& destination, const Producer& produce) {
@@ -79,6 +84,13 @@ absl::Status Move(const Path& from, const Path& to) {
   std::error_code error;
   fs::rename(from, to, error);
   return FileStatus(error, "create", to);
+}
+
+void SyncFolder(const Path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
 }
 
 absl::Status CheckEmpty(const Path& folder) {

@@ -45,6 +45,9 @@ class Stage {
 // Renames, and replaces any file `to`.
 absl::Status Move(const Path& from, const Path& to);
 
+// Makes the names in `folder` outlast a power cut, where the file system can.
+void SyncFolder(const Path& folder);
+
 // An error that names what `folder` holds, if anything.
 absl::Status CheckEmpty(const Path& folder);
 

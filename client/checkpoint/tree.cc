@@ -51,7 +51,10 @@ absl::Status PublishTree(const Tree& like, const Path& destination, const Path& 
     for (const Path& folder : like.folders) {
       MXQ_RETURN_IF_ERROR(PrepareEntry(staged, folder / "").status());
     }
-    return produce(staged);
+    MXQ_RETURN_IF_ERROR(produce(staged));
+    for (const Path& folder : like.folders) SyncFolder(staged / folder);
+    SyncFolder(staged);
+    return absl::OkStatus();
   });
 }
 

@@ -54,14 +54,6 @@ absl::Status RemoveAll(const Path& path) {
   return FileStatus(error, "remove", path);
 }
 
-// Makes the renames in `folder` outlast a power cut, where the file system can.
-void SyncFolder(const Path& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
-}
-
 absl::Status InTheWay(const Path& path, const char* why) {
   return absl::AlreadyExistsError(absl::StrFormat("%s %s; move it away or delete it, and run again",
                                                   Quoted(path.native()), why));
