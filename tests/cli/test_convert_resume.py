@@ -168,3 +168,9 @@ def test_a_finished_conversion_is_left_alone(embedded, model, out):
     assert "no longer whole" in embedded.error("convert", model, out)
     tensors.save(model / "1.safetensors", {"layers.1.fc.weight": gaussian(8, 64, seed=99)})
     assert "from other input" in embedded.error("convert", model, out)
+
+
+def test_a_finished_conversion_needs_the_files_of_its_dialect(embedded, model, out):
+    embedded.run("convert", model, out, "--dialect=modelopt")
+    (out / "hf_quant_config.json").unlink()
+    assert "no longer whole" in embedded.error("convert", model, out, "--dialect=modelopt")

@@ -80,6 +80,9 @@ absl::Status CheckFinished(const Conversion& conversion) {
   }
   absl::Status whole = OpenModelFolder(folder).status();
   for (const Path& name : conversion.side_files) whole.Update(File::Open(folder / name).status());
+  for (const auto& [name, text] : conversion.documents) {
+    whole.Update(File::Open(folder / name).status());
+  }
   return WithContext(whole, Quoted(folder.native()) + " was finished, but is no longer whole");
 }
 
