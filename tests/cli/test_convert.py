@@ -227,6 +227,15 @@ def test_copies_side_files_but_no_other_weights(embedded, sharded, out):
     assert "not model.safetensors" in result["warnings"][0]
 
 
+def test_warns_of_omitted_files_that_may_be_no_copies(embedded, sharded, out):
+    (sharded / "speech_tokenizer").mkdir()
+    needed = ["adapter_model.safetensors", "speech_tokenizer/model.safetensors", "spk_dict.pt"]
+    for name in [*needed, "pytorch_model-00001-of-00002.bin", "training_args.bin"]:
+        (sharded / name).write_text(name)
+    (warning,) = embedded.json("convert", sharded, out)["warnings"]
+    assert warning.endswith(': "adapter_model.safetensors", "speech_tokenizer", "spk_dict.pt"')
+
+
 def test_reads_through_links_and_writes_real_files(embedded, sharded, out, tmp_path):
     (sharded / "tokenizer.json").write_text("{}")
     snapshot = tmp_path / "snapshot"

@@ -3,6 +3,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "mxq/client/checkpoint/checksum.h"
 #include "mxq/client/checkpoint/convert/conversion.h"
 #include "mxq/client/checkpoint/convert/model_folder.h"
@@ -96,6 +97,15 @@ absl::Status AddSideFiles(const ModelFolder& model, Conversion& conversion) {
   if (absl::c_linear_search(files.omitted, kLoneShardName)) {
     conversion.warnings.emplace_back(
         "the index's shards were converted, not model.safetensors, which transformers would load");
+  }
+  std::vector<std::string> missed;
+  for (const Path& name : files.omitted) {
+    if (MayBeNeeded(name)) missed.push_back(Quoted(name.native()));
+  }
+  if (!missed.empty()) {
+    conversion.warnings.push_back(
+        "these were omitted, but may be no copies of the weights; copy any that the model needs: " +
+        absl::StrJoin(missed, ", "));
   }
   conversion.side_files = std::move(files.copied);
   conversion.omitted = std::move(files.omitted);

@@ -55,6 +55,15 @@ absl::Status Collect(const ModelFolder& model, const Path& output, const Path& w
 
 }  // namespace
 
+bool MayBeNeeded(const Path& omitted) {
+  static const RE2 kSpare(
+      R"(\..*|original|metal|onnx|openvino|coreml|checkpoint-\d+|.*\.(gguf|onnx|onnx_data|tflite)|)"
+      R"(model\..*|(consolidated|(pytorch|tf|flax|rust|openvino)_model)\b.*|)"
+      R"((training_args|optimizer|scheduler|scaler|rng_state\w*)\.\w+)");
+  return omitted != kModelOptConfigName && omitted != kReportName &&
+         !RE2::FullMatch(omitted.filename().native(), kSpare);
+}
+
 absl::StatusOr<SideFiles> ChooseSideFiles(const ModelFolder& model, const Path& output) {
   SideFiles files;
   MXQ_RETURN_IF_ERROR(Collect(model, output, /*within=*/"", files));

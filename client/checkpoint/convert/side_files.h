@@ -19,6 +19,10 @@ struct SideFiles {
   std::vector<Path> omitted;
 };
 
+// Whether the model may need what was omitted: it is not named like a copy of the weights, or like
+// what training and other tools leave behind.
+bool MayBeNeeded(const Path& omitted);
+
 // `output` is where the converted model goes, which may be inside the model's folder.
 absl::StatusOr<SideFiles> ChooseSideFiles(const ModelFolder& model, const Path& output);
 
