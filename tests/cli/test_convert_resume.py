@@ -174,3 +174,11 @@ def test_a_finished_conversion_needs_the_files_of_its_dialect(embedded, model, o
     embedded.run("convert", model, out, "--dialect=modelopt")
     (out / "hf_quant_config.json").unlink()
     assert "no longer whole" in embedded.error("convert", model, out, "--dialect=modelopt")
+
+
+def test_tells_apart_models_of_the_same_sizes_and_times(embedded, model, out, tmp_path):
+    twin = shutil.copytree(model, tmp_path / "twin", copy_function=os.link)  # Even ctimes agree.
+    (tmp_path / "alias").symlink_to(model)
+    embedded.run("convert", model, out)
+    embedded.run("convert", tmp_path / "alias", out)
+    assert "from other input" in embedded.error("convert", twin, out)

@@ -124,7 +124,11 @@ absl::Status CheckAnyIsQuantized(const Path& source, const TensorPlanner& planne
 
 std::string Origin::Fingerprint() const {
   std::string text = recipe;
-  for (const auto& [path, stamp] : stamps) absl::StrAppend(&text, ",", stamp);
+  // Stamps alone do not tell two fine-tunes apart where times are coarse or fixed, as in an image.
+  for (const auto& [path, stamp] : stamps) {
+    std::error_code gone;  // Converting will say so.
+    absl::StrAppend(&text, Quoted(std::filesystem::canonical(path, gone).native()), stamp);
+  }
   return ChecksumOf(text);
 }
 
