@@ -1,6 +1,12 @@
 """Fixtures that run the programs in $MXQ_BUILD_DIR (build/) on $MXQ_TEST_DEVICE (cpu)."""
 
+import os
+
 import pytest
+
+# Before grpcio loads. It would restart its poller in a forked child, which can abort that child
+# before it runs its program.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 pytest.register_assert_rewrite("support")
 
