@@ -41,7 +41,7 @@ function(mxq_export name)
   endforeach()
 endfunction()
 
-mxq_export(plan TARGETS mxq_plan HEADERS kernels/plan/plan.h)
+mxq_export(plan TARGETS mxq_plan HEADERS kernels/plan/matmul_plan.h kernels/plan/plan.h)
 mxq_export(client
   TARGETS mxq_client mxq_client_interface mxq_proto
   HEADERS client/cpp/remote.h proto/tuning.h)

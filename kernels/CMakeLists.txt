@@ -1,5 +1,7 @@
 mxq_library(plan
-  SOURCES plan/buffers.cc plan/copy.cc plan/info.cc plan/plan.cc plan/slabs.cc plan/status.cc
+  SOURCES
+    plan/buffers.cc plan/common.cc plan/copy.cc plan/info.cc plan/matmul_plan.cc plan/plan.cc
+    plan/slabs.cc plan/status.cc
   PUBLIC absl::status absl::statusor absl::str_format absl::strings)
 set_source_files_properties(plan/info.cc PROPERTIES
   COMPILE_DEFINITIONS MXQ_VERSION="${PROJECT_VERSION}")

@@ -13,6 +13,7 @@ int64_t Job::copied_bytes() const {
 }
 
 bool Job::tiny() const {
+  if (matmul != nullptr) return false;  // Its time does not follow its bytes.
   return copied_bytes() + (plan != nullptr ? plan->total_bytes() : 0) <= kTinyJobBytes;
 }
 

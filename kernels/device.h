@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "mxq/kernels/plan/buffers.h"
 #include "mxq/kernels/plan/info.h"
+#include "mxq/kernels/plan/matmul_plan.h"
 #include "mxq/kernels/plan/plan.h"
 
 namespace mxq {
@@ -28,11 +29,14 @@ inline constexpr int64_t kTinyJobBytes = 64 << 10;
 
 // Three steps in order, each optional. All that a job points to must outlive it.
 struct Job {
-  std::vector<Copy> uploads;  // Host to device.
-  const Plan* plan = nullptr;
+  std::vector<Copy> uploads;   // Host to device.
+  const Plan* plan = nullptr;  // The second step is this or `matmul`, never both.
   Buffers buffers;
+  const MatmulPlan* matmul = nullptr;
+  MatmulBuffers matmul_buffers;
   std::vector<Copy> downloads;  // Device to host.
 
+  bool computes() const { return plan != nullptr || matmul != nullptr; }
   int64_t copied_bytes() const;
   bool tiny() const;
 };

@@ -1,19 +1,11 @@
 #include "mxq/kernels/plan/buffers.h"
 
-#include <cstdint>
-
+#include "mxq/kernels/plan/common.h"
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq {
 namespace {
-
-absl::Status CheckBuffer(const char* name, const void* buffer, int64_t bytes, int alignment) {
-  if (bytes == 0) return absl::OkStatus();
-  if (buffer == nullptr) return InvalidArgument("%s is null; expected %d bytes", name, bytes);
-  if (reinterpret_cast<uintptr_t>(buffer) % alignment == 0) return absl::OkStatus();
-  return InvalidArgument("%s is at %p; expected a multiple of %d", name, buffer, alignment);
-}
 
 absl::Status CheckPart(const Plan& plan, Part part, const void* buffer) {
   int alignment = 1;

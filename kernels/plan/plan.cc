@@ -5,16 +5,12 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/str_join.h"
+#include "mxq/kernels/plan/common.h"
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq {
 namespace {
-
-std::string ShapeText(const std::vector<int64_t>& shape) {
-  return "[" + absl::StrJoin(shape, ", ") + "]";
-}
 
 bool IsPlain(const QuantizeSpec& spec) {
   return spec.encoding.direction == Direction::kRowwise &&
@@ -117,7 +113,9 @@ Plan::Plan(Operation operation, QuantizeSpec spec)
   for (const Part part : kAllParts) {
     for (const int64_t rows : encoding().group_rows) bytes_[part] += GroupBytes(part, rows);
   }
-  if (!plain()) PlaceGroups();
+  if (plain()) return;
+  groups_ = PlaceGroups(encoding());
+  bands_ = BandCount(encoding().scale_layout, groups_);
 }
 
 void Plan::ListParts() {
@@ -130,20 +128,6 @@ void Plan::ListParts() {
   }
   if (spec_.fusion.dbias) outputs_.push_back(Part::kDbias);
   if (operation_ == Operation::kDequantize) std::swap(inputs_, outputs_);
-}
-
-void Plan::PlaceGroups() {
-  const ScaleLayout layout = encoding().scale_layout;
-  groups_.reserve(encoding().group_rows.size());
-  Group next{};
-  for (const int64_t rows : encoding().group_rows) {
-    next.rows = static_cast<int32_t>(rows);
-    groups_.push_back(next);
-    next.first_row += next.rows;
-    next.first_band += static_cast<int32_t>(BandCount(layout, rows));
-    next.first_block_row += static_cast<int32_t>(ScaleGrid::Colwise(layout, rows, cols()).blocks());
-  }
-  bands_ = next.first_band;
 }
 
 bool Plan::plain() const { return IsPlain(spec_); }

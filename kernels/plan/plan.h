@@ -84,7 +84,6 @@ class Plan {
 
   Plan(Operation operation, QuantizeSpec spec);
   void ListParts();
-  void PlaceGroups();
 
   Operation operation_;
   QuantizeSpec spec_;

@@ -1,0 +1,168 @@
+#include "mxq/kernels/plan/matmul_plan.h"
+
+#include <algorithm>
+#include <functional>
+#include <string>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "mxq/kernels/plan/common.h"
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq {
+namespace {
+
+using Shape = std::vector<int64_t>;
+
+absl::Status CheckGroupCounts(const OperandPlan& a, const OperandPlan& b) {
+  if (a.groups().size() == b.groups().size()) return absl::OkStatus();
+  return InvalidArgument("a has %d group(s) and b has %d; expected as many in each",
+                         a.groups().size(), b.groups().size());
+}
+
+absl::StatusOr<Shape> RowwiseShape(const OperandPlan& a, const OperandPlan& b) {
+  if (a.cols() != b.cols()) {
+    return InvalidArgument("rowwise operands need the same last dimension, not %d and %d", a.cols(),
+                           b.cols());
+  }
+  MXQ_RETURN_IF_ERROR(CheckGroupCounts(a, b));
+  const std::vector<int64_t>& rows = b.encoding().group_rows;
+  if (const auto at = absl::c_adjacent_find(rows, std::not_equal_to<>()); at != rows.end()) {
+    return InvalidArgument(
+        "the groups of b must be of one size, but group %d has %d rows and group 0 has %d",
+        at + 1 - rows.begin(), at[1], at[0]);
+  }
+  Shape shape = a.encoding().shape;
+  shape.back() = rows.front();
+  return shape;
+}
+
+absl::StatusOr<Shape> ColwiseShape(const OperandPlan& a, const OperandPlan& b) {
+  if (a.rows() != b.rows()) {
+    return InvalidArgument("colwise operands need the same number of rows, not %d and %d", a.rows(),
+                           b.rows());
+  }
+  MXQ_RETURN_IF_ERROR(CheckGroupCounts(a, b));
+  const std::vector<int64_t>& rows = a.encoding().group_rows;
+  if (const auto [in_a, in_b] = absl::c_mismatch(rows, b.encoding().group_rows);
+      in_a != rows.end()) {
+    return InvalidArgument(
+        "colwise operands need the same groups, but group %d has %d rows in a and %d in b",
+        in_a - rows.begin(), *in_a, *in_b);
+  }
+  return Shape{std::ssize(rows), a.cols(), b.cols()};
+}
+
+absl::StatusOr<Shape> ProductShape(const OperandPlan& a, const OperandPlan& b) {
+  const Direction direction = a.encoding().direction;
+  if (direction != b.encoding().direction) {
+    return InvalidArgument("a is %s and b is %s; expected both rowwise or both colwise",
+                           NameOf(direction), NameOf(b.encoding().direction));
+  }
+  MXQ_ASSIGN_OR_RETURN(Shape shape,
+                       direction == Direction::kRowwise ? RowwiseShape(a, b) : ColwiseShape(a, b));
+  int64_t values = 1;
+  for (const int64_t size : shape) {
+    if (size > kMaxValues / values) {
+      return InvalidArgument("the product's shape %s is too large; the limit is %d values",
+                             ShapeText(shape), kMaxValues);
+    }
+    values *= std::max<int64_t>(size, 1);
+  }
+  return shape;
+}
+
+ProductOperand BindOperand(const OperandPlan& operand, const OperandBuffers& buffers) {
+  return {.data = static_cast<const uint8_t*>(buffers.data),
+          .scales = static_cast<const uint8_t*>(buffers.scales),
+          .groups = operand.groups().size() > 1 ? operand.groups().data() : nullptr,
+          .rows = static_cast<int32_t>(operand.rows()),
+          .cols = static_cast<int32_t>(operand.cols()),
+          .layout = operand.encoding().scale_layout,
+          .format = FormatOf(operand.encoding().element)};
+}
+
+}  // namespace
+
+absl::StatusOr<OperandPlan> OperandPlan::Create(const char* name, Encoding encoding) {
+  if (encoding.direction == Direction::kBoth) {
+    return InvalidArgument("%s: matmul reads one direction; expected rowwise or colwise, not both",
+                           name);
+  }
+  absl::StatusOr<Plan> parts = Plan::Create(DequantizeSpec{.encoding = std::move(encoding)});
+  MXQ_RETURN_IF_ERROR(WithContext(parts.status(), name));
+  if (parts->rows() > kMaxTiledRows || parts->cols() > kMaxTiledCols) {
+    return InvalidArgument(
+        "%s: shape %s is too large for matmul; the limits are %d rows and %d columns", name,
+        ShapeText(parts->encoding().shape), kMaxTiledRows, kMaxTiledCols);
+  }
+  return OperandPlan(name, *std::move(parts));
+}
+
+OperandPlan::OperandPlan(const char* name, Plan parts)
+    : name_(name), parts_(std::move(parts)), groups_(PlaceGroups(parts_.encoding())) {}
+
+absl::Status OperandPlan::CheckBytes(Part part, int64_t actual) const {
+  return WithContext(parts_.CheckBytes(part, actual), name_);
+}
+
+absl::StatusOr<MatmulPlan> MatmulPlan::Create(MatmulSpec spec) {
+  if (spec.dtype != DType::kF32 && spec.dtype != DType::kBf16) {
+    return InvalidArgument("the product's dtype is %s; expected f32 or bf16", NameOf(spec.dtype));
+  }
+  MXQ_ASSIGN_OR_RETURN(OperandPlan a, OperandPlan::Create("a", std::move(spec.a)));
+  MXQ_ASSIGN_OR_RETURN(OperandPlan b, OperandPlan::Create("b", std::move(spec.b)));
+  absl::StatusOr<Shape> shape = ProductShape(a, b);
+  if (!shape.ok()) {
+    return WithContext(shape.status(), absl::StrFormat("cannot multiply a %s by b %s",
+                                                       ShapeText(a.encoding().shape),
+                                                       ShapeText(b.encoding().shape)));
+  }
+  return MatmulPlan(std::move(a), std::move(b), spec.dtype, *std::move(shape));
+}
+
+MatmulPlan::MatmulPlan(OperandPlan a, OperandPlan b, DType dtype,
+                       std::vector<int64_t> product_shape)
+    : a_(std::move(a)), b_(std::move(b)), dtype_(dtype), product_shape_(std::move(product_shape)) {}
+
+int64_t MatmulPlan::product_values() const {
+  return absl::c_accumulate(product_shape_, int64_t{1}, std::multiplies<>());
+}
+
+int64_t MatmulPlan::input_bytes() const {
+  return a_.data_bytes() + a_.scales_bytes() + b_.data_bytes() + b_.scales_bytes();
+}
+
+int64_t MatmulPlan::workspace_bytes() const {
+  return a_.groups().size() > 1 ? 2 * std::ssize(a_.groups()) * int64_t{sizeof(Group)} : 0;
+}
+
+double MatmulPlan::multiply_adds() const {
+  return static_cast<double>(a_.data_bytes()) * static_cast<double>(product_shape_.back());
+}
+
+absl::Status MatmulPlan::CheckBuffers(const MatmulBuffers& buffers) const {
+  MXQ_RETURN_IF_ERROR(CheckBuffer("a.data", buffers.a.data, a_.data_bytes(), 1));
+  MXQ_RETURN_IF_ERROR(CheckBuffer("a.scales", buffers.a.scales, a_.scales_bytes(), 1));
+  MXQ_RETURN_IF_ERROR(CheckBuffer("b.data", buffers.b.data, b_.data_bytes(), 1));
+  MXQ_RETURN_IF_ERROR(CheckBuffer("b.scales", buffers.b.scales, b_.scales_bytes(), 1));
+  MXQ_RETURN_IF_ERROR(CheckBuffer("product", buffers.product, product_bytes(), SizeOf(dtype_)));
+  return CheckBuffer("workspace", buffers.workspace, workspace_bytes(), alignof(Group));
+}
+
+Product MatmulPlan::Bind(const MatmulBuffers& buffers) const {
+  const bool colwise = direction() == Direction::kColwise;
+  const int64_t groups = std::ssize(a_.groups());
+  return {.a = BindOperand(a_, buffers.a),
+          .b = BindOperand(b_, buffers.b),
+          .colwise = colwise,
+          .group_count = static_cast<int32_t>(groups),
+          .bands = colwise ? groups * CeilDiv(a_.cols(), kBandRows)
+                           : BandCount(a_.encoding().scale_layout, a_.groups_),
+          .cols = static_cast<int32_t>(product_shape_.back()),
+          .dtype = dtype_,
+          .values = buffers.product};
+}
+
+}  // namespace mxq

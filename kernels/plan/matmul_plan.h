@@ -1,0 +1,108 @@
+// A checked grouped product of two quantized operands, and the memory that it works on.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/kernels/format/product.h"
+#include "mxq/kernels/plan/plan.h"
+
+namespace mxq {
+
+// The operands' direction, which is one and the same and not kBoth, picks the form:
+//
+//   rowwise  `a` [M, K] in G groups, `b` [G * N, K] in G groups of N rows. Each group of `a` times
+//            the transpose of its group of `b` gives [M, N], with M in `a`'s own dimensions.
+//   colwise  `a` [M, N] and `b` [M, K] in the same G groups. The transpose of each group of `a`
+//            times that group of `b` gives [G, N, K].
+struct MatmulSpec {
+  Encoding a;
+  Encoding b;
+  DType dtype = DType::kF32;  // Of the product: kF32 or kBf16.
+
+  bool operator==(const MatmulSpec&) const = default;
+};
+
+// One operand's parts in the spec's direction, at any address. 16-byte alignment is fastest.
+struct OperandBuffers {
+  const void* data = nullptr;
+  const void* scales = nullptr;
+};
+
+// All on the device that runs the plan. The last two may hold anything beforehand.
+struct MatmulBuffers {
+  OperandBuffers a;
+  OperandBuffers b;
+  void* product = nullptr;  // Aligned to its type.
+  // MatmulPlan::workspace_bytes(), aligned to 16. No other launch may use it at the same time.
+  void* workspace = nullptr;
+};
+
+// The sizes and groups of one operand of a MatmulPlan.
+class OperandPlan {
+ public:
+  // Resolved, so `group_rows` is never empty.
+  const Encoding& encoding() const { return parts_.encoding(); }
+  int64_t rows() const { return parts_.rows(); }
+  int64_t cols() const { return parts_.cols(); }
+
+  Part data_part() const { return parts_.inputs()[0]; }
+  Part scales_part() const { return parts_.inputs()[1]; }
+  int64_t data_bytes() const { return parts_.bytes(data_part()); }
+  int64_t scales_bytes() const { return parts_.bytes(scales_part()); }
+  std::vector<int64_t> GroupOffsets(Part part) const { return parts_.GroupOffsets(part); }
+
+  // OK if `actual` is the size of `part`; otherwise INVALID_ARGUMENT with both counts.
+  absl::Status CheckBytes(Part part, int64_t actual) const;
+
+  std::span<const Group> groups() const { return groups_; }  // For kernels.
+
+ private:
+  friend class MatmulPlan;
+
+  static absl::StatusOr<OperandPlan> Create(const char* name, Encoding encoding);
+  OperandPlan(const char* name, Plan parts);
+
+  const char* name_;
+  Plan parts_;
+  std::vector<Group> groups_;
+};
+
+// It exists only if it is valid. It is immutable, so threads may share one.
+class MatmulPlan {
+ public:
+  // INVALID_ARGUMENT, with both shapes, if the operands do not fit together. Each is within
+  // kMaxTiledRows and kMaxTiledCols, and the product within kMaxValues.
+  static absl::StatusOr<MatmulPlan> Create(MatmulSpec spec);
+
+  const OperandPlan& a() const { return a_; }
+  const OperandPlan& b() const { return b_; }
+  DType dtype() const { return dtype_; }
+  Direction direction() const { return a_.encoding().direction; }
+  MatmulSpec spec() const { return {a_.encoding(), b_.encoding(), dtype_}; }
+
+  const std::vector<int64_t>& product_shape() const { return product_shape_; }
+  int64_t product_values() const;
+  int64_t product_bytes() const { return product_values() * SizeOf(dtype_); }
+  int64_t input_bytes() const;
+  int64_t workspace_bytes() const;
+  double multiply_adds() const;
+
+  // INVALID_ARGUMENT if a buffer that is needed is null or misaligned.
+  absl::Status CheckBuffers(const MatmulBuffers& buffers) const;
+
+  // For kernels. Its groups are this plan's own, in host memory.
+  Product Bind(const MatmulBuffers& buffers) const;
+
+ private:
+  MatmulPlan(OperandPlan a, OperandPlan b, DType dtype, std::vector<int64_t> product_shape);
+
+  OperandPlan a_;
+  OperandPlan b_;
+  DType dtype_;
+  std::vector<int64_t> product_shape_;
+};
+
+}  // namespace mxq
