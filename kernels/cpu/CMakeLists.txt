@@ -1,5 +1,5 @@
 mxq_library(cpu
-  SOURCES cpu_device.cc dequantize.cc quantize.cc scale_table.cc tasks.cc
+  SOURCES cpu_device.cc dequantize.cc matmul.cc quantize.cc scale_table.cc tasks.cc
   PUBLIC mxq::device
   PRIVATE hwy::hwy)
 

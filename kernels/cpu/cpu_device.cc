@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "mxq/kernels/cpu/matmul.h"
 #include "mxq/kernels/cpu/tasks.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/kernels/worker_pool.h"
@@ -40,20 +41,28 @@ void CopyAll(const std::vector<Copy>& copies) {
   }
 }
 
+absl::Status CheckJob(const Job& job) {
+  if (job.matmul != nullptr) return job.matmul->CheckBuffers(job.matmul_buffers);
+  return job.plan != nullptr ? CheckBuffers(*job.plan, job.buffers) : absl::OkStatus();
+}
+
 // A job on its way through the pool.
 class RunningJob {
  public:
   RunningJob(Job job, Device::Done done)
       : job_(std::move(job)),
         done_(std::move(done)),
-        statistics_(job_.plan != nullptr ? TaskCount(*job_.plan) : 0) {}
+        statistics_(job_.plan != nullptr ? TaskCount(*job_.plan) : 0),
+        tasks_(job_.matmul != nullptr ? TaskCount(*job_.matmul) : std::ssize(statistics_)) {}
 
-  int64_t tasks() const { return std::ssize(statistics_); }
+  int64_t tasks() const { return tasks_; }
 
   void Run(int64_t task) {
     if (task == 0) start_ = std::chrono::steady_clock::now();
     const DefaultRounding rounding;
-    if (task < tasks()) statistics_[task] = RunTask(*job_.plan, job_.buffers, task);
+    if (task >= tasks_) return;
+    if (job_.matmul != nullptr) return RunTask(*job_.matmul, job_.matmul_buffers, task);
+    statistics_[task] = RunTask(*job_.plan, job_.buffers, task);
   }
 
   void Finish() {
@@ -74,6 +83,7 @@ class RunningJob {
   const Job job_;
   const Device::Done done_;
   std::vector<Statistics> statistics_;
+  const int64_t tasks_;
   std::chrono::steady_clock::time_point start_;
 };
 
@@ -104,11 +114,7 @@ class CpuDevice final : public Device {
   absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override { return Allocate(bytes); }
 
   void Submit(Job job, Done done) override {
-    if (job.plan != nullptr) {
-      if (absl::Status status = CheckBuffers(*job.plan, job.buffers); !status.ok()) {
-        return done(std::move(status));
-      }
-    }
+    if (absl::Status status = CheckJob(job); !status.ok()) return done(std::move(status));
     CopyAll(job.uploads);
     const bool tiny = job.tiny();
     const auto running = std::make_shared<RunningJob>(std::move(job), std::move(done));

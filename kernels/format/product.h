@@ -58,6 +58,10 @@ struct ProductBand {
   Factor b;
   int first_line;
   int64_t group_offset;  // Of the group's [a.lines, b.lines] values in the product.
+
+  MXQ_HOST_DEVICE constexpr int64_t IndexOf(int a_line, int b_line) const {
+    return group_offset + int64_t{a_line} * b.lines + b_line;
+  }
 };
 
 struct Product {
