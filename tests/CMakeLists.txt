@@ -12,7 +12,7 @@ endfunction()
 
 mxq_library(test_support
   SOURCES
-    reference/numbers.cc reference/oracle.cc
+    reference/numbers.cc reference/oracle.cc reference/product.cc
     support/compare.cc support/guarded_run.cc support/inputs.cc
   PUBLIC mxq::device)
 mxq_library(backend_test SOURCES support/backend_test.cc PUBLIC mxq::test_support GTest::gmock)
@@ -25,7 +25,7 @@ target_compile_definitions(mxq_test_backends PRIVATE MXQ_FIRST_GPU="${MXQ_GPU_PL
 # These run on this machine's back ends, and on the emulator.
 add_library(mxq_conformance OBJECT
   kernels/codecs_test.cc kernels/exhaustive_test.cc kernels/fusions_test.cc
-  kernels/known_answers_test.cc kernels/shapes_test.cc)
+  kernels/known_answers_test.cc kernels/matmul_test.cc kernels/shapes_test.cc)
 mxq_configure(mxq_conformance)
 target_compile_options(mxq_conformance PRIVATE -O1)
 target_link_libraries(mxq_conformance PUBLIC mxq::backend_test)
@@ -35,7 +35,7 @@ mxq_test(large_test SOURCES kernels/large_test.cc LINK mxq::test_backends)
 mxq_test(engine_test
   SOURCES
     pipeline/free_ranges_test.cc pipeline/pipeline_test.cc pipeline/staging_test.cc
-    plan/copy_test.cc plan/plan_test.cc
+    plan/copy_test.cc plan/matmul_plan_test.cc plan/plan_test.cc
   LINK mxq::test_backends mxq::pipeline)
 mxq_test(client_test
   SOURCES client/client_test.cc client/remote_test.cc proto/payload_test.cc

@@ -3,6 +3,12 @@ include(Sources.cmake)
 mxq_library(kernels SOURCES ${MXQ_KERNEL_SOURCES} ${MXQ_LAUNCH_SOURCES} PUBLIC mxq::plan)
 if(MXQ_HAS_CUDA)
   target_link_libraries(mxq_kernels PUBLIC CUDA::cudart_static)
+  target_sources(mxq_kernels PRIVATE tensor_cores/matmul.cu)
+  # Hopper's wgmma needs code of its own, which the driver prefers to that for plain sm_90.
+  if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90(-real)?|native|all|all-major)(;|$)")
+    set_source_files_properties(tensor_cores/matmul.cu PROPERTIES
+      COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
+  endif()
 else()
   target_link_libraries(mxq_kernels PUBLIC mxq::hip_runtime)
   # A kernel has a stack frame only if it spills to scratch memory.

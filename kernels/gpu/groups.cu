@@ -27,6 +27,7 @@ __global__ void DescribeKernel(const MXQ_GRID_CONSTANT GroupBatch<kCapacity> bat
   AwaitEarlierKernels();
   const Group group = batch.groups[blockIdx.x];
   if (threadIdx.x == 0) batch.tables.groups[blockIdx.x] = group;
+  if (batch.tables.group_of_band == nullptr) return;
   for (int band = threadIdx.x; band < BandCount(batch.layout, group.rows); band += kWarpLanes) {
     batch.tables.group_of_band[group.first_band + band] = group;
   }

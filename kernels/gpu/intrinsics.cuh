@@ -1,4 +1,4 @@
-// The vendor's device instructions. With runtime.h, this is all of gpu/ that names a vendor.
+// The vendor's device instructions. With runtime.h and tensor_cores/, this is all that names one.
 // NVIDIA's half says what each name means, and AMD's gives the same names.
 #pragma once
 
@@ -123,7 +123,7 @@ MXQ_DEVICE float ApproximateReciprocal(float x) {
 
 template <typename Arguments>
 Error Enqueue(void (*kernel)(Arguments), int64_t blocks, int threads, Stream stream,
-              const Arguments& arguments) {
+              const Arguments& arguments, size_t shared_bytes = 0) {
   if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
   cudaFuncAttributes code;
   if (const Error error = cudaFuncGetAttributes(&code, kernel); error != kSuccess) return error;
@@ -131,6 +131,7 @@ Error Enqueue(void (*kernel)(Arguments), int64_t blocks, int threads, Stream str
   early.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config = {.gridDim = dim3(blocks),
                                      .blockDim = dim3(threads),
+                                     .dynamicSmemBytes = shared_bytes,
                                      .stream = stream,
                                      .attrs = &early,
                                      .numAttrs = code.ptxVersion >= 90 ? 1U : 0U};

@@ -87,7 +87,7 @@ absl::Status JobQueue::Start() {
 void JobQueue::Submit(const Job& job, Device::Done done) {
   Running running = {.light = job.copied_bytes() <= kTinyJobBytes, .done = std::move(done)};
   if (!running.light && !job.uploads.empty()) running.stages.push_back(kUpload);
-  if (running.light || job.plan != nullptr) running.stages.push_back(kKernel);
+  if (running.light || job.computes()) running.stages.push_back(kKernel);
   if (!running.light && !job.downloads.empty()) running.stages.push_back(kDownload);
 
   std::unique_lock lock(mutex_);
@@ -120,6 +120,9 @@ absl::Status JobQueue::Enqueue(const Job& job, Running& running) {
     }
     if (stage == kKernel && job.plan != nullptr) {
       MXQ_RETURN_IF_ERROR(Launch(*job.plan, job.buffers, stream, codecs_));
+    }
+    if (stage == kKernel && job.matmul != nullptr) {
+      MXQ_RETURN_IF_ERROR(Launch(*job.matmul, job.matmul_buffers, stream));
     }
     if (running.light || stage == kDownload) {
       MXQ_RETURN_IF_ERROR(EnqueueCopies(job.downloads, MXQ_GPU(MemcpyDeviceToHost), stream));

@@ -5,6 +5,7 @@
 
 #include "mxq/kernels/format/activation.h"
 #include "mxq/kernels/format/group.h"
+#include "mxq/kernels/format/product.h"
 #include "mxq/kernels/format/scale.h"
 #include "mxq/kernels/format/statistics.h"
 #include "mxq/kernels/gpu/runtime.h"
@@ -67,7 +68,7 @@ struct DequantizeArguments {
 // Where the groups are described in device memory. Both are null if there is one group.
 struct GroupTables {
   Group* groups;
-  Group* group_of_band;
+  Group* group_of_band;  // May be null on its own.
 };
 
 struct DbiasArguments {
@@ -78,6 +79,12 @@ struct DbiasArguments {
   const Group* groups;  // Null if there is one.
   const float* band_sums;
   float* dbias;
+};
+
+struct MatmulArguments {
+  Product product;
+  int most_a_lines;  // In a group.
+  int mean_a_lines;  // In the groups that have any.
 };
 
 // Starts as all zero.
@@ -99,6 +106,12 @@ Error DequantizeBlocks(const DequantizeArguments& arguments, Stream stream);
 // For all other plans. These need at least one value.
 Error QuantizeTiles(const QuantizeArguments& arguments, Stream stream);
 Error DequantizeTiles(const DequantizeArguments& arguments, Stream stream);
+
+// These need a product with at least one value. The second needs kHasTensorCores, and e4m3 or e5m2.
+Error MultiplyTiles(const Product& product, Stream stream);
+namespace tensor_cores {
+Error Multiply(const MatmulArguments& arguments, Stream stream);
+}  // namespace tensor_cores
 
 // Fills `tables` from `groups` in host memory, which need not outlive the call.
 Error DescribeGroups(const Group* groups, int64_t count, ScaleLayout layout,

@@ -5,6 +5,7 @@
 #include "mxq/kernels/gpu/codecs.h"
 #include "mxq/kernels/gpu/runtime.h"
 #include "mxq/kernels/plan/buffers.h"
+#include "mxq/kernels/plan/matmul_plan.h"
 #include "mxq/kernels/plan/plan.h"
 
 namespace mxq::gpu {
@@ -14,6 +15,7 @@ namespace mxq::gpu {
 // in `buffers` must outlive the work.
 absl::Status Launch(const Plan& plan, const Buffers& buffers, Stream stream,
                     const Codecs& codecs = {});
+absl::Status Launch(const MatmulPlan& plan, const MatmulBuffers& buffers, Stream stream);
 
 // OK for kSuccess, and otherwise an error that says what failed, and the runtime's reason.
 absl::Status ToStatus(Error error, const char* what);

@@ -1,4 +1,4 @@
-// The vendor's host API. With intrinsics.cuh, this is all of gpu/ that names a vendor.
+// The vendor's host API. With intrinsics.cuh and tensor_cores/, this is all that names a vendor.
 #pragma once
 
 #include <cstddef>
@@ -28,6 +28,7 @@ using Properties = hipDeviceProp_t;
 inline constexpr size_t kMaxArgumentBytes = 4096;
 inline constexpr bool kAtomicsReachPinnedMemory = false;  // Over PCIe, some are silently dropped.
 inline constexpr bool kOcpInstructionsAreTrusted = false;
+inline constexpr bool kHasTensorCores = false;
 
 inline Error AllocatePinned(void** memory, size_t bytes) {
   return hipHostMalloc(memory, bytes, hipHostMallocDefault);
@@ -47,6 +48,8 @@ inline constexpr size_t kMaxArgumentBytes = CUDART_VERSION >= 12010 ? 32764 : 40
 inline constexpr bool kAtomicsReachPinnedMemory = true;
 // Whether e4m3 and e5m2 may be converted in hardware without a check (codecs.h).
 inline constexpr bool kOcpInstructionsAreTrusted = true;
+// Whether tensor_cores/ is built.
+inline constexpr bool kHasTensorCores = true;
 
 inline Error AllocatePinned(void** memory, size_t bytes) { return cudaMallocHost(memory, bytes); }
 inline Error FreePinned(void* memory) { return cudaFreeHost(memory); }

@@ -12,11 +12,6 @@ int64_t Product(auto begin, auto end) {
   return std::accumulate(begin, end, int64_t{1}, std::multiplies<>());
 }
 
-std::vector<int64_t> GroupRows(const Encoding& encoding) {
-  if (!encoding.group_rows.empty()) return encoding.group_rows;
-  return {Product(encoding.shape.begin(), encoding.shape.end() - 1)};
-}
-
 // A layout is nested loops, outermost first, each of which steps through lines or through blocks.
 struct Loop {
   int64_t count;
@@ -129,6 +124,11 @@ uint8_t QuantizeBlock(const QuantizeSpec& spec, const std::vector<double>& value
 }
 
 }  // namespace
+
+std::vector<int64_t> GroupRows(const Encoding& encoding) {
+  if (!encoding.group_rows.empty()) return encoding.group_rows;
+  return {Product(encoding.shape.begin(), encoding.shape.end() - 1)};
+}
 
 std::vector<Block> BlocksOf(const Encoding& encoding, Direction direction) {
   const int64_t cols = encoding.shape.back();

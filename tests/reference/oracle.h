@@ -23,6 +23,9 @@ struct Quantized {
 Quantized Quantize(const QuantizeSpec& spec, const Parts& inputs);
 Bytes Dequantize(const DequantizeSpec& spec, const Parts& inputs);
 
+// Never empty: an ungrouped tensor is one group.
+std::vector<int64_t> GroupRows(const Encoding& encoding);
+
 // The values of one block: `count` of them, `stride` apart.
 struct Block {
   int64_t first;

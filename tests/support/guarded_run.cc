@@ -40,51 +40,101 @@ struct Guarded {
   }
 };
 
+// A job, and the memory that it works on.
+class GuardedJob {
+ public:
+  GuardedJob(Device& device, Job job) : device_(device), job_(std::move(job)) {}
+
+  Job& job() { return job_; }
+
+  absl::StatusOr<const void*> AddInput(const Bytes& bytes, int64_t shift) {
+    MXQ_ASSIGN_OR_RETURN(inputs_.emplace_back(), device_.Allocate(shift + std::ssize(bytes)));
+    job_.uploads.push_back({inputs_.back().get() + shift, bytes.data(), std::ssize(bytes)});
+    return job_.uploads.back().to;
+  }
+
+  absl::StatusOr<const Guarded*> AddOutput(const char* name, int64_t bytes, int64_t shift = 0,
+                                           uint8_t fill = 0xFF) {
+    Guarded& buffer = outputs_.emplace_back(Guarded{name, kGuardBytes + shift, bytes});
+    buffer.image.assign(buffer.lead + bytes + kGuardBytes, kGuard);
+    std::fill_n(&buffer.image[buffer.lead], bytes, fill);
+    const int64_t size = std::ssize(buffer.image);
+    MXQ_ASSIGN_OR_RETURN(buffer.memory, device_.Allocate(size));
+    job_.uploads.push_back({buffer.memory.get(), buffer.image.data(), size});
+    job_.downloads.push_back({buffer.image.data(), buffer.memory.get(), size});
+    return &buffer;
+  }
+
+  absl::Status Run() {
+    MXQ_RETURN_IF_ERROR(device_.Run(std::move(job_)).status());
+    for (const Guarded& buffer : outputs_) MXQ_RETURN_IF_ERROR(buffer.Check());
+    return absl::OkStatus();
+  }
+
+ private:
+  Device& device_;
+  Job job_;
+  std::vector<Memory> inputs_;
+  std::list<Guarded> outputs_;
+};
+
+absl::StatusOr<OperandBuffers> AddOperand(GuardedJob& run, const OperandPlan& operand,
+                                          const Parts& parts, int misalign) {
+  const auto add = [&](Part part) -> absl::StatusOr<const void*> {
+    MXQ_RETURN_IF_ERROR(operand.CheckBytes(part, std::ssize(parts[part])));
+    return run.AddInput(parts[part], misalign);
+  };
+  OperandBuffers buffers;
+  MXQ_ASSIGN_OR_RETURN(buffers.data, add(operand.data_part()));
+  MXQ_ASSIGN_OR_RETURN(buffers.scales, add(operand.scales_part()));
+  return buffers;
+}
+
 }  // namespace
 
 absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts& inputs,
                                   int misalign) {
-  Job job = {.plan = &plan};
-  std::vector<Memory> input_memory;
+  GuardedJob run(device, {.plan = &plan});
+  Buffers& buffers = run.job().buffers;
   for (const Part part : plan.inputs()) {
     MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(inputs[part])));
-    const int64_t lead = misalign * ItemSize(plan, part);
-    MXQ_ASSIGN_OR_RETURN(input_memory.emplace_back(), device.Allocate(lead + plan.bytes(part)));
-    job.uploads.push_back(
-        {input_memory.back().get() + lead, inputs[part].data(), plan.bytes(part)});
-    job.buffers.inputs[part] = job.uploads.back().to;
+    MXQ_ASSIGN_OR_RETURN(buffers.inputs[part],
+                         run.AddInput(inputs[part], misalign * ItemSize(plan, part)));
   }
-
-  std::list<Guarded> written;
-  const auto add = [&](const char* name, int64_t bytes, int64_t shift,
-                       uint8_t fill) -> absl::StatusOr<const Guarded*> {
-    Guarded& buffer = written.emplace_back(Guarded{name, kGuardBytes + shift, bytes});
-    buffer.image.assign(buffer.lead + bytes + kGuardBytes, kGuard);
-    std::fill_n(&buffer.image[buffer.lead], bytes, fill);
-    const int64_t size = std::ssize(buffer.image);
-    MXQ_ASSIGN_OR_RETURN(buffer.memory, device.Allocate(size));
-    job.uploads.push_back({buffer.memory.get(), buffer.image.data(), size});
-    job.downloads.push_back({buffer.image.data(), buffer.memory.get(), size});
-    return &buffer;
-  };
   PerPart<const Guarded*> outputs;
   for (const Part part : plan.outputs()) {
-    MXQ_ASSIGN_OR_RETURN(
-        outputs[part], add(NameOf(part), plan.bytes(part), misalign * ItemSize(plan, part), 0xFF));
-    job.buffers.outputs[part] = outputs[part]->data();
+    MXQ_ASSIGN_OR_RETURN(outputs[part], run.AddOutput(NameOf(part), plan.bytes(part),
+                                                      misalign * ItemSize(plan, part)));
+    buffers.outputs[part] = outputs[part]->data();
   }
   MXQ_ASSIGN_OR_RETURN(const Guarded* workspace,
-                       add("the workspace", plan.workspace().bytes, 0, 0xFF));
-  MXQ_ASSIGN_OR_RETURN(const Guarded* statistics, add("the statistics", sizeof(Statistics), 0, 0));
-  job.buffers.workspace = workspace->data();
-  job.buffers.statistics = reinterpret_cast<Statistics*>(statistics->data());
+                       run.AddOutput("the workspace", plan.workspace().bytes));
+  MXQ_ASSIGN_OR_RETURN(const Guarded* statistics,
+                       run.AddOutput("the statistics", sizeof(Statistics), 0, 0));
+  buffers.workspace = workspace->data();
+  buffers.statistics = reinterpret_cast<Statistics*>(statistics->data());
 
-  MXQ_RETURN_IF_ERROR(device.Run(std::move(job)).status());
-  for (const Guarded& buffer : written) MXQ_RETURN_IF_ERROR(buffer.Check());
+  MXQ_RETURN_IF_ERROR(run.Run());
   Result result;
   for (const Part part : plan.outputs()) result.parts[part] = outputs[part]->Contents();
   std::memcpy(&result.statistics, statistics->Contents().data(), sizeof(Statistics));
   return result;
+}
+
+absl::StatusOr<Bytes> GuardedRun(Device& device, const MatmulPlan& plan, const Parts& a,
+                                 const Parts& b, int misalign) {
+  GuardedJob run(device, {.matmul = &plan});
+  MatmulBuffers& buffers = run.job().matmul_buffers;
+  MXQ_ASSIGN_OR_RETURN(buffers.a, AddOperand(run, plan.a(), a, misalign));
+  MXQ_ASSIGN_OR_RETURN(buffers.b, AddOperand(run, plan.b(), b, misalign));
+  MXQ_ASSIGN_OR_RETURN(const Guarded* product, run.AddOutput("the product", plan.product_bytes(),
+                                                             misalign * SizeOf(plan.dtype())));
+  MXQ_ASSIGN_OR_RETURN(const Guarded* workspace,
+                       run.AddOutput("the workspace", plan.workspace_bytes()));
+  buffers.product = product->data();
+  buffers.workspace = workspace->data();
+  MXQ_RETURN_IF_ERROR(run.Run());
+  return product->Contents();
 }
 
 }  // namespace mxq::test

@@ -17,4 +17,8 @@ struct Result {
 absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts& inputs,
                                   int misalign = 0);
 
+// Likewise, for the product.
+absl::StatusOr<Bytes> GuardedRun(Device& device, const MatmulPlan& plan, const Parts& a,
+                                 const Parts& b, int misalign = 0);
+
 }  // namespace mxq::test

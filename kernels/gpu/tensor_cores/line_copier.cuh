@@ -1,0 +1,99 @@
+// From an operand in memory to StagedLines.
+#pragma once
+
+#include <cstdint>
+
+#include "mxq/kernels/format/product.h"
+#include "mxq/kernels/gpu/tensor_cores/staged_lines.cuh"
+
+namespace mxq::gpu::tensor_cores {
+
+// What may be copied by the hardware, without passing through registers.
+struct Alignment {
+  bool rows;    // Each starts at a multiple of a Chunk.
+  bool scales;  // Those of one line in one step are an aligned word.
+};
+
+// The lines of one operand in one tile.
+struct TileLines {
+  Factor factor;
+  int first;
+  Alignment aligned;
+};
+
+template <int kLines, bool kColwise>
+class LineCopier {
+  using Staged = StagedLines<kLines, kColwise>;
+
+ public:
+  MXQ_DEVICE LineCopier(const TileLines& lines, Staged& staged) : lines_(lines), staged_(staged) {
+    const Factor& factor = lines.factor;
+    const int row = (kColwise ? 0 : lines.first) + Row();
+    const int col = (kColwise ? lines.first : 0) + ChunkInRow() * sizeof(Chunk);
+    codes_ = factor.data + row * factor.row_stride + col;
+    rows_left_ = (kColwise ? factor.depth : factor.lines) - row;
+    cols_left_ = (kColwise ? factor.lines : factor.depth) - col;
+  }
+
+  // For each step in turn, by a whole crew. It is there after AwaitCopies and a barrier.
+  MXQ_DEVICE void Start(int step) {
+    CopyCodes(step);
+    codes_ += kStepCodes * (kColwise ? lines_.factor.row_stride : 1);
+    (kColwise ? rows_left_ : cols_left_) -= kStepCodes;
+    if (step % kScaleSteps == 0) CopyScales(step + InCrew() % kScaleSteps);
+  }
+
+ private:
+  // A thread copies one Chunk of every few rows.
+  static constexpr int kRowsAtOnce = kCrew / Staged::kRowChunks;
+  static MXQ_DEVICE uint32_t Row() { return InCrew() / Staged::kRowChunks; }
+  static MXQ_DEVICE uint32_t ChunkInRow() { return InCrew() % Staged::kRowChunks; }
+
+  MXQ_DEVICE void CopyCodes(int step) const {
+    const int rows = cols_left_ > 0 ? rows_left_ : 0;
+    const uint32_t stride = lines_.factor.row_stride;
+    const auto place = [&](int down) { return &staged_.chunk(step, Row(), down, ChunkInRow()); };
+    if (lines_.aligned.rows) {
+#pragma unroll
+      for (int down = 0; down < Staged::kRows; down += kRowsAtOnce) {
+        StartCopyOrZero(place(down), codes_ + uint64_t{stride} * down, down < rows);
+      }
+    } else {
+#pragma unroll 1
+      for (int down = 0; down < Staged::kRows; down += kRowsAtOnce) {
+        *place(down) = Chunk::Load<false>(codes_ + down * stride, down < rows ? cols_left_ : 0);
+      }
+    }
+  }
+
+  MXQ_DEVICE void CopyScales(uint32_t step) const {
+    const Factor& factor = lines_.factor;
+    const uint8_t* of_step = factor.scales + factor.grid.BlockOffset(step * kTeamLanes);
+    const uint32_t block_stride = factor.grid.BlockOffset(1);
+#pragma unroll 1
+    for (uint32_t i = InCrew() / kScaleSteps; i < kLines; i += kCrew / kScaleSteps) {
+      const int line = lines_.first + i;
+      const int codes_left = line < factor.lines ? factor.depth - step * kStepCodes : 0;
+      const uint8_t* from = of_step + factor.grid.LineOffset(line);
+      uint32_t& to = staged_.scales(step, i);
+      if (lines_.aligned.scales) {
+        StartCopyOrZero(&to, from, codes_left > 0);
+        continue;
+      }
+      uint32_t word = 0;
+#pragma unroll
+      for (int block = 0; block < kTeamLanes; ++block) {
+        word |= (block * kBlockSize < codes_left ? from[block * block_stride] : 0U) << 8 * block;
+      }
+      to = word;
+    }
+  }
+
+  const TileLines& lines_;
+  Staged& staged_;
+  const uint8_t* codes_;
+  int rows_left_;
+  int cols_left_;
+};
+
+}  // namespace mxq::gpu::tensor_cores

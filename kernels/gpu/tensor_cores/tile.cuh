@@ -1,0 +1,122 @@
+// One tile of the product. Both operands are decoded to bf16 on chip: `b`, which holds the weights,
+// straight into the registers of the warp that multiplies it, and `a` into shared memory.
+//
+// There are two jobs, with a barrier before each step. A Feeder fetches, and decodes `a`, for the
+// step after the one that a Multiplier is on.
+#pragma once
+
+#include <cstdint>
+
+#include "mxq/kernels/gpu/store_product.cuh"
+#include "mxq/kernels/gpu/tensor_cores/lane_blocks.cuh"
+#include "mxq/kernels/gpu/tensor_cores/line_copier.cuh"
+
+namespace mxq::gpu::tensor_cores {
+
+inline constexpr int kBLines = kTeams * kLaneLines;
+static_assert(kLaneLines == kQuad);
+
+// Lines of `a` in a tile. A narrow tile keeps up with memory, and a wide one with the tensor cores.
+inline constexpr int kNarrow = 32;
+inline constexpr int kWide = kBandRows;
+
+template <int kALines, bool kColwise>
+struct SharedTile {
+  static constexpr int kOctets = kALines / kOctet;
+  static constexpr int kTeamLines = StagedLines<kALines, kColwise>::kTeamLines;
+  // A wide tile's last product of a step runs on into the next, and so needs a third buffer.
+  static constexpr bool kOverlapsSteps = kALines == kWide;
+  static constexpr uint32_t kBuffers = kOverlapsSteps ? 3 : 2;
+
+  StagedLines<kALines, kColwise> a;
+  StagedLines<kBLines, kColwise> b;
+  SharedOctet decoded[kBuffers][kBlockWords][kOctets];
+
+  // A team reads consecutive lines of `a`, but writes each to an octet of its own.
+  static MXQ_DEVICE int LineAt(int octet, int place) {
+    return (octet / kTeamLines * kOctet + place) * kTeamLines + octet % kTeamLines;
+  }
+};
+
+template <int kALines, bool kColwise, typename Decoder>
+class Feeder {
+  using Shared = SharedTile<kALines, kColwise>;
+
+ public:
+  MXQ_DEVICE Feeder(const TileLines& a, const TileLines& b, Shared& shared, const Decoder& decoder)
+      : a_(a, shared.a),
+        b_(b, shared.b),
+        shared_(shared),
+        length_(a.factor.depth),
+        decoder_(decoder) {}
+
+  MXQ_DEVICE void Start() { a_.Start(0); }
+
+  MXQ_DEVICE void Prepare(int step) {
+    b_.Start(step);
+    a_.Start(step + 1);
+    const int first_octet = InCrew() / kWarpLanes * Shared::kTeamLines;
+    if (kALines >= kTeams || first_octet < Shared::kOctets) Decode(step, first_octet);
+  }
+
+  // Before each barrier.
+  MXQ_DEVICE void Finish() const {
+    AwaitCopies();
+    PublishToTensorCores();
+  }
+
+  MXQ_DEVICE bool was_right() const { return decoder_.was_right(); }
+
+ private:
+  MXQ_DEVICE void Decode(uint32_t step, int first_octet) {
+    auto& decoded = shared_.decoded[step % Shared::kBuffers];
+    LaneBlocks(shared_.a, step, length_, decoder_)
+        .ForEachWord([&](int word, const auto& fragments) {
+#pragma unroll
+          for (int i = 0; i < Shared::kTeamLines; ++i)
+            decoded[word][first_octet + i].Write(fragments[i]);
+        });
+  }
+
+  LineCopier<kALines, kColwise> a_;
+  LineCopier<kBLines, kColwise> b_;
+  Shared& shared_;
+  const int length_;
+  Decoder decoder_;
+};
+
+template <int kALines, bool kColwise>
+class Multiplier {
+  using Shared = SharedTile<kALines, kColwise>;
+
+ public:
+  template <typename Decoder>
+  MXQ_DEVICE void Add(Shared& shared, uint32_t step, int length, Decoder& decoder) {
+    const auto& decoded = shared.decoded[step % Shared::kBuffers];
+    LaneBlocks(shared.b, step, length, decoder).ForEachWord([&](int word, const auto& fragments) {
+      sums_.Add(fragments, decoded[word]);
+      // A loop that is not unrolled has one set of registers for its fragments.
+      if (Decoder::kWordsAtOnce == 1) sums_.Await();
+    });
+    if (!Shared::kOverlapsSteps) sums_.Await();
+  }
+
+  MXQ_DEVICE void Finish() { sums_.Await(); }
+
+  MXQ_DEVICE void Store(const Product& product, const ProductBand& band, int first_a_line,
+                        int first_b_line) const {
+#pragma unroll
+    for (int i = 0; i < 2 * Shared::kOctets; ++i) {
+      FloatsOf<kQuad> quad;
+#pragma unroll
+      for (int line = 0; line < kQuad; ++line) quad.at[line] = sums_.at(line, i / 2, i % 2);
+      StoreQuad(product, band, first_a_line + Shared::LineAt(i / 2, InTeam() * 2 + i % 2),
+                first_b_line + Team() * kLaneLines, quad);
+    }
+  }
+
+ private:
+  Sums<Shared::kOctets> sums_;
+};
+
+}  // namespace mxq::gpu::tensor_cores
