@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <stop_token>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -35,6 +36,8 @@ struct Job {
   const MatmulPlan* matmul = nullptr;
   MatmulBuffers matmul_buffers;
   std::vector<Copy> downloads;  // Device to host.
+  // Once this asks, the device may leave the job unfinished, and then ends it with CANCELLED.
+  std::stop_token stop;
 
   bool computes() const { return plan != nullptr || matmul != nullptr; }
   int64_t copied_bytes() const;

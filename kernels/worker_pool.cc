@@ -10,6 +10,7 @@ struct WorkerPool::Loop {
   int64_t count = 0;
   std::function<void(int64_t)> task;
   std::function<void()> done;
+  Turn turn = Turn::kKeep;
   int64_t begun = 0;  // Guarded by the pool's mutex.
   std::atomic<int64_t> ended = 0;
 };
@@ -25,11 +26,12 @@ WorkerPool::~WorkerPool() {
 }
 
 void WorkerPool::ParallelFor(int64_t count, std::function<void(int64_t)> task,
-                             std::function<void()> done) {
+                             std::function<void()> done, Turn turn) {
   auto loop = std::make_shared<Loop>();
   loop->count = count;
   loop->task = std::move(task);
   loop->done = std::move(done);
+  loop->turn = turn;
   {
     const std::lock_guard lock(mutex_);
     loops_.push_back(std::move(loop));
@@ -48,7 +50,12 @@ void WorkerPool::Work() {
     if (loops_.empty()) return;
     const std::shared_ptr<Loop> loop = loops_.front();
     const int64_t index = loop->begun++;
-    if (loop->begun == loop->count) loops_.pop_front();
+    if (loop->begun == loop->count) {
+      loops_.pop_front();
+    } else if (loop->turn == Turn::kYield) {
+      loops_.pop_front();
+      loops_.push_back(loop);
+    }
     lock.unlock();
 
     loop->task(index);

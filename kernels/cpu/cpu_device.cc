@@ -60,12 +60,13 @@ class RunningJob {
   void Run(int64_t task) {
     if (task == 0) start_ = std::chrono::steady_clock::now();
     const DefaultRounding rounding;
-    if (task >= tasks_) return;
+    if (task >= tasks_ || job_.stop.stop_requested()) return;
     if (job_.matmul != nullptr) return RunTask(*job_.matmul, job_.matmul_buffers, task);
     statistics_[task] = RunTask(*job_.plan, job_.buffers, task);
   }
 
   void Finish() {
+    if (job_.stop.stop_requested()) return done_(absl::CancelledError("the job was stopped"));
     if (job_.plan != nullptr) {
       const DefaultRounding rounding;
       FinishTasks(*job_.plan, job_.buffers);
@@ -117,6 +118,8 @@ class CpuDevice final : public Device {
     if (absl::Status status = CheckJob(job); !status.ok()) return done(std::move(status));
     CopyAll(job.uploads);
     const bool tiny = job.tiny();
+    // A matmul can take minutes, which other calls and the self-test cannot wait.
+    const auto turn = job.matmul != nullptr ? WorkerPool::Turn::kYield : WorkerPool::Turn::kKeep;
     const auto running = std::make_shared<RunningJob>(std::move(job), std::move(done));
     const int64_t tasks = std::max<int64_t>(running->tasks(), 1);
     if (tiny) {
@@ -124,7 +127,8 @@ class CpuDevice final : public Device {
       return running->Finish();
     }
     pool_.ParallelFor(
-        tasks, [running](int64_t task) { running->Run(task); }, [running] { running->Finish(); });
+        tasks, [running](int64_t task) { running->Run(task); }, [running] { running->Finish(); },
+        turn);
   }
 
  private:
