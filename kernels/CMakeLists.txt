@@ -1,7 +1,7 @@
 mxq_library(plan
   SOURCES
-    plan/buffers.cc plan/common.cc plan/copy.cc plan/info.cc plan/matmul_plan.cc plan/plan.cc
-    plan/slabs.cc plan/status.cc
+    plan/buffers.cc plan/common.cc plan/copy.cc plan/info.cc plan/matmul_cutter.cc
+    plan/matmul_plan.cc plan/plan.cc plan/slabs.cc plan/status.cc
   PUBLIC absl::status absl::statusor absl::str_format absl::strings)
 set_source_files_properties(plan/info.cc PROPERTIES
   COMPILE_DEFINITIONS MXQ_VERSION="${PROJECT_VERSION}")
@@ -11,8 +11,9 @@ mxq_library(device SOURCES device.cc worker_pool.cc PUBLIC mxq::plan Threads::Th
 mxq_library(pipeline
   SOURCES
     pipeline/engine.cc pipeline/free_ranges.cc pipeline/output_joiner.cc pipeline/pipeline.cc
-    pipeline/resident_pool.cc pipeline/run.cc pipeline/self_test.cc pipeline/staged_slab.cc
-    pipeline/staging.cc pipeline/stream_feeder.cc pipeline/transfer.cc
+    pipeline/resident_pool.cc pipeline/run.cc pipeline/run_matmul.cc pipeline/self_test.cc
+    pipeline/staged_matmul.cc pipeline/staged_slab.cc pipeline/staging.cc
+    pipeline/stream_feeder.cc pipeline/transfer.cc
   PUBLIC mxq::device)
 
 add_subdirectory(cpu)

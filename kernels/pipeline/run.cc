@@ -1,35 +1,12 @@
 #include "mxq/kernels/pipeline/run.h"
 
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 
+#include "mxq/kernels/pipeline/doorbell.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq {
 namespace {
-
-// Remembers a ring that came before the wait. std::counting_semaphore would do, but libstdc++'s
-// can lose a wake-up.
-class Doorbell {
- public:
-  void Ring() {
-    const std::lock_guard lock(mutex_);
-    rung_ = true;
-    changed_.notify_one();
-  }
-
-  void Wait() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return rung_; });
-    rung_ = false;
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool rung_ = false;
-};
 
 // Returns when the pipeline is done, or can go no further until it wakes.
 absl::Status RunUntilStalled(Pipeline& pipeline, const Source& source, const Sink& sink) {

@@ -48,6 +48,8 @@ class OperandPlan {
   int64_t rows() const { return parts_.rows(); }
   int64_t cols() const { return parts_.cols(); }
 
+  // The plan that would dequantize it, whose inputs are the operand's two parts.
+  const Plan& parts() const { return parts_; }
   Part data_part() const { return parts_.inputs()[0]; }
   Part scales_part() const { return parts_.inputs()[1]; }
   int64_t data_bytes() const { return parts_.bytes(data_part()); }
