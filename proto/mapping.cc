@@ -126,6 +126,15 @@ absl::StatusOr<Plan> PlanOf(const v1::DequantizeSpec& spec) {
   return Plan::Create(std::move(parsed));
 }
 
+absl::StatusOr<MatmulPlan> PlanOf(const v1::MatmulSpec& spec) {
+  MatmulSpec parsed;
+  MXQ_RETURN_IF_ERROR(WithContext(FromWire(spec.a(), parsed.a), "a"));
+  MXQ_RETURN_IF_ERROR(WithContext(FromWire(spec.b(), parsed.b), "b"));
+  if (spec.dtype() != v1::DTYPE_UNSPECIFIED)
+    MXQ_RETURN_IF_ERROR(FromWire(spec.dtype(), parsed.dtype));
+  return MatmulPlan::Create(std::move(parsed));
+}
+
 void ToProto(const Plan& plan, v1::QuantizeSpec& spec) {
   ToProto(plan.encoding(), *spec.mutable_encoding());
   spec.set_dtype(ToWire<v1::Dtype>(plan.spec().dtype));
@@ -145,6 +154,22 @@ void ToProto(const Plan& plan, v1::DequantizeSpec& spec) {
 
 void ToProto(const Plan& plan, v1::QuantizeHeader& header) { FillHeader(plan, header); }
 void ToProto(const Plan& plan, v1::DequantizeHeader& header) { FillHeader(plan, header); }
+
+void ToProto(const MatmulPlan& plan, v1::MatmulSpec& spec) {
+  ToProto(plan.a().encoding(), *spec.mutable_a());
+  ToProto(plan.b().encoding(), *spec.mutable_b());
+  spec.set_dtype(ToWire<v1::Dtype>(plan.dtype()));
+}
+
+void ToProto(const MatmulPlan& plan, v1::MatmulHeader& header) {
+  ToProto(plan, *header.mutable_spec());
+  const Plan& a = plan.a().parts();
+  const Plan& b = plan.b().parts();
+  for (const Part part : a.inputs()) DescribePart(a, part, *header.add_a_inputs());
+  for (const Part part : b.inputs()) DescribePart(b, part, *header.add_b_inputs());
+  header.mutable_product_shape()->Assign(plan.product_shape().begin(), plan.product_shape().end());
+  header.set_product_size_bytes(plan.product_bytes());
+}
 
 v1::Part ToProto(Part part) { return ToWire<v1::Part>(part); }
 

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "mxq/kernels/format/statistics.h"
 #include "mxq/kernels/plan/info.h"
+#include "mxq/kernels/plan/matmul_plan.h"
 #include "mxq/kernels/plan/plan.h"
 #include "mxq/v1/quantization_service.pb.h"
 #include "mxq/v1/tensor_service.pb.h"
@@ -21,11 +22,14 @@ absl::Status RefuseUnknownFields(const google::protobuf::Message& message);
 // INVALID_ARGUMENT for an unknown enum value, and as Plan::Create gives it.
 absl::StatusOr<Plan> PlanOf(const v1::QuantizeSpec& spec);
 absl::StatusOr<Plan> PlanOf(const v1::DequantizeSpec& spec);
+absl::StatusOr<MatmulPlan> PlanOf(const v1::MatmulSpec& spec);
 
 void ToProto(const Plan& plan, v1::QuantizeSpec& spec);
 void ToProto(const Plan& plan, v1::DequantizeSpec& spec);
 void ToProto(const Plan& plan, v1::QuantizeHeader& header);
 void ToProto(const Plan& plan, v1::DequantizeHeader& header);
+void ToProto(const MatmulPlan& plan, v1::MatmulSpec& spec);
+void ToProto(const MatmulPlan& plan, v1::MatmulHeader& header);
 
 v1::Part ToProto(Part part);
 absl::StatusOr<Part> FromProto(v1::Part part);

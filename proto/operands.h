@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "mxq/kernels/plan/matmul_input.h"
 #include "mxq/kernels/plan/part.h"
 #include "mxq/proto/payload_writer.h"
 #include "mxq/v1/quantization_service.pb.h"
@@ -41,5 +42,11 @@ void AddOperand(const google::protobuf::Descriptor& type, Part part, grpc::Slice
 
 const v1::Operand& OperandOf(const google::protobuf::Message& message, Part part);
 v1::Operand& MutableOperand(google::protobuf::Message& message, Part part);
+
+// The same for a matmul.
+void AddOperand(MatmulInput input, grpc::Slice content, PayloadWriter& request);
+void AddProduct(grpc::Slice content, PayloadWriter& response);
+const v1::Operand& OperandOf(const v1::MatmulRequest& request, MatmulInput input);
+v1::Operand& MutableOperand(v1::MatmulRequest& request, MatmulInput input);
 
 }  // namespace mxq

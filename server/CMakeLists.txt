@@ -1,7 +1,7 @@
 mxq_library(server
   SOURCES
     address.cc call.cc call_registry.cc credentials.cc device_monitor.cc device_pool.cc flags.cc
-    grpc_port.cc log.cc metrics.cc metrics_port.cc operand_set.cc program.cc
+    grpc_port.cc log.cc matmul_operands.cc metrics.cc metrics_port.cc operand_set.cc program.cc
     quantization_service.cc server.cc tensor_service.cc tensor_store.cc
   PUBLIC mxq::pipeline
   PRIVATE

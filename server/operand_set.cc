@@ -25,11 +25,7 @@ absl::Status OperandSet::FindInputs(const Plan& plan, const google::protobuf::Me
 }
 
 absl::Status OperandSet::AddResidentInput(const Plan& plan, Part part, ResidentTensor tensor) {
-  if (!tensor.meaning.empty() && tensor.meaning != MeaningOf(plan, part)) {
-    return InvalidArgument("a resident tensor holds %s, but the spec would read it as %s",
-                           tensor.meaning, MeaningOf(plan, part));
-  }
-  MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, tensor.info.size_bytes));
+  MXQ_RETURN_IF_ERROR(CheckHolds(tensor, plan, part));
   if (device_ != DevicePool::kLeastLoaded && device_ != tensor.device) {
     const Part first = plan.inputs().front();
     return absl::FailedPreconditionError(

@@ -2,6 +2,7 @@
 
 #include "mxq/server/instant_reactor.h"
 #include "mxq/server/limits.h"
+#include "mxq/server/matmul_reactor.h"
 #include "mxq/server/services.h"
 #include "mxq/server/stream_reactor.h"
 #include "mxq/server/unary_reactor.h"
@@ -36,9 +37,10 @@ ServerInfo Describe(const Backend& backend) {
 }
 
 using Api = v1::QuantizationService;
-using RawService = Api::WithRawCallbackMethod_Quantize<Api::WithRawCallbackMethod_Dequantize<
-    Api::WithRawCallbackMethod_StreamQuantize<Api::WithRawCallbackMethod_StreamDequantize<
-        Api::WithRawCallbackMethod_GetServerInfo<Api::Service>>>>>;
+using RawService = Api::WithRawCallbackMethod_Quantize<
+    Api::WithRawCallbackMethod_Dequantize<Api::WithRawCallbackMethod_StreamQuantize<
+        Api::WithRawCallbackMethod_StreamDequantize<Api::WithRawCallbackMethod_Matmul<
+            Api::WithRawCallbackMethod_GetServerInfo<Api::Service>>>>>>;
 
 class QuantizationService final : public RawService {
  public:
@@ -65,6 +67,11 @@ class QuantizationService final : public RawService {
   BidiReactor* StreamDequantize(CallbackServerContext* context) override {
     return Call::Start<StreamReactor<DequantizeMessages>>(backend_, Method::kStreamDequantize,
                                                           *context);
+  }
+
+  grpc::ServerUnaryReactor* Matmul(CallbackServerContext* context, const ByteBuffer* request,
+                                   ByteBuffer* response) override {
+    return Call::Start<MatmulReactor>(backend_, *context, *request, *response);
   }
 
   grpc::ServerUnaryReactor* GetServerInfo(CallbackServerContext* context, const ByteBuffer* request,

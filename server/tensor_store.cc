@@ -31,11 +31,11 @@ std::string GroupsText(const std::vector<int64_t>& group_rows) {
 
 }  // namespace
 
+std::string MeaningOf(DType values) { return absl::StrFormat("%s values", NameOf(values)); }
+
 std::string MeaningOf(const Plan& plan, Part part) {
-  if (part == Part::kDbias) return absl::StrFormat("%s values", NameOf(DType::kF32));
-  if (part == Part::kValues || part == Part::kActivationInput) {
-    return absl::StrFormat("%s values", NameOf(plan.spec().dtype));
-  }
+  if (part == Part::kDbias) return MeaningOf(DType::kF32);
+  if (part == Part::kValues || part == Part::kActivationInput) return MeaningOf(plan.spec().dtype);
   const Encoding& encoding = plan.encoding();
   std::string meaning = absl::StrFormat("%s of %d by %d %s values", NameOf(part), plan.rows(),
                                         plan.cols(), NameOf(encoding.element));
@@ -44,6 +44,14 @@ std::string MeaningOf(const Plan& plan, Part part) {
       part == Part::kColwiseScales || encoding.scale_layout != ScaleLayout::kCompact;
   if (groups_matter && encoding.group_rows.size() > 1) meaning += GroupsText(encoding.group_rows);
   return absl::StrFormat("%s %s", NameOf(encoding.scale_layout), meaning);
+}
+
+absl::Status CheckHolds(const ResidentTensor& tensor, const Plan& plan, Part part) {
+  if (!tensor.meaning.empty() && tensor.meaning != MeaningOf(plan, part)) {
+    return InvalidArgument("a resident tensor holds %s, but the spec would read it as %s",
+                           tensor.meaning, MeaningOf(plan, part));
+  }
+  return plan.CheckBytes(part, tensor.info.size_bytes);
 }
 
 std::string RandomName() {

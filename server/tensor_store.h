@@ -28,6 +28,10 @@ struct ResidentTensor {
 
 // All that decides how `part` of `plan` is read, in words.
 std::string MeaningOf(const Plan& plan, Part part);
+std::string MeaningOf(DType values);
+
+// INVALID_ARGUMENT unless `tensor` can be read as `part` of `plan`, by its meaning and its size.
+absl::Status CheckHolds(const ResidentTensor& tensor, const Plan& plan, Part part);
 
 // 128 random bits, in hexadecimal.
 std::string RandomName();

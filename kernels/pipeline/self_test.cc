@@ -55,6 +55,66 @@ std::vector<std::byte> KnownBytes(const Plan& plan, Part part) {
 
 Encoding Square(Direction direction) { return {.shape = {kSide, kSide}, .direction = direction}; }
 
+// An operand of small integers under scales of 1, 2 and 4, so every sum is exact in any order.
+struct KnownOperand {
+  static constexpr std::array kIntegers = {0, 1, 2, 3, -1};
+
+  Element element;
+  std::array<uint8_t, kIntegers.size()> codes;
+  int stride;
+
+  // A line is a row if the operand is rowwise, and a column if it is colwise.
+  size_t Choice(int line, int k) const {
+    return (line * stride + k * (line % 3 + 1)) % codes.size();
+  }
+  int Exponent(int line) const { return (line + stride) % 3; }
+  int Value(int line, int k) const { return kIntegers[Choice(line, k)] * (1 << Exponent(line)); }
+
+  // Its data, and then its scales.
+  OperandBuffers Write(Direction direction, std::byte* host, const std::byte* device) const {
+    constexpr int64_t kDataBytes = kSide * kSide;
+    for (int line = 0; line < kSide; ++line) {
+      host[kDataBytes + line] = static_cast<std::byte>(127 + Exponent(line));
+      for (int k = 0; k < kSide; ++k) {
+        const int64_t at = direction == Direction::kRowwise ? line * kSide + k : k * kSide + line;
+        host[at] = std::byte{codes[Choice(line, k)]};
+      }
+    }
+    return {.data = device, .scales = device + kDataBytes};
+  }
+};
+
+constexpr KnownOperand kA = {Element::kE4M3, {0x00, 0x38, 0x40, 0x44, 0xB8}, 1};
+constexpr KnownOperand kB = {Element::kE5M2, {0x00, 0x3C, 0x40, 0x42, 0xBC}, 2};
+
+// Where a matmul stands in the scratch memory.
+constexpr int64_t kAOffset = 0;
+constexpr int64_t kBOffset = kPartBytes;
+constexpr int64_t kProductOffset = 2 * kPartBytes;
+
+MatmulPlan SquareMatmul(Direction direction) {
+  MatmulSpec spec = {Square(direction), Square(direction)};
+  spec.a.element = kA.element;
+  spec.b.element = kB.element;
+  return *MatmulPlan::Create(std::move(spec));
+}
+
+absl::Status CheckProduct(Direction direction, const std::byte* product) {
+  for (int row = 0; row < kSide; ++row) {
+    for (int col = 0; col < kSide; ++col, product += sizeof(float)) {
+      int known = 0;
+      for (int k = 0; k < kSide; ++k) known += kA.Value(row, k) * kB.Value(col, k);
+      float got = 0;
+      std::memcpy(&got, product, sizeof(got));
+      if (got == static_cast<float>(known)) continue;
+      return absl::InternalError(
+          absl::StrFormat("value [%d, %d] of the %s product is %g, and should be %d", row, col,
+                          NameOf(direction), got, known));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 struct SelfTest::Scratch {
@@ -65,6 +125,11 @@ struct SelfTest::Scratch {
                                *Plan::Create(QuantizeSpec{Square(Direction::kBoth)}),
                                *Plan::Create(DequantizeSpec{Square(Direction::kRowwise)}),
                                *Plan::Create(DequantizeSpec{Square(Direction::kColwise)})};
+  std::array<MatmulPlan, 2> matmuls = {SquareMatmul(Direction::kRowwise),
+                                       SquareMatmul(Direction::kColwise)};
+
+  // The outputs go up too, so that the last run's answers cannot pass for this one's.
+  void Spoil() const { std::fill_n(host.get(), kScratchBytes, std::byte{0xA5}); }
 
   std::byte* OnHost(Part part) const { return host.get() + static_cast<int>(part) * kPartBytes; }
   std::byte* OnDevice(Part part) const { return device.get() + (OnHost(part) - host.get()); }
@@ -93,23 +158,36 @@ absl::Status SelfTest::Run(std::chrono::seconds patience) {
           std::to_integer<int>(*got), std::to_integer<int>(*expected)));
     }
   }
+  for (const MatmulPlan& plan : scratch_->matmuls) MXQ_RETURN_IF_ERROR(TestMatmul(plan, patience));
   return absl::OkStatus();
 }
 
 absl::Status SelfTest::RunPlan(const Plan& plan, std::chrono::seconds patience) {
-  std::byte* const host = scratch_->host.get();
-  std::byte* const device = scratch_->device.get();
-  // The outputs go up too, spoilt, so that the last run's answers cannot pass for this one's.
-  std::fill_n(host, kScratchBytes, std::byte{0xA5});
-  Job job = {.uploads = {{device, host, kScratchBytes}},
-             .plan = &plan,
-             .downloads = {{host, device, kScratchBytes}}};
+  scratch_->Spoil();
+  Job job = {.plan = &plan};
   for (const Part part : plan.inputs()) {
     std::ranges::copy(KnownBytes(plan, part), scratch_->OnHost(part));
     job.buffers.inputs[part] = scratch_->OnDevice(part);
   }
   for (const Part part : plan.outputs()) job.buffers.outputs[part] = scratch_->OnDevice(part);
+  return RunOnScratch(std::move(job), patience);
+}
 
+absl::Status SelfTest::TestMatmul(const MatmulPlan& plan, std::chrono::seconds patience) {
+  scratch_->Spoil();
+  std::byte* const host = scratch_->host.get();
+  std::byte* const device = scratch_->device.get();
+  const MatmulBuffers buffers = {
+      .a = kA.Write(plan.direction(), host + kAOffset, device + kAOffset),
+      .b = kB.Write(plan.direction(), host + kBOffset, device + kBOffset),
+      .product = device + kProductOffset};
+  MXQ_RETURN_IF_ERROR(RunOnScratch({.matmul = &plan, .matmul_buffers = buffers}, patience));
+  return CheckProduct(plan.direction(), host + kProductOffset);
+}
+
+absl::Status SelfTest::RunOnScratch(Job job, std::chrono::seconds patience) {
+  job.uploads = {{scratch_->device.get(), scratch_->host.get(), kScratchBytes}};
+  job.downloads = {{scratch_->host.get(), scratch_->device.get(), kScratchBytes}};
   const auto promise = std::make_shared<std::promise<absl::Status>>();
   std::future<absl::Status> ended = promise->get_future();
   device_->Submit(std::move(job), [promise, keep = scratch_](const auto& seconds) {

@@ -15,8 +15,9 @@ class SelfTest {
   // `device` must outlive the test.
   static absl::StatusOr<SelfTest> Create(Device& device);
 
-  // Uploads, quantizes, dequantizes and downloads values at the format's edges. An error if the
-  // device fails, gives a wrong byte, or takes longer than `patience`; do not run it again then.
+  // Uploads, quantizes, dequantizes and downloads values at the format's edges, and multiplies
+  // small integers. An error if the device fails, gives a wrong byte, or takes longer than
+  // `patience`; do not run it again then.
   absl::Status Run(std::chrono::seconds patience);
 
  private:
@@ -24,6 +25,8 @@ class SelfTest {
 
   SelfTest(Device& device, std::shared_ptr<Scratch> scratch);
   absl::Status RunPlan(const Plan& plan, std::chrono::seconds patience);
+  absl::Status TestMatmul(const MatmulPlan& plan, std::chrono::seconds patience);
+  absl::Status RunOnScratch(Job job, std::chrono::seconds patience);
 
   Device* device_;
   std::shared_ptr<Scratch> scratch_;  // Shared with a job that may never end.

@@ -21,13 +21,15 @@ void AddFeatures(const char* option, std::vector<std::string>& features) {
 const char* Version() { return MXQ_VERSION; }
 
 ServerInfo DescribeBuild(std::vector<DeviceInfo> devices) {
-  ServerInfo info = {.version = Version(),
-                     .devices = std::move(devices),
-                     .limits = {.max_rank = kMaxRank,
-                                .max_values = kMaxValues,
-                                .max_groups = kMaxGroups,
-                                .max_tiled_rows = kMaxTiledRows,
-                                .max_tiled_cols = kMaxTiledCols}};
+  ServerInfo info = {
+      .version = Version(),
+      .devices = std::move(devices),
+      .limits = {.max_rank = kMaxRank,
+                 .max_values = kMaxValues,
+                 .max_groups = kMaxGroups,
+                 .max_tiled_rows = kMaxTiledRows,
+                 .max_tiled_cols = kMaxTiledCols},
+      .features = {"operation:quantize", "operation:dequantize", "operation:matmul"}};
   AddFeatures<DType>("dtype", info.features);
   AddFeatures<Element>("element", info.features);
   AddFeatures<ScaleRule>("rule", info.features);

@@ -63,7 +63,7 @@ struct ServerInfo {
   std::string version;
   std::vector<DeviceInfo> devices;
   Limits limits;
-  // Each option that specs may name, as "element:e4m3" or "rule:floor".
+  // Each operation, as "operation:matmul", and each option that specs may name, as "rule:floor".
   std::vector<std::string> features;
   std::string instance;  // Of a server: random, and new with each start.
 };

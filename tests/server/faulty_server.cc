@@ -1,6 +1,7 @@
 // mxq-server on devices that fail on request.
 //
 //   MXQ_FAULT=wrong-bytes  kernels do not run
+//   MXQ_FAULT=no-matmul    those of matmul do not
 //   SIGHUP                 those of calls do not run
 //   SIGALRM                one call's job takes three seconds
 //   SIGUSR1                the device dies: a GPU by a real illegal access, a CPU by pretence
@@ -10,6 +11,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <string>
 #include <thread>
 #include <utility>
 
@@ -39,7 +41,7 @@ class FaultyDevice final : public Device {
   }
 
   void Submit(Job job, Done done) override {
-    const bool of_a_call = job.buffers.statistics != nullptr;
+    const bool of_a_call = job.buffers.statistics != nullptr || job.stop.stop_possible();
     if ((dead && uses_host_memory()) || (of_a_call && hiccup.exchange(false))) {
       return done(absl::InternalError("an injected fault"));
     }
@@ -47,7 +49,8 @@ class FaultyDevice final : public Device {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): an address that nothing is mapped at.
       job.buffers.inputs[job.plan->inputs().front()] = reinterpret_cast<void*>(4096);
     }
-    if (skips_kernels_ || (of_a_call && lazy)) job.plan = nullptr;
+    if (fault_ == "wrong-bytes" || (of_a_call && lazy)) job.plan = nullptr;
+    if (!fault_.empty() || (of_a_call && lazy)) job.matmul = nullptr;
     if (of_a_call && slow.exchange(false)) {
       done = [done](const absl::StatusOr<StageSeconds>& result) {
         std::this_thread::sleep_for(std::chrono::seconds(3));
@@ -59,7 +62,7 @@ class FaultyDevice final : public Device {
 
  private:
   const std::unique_ptr<Device> real_;
-  const bool skips_kernels_ = std::getenv("MXQ_FAULT") != nullptr;
+  const std::string fault_ = std::getenv("MXQ_FAULT") != nullptr ? std::getenv("MXQ_FAULT") : "";
   std::atomic<bool> broken_ = false;
 };
 

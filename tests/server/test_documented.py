@@ -38,4 +38,4 @@ def test_grpcio(server, tmp_path):
     python = {"cwd": tmp_path, "folder": Path(sys.executable).parent}
     output_of("bash", "-ec", generate, **python)
     printed = output_of(sys.executable, "-c", "\n".join(examples("python", server)), **python)
-    assert printed == "16777216 524288\nTrue\n"
+    assert printed == "16777216 524288\nTrue\n[2, 3] {32.0}\n"
