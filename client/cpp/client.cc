@@ -1,5 +1,6 @@
 #include "mxq/client/cpp/client.h"
 
+#include <new>
 #include <utility>
 
 #include "mxq/kernels/plan/copy.h"
@@ -16,6 +17,32 @@ absl::Status CheckInputs(const Plan& plan, const InputBytes& inputs) {
     MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(inputs[part])));
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckInputs(const MatmulPlan& plan, const MatmulBytes& inputs) {
+  for (const MatmulInput input : kMatmulInputs) {
+    MXQ_RETURN_IF_ERROR(CheckBytes(plan, input, std::ssize(inputs[input])));
+  }
+  return absl::OkStatus();
+}
+
+// `callback`, which fails once `options` say so.
+template <typename Callback>
+auto Checked(const Callback& callback, const CallOptions& options) {
+  return [&callback, &options](auto... arguments) {
+    MXQ_RETURN_IF_ERROR(options.Check());
+    return callback(arguments...);
+  };
+}
+
+// Small operands can ask for a product of any size.
+absl::StatusOr<std::vector<std::byte>> NewProduct(const MatmulPlan& plan) {
+  try {
+    return std::vector<std::byte>(plan.product_bytes());
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("cannot allocate the product's %d bytes", plan.product_bytes()));
+  }
 }
 
 absl::StatusOr<QuantizedTensor> RunIntoNewMemory(Client& client, const Plan& plan,
@@ -85,16 +112,45 @@ absl::StatusOr<std::vector<std::byte>> Client::Dequantize(const DequantizeSpec& 
   return std::move(result.parts[Part::kValues]);
 }
 
+absl::Status Client::Run(const MatmulPlan& plan, const MatmulSource& source,
+                         const ProductSink& sink, const CallOptions& options) {
+  MXQ_RETURN_IF_ERROR(options.Check());
+  return Multiply({plan, Checked(source, options), Checked(sink, options), options});
+}
+
+absl::Status Client::Run(const MatmulPlan& plan, const MatmulBytes& inputs,
+                         std::span<std::byte> product, const CallOptions& options) {
+  MXQ_RETURN_IF_ERROR(CheckInputs(plan, inputs));
+  if (std::ssize(product) != plan.product_bytes()) {
+    return InvalidArgument("got %d bytes for the product, but it takes %d", product.size(),
+                           plan.product_bytes());
+  }
+  const MatmulSource source = [&](MatmulInput input, int64_t offset, std::span<std::byte> into) {
+    CopyBytes(inputs[input].subspan(offset, into.size()), into.data());
+    return absl::OkStatus();
+  };
+  const Reuse reuse = plan.product_bytes() > kCachedBytes ? Reuse::kNever : Reuse::kSoon;
+  const ProductSink sink = [&](int64_t offset, std::span<const std::byte> bytes) {
+    CopyBytes(bytes, product.data() + offset, reuse);
+    return absl::OkStatus();
+  };
+  return Run(plan, source, sink, options);
+}
+
+absl::StatusOr<std::vector<std::byte>> Client::Matmul(const MatmulSpec& spec,
+                                                      const MatmulBytes& inputs,
+                                                      const CallOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(const MatmulPlan plan, MatmulPlan::Create(spec));
+  MXQ_RETURN_IF_ERROR(CheckInputs(plan, inputs));  // Before a wrong shape allocates anything.
+  MXQ_ASSIGN_OR_RETURN(std::vector<std::byte> product, NewProduct(plan));
+  MXQ_RETURN_IF_ERROR(Run(plan, inputs, product, options));
+  return product;
+}
+
 absl::StatusOr<Statistics> Client::Start(const Plan& plan, const Source& source, const Sink& sink,
                                          const InputBytes* inputs, const CallOptions& options) {
   MXQ_RETURN_IF_ERROR(options.Check());
-  const auto checked = [&options](const auto& callback) {
-    return [&options, &callback](Part part, int64_t offset, auto bytes) {
-      MXQ_RETURN_IF_ERROR(options.Check());
-      return callback(part, offset, bytes);
-    };
-  };
-  return Execute({plan, checked(source), checked(sink), inputs, options});
+  return Execute({plan, Checked(source, options), Checked(sink, options), inputs, options});
 }
 
 }  // namespace mxq

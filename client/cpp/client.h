@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "mxq/kernels/format/statistics.h"
 #include "mxq/kernels/plan/info.h"
+#include "mxq/kernels/plan/matmul_input.h"
 #include "mxq/kernels/plan/part.h"
 #include "mxq/kernels/plan/plan.h"
 
@@ -28,6 +29,7 @@ struct CallOptions {
 
 using InputBytes = PerPart<std::span<const std::byte>>;
 using OutputBytes = PerPart<std::span<std::byte>>;
+using MatmulBytes = PerMatmulInput<std::span<const std::byte>>;
 
 struct QuantizedTensor {
   Encoding encoding;
@@ -42,6 +44,14 @@ struct Work {
   Source source;
   Sink sink;
   const InputBytes* inputs;  // What the source reads, if that is in memory.
+  const CallOptions& options;
+};
+
+// Likewise, of a matmul.
+struct MatmulWork {
+  const MatmulPlan& plan;
+  MatmulSource source;
+  ProductSink sink;
   const CallOptions& options;
 };
 
@@ -73,8 +83,22 @@ class Client {
                                                     std::span<const std::byte> scales,
                                                     const CallOptions& options = {});
 
+  // Multiplies operands of any size, a piece at a time; see MatmulCutter. `source` and `sink` run
+  // on this thread, and are otherwise as above.
+  absl::Status Run(const MatmulPlan& plan, const MatmulSource& source, const ProductSink& sink,
+                   const CallOptions& options = {});
+
+  // The same on your memory. `product` takes MatmulPlan::product_bytes.
+  absl::Status Run(const MatmulPlan& plan, const MatmulBytes& inputs, std::span<std::byte> product,
+                   const CallOptions& options = {});
+
+  // The same again, into new memory.
+  absl::StatusOr<std::vector<std::byte>> Matmul(const MatmulSpec& spec, const MatmulBytes& inputs,
+                                                const CallOptions& options = {});
+
  private:
   virtual absl::StatusOr<Statistics> Execute(const Work& work) = 0;
+  virtual absl::Status Multiply(const MatmulWork& work) = 0;
 
   absl::StatusOr<Statistics> Start(const Plan& plan, const Source& source, const Sink& sink,
                                    const InputBytes* inputs, const CallOptions& options);

@@ -215,8 +215,7 @@ absl::Status Connection::Call(const std::string& method, const Conversation& con
   MXQ_RETURN_IF_ERROR(loop.own_error());
   if (status.ok()) return status;
   MXQ_RETURN_IF_ERROR(options.Check());
-  if (MayPass(status)) status.SetPayload(kSetbackMark, absl::Cord());
-  return status;
+  return MayPass(status) ? AsSetback(std::move(status)) : status;
 }
 
 absl::Status Connection::Ask(const std::string& method, const google::protobuf::Message& request,
@@ -237,5 +236,10 @@ absl::StatusOr<ServerInfo> Connection::GetInfo(const CallOptions& options) {
 }
 
 bool IsSetback(const absl::Status& status) { return status.GetPayload(kSetbackMark).has_value(); }
+
+absl::Status AsSetback(absl::Status error) {
+  error.SetPayload(kSetbackMark, absl::Cord());
+  return error;
+}
 
 }  // namespace mxq

@@ -76,6 +76,7 @@ class Connection {
 
 // Whether `status` came from a server or from the way to it, and may pass.
 bool IsSetback(const absl::Status& status);
+absl::Status AsSetback(absl::Status error);
 
 inline std::string QuantizationMethod(const std::string& name) {
   return "/mxq.v1.QuantizationService/" + name;

@@ -6,6 +6,7 @@
 #include "mxq/kernels/open_device.h"
 #include "mxq/kernels/pipeline/pipeline.h"
 #include "mxq/kernels/pipeline/run.h"
+#include "mxq/kernels/pipeline/run_matmul.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq {
@@ -31,6 +32,11 @@ class EmbeddedClient final : public Client {
     // Rows this wide are rare enough to bring their own staging.
     MXQ_ASSIGN_OR_RETURN(const Engine roomier, Engine::Create(engine_.device(), options));
     return RunToEnd(roomier, plan, source, sink);
+  }
+
+  absl::Status Multiply(const MatmulWork& work) override {
+    return RunMatmul(engine_, work.plan, work.source, work.sink,
+                     [&work] { return work.options.Check(); });
   }
 
   const Engine engine_;

@@ -12,6 +12,7 @@
 
 #include "absl/strings/match.h"
 #include "mxq/client/cpp/fleet.h"
+#include "mxq/client/cpp/remote_matmul.h"
 #include "mxq/client/cpp/spread.h"
 #include "mxq/kernels/plan/status.h"
 
@@ -93,6 +94,7 @@ class FleetClient final : public RemoteClient {
 
  private:
   absl::StatusOr<Statistics> Execute(const Work& work) override { return Spread(fleet_, work); }
+  absl::Status Multiply(const MatmulWork& work) override { return MultiplyOn(fleet_, work); }
 
   Fleet fleet_;
 };

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "mxq/client/cpp/responses.h"
+#include "mxq/client/cpp/slices.h"
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/mapping.h"
@@ -44,10 +45,7 @@ class Inputs {
     taken_[part] += bytes;
     if (bytes == 0) return grpc::Slice();
     if (work_.inputs != nullptr) return Lend((*work_.inputs)[part].subspan(offset, bytes), loan);
-    const std::shared_ptr<std::byte[]> buffer = std::make_unique_for_overwrite<std::byte[]>(bytes);
-    const std::span into(buffer.get(), bytes);
-    MXQ_RETURN_IF_ERROR(work_.source(part, offset, into));
-    return Lend(into, buffer);
+    return FillSlice(bytes, [&](auto into) { return work_.source(part, offset, into); });
   }
 
  private:

@@ -1,7 +1,6 @@
 #include "mxq/client/cpp/spread.h"
 
 #include <algorithm>
-#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <future>
@@ -15,6 +14,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "mxq/client/cpp/retries.h"
 #include "mxq/client/cpp/share_call.h"
 #include "mxq/kernels/plan/status.h"
 
@@ -35,50 +35,16 @@ int64_t ShareBytes(const Plan& plan, int64_t spare_streams) {
                     kMaxShareBytes);
 }
 
-// When to give up on a share.
-class Patience {
- public:
-  explicit Patience(const Fleet& fleet) : fleet_(fleet) {}
-
-  bool Bears(const absl::Status& setback) {
-    const Clock::time_point now = Clock::now();
-    const std::chrono::milliseconds retry_time = fleet_.options().retry_time;
-    if (absl::IsResourceExhausted(setback)) {
-      failures_ = 0;  // A server that is full is at least at work.
-      first_refusal_ = std::min(first_refusal_, now);
-      return now - first_refusal_ < kRetryTimesWhenFull * retry_time;
-    }
-    if (failures_++ == 0) first_failure_ = now;
-    // One try can take all of the time, and every server should get one.
-    return now - first_failure_ < retry_time || failures_ < fleet_.size();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  static constexpr int kRetryTimesWhenFull = 30;
-
-  const Fleet& fleet_;
-  Clock::time_point first_refusal_ = Clock::time_point::max();
-  Clock::time_point first_failure_;
-  int failures_ = 0;  // In a row.
-};
-
 absl::StatusOr<Statistics> RunWithRetries(Fleet& fleet, std::unique_ptr<Fleet::Lane> lane,
                                           const Work& work, const Slab& share,
                                           const CallOptions& options) {
-  Patience patience(fleet);
-  while (true) {
-    absl::StatusOr<Statistics> result = RunShare(*lane->connection(), work, share, options);
-    if (result.ok()) lane->ReportSuccess();
-    if (!IsSetback(result.status())) return result;
-    if (!patience.Bears(result.status())) return result;
-    lane->ReportSetback(result.status());
-    lane.reset();
-    absl::StatusOr<std::unique_ptr<Fleet::Lane>> next = fleet.Take(options);
-    if (!next.ok()) return WithContext(next.status(), std::string(result.status().message()));
-    lane = *std::move(next);
-  }
+  Statistics statistics;
+  const Attempt attempt = [&](const std::shared_ptr<Connection>& connection) {
+    MXQ_ASSIGN_OR_RETURN(statistics, RunShare(*connection, work, share, options));
+    return absl::OkStatus();
+  };
+  MXQ_RETURN_IF_ERROR(Retry(fleet, std::move(lane), attempt, options));
+  return statistics;
 }
 
 // The calling thread hands out shares, each to a thread of its own.

@@ -5,6 +5,7 @@
 
 #include "mxq/client/cpp/connection.h"
 #include "mxq/client/cpp/responses.h"
+#include "mxq/client/cpp/slices.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
@@ -36,6 +37,35 @@ absl::StatusOr<ResidentOutputs> RunResident(Connection& connection, const Plan& 
   return outputs;
 }
 
+using Loan = std::shared_ptr<const void>;
+
+// `slice(offset, count, loan)` gives each message's bytes.
+template <typename Slicer>
+absl::StatusOr<TensorInfo> Upload(Connection& connection, int64_t size_bytes, const Slicer& slice,
+                                  const Placement& placement, const CallOptions& options) {
+  if (size_bytes < 0) return InvalidArgument("size_bytes is %d; expected 0 or more", size_bytes);
+  v1::WriteTensorRequest fields;
+  fields.mutable_allocation()->set_size_bytes(size_bytes);
+  fields.mutable_allocation()->set_device(placement.device);
+  fields.mutable_allocation()->set_ttl_seconds(placement.ttl_seconds);
+  int64_t sent = 0;
+  const auto next_request = [&](const Loan& loan) -> absl::StatusOr<Conversation::Request> {
+    const int64_t count = std::min(size_bytes - sent, kChunkBytes);
+    MXQ_ASSIGN_OR_RETURN(grpc::Slice content, slice(sent, count, loan));
+    sent += count;
+    PayloadWriter request(std::exchange(fields, {}));
+    request.AddBytes(v1::WriteTensorRequest::kContentFieldNumber, std::move(content));
+    return Conversation::Request{request.Finish(), sent == size_bytes};
+  };
+  v1::WriteTensorResponse response;
+  const auto on_response = [&](grpc::ByteBuffer& message) {
+    return ParseResponse(connection.server(), message, response).status();
+  };
+  MXQ_RETURN_IF_ERROR(
+      connection.Call(TensorMethod("WriteTensor"), {next_request, on_response}, options));
+  return FromProto(response.tensor());
+}
+
 }  // namespace
 
 TensorClient::TensorClient(std::shared_ptr<Connection> connection)
@@ -44,32 +74,36 @@ TensorClient::TensorClient(std::shared_ptr<Connection> connection)
 absl::StatusOr<TensorInfo> TensorClient::Write(std::span<const std::byte> bytes,
                                                const Placement& placement,
                                                const CallOptions& options) const {
-  v1::WriteTensorRequest fields;
-  fields.mutable_allocation()->set_size_bytes(std::ssize(bytes));
-  fields.mutable_allocation()->set_device(placement.device);
-  fields.mutable_allocation()->set_ttl_seconds(placement.ttl_seconds);
-  const auto next_request = [&](const std::shared_ptr<const void>& loan) {
-    const auto content = bytes.first(std::min(std::ssize(bytes), kChunkBytes));
-    bytes = bytes.subspan(content.size());
-    PayloadWriter request(std::exchange(fields, {}));
-    request.AddBytes(v1::WriteTensorRequest::kContentFieldNumber, Lend(content, loan));
-    return Conversation::Request{request.Finish(), bytes.empty()};
+  const auto slice = [&](int64_t offset, int64_t count, const Loan& loan) {
+    return absl::StatusOr<grpc::Slice>(Lend(bytes.subspan(offset, count), loan));
   };
-  v1::WriteTensorResponse response;
-  const auto on_response = [&](grpc::ByteBuffer& message) {
-    return ParseResponse(connection_->server(), message, response).status();
+  return Upload(*connection_, std::ssize(bytes), slice, placement, options);
+}
+
+absl::StatusOr<TensorInfo> TensorClient::Write(int64_t size_bytes, const Filler& fill,
+                                               const Placement& placement,
+                                               const CallOptions& options) const {
+  const auto slice = [&](int64_t offset, int64_t count, const Loan& /*loan*/) {
+    return FillSlice(count, [&](std::span<std::byte> into) { return fill(offset, into); });
   };
-  MXQ_RETURN_IF_ERROR(
-      connection_->Call(TensorMethod("WriteTensor"), {next_request, on_response}, options));
-  return FromProto(response.tensor());
+  return Upload(*connection_, size_bytes, slice, placement, options);
 }
 
 absl::Status TensorClient::Read(const std::string& name, int64_t offset, std::span<std::byte> into,
                                 const CallOptions& options) const {
+  const Taker take = [&](int64_t at, std::span<const std::byte> bytes) {
+    CopyBytes(bytes, into.data() + (at - offset));
+    return absl::OkStatus();
+  };
+  return Read(name, offset, std::ssize(into), take, options);
+}
+
+absl::Status TensorClient::Read(const std::string& name, int64_t offset, int64_t size_bytes,
+                                const Taker& take, const CallOptions& options) const {
   v1::ReadTensorRequest request;
   request.set_name(name);
   request.set_offset(offset);
-  request.set_size_bytes(std::ssize(into));
+  request.set_size_bytes(size_bytes);
   const std::string& server = connection_->server();
   const auto ask = [&](const auto& /*loan*/) { return Conversation::Request{Encode(request)}; };
   const auto on_response = [&](grpc::ByteBuffer& message) -> absl::Status {
@@ -77,17 +111,15 @@ absl::Status TensorClient::Read(const std::string& name, int64_t offset, std::sp
     MXQ_ASSIGN_OR_RETURN(const Payloads payloads, ParseResponse(server, message, response));
     Rope content = payloads.Of(response.content());
     const int64_t bytes = content.size();
-    if (response.offset() != offset || bytes > std::ssize(into)) {
+    if (response.offset() != offset || bytes > size_bytes) {
       return BadReply(server, "unexpected chunk: %d bytes at offset %d", bytes, response.offset());
     }
-    content.TakeInto(into.first(bytes));
-    into = into.subspan(bytes);
-    offset += bytes;
-    return absl::OkStatus();
+    size_bytes -= bytes;
+    return HandOver(std::move(content), std::exchange(offset, offset + bytes), take);
   };
   MXQ_RETURN_IF_ERROR(connection_->Call(TensorMethod("ReadTensor"), {ask, on_response}, options));
-  return into.empty() ? absl::OkStatus()
-                      : BadReply(server, "the reply lacks %d bytes", into.size());
+  return size_bytes == 0 ? absl::OkStatus()
+                         : BadReply(server, "the reply lacks %d bytes", size_bytes);
 }
 
 absl::StatusOr<TensorInfo> TensorClient::Get(const std::string& name,
@@ -113,6 +145,22 @@ absl::StatusOr<ResidentOutputs> TensorClient::Run(const Plan& plan,
   return plan.operation() == Operation::kQuantize
              ? RunResident<QuantizeMessages>(*connection_, plan, inputs, ttl_seconds, options)
              : RunResident<DequantizeMessages>(*connection_, plan, inputs, ttl_seconds, options);
+}
+
+absl::StatusOr<std::string> TensorClient::Run(const MatmulPlan& plan,
+                                              const PerMatmulInput<std::string>& inputs,
+                                              int64_t ttl_seconds,
+                                              const CallOptions& options) const {
+  v1::MatmulRequest request;
+  ToProto(plan, *request.mutable_spec());
+  request.set_keep_resident(true);
+  request.set_ttl_seconds(ttl_seconds);
+  for (const MatmulInput input : kMatmulInputs)
+    MutableOperand(request, input).set_tensor(inputs[input]);
+  v1::MatmulResponse response;
+  MXQ_RETURN_IF_ERROR(
+      connection_->Ask(QuantizationMethod("Matmul"), request, response, options, kKernelSpin));
+  return response.product().tensor();
 }
 
 }  // namespace mxq

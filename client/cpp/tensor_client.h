@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -28,14 +29,25 @@ struct ResidentOutputs {
 // nothing is tried again elsewhere. Calls block, and threads may share it.
 class TensorClient {
  public:
+  // These are given a tensor's bytes in order, on the calling thread. An error ends the call.
+  using Filler = std::function<absl::Status(int64_t offset, std::span<std::byte> into)>;
+  using Taker = std::function<absl::Status(int64_t offset, std::span<const std::byte> bytes)>;
+
   explicit TensorClient(std::shared_ptr<Connection> connection);
 
   absl::StatusOr<TensorInfo> Write(std::span<const std::byte> bytes,
                                    const Placement& placement = {},
                                    const CallOptions& options = {}) const;
 
-  // Fills `into` with the bytes from `offset` on.
+  // The same for a tensor that is not in memory.
+  absl::StatusOr<TensorInfo> Write(int64_t size_bytes, const Filler& fill,
+                                   const Placement& placement = {},
+                                   const CallOptions& options = {}) const;
+
+  // Fills `into` with the bytes from `offset` on, or gives `size_bytes` of them to `take`.
   absl::Status Read(const std::string& name, int64_t offset, std::span<std::byte> into,
+                    const CallOptions& options = {}) const;
+  absl::Status Read(const std::string& name, int64_t offset, int64_t size_bytes, const Taker& take,
                     const CallOptions& options = {}) const;
 
   absl::StatusOr<TensorInfo> Get(const std::string& name, const CallOptions& options = {}) const;
@@ -45,6 +57,10 @@ class TensorClient {
   absl::StatusOr<ResidentOutputs> Run(const Plan& plan, const PerPart<std::string>& inputs,
                                       int64_t ttl_seconds = 0,
                                       const CallOptions& options = {}) const;
+
+  // Multiplies the tensors that `inputs` names, keeps the product beside them, and gives its name.
+  absl::StatusOr<std::string> Run(const MatmulPlan& plan, const PerMatmulInput<std::string>& inputs,
+                                  int64_t ttl_seconds = 0, const CallOptions& options = {}) const;
 
  private:
   std::shared_ptr<Connection> connection_;

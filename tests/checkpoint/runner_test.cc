@@ -32,6 +32,10 @@ class ScriptedClient : public Client {
     return script_(work.plan, work.source, work.sink);
   }
 
+  absl::Status Multiply(const MatmulWork& /*work*/) override {
+    return absl::UnimplementedError("these tests multiply nothing");
+  }
+
   Script script_;
 };
 

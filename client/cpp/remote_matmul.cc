@@ -1,0 +1,197 @@
+#include "mxq/client/cpp/remote_matmul.h"
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "mxq/client/cpp/responses.h"
+#include "mxq/client/cpp/retries.h"
+#include "mxq/client/cpp/slices.h"
+#include "mxq/kernels/plan/matmul_cutter.h"
+#include "mxq/kernels/plan/status.h"
+#include "mxq/proto/mapping.h"
+#include "mxq/proto/operands.h"
+
+namespace mxq {
+namespace {
+
+// Well within Limits.max_request_bytes and Limits.max_unary_response_bytes.
+constexpr int64_t kMaxInlineInputBytes = 8 << 20;
+constexpr int64_t kMaxInlineReplyBytes = 3 << 20;
+constexpr int64_t kHeaderBytesPerGroup = 48;  // At most: two row counts and four offsets.
+
+// More than a store loses by aligning five tensors.
+constexpr int64_t kStoreSlackBytes = 4096;
+
+// A product is read at once. This matters if its name never arrives, so that it cannot be deleted.
+constexpr int64_t kProductTtlSeconds = 60;
+constexpr std::chrono::seconds kDeletePatience{5};
+
+bool HasInlineInputs(const MatmulPlan& plan) { return plan.input_bytes() <= kMaxInlineInputBytes; }
+
+bool HasInlineProduct(const MatmulPlan& plan) {
+  const int64_t header_bytes = std::ssize(plan.a().groups()) * kHeaderBytesPerGroup;
+  return plan.product_bytes() <= std::max<int64_t>(kMaxInlineReplyBytes - header_bytes, 0);
+}
+
+// What `plan` takes of a server's memory for resident tensors.
+int64_t ResidentBytes(const MatmulPlan& plan) {
+  const int64_t bytes = (HasInlineInputs(plan) ? 0 : plan.input_bytes()) +
+                        (HasInlineProduct(plan) ? 0 : plan.product_bytes());
+  return bytes > 0 ? bytes + kStoreSlackBytes : 0;
+}
+
+// One piece on one server. Its resident tensors go when it does.
+class PieceCall {
+ public:
+  PieceCall(const std::shared_ptr<Connection>& connection, const MatmulWork& work,
+            const MatmulPiece& piece, const CallOptions& options)
+      : connection_(*connection),
+        tensors_(connection),
+        work_(work),
+        piece_(piece),
+        options_(options) {}
+  PieceCall(const PieceCall&) = delete;
+  PieceCall& operator=(const PieceCall&) = delete;
+
+  // With a deadline of its own, since the call's may be why it ends. What this misses expires.
+  ~PieceCall() {
+    const CallOptions patience = {CallOptions::Clock::now() + kDeletePatience};
+    for (const std::string& name : made_) tensors_.Delete(name, patience).IgnoreError();
+  }
+
+  absl::Status Run() {
+    const absl::Status status = Multiply();
+    // Tensors that were there a moment ago are gone if the server has restarted.
+    return absl::IsNotFound(status) && !callback_failed_ ? AsSetback(status) : status;
+  }
+
+ private:
+  const MatmulPlan& plan() const { return piece_.plan; }
+
+  absl::Status Multiply() {
+    ToProto(plan(), *request_.mutable_spec());
+    if (!HasInlineInputs(plan())) MXQ_RETURN_IF_ERROR(WriteInputs());
+    if (!HasInlineProduct(plan())) {
+      request_.set_keep_resident(true);
+      request_.set_ttl_seconds(kProductTtlSeconds);
+    }
+    const Conversation conversation = {
+        .next_request = [this](const auto& /*loan*/) { return EncodeRequest(); },
+        .on_response = std::bind_front(&PieceCall::OnResponse, this)};
+    MXQ_RETURN_IF_ERROR(connection_.Call(QuantizationMethod("Matmul"), conversation, options_));
+    if (!answered_) return BadReply(connection_.server(), "the reply has no product");
+    if (HasInlineProduct(plan())) return absl::OkStatus();
+    return tensors_.Read(made_.back(), /*offset=*/0, plan().product_bytes(),
+                         std::bind_front(&PieceCall::Take, this), options_);
+  }
+
+  absl::Status WriteInputs() {
+    Placement placement;
+    for (const MatmulInput input : kMatmulInputs) {
+      MXQ_ASSIGN_OR_RETURN(
+          const TensorInfo tensor,
+          tensors_.Write(BytesOf(plan(), input), std::bind_front(&PieceCall::Fill, this, input),
+                         placement, options_));
+      made_.push_back(tensor.name);
+      MutableOperand(request_, input).set_tensor(tensor.name);
+      placement.device = tensor.device;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Conversation::Request> EncodeRequest() {
+    PayloadWriter request(request_);
+    for (const MatmulInput input : kMatmulInputs) {
+      if (OperandOf(request_, input).has_tensor()) continue;
+      const auto fill = std::bind_front(&PieceCall::Fill, this, input, /*offset=*/0);
+      MXQ_ASSIGN_OR_RETURN(grpc::Slice content, FillSlice(BytesOf(plan(), input), fill));
+      AddOperand(input, std::move(content), request);
+    }
+    return Conversation::Request{request.Finish()};
+  }
+
+  absl::Status OnResponse(grpc::ByteBuffer& message) {
+    v1::MatmulResponse response;
+    MXQ_ASSIGN_OR_RETURN(const Payloads payloads,
+                         ParseResponse(connection_.server(), message, response));
+    answered_ = true;
+    if (!HasInlineProduct(plan())) {
+      answered_ = response.product().has_tensor();
+      if (answered_) made_.push_back(response.product().tensor());
+      return absl::OkStatus();
+    }
+    Rope product = payloads.Of(response.product().content());
+    if (product.size() != plan().product_bytes()) {
+      return BadReply(connection_.server(), "the reply has %d bytes of a product of %d",
+                      product.size(), plan().product_bytes());
+    }
+    return HandOver(std::move(product), /*offset=*/0, std::bind_front(&PieceCall::Take, this));
+  }
+
+  absl::Status Fill(MatmulInput input, int64_t offset, std::span<std::byte> into) {
+    return Noted(work_.source(input, piece_.offsets[input] + offset, into));
+  }
+
+  absl::Status Take(int64_t offset, std::span<const std::byte> bytes) {
+    return Noted(work_.sink(piece_.product_offset + offset, bytes));
+  }
+
+  absl::Status Noted(absl::Status of_callback) {
+    callback_failed_ |= !of_callback.ok();
+    return of_callback;
+  }
+
+  Connection& connection_;
+  const TensorClient tensors_;
+  const MatmulWork& work_;
+  const MatmulPiece& piece_;
+  const CallOptions& options_;
+  v1::MatmulRequest request_;
+  std::vector<std::string> made_;  // The product is last.
+  bool answered_ = false;
+  bool callback_failed_ = false;
+};
+
+absl::StatusOr<MatmulPiece> CutToFit(Connection& connection, MatmulCutter& cutter,
+                                     const CallOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(const ServerInfo info, connection.GetInfo(options));
+  int64_t store_bytes = 0;
+  for (const DeviceInfo& device : info.devices)
+    store_bytes = std::max(store_bytes, device.resident_bytes);
+  MatmulPiece piece = cutter.Next(std::max(store_bytes - kStoreSlackBytes, kMaxInlineReplyBytes));
+  const int64_t needed_bytes = ResidentBytes(piece.plan);
+  if (needed_bytes <= store_bytes) return piece;
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "%s: one group of this matmul needs %d bytes of resident tensors at once, but there are only "
+      "%d; start the server with --resident-mib %d or more",
+      connection.server(), needed_bytes, store_bytes, CeilDiv(needed_bytes, int64_t{1} << 20)));
+}
+
+}  // namespace
+
+absl::Status MultiplyOn(Fleet& fleet, const MatmulWork& work) {
+  const CallOptions options = fleet.dialing().Limit(work.options);
+  const bool all_inline = ResidentBytes(work.plan) == 0;
+  MatmulCutter cutter(work.plan);
+  const Attempt next_piece = [&](const std::shared_ptr<Connection>& connection) {
+    MatmulCutter after = cutter;
+    MXQ_ASSIGN_OR_RETURN(const MatmulPiece piece,
+                         all_inline ? after.Next(/*room=*/std::numeric_limits<int64_t>::max())
+                                    : CutToFit(*connection, after, options));
+    MXQ_RETURN_IF_ERROR(PieceCall(connection, work, piece, options).Run());
+    cutter = after;
+    return absl::OkStatus();
+  };
+  while (!cutter.done()) {
+    MXQ_ASSIGN_OR_RETURN(std::unique_ptr<Fleet::Lane> lane, fleet.Take(options));
+    MXQ_RETURN_IF_ERROR(Retry(fleet, std::move(lane), next_piece, options));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace mxq
