@@ -1,6 +1,6 @@
 mxq_library(checkpoint
   SOURCES
-    checksum.cc dequantize_file.cc file.cc floats.cc json.cc manifest.cc patterns.cc
+    checksum.cc dequantize_file.cc file.cc floats.cc json.cc manifest.cc matmul_file.cc patterns.cc
     quantize_file.cc report.cc runner.cc safetensors_reader.cc safetensors_writer.cc
     staged_output.cc tensor.cc transfer.cc tree.cc view.cc
 

@@ -23,8 +23,9 @@ enum class Action : uint8_t {
   kRequantized,  // From block-FP8, through fp32.
   kRescaled,     // From block-FP8 with no loss: the elements stay, and the scales are repeated.
   kDequantized,
-  kMerged,  // Scales, which went into their weight.
-  kSplit,   // Fused experts, taken apart with no loss.
+  kMultiplied,  // Said of the product.
+  kMerged,      // Scales, which went into their weight.
+  kSplit,       // Fused experts, taken apart with no loss.
   kCopied,
   kLossy,  // These two say how a tensor is held in a compressed or an inspected file.
   kExact,
@@ -89,7 +90,7 @@ struct FilePlan {
 template <>
 struct mxq::EnumNames<mxq::checkpoint::Action> {
   static constexpr const char* kKind = "action";
-  static constexpr std::array kNames = {"quantized",   "requantized", "rescaled",
-                                        "dequantized", "merged",      "split",
-                                        "copied",      "lossy",       "exact"};
+  static constexpr std::array kNames = {"quantized",  "requantized", "rescaled", "dequantized",
+                                        "multiplied", "merged",      "split",    "copied",
+                                        "lossy",      "exact"};
 };

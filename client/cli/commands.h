@@ -8,6 +8,7 @@
 #include "mxq/client/checkpoint/compress/compression.h"
 #include "mxq/client/checkpoint/convert/conversion.h"
 #include "mxq/client/checkpoint/dequantize_file.h"
+#include "mxq/client/checkpoint/matmul_file.h"
 #include "mxq/client/checkpoint/quantize_file.h"
 #include "mxq/client/cli/engine.h"
 
@@ -26,6 +27,11 @@ struct QuantizeFlags {
   std::optional<std::string> groups;  // As typed.
 };
 
+struct MatmulFlags {
+  checkpoint::MatmulOptions options;
+  std::string b;  // The call's input is A.
+};
+
 struct ConvertFlags {
   checkpoint::ConvertOptions options;
   bool dry_run = false;
@@ -38,6 +44,7 @@ struct InspectFlags {
 
 absl::Status Quantize(const Call& call, const QuantizeFlags& flags);
 absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options);
+absl::Status Matmul(const Call& call, const MatmulFlags& flags);
 absl::Status Convert(const Call& call, const ConvertFlags& flags);
 absl::Status Compress(const Call& call, const checkpoint::CompressOptions& options);
 absl::Status Decompress(Call call);

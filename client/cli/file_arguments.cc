@@ -188,6 +188,20 @@ void AddDequantize(Parser& parser) {
       [&parser, flags] { parser.command = std::bind_front(Dequantize, parser.call, *flags); });
 }
 
+void AddMatmul(Parser& parser) {
+  const auto flags = std::make_shared<MatmulFlags>();
+  CLI::App& app = parser.AddCommand("matmul", "Multiply two quantized tensors, group by group");
+  app.add_option("A", parser.call.input, "A file from quantize, with one tensor")->required();
+  app.add_option("B", flags->b, "Another")->required();
+  app.add_option("OUT", parser.call.output, "The safetensors file to write")->required();
+  AddChoice<DType>(app, "--dtype", flags->options.dtype, {DType::kF32, DType::kBf16},
+                   "The product's type (default: f32)");
+  AddChoice<Direction>(
+      app, "--direction", flags->options.direction, {Direction::kRowwise, Direction::kColwise},
+      "rowwise gives A * B^T, and colwise A^T * B (default: rowwise, if both have it)");
+  app.callback([&parser, flags] { parser.command = std::bind_front(Matmul, parser.call, *flags); });
+}
+
 }  // namespace
 
 void AddFileCommands(Parser& parser) {
@@ -196,6 +210,7 @@ void AddFileCommands(Parser& parser) {
   AddDecompress(parser);
   AddQuantize(parser);
   AddDequantize(parser);
+  AddMatmul(parser);
   AddInspect(parser);
 }
 

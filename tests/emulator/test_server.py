@@ -3,6 +3,7 @@
 import pytest
 
 from support import reference, tensors
+from support.multiplication import CASES, assert_product
 from support.programs import Mxq
 from support.server import failed_start
 
@@ -42,6 +43,17 @@ def test_instructions_that_are_not_used_are_named(
     tensors.assert_identical(
         tensors.load(back), {"x": reference.round_trip(values, tensors.E4M3FNUZ)}
     )
+    assert server.stop() == 0, server.log()
+
+
+def test_matmul(start_server, tmp_path):
+    server = start_server("--device=hip:0", "--staging-mib=64", name=EMULATED)
+    mxq, quantizer = Mxq("--server", server.address), Mxq("--device=cpu")
+    for case in ("the smallest", "fnuz", "experts", "gradients of experts", "only empty groups"):
+        a, b = CASES[case]
+        paths = a.save(quantizer, tmp_path / "a"), b.save(quantizer, tmp_path / "b")
+        mxq.run("matmul", *paths, tmp_path / "out")
+        assert_product(tensors.load(tmp_path / "out")["product"], a, b)
     assert server.stop() == 0, server.log()
 
 

@@ -1,0 +1,15 @@
+#include <utility>
+
+#include "mxq/client/cli/commands.h"
+#include "mxq/client/cli/work.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::cli {
+
+absl::Status Matmul(const Call& call, const MatmulFlags& flags) {
+  MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan,
+                       checkpoint::PlanMatmul(call.input, flags.b, flags.options));
+  return WriteFile(call, std::move(plan), /*sources=*/{call.input, flags.b});
+}
+
+}  // namespace mxq::cli
