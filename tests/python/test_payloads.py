@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
 
-from mxq import _payloads
+from mxq import _memory, _payloads
 from mxq.v1 import quantization_service_pb2 as api
 from mxq.v1 import spec_pb2
 
@@ -12,7 +12,7 @@ from mxq.v1 import spec_pb2
 @pytest.mark.parametrize("size", [0, 1, 125, 127, 128, 16383, 16384, 1 << 21])
 def test_protobuf_reads_what_is_framed(size):
     content = np.arange(size).astype(np.uint8)
-    message = b"".join(_payloads.field(3, _payloads.field(1, content)))
+    message = _memory.join(_payloads.field(3, _payloads.field(1, content)))
     assert api.QuantizeRequest.FromString(message).values.content == content.tobytes()
 
 

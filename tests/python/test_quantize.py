@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import mxq
+from mxq import _dtypes, _options, _shares, _spread
+from mxq._plan import Plan
 from mxq.v1 import spec_pb2
 from support import reference, tensors
 from support.tensors import BF16, DTYPES, E4M3, E8M0, assert_identical, gaussian
@@ -112,6 +114,15 @@ def test_scales_of_more_than_the_server_takes_ahead(server):
         q = client.quantize(x, scale_layout="swizzled")
         assert q.rowwise_scales.nbytes > client.info()[0].limits["max_scales_ahead_bytes"]
         assert_identical({"x": client.dequantize(q)}, {"x": reference.round_trip(x)})
+
+
+@pytest.mark.parametrize("layout", names(spec_pb2.ScaleLayout))
+def test_the_largest_shares_keep_to_that_limit(client, layout):
+    encoding = _options.make_encoding((1 << 28, 1), _dtypes.E4M3, "rowwise", layout, None)
+    plan = Plan(encoding, _dtypes.BF16)
+    shares = _shares.cut(plan, _spread._largest_share(plan))
+    limit = client.info()[0].limits["max_scales_ahead_bytes"]
+    assert limit / 2 < max(share.plan.sizes["rowwise_scales"] for share in shares) <= limit
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 64), (5, 0), (0, 3, 64)], ids=str)

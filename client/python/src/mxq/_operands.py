@@ -58,7 +58,8 @@ def run(
     sinks = {part: Sink(plan.dtype_of(part), plan.shape_of(part), home) for part in plan.outputs}
     readers = {part: source.read for part, source in sources.items()}
     writers = {part: sink.write for part, sink in sinks.items()}
-    statistics = _spread.spread(fleet, Work(plan, readers, writers), scope)
+    preparers = {part: sink.fault_in for part, sink in sinks.items()}
+    statistics = _spread.spread(fleet, Work(plan, readers, writers, preparers), scope)
     return {part: sink.tensor for part, sink in sinks.items()}, statistics
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from mxq import _payloads
+from mxq import _memory, _payloads
 from mxq._connection import CONNECT_SECONDS, MESSAGE_BYTES, TENSORS
 from mxq._dtypes import DType
 from mxq._errors import (
@@ -114,7 +114,8 @@ def upload(
         yield api.WriteTensorRequest(allocation=allocation).SerializeToString()
         for start in range(0, source.nbytes, MESSAGE_BYTES):
             content = source.read(start, min(start + MESSAGE_BYTES, source.nbytes))
-            yield b"".join(_payloads.field(api.WriteTensorRequest.CONTENT_FIELD_NUMBER, content))
+            pieces = _payloads.field(api.WriteTensorRequest.CONTENT_FIELD_NUMBER, content)
+            yield _memory.join(pieces)
 
     def attempt(lane: Lane) -> ResidentTensor:
         with lane.connection.stream(TENSORS + "WriteTensor", requests(), scope) as responses:

@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from mxq import _payloads
+from mxq import _memory, _payloads
 from mxq._connection import MESSAGE_BYTES, Connection
 from mxq._enums import PART_NAMES
 from mxq._methods import Method, input_field, number_of, stream_method, unary_method
@@ -28,6 +28,8 @@ class Work:
     plan: Plan
     readers: Mapping[str, Callable[[int, int], Bytes]]
     writers: Mapping[str, Callable[[int, memoryview], None]]
+    # Each may overwrite a range of its output, to make the writes that follow faster.
+    preparers: Mapping[str, Callable[[int, int], None]] = field(default_factory=dict)
 
 
 def run_share(
@@ -85,7 +87,7 @@ class _ShareCall:
             content = self._read(part, 0, self._plan.sizes[part])
             operand = _payloads.field(api.Operand.CONTENT_FIELD_NUMBER, content)
             request += _payloads.field(number_of(method.request, input_field(part)), operand)
-        fields = _payloads.parse(self._connection.ask(method.path, b"".join(request), scope))
+        fields = _payloads.parse(self._connection.ask(method.path, _memory.join(request), scope))
 
         # With no groups at all, the server still gives the sums of one.
         for part in filter(self._plan.sizes.get, self._plan.outputs):
@@ -132,7 +134,7 @@ class _ShareCall:
         for part in parts:
             content = self._read(part, start, min(start + MESSAGE_BYTES, self._plan.sizes[part]))
             pieces += _payloads.field(number_of(method.request, input_field(part)), content)
-        return b"".join(pieces)
+        return _memory.join(pieces)
 
     def _take_response(self, method: Method, message: bytes, window: _Window) -> None:
         plan = self._plan

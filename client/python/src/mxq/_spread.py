@@ -17,6 +17,7 @@ _MIN_SHARE_BYTES = 8 << 20
 _MAX_SHARE_BYTES = 128 << 20
 _MAX_SCALES_AHEAD_BYTES = 32 << 20  # The server's limit. Dequantize sends its scales first.
 _SHARES_PER_STREAM = 2  # So that a fast connection can take work off a slow one.
+_SHARES_PREPARED_AT_ONCE = 3
 
 
 def validate(fleet: Fleet, plan: Plan, scope: Scope) -> dict[str, int]:
@@ -40,18 +41,33 @@ def spread(fleet: Fleet, work: Work, scope: Scope) -> list[spec_pb2.Statistics]:
             lambda lane: run_share(lane.connection, work, share, scope), scope, taken=taken
         )
 
+    def prepare(share: Share) -> Share:
+        if share.plan.total_bytes <= _MAX_SHARE_BYTES:  # A larger one would wait long to start.
+            for part, preparer in work.preparers.items():
+                preparer(share.offsets[part], share.offsets[part] + share.plan.sizes[part])
+        return share
+
     plan = work.plan
     if not is_large(plan):
         return [run(Share.whole(plan), scope)]
 
-    largest = _MAX_SHARE_BYTES if plan.recipe else _MAX_SCALES_AHEAD_BYTES
     even = plan.total_bytes // fleet.width // _SHARES_PER_STREAM
+    shares = _shares.cut(plan, max(_MIN_SHARE_BYTES, min(even, _largest_share(plan))))
     results = []
-    with Crew(scope) as crew:
-        for share in _shares.cut(plan, max(_MIN_SHARE_BYTES, min(even, largest))):
+    # Fresh pages cost as much as a copy, so other threads pay for them ahead of the streams.
+    with Crew(scope) as crew, Crew(scope) as vanguard:
+        for share in vanguard.map(prepare, shares, _SHARES_PREPARED_AT_ONCE):
             # One share always runs, however busy the lanes are, so calls never wait for each other.
             while (lane := fleet.take_spare() if crew.busy else fleet.take(scope)) is None:
                 crew.collect()
             results.append(crew.start(partial(run, share, crew.scope, lane)))
         crew.finish()
     return [result.result() for result in results]
+
+
+def _largest_share(plan: Plan) -> int:
+    if plan.recipe or plan.sizes[plan.inputs[1]] <= _MAX_SCALES_AHEAD_BYTES:
+        return _MAX_SHARE_BYTES
+    # A compact scale comes with at least three other bytes. Padded ones can be most of a share.
+    compact = plan.encoding.scale_layout == "compact"
+    return min(_MAX_SHARE_BYTES, _MAX_SCALES_AHEAD_BYTES * (4 if compact else 1))

@@ -1,6 +1,7 @@
 """NumPy's and PyTorch's tensors as row-major, little-endian bytes, a range at a time."""
 
 import math
+import mmap
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -113,6 +114,11 @@ class Sink:
             )
             self._bytes = self.tensor.reshape(-1).view(torch.uint8)
             _await_device(self.tensor)  # Queued kernels may still be using the memory.
+
+    def fault_in(self, start: int, stop: int) -> None:
+        """Has the kernel supply a range's pages now. This spoils what the range held."""
+        if self._home.on_host:
+            self._bytes[start : stop : mmap.PAGESIZE] = 0
 
     def write(self, offset: int, content: Bytes | memoryview) -> None:
         values = np.frombuffer(content, np.uint8)
