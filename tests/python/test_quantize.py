@@ -1,5 +1,6 @@
 """`quantize` and `dequantize` give what the command line gives, however a tensor is cut."""
 
+import inspect
 import pickle
 from dataclasses import asdict, replace
 
@@ -61,7 +62,7 @@ def agree(client, embedded, tmp_path):
 def test_a_known_answer(client):
     q = client.quantize(np.array([1.0, 2.0], BF16))
     assert (q.rowwise_data.tobytes(), q.rowwise_scales.tolist()) == (b"\x70\x78", [120])
-    assert (q.shape, q.dtype, q.element, q.direction) == ((2,), "bf16", "e4m3", "rowwise")
+    assert (q.shape, q.dtype, q.element, q.direction) == ((2,), BF16, "e4m3", "rowwise")
     assert q.colwise_data is q.dbias is q.groups is None
 
 
@@ -254,6 +255,14 @@ def test_parts_that_do_not_fit_together(client):
         client.dequantize(q, direction="colwise")
     with pytest.raises(mxq.UnsupportedTensorError, match="expected Quantized"):
         client.dequantize(q.rowwise_data)
+
+
+def test_validate_has_the_options_of_quantize(client):
+    ours, theirs = (inspect.signature(m).parameters for m in (client.validate, client.quantize))
+    for name in theirs.keys() - {"x", "act_input", "ttl_seconds"}:
+        assert ours[name] == theirs[name]
+    with pytest.raises(TypeError, match=r"Client\.validate\(\) .* argument 'colour'"):
+        client.validate((4, 32), "bf16", colour=1)
 
 
 def test_a_shape_to_validate_is_of_whole_numbers(client):

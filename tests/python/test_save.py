@@ -157,8 +157,10 @@ def test_patterns_to_keep(client, path):
     with pytest.warns(UserWarning, match="'typo' matches no tensor") as caught:
         assert list(client.save(state, path, keep=["a", "typo"]).lossy) == ["b"]
     assert caught[0].filename == __file__
-    with pytest.raises(mxq.InvalidArgumentError, match="invalid pattern"):
-        client.save(state, path, keep="(")
+    assert list(client.save(state, path, keep=None).lossy) == ["a", "b"]
+    for wrong in "(", True, [None], [b"a"]:
+        with pytest.raises(mxq.InvalidArgumentError, match="keep has the invalid pattern"):
+            client.save(state, path, keep=wrong)
 
 
 def test_only_a_compressed_file_is_replaced(client, path):

@@ -183,6 +183,14 @@ def test_a_failure_to_read_the_tensor_is_raised_as_it_is(client, midway, x):
             call(x)
 
 
+def test_a_call_that_fails_waits_for_its_last_read(client, midway, x):
+    read = threading.Event()
+    midway(lambda: (os.kill(os.getpid(), signal.SIGINT), time.sleep(0.3), read.set()))
+    with pytest.raises(KeyboardInterrupt):
+        client.upload(x)
+    assert read.is_set()
+
+
 def test_threads_share_a_client(client):
     arrays = [gaussian(rows, 1024, seed=rows) for rows in (1, 50, 1000, 3000, 4000) * 2]
     with ThreadPoolExecutor(8) as threads:

@@ -95,6 +95,22 @@ def test_a_resident_tensor_comes_back_to_its_device(client, device):
         assert torch.equal(client.download(resident), x)
 
 
+def test_every_dtype_is_pytorchs(client):
+    x = sample(4, 64, dtype=torch.float16)
+    with client.upload(x) as resident, client.quantize(resident) as q:
+        assert resident.dtype == q.dtype == client.download(q).dtype == torch.float16
+        assert (q.rowwise_data.dtype, q.element) == (torch.float8_e4m3fn, "e4m3")
+        assert mxq.Quantized(**client.download(q).parts, dtype="f32").dtype == torch.float32
+
+
+def test_inputs_and_results_can_be_resized(client, path):
+    x = sample(4, 64)
+    q = client.quantize(x)
+    client.save(x, path)
+    for tensor in x, client.dequantize(q), mxq.load(path), *q.parts.values():
+        assert tensor.resize_(10_000).numel() == 10_000
+
+
 @NO_GPU
 def test_cuda_work_on_another_stream_is_awaited(client, server):
     want = sample(3000, 2048, device="cuda")
@@ -207,6 +223,12 @@ def test_every_type_is_saved_exactly(client, device, path):
         assert (got.dtype, got.tolist()) == (state[name].dtype, state[name].cpu().tolist())
 
 
+def freed():
+    x = torch.zeros(4)
+    x.untyped_storage().resize_(0)
+    return x
+
+
 class Wrapper(torch.Tensor):
     """As DTensor is, it has no memory of its own."""
 
@@ -222,6 +244,7 @@ class Wrapper(torch.Tensor):
         (lambda: torch.zeros(4, dtype=torch.complex128), r"complex128, which mxq does not know"),
         (lambda: torch.zeros(4).to_sparse(), r"\.to_dense\(\)"),
         (lambda: torch.zeros(4, device="meta"), "has no values"),
+        (freed, "its memory freed"),
         (torch.nn.UninitializedParameter, "until its module has run"),
         (lambda: torch.quantize_per_tensor(torch.ones(4), 1, 0, torch.qint8), r"\.dequantize\(\)"),
         (lambda: torch.Tensor._make_wrapper_subclass(Wrapper, (4,)), r"\.to_local\(\)"),

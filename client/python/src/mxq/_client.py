@@ -169,7 +169,7 @@ class Client:
         found = {way: _statistics.add_up(shares, way) for way in plan.encoding.directions}
         return Quantized(
             **parts,
-            dtype=str(plan.dtype.option),
+            dtype=plan.dtype.option,
             scale_layout=scale_layout,
             groups=None if groups is None else plan.encoding.groups,
             rowwise_statistics=found.get("rowwise"),
@@ -208,18 +208,35 @@ class Client:
 
     def validate(
         self,
-        /,
         shape: Sequence[int],
         dtype: object,
         *,
+        element: object = "e4m3",
+        rule: str = "rceil",
+        direction: str = "rowwise",
+        scale_layout: str = "compact",
+        groups: _options.Groups = None,
+        dbias: bool = False,
+        act: str | None = None,
+        dact: str | None = None,
+        report_errors: bool = False,
         timeout_seconds: float | None = None,
-        **options: Any,
     ) -> dict[str, int]:
         """Has a server check `quantize`'s options, with no tensor. Gives each part's bytes."""
         if not all(isinstance(size, Integral) and 0 <= size < 1 << 63 for size in shape):
             raise InvalidArgumentError(f"shape {list(shape)} has a size that no tensor can have")
         plan = _options.plan_quantize(
-            tuple(map(int, shape)), _options.choose_float(dtype), **options
+            tuple(map(int, shape)),
+            _options.choose_float(dtype),
+            element=element,
+            rule=rule,
+            direction=direction,
+            scale_layout=scale_layout,
+            groups=groups,
+            dbias=dbias,
+            act=act,
+            dact=dact,
+            report_errors=report_errors,
         )
         with self._calls.begin(timeout_seconds) as scope:
             return _spread.validate(self._fleet, plan, scope)
@@ -317,7 +334,7 @@ class Client:
         path: StrPath,
         *,
         zstd: bool = False,
-        keep: Patterns = (),
+        keep: Patterns = None,
         background: Literal[False] = False,
         timeout_seconds: float | None = None,
     ) -> SaveReport: ...
@@ -329,7 +346,7 @@ class Client:
         path: StrPath,
         *,
         zstd: bool = False,
-        keep: Patterns = (),
+        keep: Patterns = None,
         background: Literal[True],
         timeout_seconds: float | None = None,
     ) -> Future[SaveReport]: ...
@@ -340,7 +357,7 @@ class Client:
         path: StrPath,
         *,
         zstd: bool = False,
-        keep: Patterns = (),
+        keep: Patterns = None,
         background: bool = False,
         timeout_seconds: float | None = None,
     ) -> SaveReport | Future[SaveReport]:

@@ -1,5 +1,6 @@
 """One TCP connection to a server. It carries messages as bytes, and raises mxq's exceptions."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -51,6 +52,31 @@ _LONGEST_TIMEOUT = 1e8  # gRPC's clock overflows on much more.
 _CLOCK_SLACK = 0.02  # gRPC may see a deadline pass this much before we do.
 
 
+class _Outbox(Iterator[bytes]):
+    """A stream's requests, for grpcio's thread, which may outlive the call."""
+
+    def __init__(self, requests: Iterable[bytes]) -> None:
+        self.error: Exception | None = None
+        self._requests = iter(requests)
+        self._reading = threading.Lock()
+
+    def __next__(self) -> bytes:
+        with self._reading:
+            try:
+                return next(self._requests)
+            except StopIteration:
+                raise
+            except Exception as error:
+                # grpcio would log it and report UNKNOWN. The server refuses a short stream.
+                self.error = error
+                raise StopIteration from None
+
+    def close(self) -> None:
+        """After this, the caller's tensors are read no more, and their memory may go."""
+        with self._reading:
+            self._requests = iter(())
+
+
 class Connection:
     def __init__(self, endpoint: Endpoint, credentials: Credentials) -> None:
         self.server = endpoint.target
@@ -80,22 +106,16 @@ class Connection:
         self, method: str, requests: Iterable[bytes], scope: Scope
     ) -> Iterator[Iterator[bytes]]:
         """Gives the responses, while another thread sends the requests."""
-        own_errors: list[Exception] = []
-
-        def guarded() -> Iterator[bytes]:
-            # grpcio would log the error and report UNKNOWN. The server refuses a short stream.
-            try:
-                yield from requests
-            except Exception as error:
-                own_errors.append(error)
-
+        outbox = _Outbox(requests)
         try:
-            with self._call(self._channel.stream_stream(method), guarded(), scope) as call:
+            with self._call(self._channel.stream_stream(method), outbox, scope) as call:
                 yield call
         except _errors.Error:
-            if own_errors:
-                raise own_errors[0] from None
+            if outbox.error:
+                raise outbox.error from None
             raise
+        finally:
+            outbox.close()
 
     def bad_reply(self, problem: str) -> _errors.Error:
         return _errors.Error(f"its reply is invalid: {problem}", self.server)

@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 from mxq import _dtypes, _options
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
 from mxq._plan import Plan
-from mxq._resident import ResidentTensor
+from mxq._resident import ResidentTensor, home_for
 from mxq._statistics import Statistics
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Quantized(Generic[T]):
         rowwise_data, colwise_data: FP8, in the original's shape. Neither is transposed.
         rowwise_scales, colwise_scales: E8M0 as uint8. They are flat unless they are compact.
         dbias: Each group's column sums, as float32 [groups, columns].
-        dtype: The original's type: "bf16", "f16" or "f32".
+        dtype: The original's type, as a dtype of the parts' library. It may be given by name.
         scale_layout: The order of the scales.
         groups: The rows of each group, or None if there are no groups.
         rowwise_statistics, colwise_statistics: What quantizing found.
@@ -39,7 +39,7 @@ class Quantized(Generic[T]):
     colwise_data: T | None = None
     colwise_scales: T | None = None
     dbias: T | None = None
-    dtype: str = "bf16"
+    dtype: Any = "bf16"
     scale_layout: str = "compact"
     groups: tuple[int, ...] | None = None
     rowwise_statistics: Statistics | None = None
@@ -51,6 +51,8 @@ class Quantized(Generic[T]):
                 raise InvalidArgumentError(f"{way}_data and {way}_scales must be given together")
         if self._data is None:
             raise InvalidArgumentError("a Quantized needs rowwise or colwise data and scales")
+        dtype = home_for(self._data).native(_options.choose_float(self.dtype))
+        object.__setattr__(self, "dtype", dtype)
 
     @property
     def parts(self) -> dict[str, T]:

@@ -22,7 +22,7 @@ from mxq._fleet import Fleet, Lane
 from mxq._methods import input_field, unary_method
 from mxq._plan import Plan
 from mxq._scope import Scope
-from mxq._tensors import Home, Sink, Source
+from mxq._tensors import Home, Sink, Source, home_of
 from mxq.v1 import spec_pb2
 from mxq.v1 import tensor_service_pb2 as api
 
@@ -51,7 +51,7 @@ class ResidentTensor:
     Attributes:
         name: What the wire API calls it.
         shape: Its shape.
-        dtype: Its type, as a NumPy dtype.
+        dtype: Its type, as it has once downloaded: NumPy's or PyTorch's.
         server: The address of its server.
         device: Which of that server's devices holds it.
         ttl_seconds: How long it lives after its last use.
@@ -62,7 +62,7 @@ class ResidentTensor:
     ) -> None:
         self.name = name
         self.shape = shape
-        self.dtype = dtype.numpy
+        self.dtype = place.home.native(dtype)
         self.server = place.lane.connection.server
         self.device = place.device
         self.ttl_seconds = ttl_seconds
@@ -71,7 +71,8 @@ class ResidentTensor:
 
     def __repr__(self) -> str:
         # Whoever has the name may use the tensor, so it stays out of logs.
-        return f"<ResidentTensor {self.dtype} {list(self.shape)} on {self.device} of {self.server}>"
+        what = f"{self._type.name} {list(self.shape)}"
+        return f"<ResidentTensor {what} on {self.device} of {self.server}>"
 
     def __reduce__(self) -> Any:
         raise TypeError("a ResidentTensor belongs to its client; download it first")
@@ -94,6 +95,11 @@ class ResidentTensor:
 
     async def __aexit__(self, *exception: object) -> None:
         await asyncio.to_thread(self.__exit__)
+
+
+def home_for(tensor: object) -> Home:
+    """Where a tensor is, or where it goes if it is resident."""
+    return tensor._place.home if isinstance(tensor, ResidentTensor) else home_of(tensor)
 
 
 def upload(

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from mxq import _memory, _payloads
@@ -98,13 +99,11 @@ class _ShareCall:
 
     def run_stream(self, method: Method, scope: Scope) -> None:
         window = _Window()
-        try:
-            requests = self._requests(method, window)
-            with self._connection.stream(method.path, requests, scope) as responses:
-                for response in responses:
-                    self._take_response(method, response, window)
-        finally:
-            window.close()
+        requests = self._requests(method, window)
+        # The window closes first, since the stream waits for a sender that may be held there.
+        with self._connection.stream(method.path, requests, scope) as responses, closing(window):
+            for response in responses:
+                self._take_response(method, response, window)
 
     def finish(self) -> spec_pb2.Statistics:
         for part, received in self._received.items():

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mxq import _dtypes
+from mxq import _dtypes, _memory
 from mxq._dtypes import DType
 from mxq._errors import UnsupportedTensorError
 from mxq._plan import ceil_div
@@ -33,6 +33,21 @@ class Home:
     def on_host(self) -> bool:
         return self.torch_device in (None, "cpu")
 
+    def native(self, dtype: DType) -> Any:
+        """That type, as the tensors here give it."""
+        if self.torch_device is None:
+            return dtype.numpy
+
+        import torch
+
+        if not hasattr(torch, dtype.name):
+            raise UnsupportedTensorError(f"PyTorch {torch.__version__} has no {dtype.name}")
+        return getattr(torch, dtype.name)
+
+
+def home_of(tensor: Any) -> Home:
+    return Home(str(tensor.device)) if is_torch_tensor(tensor) else Home()
+
 
 class Source:
     """A tensor to read. Whatever its strides and its device, only the range asked for is copied."""
@@ -41,16 +56,14 @@ class Source:
         """`label` is what errors call it."""
         if is_torch_tensor(tensor):
             _check_dense(tensor, label)
-            self.home = Home(str(tensor.device))
         elif isinstance(tensor, np.ma.MaskedArray):
             raise UnsupportedTensorError(f"{label} is a masked array; pass its .filled()")
-        elif isinstance(tensor, np.ndarray):
-            self.home = Home()
-        else:
+        elif not isinstance(tensor, np.ndarray):
             raise UnsupportedTensorError(
                 f"{label} is a {type(tensor).__name__}; expected a NumPy array or a PyTorch "
                 "tensor, such as numpy.asarray() gives"
             )
+        self.home = home_of(tensor)
         name = _dtypes.name_of(tensor.dtype)
         if name not in _dtypes.BY_NAME:
             raise UnsupportedTensorError(
@@ -94,25 +107,19 @@ class Sink:
         self._home = home
         self.tensor: Any
         self._bytes: Any
-        if home.on_host:
-            # NumPy asks for huge pages, which makes the first write several times as fast.
-            values = np.empty(shape, dtype.carrier)
-            self._bytes = values.reshape(-1).view(np.uint8)
         if home.torch_device is None:
-            self.tensor = values.view(dtype.numpy)
+            self.tensor = np.empty(shape, dtype.numpy)
+            self._bytes = self.tensor.reshape(-1).view(np.uint8)
             return
 
         import torch
 
-        if not hasattr(torch, dtype.name):
-            raise UnsupportedTensorError(f"PyTorch {torch.__version__} has no {dtype.name}")
+        self.tensor = torch.empty(shape, dtype=home.native(dtype), device=home.torch_device)
+        self._bytes = self.tensor.reshape(-1).view(torch.uint8)
         if home.on_host:
-            self.tensor = torch.from_numpy(values).view(getattr(torch, dtype.name))
+            self._bytes = _memory.as_array(self._bytes, _dtypes.U8.numpy)
+            _memory.ask_for_huge_pages(self._bytes)
         else:
-            self.tensor = torch.empty(
-                shape, dtype=getattr(torch, dtype.name), device=home.torch_device
-            )
-            self._bytes = self.tensor.reshape(-1).view(torch.uint8)
             _await_device(self.tensor)  # Queued kernels may still be using the memory.
 
     def fault_in(self, start: int, stop: int) -> None:
@@ -150,6 +157,8 @@ def _check_dense(tensor: Any, label: str) -> None:
             f"is a {type(tensor).__name__}; pass a plain tensor, "
             "such as a DTensor's .to_local() or .full_tensor()"
         )
+    elif tensor.numel() and not tensor.untyped_storage().nbytes():
+        problem = "has had its memory freed, as FSDP does between uses"
     else:
         return
     raise UnsupportedTensorError(f"{label} {problem}")
@@ -169,7 +178,7 @@ def _plain_values(tensor: Any, dtype: DType, home: Home) -> Any:
         _await_device(tensor)  # Resolving reads the values, perhaps not on the caller's stream.
     values = tensor.detach().resolve_conj().resolve_neg().view(getattr(torch, dtype.carrier.name))
     if home.on_host:
-        return _flatten_if_free(values.numpy())
+        return _flatten_if_free(_memory.as_array(values, dtype.carrier))
     _await_device(values)
     return values.view(-1) if values.is_contiguous() else values
 

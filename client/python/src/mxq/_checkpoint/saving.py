@@ -21,7 +21,7 @@ from mxq._share_call import Work
 from mxq._tensors import Bytes, Source
 from mxq.v1 import spec_pb2
 
-Patterns: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
+Patterns: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None
 Engine: TypeAlias = Callable[[Work, Scope], list[spec_pb2.Statistics]]
 
 
@@ -181,11 +181,13 @@ def _with_ties_alike(tensors: list[_Tensor]) -> list[_Tensor]:
 
 
 def _matching(keep: Patterns, names: list[str]) -> set[str]:
+    if keep is None:
+        return set()
     matched = set()
-    for pattern in [keep] if isinstance(keep, str | re.Pattern) else keep:
+    for pattern in keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]:
         try:
             found = set(filter(re.compile(pattern).search, names))
-        except re.error as error:
+        except (re.error, TypeError) as error:
             raise InvalidArgumentError(
                 f"keep has the invalid pattern {pattern!r}: {error}"
             ) from None
