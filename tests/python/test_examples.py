@@ -11,6 +11,7 @@ def test_moe(python):
     printed = python(EXAMPLES / "moe.py")
     # Both operands have an error of 2.65%, and those add in quadrature.
     assert 3.5 < float(re.search(r"output: (.*)%", printed)[1]) < 4
+    assert 5.5 < float(re.search(r"gradient: (.*)%", printed)[1]) < 6.2  # e5m2 has twice as much.
 
 
 def test_a_resumed_model_follows_the_loss_of_an_exact_one(python, server):

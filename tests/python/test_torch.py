@@ -95,6 +95,17 @@ def test_a_resident_tensor_comes_back_to_its_device(client, device):
         assert torch.equal(client.download(resident), x)
 
 
+@pytest.mark.parametrize("rows", [17, 1024], ids=["inline", "through a resident tensor"])
+def test_a_product_is_where_its_operands_are(client, device, rows):
+    a, b = (client.quantize(sample(count, 32, device=device)) for count in (rows, 1024))
+    want = client.dequantize(a).double() @ client.dequantize(b).double().T
+    with client.upload(b) as resident, client.matmul(a, b, keep_resident=True) as kept:
+        for got in client.matmul(a, b), client.matmul(a, resident), client.download(kept):
+            assert (got.dtype, got.device) == (torch.float32, device)
+            assert (got - want).norm() < 1e-4 * want.norm()
+    assert client.matmul(a, b, dtype=torch.bfloat16).dtype == torch.bfloat16
+
+
 def test_every_dtype_is_pytorchs(client):
     x = sample(4, 64, dtype=torch.float16)
     with client.upload(x) as resident, client.quantize(resident) as q:

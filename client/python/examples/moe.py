@@ -1,4 +1,4 @@
-"""Quantizes the operands of a mixture-of-experts layer, as its grouped GEMMs take them.
+"""Computes a mixture-of-experts layer's output and its weights' gradient in MXFP8.
 
 It uses the servers in MXQ_SERVER, or else starts one.
 """
@@ -15,6 +15,7 @@ EXPERTS, TOKENS, HIDDEN, INNER = 8, 1000, 512, 1024
 torch.manual_seed(0)
 weights = torch.randn(EXPERTS, INNER, HIDDEN, dtype=torch.bfloat16)
 tokens = torch.randn(TOKENS, HIDDEN, dtype=torch.bfloat16)
+output_gradient = torch.randn(TOKENS, INNER, dtype=torch.bfloat16)
 
 # Sort the tokens by expert. The last expert gets none, which is fine.
 routes = torch.randint(EXPERTS - 1, (TOKENS,))
@@ -25,20 +26,23 @@ with contextlib.ExitStack() as stack:
     address = os.environ.get("MXQ_SERVER") or stack.enter_context(mxq.local_server()).address
     client = stack.enter_context(mxq.Client(address))
 
-    # The forward pass needs rowwise blocks, and the backward pass colwise ones.
-    w = client.quantize(weights, direction="both", scale_layout="swizzled", groups="leading")
+    # The output needs rowwise blocks, and the weights' gradient colwise ones.
+    w = client.quantize(weights, scale_layout="swizzled", groups="leading")
     x = client.quantize(tokens, direction="both", scale_layout="swizzled", groups=counts)
     print("Tokens of each expert:", counts.tolist())
     print("Where their scales start:", x.group_offsets("rowwise_scales")[:-1])
 
-    rounded_tokens, rounded_weights = client.dequantize(x), client.dequantize(w)
+    output = client.matmul(x, w)  # [TOKENS, INNER]
 
+    # Gradients span a wider range, which e5m2 holds.
+    dy = client.quantize(output_gradient, element="e5m2", direction="colwise", groups=counts)
+    weight_gradient = client.matmul(dy, x)  # [EXPERTS, INNER, HIDDEN]
 
-def layer(tokens: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    groups = zip(tokens.float().split(counts.tolist()), weights.float(), strict=True)
-    return torch.cat([group @ weight.T for group, weight in groups])
+# The same, with nothing quantized.
+experts = weights.float().requires_grad_()
+groups = zip(tokens.float().split(counts.tolist()), experts, strict=True)
+exact = torch.cat([group @ expert.T for group, expert in groups])
+exact.backward(output_gradient.float())
 
-
-exact = layer(tokens, weights)
-error = (layer(rounded_tokens, rounded_weights) - exact).norm() / exact.norm()
-print(f"Relative error of the layer's output: {error:.2%}")
+for name, got, want in ("output", output, exact), ("gradient", weight_gradient, experts.grad):
+    print(f"Relative error of the {name}: {(got - want).norm() / want.norm():.2%}")

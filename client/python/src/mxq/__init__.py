@@ -1,7 +1,7 @@
 """NumPy and PyTorch tensors to MXFP8 and back, through mxq-server.
 
-`Client` and `AsyncClient` quantize, dequantize and save checkpoints. `load` reads those with no
-server, and `local_server` starts one.
+`Client` and `AsyncClient` quantize, dequantize, multiply and save checkpoints. `load` reads those
+with no server, and `local_server` starts one.
 """
 
 from mxq._async_client import AsyncClient

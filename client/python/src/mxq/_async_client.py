@@ -13,6 +13,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from mxq._calls import caller_scope
 from mxq._client import Client
+from mxq._quantized import Quantized
+from mxq._resident import ResidentTensor
 from mxq._scope import Scope
 
 P = ParamSpec("P")
@@ -60,6 +62,7 @@ class AsyncClient:
     info = _awaitable(Client.info)
     quantize = _awaitable(Client.quantize)
     dequantize = _awaitable(Client.dequantize)
+    matmul = _awaitable(Client.matmul)
     validate = _awaitable(Client.validate)
     download = _awaitable(Client.download)
     keep_alive = _awaitable(Client.keep_alive)
@@ -97,5 +100,7 @@ class AsyncClient:
             scope.cancel()
             begun.cancel()
             # Until its thread has ended, a call may read the caller's tensors or write a file.
-            await asyncio.gather(outcome, return_exceptions=True)
+            (unwanted,) = await asyncio.gather(outcome, return_exceptions=True)
+            if isinstance(unwanted, ResidentTensor | Quantized):  # It ended before it could stop.
+                await unwanted.__aexit__()
             raise

@@ -17,7 +17,9 @@ from mxq._endpoints import Resolver
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
 from mxq._fleet import Fleet
 from mxq._info import ServerInfo
-from mxq._quantized import Quantized, plan_dequantize
+from mxq._matmul import Matmul
+from mxq._product import plan_product
+from mxq._quantized import Quantized, check_quantized, plan_dequantize
 from mxq._resident import ResidentTensor
 from mxq._tensors import Source
 
@@ -194,17 +196,46 @@ class Client:
             ttl_seconds: If the parts are resident, that of the result. By default it is theirs.
             timeout_seconds: A deadline, instead of the client's.
         """
-        if not isinstance(q, Quantized):
-            raise UnsupportedTensorError(
-                f"q is a {type(q).__name__}; expected Quantized(rowwise_data=..., "
-                "rowwise_scales=...)"
-            )
+        check_quantized(q, "q")
         plan = plan_dequantize(q, direction, dtype)
         inputs = {part: _operands.operand(q.parts[part], part) for part in plan.inputs}
         with self._calls.begin(timeout_seconds) as scope:
             outputs, _ = _operands.run(self._fleet, plan, inputs, ttl_seconds, scope)
         values: T = outputs["values"]
         return values
+
+    def matmul(
+        self,
+        a: Quantized[Any],
+        b: Quantized[Any],
+        *,
+        dtype: object = "f32",
+        direction: str | None = None,
+        keep_resident: bool | None = None,
+        ttl_seconds: int | None = None,
+        timeout_seconds: float | None = None,
+    ) -> Any:
+        """Multiplies two quantized tensors, group by group, with sums in float32.
+
+        Rowwise, `a` is [M, K] in G groups and `b` is [G, N, K] with leading groups. Each group of
+        `a` times the transpose of its group of `b` gives [M, N]. With no groups, that is a @ b.T.
+
+        Colwise, `a` is [M, N] and `b` is [M, K], in the same G groups. The transpose of each group
+        of `a` times that group of `b` gives [G, N, K].
+
+        The product is of the kind, and on the device, of the first operand that is not resident.
+
+        Args:
+            a, b: Each may be resident or not, and has its own element type and scale layout.
+            dtype: The product's: "f32", "bf16", or such a dtype.
+            direction: Which parts to read. By default "rowwise", if both have such parts.
+            keep_resident: Whether to give a ResidentTensor. By default, if both are resident.
+            ttl_seconds: That of a resident product. By default it is a resident operand's.
+            timeout_seconds: A deadline, instead of the client's.
+        """
+        product = plan_product(a, b, direction, dtype)
+        with self._calls.begin(timeout_seconds) as scope:
+            return Matmul(self._fleet, product, keep_resident, ttl_seconds, scope).run()
 
     def validate(
         self,

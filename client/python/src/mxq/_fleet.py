@@ -6,8 +6,8 @@ import random
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -71,6 +71,7 @@ class Fleet:
         self._looked_up = 0.0
         self._lock = threading.Lock()  # For the servers, their health and their lanes' calls.
         self._servers: dict[Endpoint, list[Lane]] = {}
+        self._holds = 0  # Under the lock too.
 
     @property
     def forked(self) -> bool:
@@ -100,10 +101,20 @@ class Fleet:
 
     def close(self) -> None:
         self.lifetime.cancel("the client is closed")
+        self._hang_up_if_done()
+
+    @contextmanager
+    def held_open(self) -> Iterator[None]:
+        """Closing still cancels the calls, but leaves the connections to the end of this block."""
         with self._lock:
-            lanes = [lane for server in self._servers.values() for lane in server]
-        for lane in lanes:
-            lane.connection.close()
+            self.lifetime.check()
+            self._holds += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holds -= 1
+            self._hang_up_if_done()
 
     def survey(self, scope: Scope) -> list[ServerInfo]:
         """Of the servers that answer. It is an error if none does, or if one refuses us."""
@@ -165,6 +176,14 @@ class Fleet:
                 lane = self.take(scope, pinned)
             except DeadlineExceededError as error:
                 raise DeadlineExceededError(f"{error}, after this: {setback}") from None
+
+    def _hang_up_if_done(self) -> None:
+        with self._lock:
+            if self._holds or not self.lifetime.cancelled:
+                return
+            lanes = [lane for server in self._servers.values() for lane in server]
+        for lane in lanes:
+            lane.connection.close()
 
     def _take_if(self, suits: Callable[[Lane], bool], pinned: Lane | None = None) -> Lane | None:
         with self._lock:

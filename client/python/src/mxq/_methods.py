@@ -7,6 +7,12 @@ from mxq._connection import QUANTIZATION
 from mxq._plan import Plan
 from mxq.v1 import quantization_service_pb2 as api
 
+MAX_UNARY_BYTES = 8 << 20
+
+# A unary response has at most 4 MiB, and its header grows with the groups.
+_MAX_UNARY_OUTPUT_BYTES = 3 << 20
+_MAX_UNARY_GROUPS = 4096
+
 
 @dataclass(frozen=True)
 class Method:
@@ -21,6 +27,16 @@ def _method(name: str) -> Method:
     return Method(
         QUANTIZATION + name, getattr(api, f"{name}Request"), getattr(api, f"{name}Response")
     )
+
+
+def fits_in_a_response(output_bytes: int, groups: int) -> bool:
+    return output_bytes <= _MAX_UNARY_OUTPUT_BYTES and groups <= _MAX_UNARY_GROUPS
+
+
+def is_unary(plan: Plan) -> bool:
+    output_bytes = sum(plan.sizes[part] for part in plan.outputs)
+    groups = len(plan.encoding.groups)
+    return plan.total_bytes <= MAX_UNARY_BYTES and fits_in_a_response(output_bytes, groups)
 
 
 def unary_method(plan: Plan) -> Method:

@@ -40,7 +40,7 @@ def run(
 ) -> tuple[dict[str, Any], list[spec_pb2.Statistics]]:
     """Gives the outputs, in the kind of the first input, and the statistics of each share."""
     for part, tensor in inputs.items():
-        _check_part(plan, part, tensor)
+        check_part(plan, part, tensor, "act_input" if part == "activation_input" else part)
     sources = {part: tensor for part, tensor in inputs.items() if isinstance(tensor, Source)}
     resident = {part: tensor for part, tensor in inputs.items() if not isinstance(tensor, Source)}
     if not sources:
@@ -63,7 +63,7 @@ def run(
     return {part: sink.tensor for part, sink in sinks.items()}, statistics
 
 
-def _check_part(plan: Plan, part: str, tensor: Operand) -> None:
+def check_part(plan: Plan, part: str, tensor: Operand, label: str) -> None:
     dtype, shape = plan.dtype_of(part), plan.shape_of(part)
     if part.endswith("_scales"):
         # Other libraries give padded scales various shapes. Compact ones that have only the right
@@ -77,6 +77,6 @@ def _check_part(plan: Plan, part: str, tensor: Operand) -> None:
         fits = (dtype_of(tensor), tensor.shape) == (dtype, shape)
     if not fits:
         raise InvalidArgumentError(
-            f"{'act_input' if part == 'activation_input' else part} is {dtype_of(tensor).name} "
-            f"{list(tensor.shape)}; expected {dtype.name} {list(shape)}"
+            f"{label} is {dtype_of(tensor).name} {list(tensor.shape)}; "
+            f"expected {dtype.name} {list(shape)}"
         )

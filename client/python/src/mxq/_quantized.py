@@ -116,6 +116,14 @@ class Quantized(Generic[T]):
         return self.colwise_data if self.rowwise_data is None else self.rowwise_data
 
 
+def check_quantized(q: object, label: str) -> None:
+    if not isinstance(q, Quantized):
+        raise UnsupportedTensorError(
+            f"{label} is a {type(q).__name__}; expected Quantized, from quantize() or as "
+            "Quantized(rowwise_data=..., rowwise_scales=...)"
+        )
+
+
 def plan_dequantize(q: Quantized[Any], direction: str | None, dtype: object) -> Plan:
     available = [way for way in ("rowwise", "colwise") if f"{way}_data" in q.parts]
     if direction not in (None, *available):

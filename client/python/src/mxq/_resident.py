@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -110,10 +110,23 @@ def upload(
     ttl_seconds: int | None,
     scope: Scope,
 ) -> ResidentTensor:
+    if beside:
+        fleet, device = beside._place.fleet, beside.device
+
+    def attempt(lane: Lane) -> ResidentTensor:
+        tensor = write(lane, source, device, checked_ttl(ttl_seconds), scope)
+        place = Place(fleet, lane, tensor.device, source.home)
+        return ResidentTensor(tensor.name, source.dtype, source.shape, tensor.ttl_seconds, place)
+
+    return fleet.run(attempt, scope, pinned=beside._place.lane if beside else None)
+
+
+def write(
+    lane: Lane, source: Source, device: str | None, ttl_seconds: int | None, scope: Scope
+) -> api.Tensor:
+    """One attempt at an upload."""
     allocation = api.TensorAllocation(
-        size_bytes=source.nbytes,
-        device=beside.device if beside else device,
-        ttl_seconds=_checked(ttl_seconds),
+        size_bytes=source.nbytes, device=device, ttl_seconds=ttl_seconds
     )
 
     def requests() -> Iterator[bytes]:
@@ -123,16 +136,8 @@ def upload(
             pieces = _payloads.field(api.WriteTensorRequest.CONTENT_FIELD_NUMBER, content)
             yield _memory.join(pieces)
 
-    def attempt(lane: Lane) -> ResidentTensor:
-        with lane.connection.stream(TENSORS + "WriteTensor", requests(), scope) as responses:
-            tensor = api.WriteTensorResponse.FromString(b"".join(responses)).tensor
-        place = Place(fleet, lane, tensor.device, source.home)
-        return ResidentTensor(tensor.name, source.dtype, source.shape, tensor.ttl_seconds, place)
-
-    if beside is None:
-        return fleet.run(attempt, scope)
-    fleet = beside._place.fleet
-    return fleet.run(attempt, scope, pinned=beside._place.lane)
+    with lane.connection.stream(TENSORS + "WriteTensor", requests(), scope) as responses:
+        return api.WriteTensorResponse.FromString(b"".join(responses)).tensor
 
 
 def download(tensor: ResidentTensor, start: int | None, stop: int | None, scope: Scope) -> Any:
@@ -142,23 +147,31 @@ def download(tensor: ResidentTensor, start: int | None, stop: int | None, scope:
             raise InvalidArgumentError("a scalar has no start or stop")
         taken = range(shape[0])[start:stop]
         shape, offset = (len(taken), *shape[1:]), taken.start * math.prod(shape[1:]) * width
-    size = math.prod(shape) * width
-    request = api.ReadTensorRequest(name=tensor.name, offset=offset, size_bytes=size)
-    sink = Sink(tensor._type, shape, tensor._place.home)
-
-    def attempt(lane: Lane) -> None:
-        received, requests = 0, [request.SerializeToString()]
-        with lane.connection.stream(TENSORS + "ReadTensor", requests, scope) as responses:
-            for response in responses:
-                fields = _payloads.parse(response)
-                content = fields.get(api.ReadTensorResponse.CONTENT_FIELD_NUMBER, b"")
-                sink.write(received, content)
-                received += len(content)
-        if received != size:
-            raise lane.connection.bad_reply(f"it has {received} of {size} bytes")
-
-    tensor._place.fleet.run(attempt, scope, pinned=tensor._place.lane)
+    place = tensor._place
+    sink = Sink(tensor._type, shape, place.home)
+    place.fleet.run(
+        lambda lane: read(lane, tensor.name, offset, sink, scope), scope, pinned=place.lane
+    )
     return sink.tensor
+
+
+def read(lane: Lane, name: str, offset: int, sink: Sink, scope: Scope) -> None:
+    """One attempt at a download."""
+    request = api.ReadTensorRequest(name=name, offset=offset, size_bytes=sink.nbytes)
+    received, requests = 0, [request.SerializeToString()]
+    with lane.connection.stream(TENSORS + "ReadTensor", requests, scope) as responses:
+        for response in responses:
+            fields = _payloads.parse(response)
+            content = fields.get(api.ReadTensorResponse.CONTENT_FIELD_NUMBER, b"")
+            sink.write(received, content)
+            received += len(content)
+    if received != sink.nbytes:
+        raise lane.connection.bad_reply(f"it has {received} of {sink.nbytes} bytes")
+
+
+def describe(lane: Lane, name: str, scope: Scope) -> api.Tensor:
+    reply = lane.connection.ask(TENSORS + "GetTensor", api.GetTensorRequest(name=name), scope)
+    return api.GetTensorResponse.FromString(reply).tensor
 
 
 def keep_alive(tensor: ResidentTensor, scope: Scope) -> None:
@@ -166,21 +179,30 @@ def keep_alive(tensor: ResidentTensor, scope: Scope) -> None:
 
 
 def delete(tensor: ResidentTensor, scope: Scope) -> None:
-    request = api.DeleteTensorRequest(name=tensor.name)
+    delete_by_name(tensor._place.lane, tensor.name, scope)
+
+
+def delete_by_name(lane: Lane, name: str, scope: Scope) -> None:
     with suppress(NotFoundError):
-        tensor._place.lane.connection.ask(TENSORS + "DeleteTensor", request, scope)
+        lane.connection.ask(TENSORS + "DeleteTensor", api.DeleteTensorRequest(name=name), scope)
+
+
+def first_of(operands: Iterable[ResidentTensor]) -> ResidentTensor:
+    """The one that says where their call runs."""
+    first, *others = operands
+    if any(tensor.server != first.server for tensor in others):
+        raise FailedPreconditionError(
+            "the operands are on two servers; upload the second with beside=the first"
+        )
+    return first
 
 
 def run(
     plan: Plan, inputs: Mapping[str, ResidentTensor], ttl_seconds: int | None, scope: Scope
 ) -> tuple[dict[str, ResidentTensor], list[spec_pb2.Statistics]]:
     """Leaves the outputs beside the inputs."""
-    first = inputs[plan.inputs[0]]
-    if any(tensor.server != first.server for tensor in inputs.values()):
-        raise FailedPreconditionError(
-            "the operands are on two servers; upload the second with beside=the first"
-        )
-    ttl_seconds = _checked(ttl_seconds) or first.ttl_seconds
+    first = first_of(inputs[part] for part in plan.inputs)
+    ttl_seconds = checked_ttl(ttl_seconds) or first.ttl_seconds
     method = unary_method(plan)
     operands = {input_field(part): {"tensor": tensor.name} for part, tensor in inputs.items()}
     request = method.request(
@@ -200,7 +222,7 @@ def run(
     return outputs, [response.statistics] if plan.recipe else []
 
 
-def _checked(ttl_seconds: int | None) -> int | None:
+def checked_ttl(ttl_seconds: int | None) -> int | None:
     if ttl_seconds is None or (isinstance(ttl_seconds, int) and 0 < ttl_seconds < 1 << 63):
         return ttl_seconds
     raise InvalidArgumentError(f"ttl_seconds is {ttl_seconds!r}; expected a whole number from 1")

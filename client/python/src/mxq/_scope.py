@@ -30,8 +30,12 @@ class Scope:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled.is_set()
+
     def check(self) -> None:
-        if self._cancelled.is_set():
+        if self.cancelled:
             raise CancelledError(self._reason)
         if self.seconds_left <= 0:
             raise DeadlineExceededError("the call passed its timeout_seconds")
@@ -54,7 +58,7 @@ class Scope:
         with self._lock:
             self._watchers.append(watcher)
         try:
-            if self._cancelled.is_set():
+            if self.cancelled:
                 watcher()
             yield
         finally:

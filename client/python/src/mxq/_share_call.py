@@ -8,18 +8,13 @@ from dataclasses import dataclass, field
 from mxq import _memory, _payloads
 from mxq._connection import MESSAGE_BYTES, Connection
 from mxq._enums import PART_NAMES
-from mxq._methods import Method, input_field, number_of, stream_method, unary_method
+from mxq._methods import Method, input_field, is_unary, number_of, stream_method, unary_method
 from mxq._plan import Plan
 from mxq._scope import Scope
 from mxq._shares import Share
 from mxq._tensors import Bytes
 from mxq.v1 import quantization_service_pb2 as api
 from mxq.v1 import spec_pb2
-
-# A unary response has at most 4 MiB, and its header grows with the groups.
-_MAX_UNARY_BYTES = 8 << 20
-_MAX_UNARY_OUTPUT_BYTES = 3 << 20
-_MAX_UNARY_GROUPS = 4096
 
 
 @dataclass(frozen=True)
@@ -37,11 +32,7 @@ def run_share(
     connection: Connection, work: Work, share: Share, scope: Scope
 ) -> spec_pb2.Statistics:
     plan, call = share.plan, _ShareCall(connection, work, share)
-    if (
-        plan.total_bytes <= _MAX_UNARY_BYTES
-        and sum(plan.sizes[part] for part in plan.outputs) <= _MAX_UNARY_OUTPUT_BYTES
-        and len(plan.encoding.groups) <= _MAX_UNARY_GROUPS
-    ):
+    if is_unary(plan):
         call.run_unary(unary_method(plan), scope)
     else:
         call.run_stream(stream_method(plan), scope)

@@ -104,6 +104,7 @@ class Sink:
     """A new tensor to fill, from any thread."""
 
     def __init__(self, dtype: DType, shape: tuple[int, ...], home: Home) -> None:
+        self.nbytes = math.prod(shape) * dtype.width
         self._home = home
         self.tensor: Any
         self._bytes: Any

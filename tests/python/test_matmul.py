@@ -1,0 +1,296 @@
+"""`matmul` against float64 on the decoded operands, and what it leaves on a server."""
+
+import asyncio
+import itertools
+import threading
+import time
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import mxq
+from mxq import _resident
+from mxq._matmul import Matmul
+from support.server import wait_until
+from support.tensors import BF16, gaussian
+from support.wire import Metrics
+
+GROUPS = [17, 0, 40]
+TYPE_PAIRS = list(itertools.product(["e4m3", "e5m2"], repeat=2))
+
+
+def assert_product(client, got, a, b, direction="rowwise"):
+    def decoded_groups(q):
+        values = client.dequantize(q, dtype="f32", direction=direction).astype(np.float64)
+        return np.split(values.reshape(-1, q.shape[-1]), np.cumsum(q.groups or [0])[:-1])
+
+    pairs = list(zip(decoded_groups(a), decoded_groups(b), strict=True))
+    if direction == "rowwise":
+        want = np.concatenate([x @ y.T for x, y in pairs]).reshape(*a.shape[:-1], -1)
+    else:
+        want = np.stack([x.T @ y for x, y in pairs])
+    assert (got.shape, got.dtype) == (want.shape, np.float32)
+    assert np.linalg.norm(got - want) < 1e-4 * np.linalg.norm(want)
+
+
+def operands(client, m, n, k):
+    return client.quantize(gaussian(m, k)), client.quantize(gaussian(n, k, seed=1))
+
+
+def resident_count(server):
+    return Metrics(server)("mxq_resident_tensors")
+
+
+def assert_left(server, count=0):
+    """Deleting may go on after a call, on a busy machine."""
+    wait_until(lambda: resident_count(server) == count, lambda: f"{resident_count(server)} left")
+
+
+def transfers(server):
+    metrics = Metrics(server)
+    names = "WriteTensor", "ReadTensor"
+    return np.array([metrics("mxq_requests_total", method=name, code="OK") for name in names])
+
+
+@pytest.fixture(scope="module")
+def small(client):
+    return operands(client, 17, 16, 32)
+
+
+@pytest.fixture(scope="module")
+def large(client):
+    """Neither these nor their product fit in a message."""
+    return operands(client, 33_000, 32, 256)
+
+
+@pytest.fixture
+def before_download(monkeypatch):
+    """before_download(action) runs it once, when a call has all of its tensors on the server."""
+
+    def arrange(action):
+        read, once = _resident.read, threading.Lock()
+
+        def interrupted(*arguments):
+            if once.acquire(blocking=False):
+                action()
+            return read(*arguments)
+
+        monkeypatch.setattr(_resident, "read", interrupted)
+
+    return arrange
+
+
+@pytest.mark.parametrize("elements", TYPE_PAIRS, ids="-".join)
+@pytest.mark.parametrize("layouts", [("compact", "swizzled"), ("gfx950", "compact")], ids="-".join)
+def test_both_forms(client, elements, layouts):
+    first, second = (
+        {"element": element, "scale_layout": layout, "direction": "both"}
+        for element, layout in zip(elements, layouts, strict=True)
+    )
+    x = client.quantize(gaussian(57, 70), groups=GROUPS, **first)
+    w = client.quantize(gaussian(3, 24, 70, seed=1), groups="leading", **second)
+    dy = client.quantize(gaussian(57, 24, seed=2), groups=GROUPS, **second)
+    assert_product(client, client.matmul(x, w), x, w)
+    assert_product(client, client.matmul(dy, x, direction="colwise"), dy, x, "colwise")
+
+
+def test_the_direction_is_one_that_both_have(client):
+    x = gaussian(2, 20, 40)
+    both, colwise = (client.quantize(x, direction=way) for way in ("both", "colwise"))
+    assert_product(client, client.matmul(both, both), both, both)
+    assert_product(client, client.matmul(both, colwise), both, colwise, "colwise")
+
+
+def test_a_product_in_bf16(client, small):
+    for dtype in "bf16", BF16:
+        got = client.matmul(*small, dtype=dtype)
+        assert (got.dtype, got.tobytes()) == (BF16, client.matmul(*small).astype(BF16).tobytes())
+
+
+@pytest.mark.parametrize("sizes", [(0, 16, 32), (17, 0, 32), (17, 16, 0)], ids=str)
+@pytest.mark.parametrize("keep", [False, True])
+def test_empty_operands(client, sizes, keep):
+    got = client.matmul(*operands(client, *sizes), keep_resident=keep)
+    with got if keep else nullcontext():
+        assert np.array_equal(client.download(got) if keep else got, np.zeros(sizes[:2]))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "uploads", "downloads"),
+    [((17, 16, 32), 0, 0), ((1024, 1024, 32), 0, 1), ((2, 1100, 8192), 4, 0)],
+    ids=str,
+)
+def test_only_what_is_large_becomes_resident(client, start_server, sizes, uploads, downloads):
+    a, b = operands(client, *sizes)
+    server = start_server("--device=cpu,cpu")
+    with mxq.Client(server.address) as own:
+        assert_product(client, own.matmul(a, b), a, b)
+    assert_left(server)
+    assert transfers(server).tolist() == [uploads, downloads]
+
+
+def test_more_groups_than_a_response_has_room_for(client):
+    q = client.quantize(gaussian(65536, 1, 3), direction="colwise", groups="leading")
+    decoded = client.dequantize(q, dtype="f32")
+    assert np.array_equal(client.matmul(q, q), decoded.transpose(0, 2, 1) * decoded)
+
+
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_operands_and_products_anywhere(client, start_server, request, size):
+    a, b = request.getfixturevalue(size)
+    servers = [start_server("--device=cpu,cpu") for _ in range(2)]
+    with mxq.Client([server.address for server in servers]) as own, ExitStack() as stack:
+        want = own.matmul(a, b)
+        assert_product(client, want, a, b)
+        ra = stack.enter_context(own.upload(a, device="cpu:1"))
+        rb = stack.enter_context(own.upload(b, beside=ra.rowwise_data))
+        for x, y, keep in itertools.product([a, ra], [b, rb], [None, False, True]):
+            got = own.matmul(x, y, keep_resident=keep)
+            if keep or (keep is None and (x, y) == (ra, rb)):
+                with got as resident:
+                    assert (resident.shape, resident.dtype) == (want.shape, want.dtype)
+                    assert resident.device == "cpu:1" or (x, y) == (a, b)
+                    got = own.download(resident)
+            assert np.array_equal(got, want)
+    for server in servers:
+        assert_left(server)
+
+
+def test_the_time_to_live_of_a_product(client, small):
+    a, b = small
+    with client.upload(b, ttl_seconds=77) as resident:
+        for other, given, want in (b, None, 600), (resident, None, 77), (resident, 88, 88):
+            with client.matmul(a, other, keep_resident=True, ttl_seconds=given) as product:
+                assert product.ttl_seconds == want
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_an_exception_leaves_nothing(client, server, large, before_download, error):
+    def fail():
+        assert resident_count(server) == 5
+        raise error
+
+    before_download(fail)
+    with pytest.raises(error):
+        client.matmul(*large)
+    assert_left(server)
+
+
+def test_closing_leaves_nothing(server, large, before_download):
+    client = mxq.Client(server.address)
+    before_download(client.close)
+    with pytest.raises(mxq.CancelledError, match="the client is closed"):
+        client.matmul(*large)
+    assert_left(server)
+
+
+def test_a_deadline_on_a_frozen_server_leaves_nothing(
+    start_server, freeze, large, before_download, monkeypatch
+):
+    server, later = start_server(), SimpleNamespace(monotonic=lambda: time.monotonic() + 600)
+    with mxq.Client(server.address) as client, ExitStack() as frozen:
+
+        def stall():
+            frozen.enter_context(freeze(server))
+            monkeypatch.setattr("mxq._scope.time", later)
+
+        before_download(stall)
+        with pytest.raises(mxq.DeadlineExceededError):
+            client.matmul(*large, timeout_seconds=600)
+    assert_left(server)
+
+
+def test_a_full_store_leaves_nothing(start_server, large):
+    server = start_server("--resident-mib=10")  # Enough for the operands.
+    refused = pytest.raises(mxq.ResourceExhaustedError, match="no room for a resident tensor")
+    with mxq.Client(server.address) as client, refused:
+        client.matmul(*large)
+    assert_left(server)
+    assert transfers(server).tolist() == [4, 0]
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_cancelling_a_task_leaves_nothing(server, large, monkeypatch, has_ended):
+    reached, cancelled = threading.Event(), threading.Event()
+    owner, step = (Matmul, "run") if has_ended else (_resident, "describe")
+    original = getattr(owner, step)
+
+    def paused(*arguments):
+        result = original(*arguments) if has_ended else None
+        reached.set()
+        cancelled.wait(60)
+        return result or original(*arguments)
+
+    async def main():
+        async with mxq.AsyncClient(server.address) as client:
+            task = asyncio.create_task(client.matmul(*large, keep_resident=True))
+            assert await asyncio.to_thread(reached.wait, 60)
+            task.cancel()
+            await asyncio.sleep(0.01)  # For the task to see it.
+            cancelled.set()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+
+    monkeypatch.setattr(owner, step, paused)
+    asyncio.run(main())
+    assert_left(server)
+
+
+@pytest.mark.parametrize("unnoticed", [False, True])
+def test_a_restart_midway(client, start_server, large, before_download, unnoticed):
+    servers = [start_server()]
+    with mxq.Client(servers[0].address, connections=1) as own:
+
+        def restart():
+            servers[0].kill()
+            servers.append(start_server(f"--listen={servers[0].address}"))
+            if unnoticed:
+                own.validate((1,), "bf16")  # It connects again.
+
+        before_download(restart)
+        assert_product(client, own.matmul(*large), *large)
+    assert_left(servers[1])
+
+
+def test_another_server_takes_over(client, start_server, large, before_download):
+    servers = [start_server(), start_server()]
+    before_download(lambda: max(servers, key=resident_count).kill())
+    with mxq.Client([server.address for server in servers]) as own:
+        assert_product(client, own.matmul(*large), *large)
+
+
+def test_operands_that_do_not_fit_are_refused_before_they_are_sent(client, server, small, large):
+    before = Metrics(server)("mxq_input_bytes_total")
+    with pytest.raises(mxq.InvalidArgumentError, match=r"\[33000, 256\].*\[16, 32\]"):
+        client.matmul(large[0], small[1])
+    assert Metrics(server)("mxq_input_bytes_total") == before
+
+
+def test_resident_operands_that_are_apart_or_gone(client, start_server, small):
+    a, b = small
+    apart = pytest.raises(mxq.FailedPreconditionError, match="on two servers")
+    with mxq.Client(start_server().address) as other, client.upload(a) as resident, apart:
+        client.matmul(resident, other.upload(b))
+    with pytest.raises(mxq.NotFoundError):
+        client.matmul(resident, b)
+
+
+def test_wrong_calls(client, small):
+    a, b = small
+    colwise = client.quantize(gaussian(16, 32), direction="colwise")
+    for other, options, cause in [
+        (b, {"dtype": "f16"}, "dtype is 'f16'; expected 'f32' or 'bf16'"),
+        (b, {"direction": "both"}, "direction is 'both'; expected 'rowwise', which both"),
+        (b, {"ttl_seconds": 5}, "ttl_seconds is for a product with keep_resident"),
+        (b, {"ttl_seconds": 0, "keep_resident": True}, "ttl_seconds is 0"),
+        (colwise, {}, "a is rowwise and b is colwise"),
+        (replace(b, scale_layout="swizzled"), {}, r"b\.rowwise_scales is uint8 \[16, 1\]"),
+        (replace(b, groups=(8, 8)), {}, r"\[17, 32\].*\[16, 32\]"),
+    ]:
+        with pytest.raises(mxq.InvalidArgumentError, match=cause):
+            client.matmul(a, other, **options)
+    with pytest.raises(mxq.UnsupportedTensorError, match="b is a ndarray; expected Quantized"):
+        client.matmul(a, gaussian(16, 32))
