@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import threading
 import time
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -184,6 +184,16 @@ def test_closing_leaves_nothing(server, large, before_download):
     before_download(client.close)
     with pytest.raises(mxq.CancelledError, match="the client is closed"):
         client.matmul(*large)
+    assert_left(server)
+
+
+def test_deadlines_at_any_moment_leave_nothing(client, server, large):
+    """Some pass while a new tensor's name is on its way."""
+    start = time.monotonic()
+    client.matmul(*large)
+    for seconds in np.linspace(1e-3, time.monotonic() - start, 60):
+        with suppress(mxq.DeadlineExceededError):
+            client.matmul(*large, timeout_seconds=seconds)
     assert_left(server)
 
 

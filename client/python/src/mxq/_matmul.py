@@ -3,18 +3,15 @@
 from typing import Any
 
 from mxq import _memory, _payloads, _resident
-from mxq._connection import QUANTIZATION
 from mxq._errors import InvalidArgumentError, NotFoundError, UnavailableError
 from mxq._fleet import Fleet, Lane
-from mxq._methods import MAX_UNARY_BYTES, fits_in_a_response, number_of
+from mxq._methods import MATMUL, MAX_UNARY_BYTES, fits_in_a_response, number_of
 from mxq._product import Product
 from mxq._resident import ResidentTensor
 from mxq._scope import Scope
-from mxq._scratch import scratch
+from mxq._scratch import Scratch
 from mxq._tensors import Sink, Source
 from mxq.v1 import quantization_service_pb2 as api
-
-_MATMUL = QUANTIZATION + "Matmul"
 
 
 class Matmul:
@@ -53,51 +50,52 @@ class Matmul:
         return self._fleet.run(self._attempt, self._scope, pinned=pinned)
 
     def _attempt(self, lane: Lane) -> Any:
-        with scratch(self._fleet, lane) as temporaries:
+        with Scratch(self._fleet, lane, self._scope) as scratch:
             try:
-                return self._multiply(lane, temporaries)
+                return self._multiply(scratch)
             except NotFoundError as error:
                 if self._resident:
                     raise
                 # All tensors were this attempt's own, so the server has restarted.
                 raise UnavailableError(error.message, error.server) from None
 
-    def _multiply(self, lane: Lane, temporaries: list[str]) -> Any:
-        product = self._product
-        inline = not self._keep and fits_in_a_response(product.nbytes, product.groups)
-        request = api.MatmulRequest(
-            spec=product.spec(),
-            keep_resident=not inline,
-            ttl_seconds=None if inline else self._ttl_seconds,
-        )
-        message = _memory.join([request.SerializeToString(), *self._operands(lane, temporaries)])
-        response = api.MatmulResponse.FromString(lane.connection.ask(_MATMUL, message, self._scope))
-        shape, name = tuple(response.header.product_shape), response.product.tensor
-        if not inline:
-            temporaries.append(name)
+    def _multiply(self, scratch: Scratch) -> Any:
+        if not self._keep and fits_in_a_response(self._product.nbytes, self._product.groups):
+            return self._multiply_inline(scratch)
 
-        if self._keep:
-            found = _resident.describe(lane, name, self._scope)
-            place = _resident.Place(self._fleet, lane, found.device, self._home)
-            temporaries.remove(name)
-            return ResidentTensor(name, product.dtype, shape, found.ttl_seconds, place)
+        request = self._request(scratch, keep_resident=True, ttl_seconds=self._ttl_seconds)
+        response = scratch.multiply(request)
+        if not self._keep:
+            sink = self._sink_for(response)
+            _resident.read(scratch.lane, response.product.tensor, 0, sink, self._scope)
+            return sink.tensor
 
-        sink = Sink(product.dtype, shape, self._home)
-        if not inline:
-            _resident.read(lane, name, 0, sink, self._scope)
-        elif len(content := response.product.content) == sink.nbytes:
-            sink.write(0, memoryview(content))
-        else:
-            raise lane.connection.bad_reply(f"it has {len(content)} of {sink.nbytes} bytes")
+        kept = _resident.describe(scratch.lane, response.product.tensor, self._scope)
+        place = _resident.Place(self._fleet, scratch.lane, kept.device, self._home)
+        shape = tuple(response.header.product_shape)
+        scratch.spare(kept.name)
+        return ResidentTensor(kept.name, self._product.dtype, shape, kept.ttl_seconds, place)
+
+    def _multiply_inline(self, scratch: Scratch) -> Any:
+        connection = scratch.lane.connection
+        reply = connection.ask(MATMUL, self._request(scratch), self._scope)
+        response = api.MatmulResponse.FromString(reply)
+        sink, content = self._sink_for(response), response.product.content
+        if len(content) != sink.nbytes:
+            raise connection.bad_reply(f"it has {len(content)} of {sink.nbytes} bytes")
+        sink.write(0, memoryview(content))
         return sink.tensor
 
-    def _operands(self, lane: Lane, temporaries: list[str]) -> _payloads.Pieces:
-        """Their fields of the request."""
+    def _sink_for(self, response: api.MatmulResponse) -> Sink:
+        return Sink(self._product.dtype, tuple(response.header.product_shape), self._home)
+
+    def _request(self, scratch: Scratch, **options: Any) -> bytes:
         names = {field: tensor.name for field, tensor in self._resident.items()}
         if sum(source.nbytes for source in self._sources.values()) > MAX_UNARY_BYTES:
-            names |= self._upload(lane, temporaries)
+            names |= self._upload(scratch)
 
-        pieces: _payloads.Pieces = []
+        request = api.MatmulRequest(spec=self._product.spec(), **options)
+        pieces: _payloads.Pieces = [request.SerializeToString()]
         for field, part in self._product.parts.items():
             operand: _payloads.Pieces
             if isinstance(part, Source) and field not in names:
@@ -106,16 +104,15 @@ class Matmul:
             else:
                 operand = [api.Operand(tensor=names[field]).SerializeToString()]
             pieces += _payloads.field(number_of(api.MatmulRequest, field), operand)
-        return pieces
+        return _memory.join(pieces)
 
-    def _upload(self, lane: Lane, temporaries: list[str]) -> dict[str, str]:
+    def _upload(self, scratch: Scratch) -> dict[str, str]:
         # Operands that do not fit together are refused before their bytes move.
         check = api.MatmulRequest(spec=self._product.spec(), validate_only=True)
-        lane.connection.ask(_MATMUL, check, self._scope)
+        scratch.lane.connection.ask(MATMUL, check, self._scope)
 
         names, device = {}, self._anchor.device if self._anchor else None
         for field, source in self._sources.items():
-            written = _resident.write(lane, source, device, None, self._scope)
-            temporaries.append(written.name)
+            written = scratch.upload(source, device)
             names[field], device = written.name, written.device
         return names

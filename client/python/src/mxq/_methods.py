@@ -7,6 +7,8 @@ from mxq._connection import QUANTIZATION
 from mxq._plan import Plan
 from mxq.v1 import quantization_service_pb2 as api
 
+MATMUL = QUANTIZATION + "Matmul"
+
 MAX_UNARY_BYTES = 8 << 20
 
 # A unary response has at most 4 MiB, and its header grows with the groups.

@@ -114,7 +114,7 @@ def upload(
         fleet, device = beside._place.fleet, beside.device
 
     def attempt(lane: Lane) -> ResidentTensor:
-        tensor = write(lane, source, device, checked_ttl(ttl_seconds), scope)
+        tensor = write(lane, source, device, checked_ttl(ttl_seconds), scope, scope)
         place = Place(fleet, lane, tensor.device, source.home)
         return ResidentTensor(tensor.name, source.dtype, source.shape, tensor.ttl_seconds, place)
 
@@ -122,9 +122,14 @@ def upload(
 
 
 def write(
-    lane: Lane, source: Source, device: str | None, ttl_seconds: int | None, scope: Scope
+    lane: Lane,
+    source: Source,
+    device: str | None,
+    ttl_seconds: int | None,
+    sending: Scope,
+    listening: Scope,
 ) -> api.Tensor:
-    """One attempt at an upload."""
+    """One attempt at an upload. If `sending` ends first, the server refuses what it has got."""
     allocation = api.TensorAllocation(
         size_bytes=source.nbytes, device=device, ttl_seconds=ttl_seconds
     )
@@ -132,11 +137,12 @@ def write(
     def requests() -> Iterator[bytes]:
         yield api.WriteTensorRequest(allocation=allocation).SerializeToString()
         for start in range(0, source.nbytes, MESSAGE_BYTES):
+            sending.check()
             content = source.read(start, min(start + MESSAGE_BYTES, source.nbytes))
             pieces = _payloads.field(api.WriteTensorRequest.CONTENT_FIELD_NUMBER, content)
             yield _memory.join(pieces)
 
-    with lane.connection.stream(TENSORS + "WriteTensor", requests(), scope) as responses:
+    with lane.connection.stream(TENSORS + "WriteTensor", requests(), listening) as responses:
         return api.WriteTensorResponse.FromString(b"".join(responses)).tensor
 
 
