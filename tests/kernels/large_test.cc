@@ -1,6 +1,7 @@
 // Single launches past the limits of 32-bit offsets and of a grid's sides. They take about 9 GiB.
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "mxq/tests/support/backend_test.h"
@@ -57,6 +58,40 @@ class Large : public BackendTest {
     ExpectPeriodicResult(MakePlan(DequantizeSpec{{shape}}));
     ExpectPeriodicResult(MakePlan(DequantizeSpec{swizzled}));
   }
+
+  // Each buffer of `large` ends in the bytes of `small`, so its product must too.
+  void ExpectSameEnd(const MatmulSpec& large, const MatmulSpec& small) {
+    const MatmulPlan plan = MatmulPlan::Create(large).value();
+    const MatmulPlan end = MatmulPlan::Create(small).value();
+    Job job = {.matmul = &plan};
+    std::vector<Memory> memory;
+    const auto allocate = [&](int64_t bytes) {
+      return memory.emplace_back(device_->Allocate(bytes).value()).get();
+    };
+    const auto place = [&](int64_t bytes, const Bytes& last) {
+      std::byte* first = allocate(bytes);
+      job.uploads.push_back({first + bytes - last.size(), last.data(), std::ssize(last)});
+      return first;
+    };
+    const auto draw = [&](const OperandPlan& operand, uint64_t seed) {
+      Parts values;
+      values[Part::kValues] = Gaussian(DType::kBf16, operand.data_bytes(), seed);
+      return reference::Quantize({operand.encoding()}, values).parts;
+    };
+    const auto place_operand = [&](const OperandPlan& operand, const Parts& last) {
+      return OperandBuffers{place(operand.data_bytes(), last[operand.data_part()]),
+                            place(operand.scales_bytes(), last[operand.scales_part()])};
+    };
+    const Parts a = draw(end.a(), 1);
+    const Parts b = draw(end.b(), 2);
+    std::byte* product = allocate(plan.product_bytes());
+    job.matmul_buffers = {place_operand(plan.a(), a), place_operand(plan.b(), b), product,
+                          allocate(plan.workspace_bytes())};
+    Bytes got(end.product_bytes());
+    job.downloads = {{got.data(), product + plan.product_bytes() - got.size(), std::ssize(got)}};
+    MXQ_ASSERT_OK(device_->Run(job).status());
+    EXPECT_TRUE(got == GuardedRun(*device_, end, a, b).value());
+  }
 };
 
 INSTANTIATE_TEST_SUITE_P(On, Large, testing::ValuesIn(Devices()),
@@ -65,6 +100,25 @@ INSTANTIATE_TEST_SUITE_P(On, Large, testing::ValuesIn(Devices()),
 TEST_P(Large, MoreThanTwoToThe31Values) { ExpectEveryKernel({1'048'577, 2'048}); }
 TEST_P(Large, MoreThanTwoToThe31ValuesInRaggedRows) { ExpectEveryKernel({1'048'577, 2'049}); }
 TEST_P(Large, MoreThan65535Bands) { ExpectEveryKernel({8'388'481, 32}); }
+
+TEST_P(Large, MatmulPastTwoToThe31Bytes) {
+  constexpr int64_t kRows = (1 << 20) + 100;
+  for (const Element element : {Element::kE4M3, Element::kE4M3Fnuz}) {
+    const auto rowwise = [&](int64_t rows, int64_t cols) {
+      return Encoding{.shape = {rows, cols}, .element = element};
+    };
+    const auto colwise = [&](const std::vector<int64_t>& groups, int64_t cols) {
+      return Encoding{
+          {std::reduce(groups.begin(), groups.end()), cols}, groups, element, Direction::kColwise};
+    };
+    ExpectSameEnd({rowwise(kRows, 2048), rowwise(3, 2048)}, {rowwise(70, 2048), rowwise(3, 2048)});
+    ExpectSameEnd({rowwise(1, 2048), rowwise(kRows, 2048)}, {rowwise(1, 2048), rowwise(70, 2048)});
+    ExpectSameEnd({rowwise(kRows, 1), rowwise(2048, 1), DType::kBf16},
+                  {rowwise(70, 1), rowwise(2048, 1), DType::kBf16});
+    ExpectSameEnd({colwise({kRows, 70}, 16), colwise({kRows, 70}, 2048)},
+                  {colwise({70}, 16), colwise({70}, 2048)});
+  }
+}
 
 }  // namespace
 }  // namespace mxq::test

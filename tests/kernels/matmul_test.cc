@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -117,9 +121,17 @@ TEST_P(Matmul, TakesEveryPairOfElementsAndOfLayouts) {
 }
 
 TEST_P(Matmul, IsAccurateOverTheLongestSums) {
-  for (MatmulSpec spec : {Forward({4}, 8, 8192), VariableK(4, 8, {8192})}) {
-    spec.b.element = Element::kE5M2;
-    ExpectClose(spec);
+  using enum Element;
+  const std::pair<Element, Element> pairs[] = {
+      {kE4M3, kE4M3}, {kE4M3, kE5M2}, {kE5M2, kE4M3}, {kE5M2, kE5M2}, {kE5M2Fnuz, kE4M3Fnuz}};
+  for (MatmulSpec spec : {Forward({3}, 4, 8192), VariableK(3, 4, {8192})}) {
+    for (const ScaleLayout layout : Every<ScaleLayout>()) {
+      for (const auto& pair : pairs) {
+        std::tie(spec.a.element, spec.b.element) = pair;
+        spec.a.scale_layout = spec.b.scale_layout = layout;
+        ExpectClose(spec);
+      }
+    }
   }
 }
 
