@@ -7,12 +7,21 @@
 
 #include <cstdint>
 
-#include "mxq/kernels/gpu/intrinsics.cuh"
+#include "mxq/kernels/gpu/words.cuh"
+
+// Code for an older GPU only has to compile: Multiply never launches it.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#define MXQ_HAS_BF16_MMA 0
+#else
+#define MXQ_HAS_BF16_MMA 1
+#endif
 
 namespace mxq::gpu::tensor_cores {
 
 inline constexpr int kLaneLines = 4;
 inline constexpr int kOctet = 8;
+
+using Chunk = Words<4, uint8_t>;
 
 // A lane's four depths of one line, as bf16.
 struct Fragment {
@@ -37,28 +46,29 @@ MXQ_DEVICE uint32_t SignExtendPair(uint32_t word) {
   return halves;
 }
 
-// From global memory to shared, past the registers. T has 4 or 16 bytes. Memory is fastest in long
-// bursts, so the latter also asks L2 for the next step of the line.
-template <typename T>
-MXQ_DEVICE void StartCopyOrZero(T* to, const void* from, bool copy) {
-#if __CUDA_ARCH__ >= 800
+// From global memory to shared, past the registers.
+MXQ_DEVICE void StartCopyOrZero(uint32_t* to, const void* from, bool copy) {
+#if MXQ_HAS_BF16_MMA
   const uint32_t address = __cvta_generic_to_shared(to);
-  const uint32_t bytes = copy ? sizeof(T) : 0;
-  if constexpr (sizeof(T) == 16) {
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
-                 "r"(bytes)
-                 : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from),
-                 "r"(bytes)
-                 : "memory");
-  }
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from),
+               "r"(copy ? 4 : 0)
+               : "memory");
+#endif
+}
+
+// Memory is fastest in long bursts, so this also asks L2 for the bytes around.
+MXQ_DEVICE void StartCopyOrZero(Chunk* to, const void* from, bool copy) {
+#if MXQ_HAS_BF16_MMA
+  const uint32_t address = __cvta_generic_to_shared(to);
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+               "r"(copy ? 16 : 0)
+               : "memory");
 #endif
 }
 
 // Those that this thread has started.
 MXQ_DEVICE void AwaitCopies() {
-#if __CUDA_ARCH__ >= 800
+#if MXQ_HAS_BF16_MMA
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
@@ -188,7 +198,7 @@ __device__ void GrowRegisters();
 template <int kOctets>
 MXQ_DEVICE void Sums<kOctets>::Add(const Fragment (&lines)[kLaneLines],
                                    const SharedOctet (&shared)[kOctets]) {
-#if __CUDA_ARCH__ >= 800
+#if MXQ_HAS_BF16_MMA
   const int lane = threadIdx.x % kWarpLanes;
 #pragma unroll
   for (int octet = 0; octet < kOctets; ++octet) {
@@ -212,6 +222,7 @@ MXQ_DEVICE void Sums<kOctets>::Await() {}
 #endif
 
 #undef MXQ_FRAGMENTS
+#undef MXQ_HAS_BF16_MMA
 #undef MXQ_SUMS_1
 #undef MXQ_SUMS_4
 

@@ -8,7 +8,6 @@
 #include <cstdint>
 
 #include "mxq/kernels/gpu/tensor_cores/instructions.cuh"
-#include "mxq/kernels/gpu/words.cuh"
 
 namespace mxq::gpu::tensor_cores {
 
@@ -21,8 +20,6 @@ inline constexpr int kStepCodes = kTeamLanes * kBlockSize;
 
 // Scales are fetched for this many steps at once, or most of each memory sector would be wasted.
 inline constexpr int kScaleSteps = 4;
-
-using Chunk = Words<4, uint8_t>;
 
 MXQ_DEVICE uint32_t InCrew() { return threadIdx.x % kCrew; }
 MXQ_DEVICE uint32_t InTeam() { return threadIdx.x % kTeamLanes; }
