@@ -66,6 +66,7 @@ class Call : public std::enable_shared_from_this<Call> {
   void TakeDevice(int device, int64_t bytes);
   absl::Status QueueForStaging(int64_t bytes);
   bool admitted() const { return staging_ != nullptr && !queued_since_; }
+  int device() const { return lease_->device(); }
   const Engine& engine() const { return backend_.devices.engine(lease_->device()); }
   const std::shared_ptr<StagingPool::Reservation>& staging() const { return staging_; }
 

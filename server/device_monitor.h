@@ -30,6 +30,11 @@ class DeviceMonitor {
   // Asks for a test soon. It does not block.
   void Suspect();
 
+  // To be held from before `plan` is submitted until it ends, so that it cannot pass for a hang.
+  std::shared_ptr<const void> AllowFor(int device, const MatmulPlan& plan) const {
+    return tests_[device].AllowFor(plan);
+  }
+
  private:
   absl::Status TestAll();
   absl::Status WatchUntil(const std::stop_token& stop);

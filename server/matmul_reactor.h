@@ -47,6 +47,7 @@ class MatmulReactor final : public Reactor<grpc::ServerUnaryReactor> {
     const std::shared_ptr<StagingPool::Reservation> staging;
     MatmulOperands operands;
     const StagedMatmul staged;
+    std::shared_ptr<const void> allowance;
     std::stop_source stop;
     absl::StatusOr<StageSeconds> result;
     std::atomic<bool> ended = false;
@@ -111,6 +112,7 @@ class MatmulReactor final : public Reactor<grpc::ServerUnaryReactor> {
     run_ = std::make_shared<Run>(*plan_, staging(), std::move(operands_));
     run_->operands.Stage(run_->staged);
     CountInput(plan_->input_bytes());
+    run_->allowance = backend().monitor.AllowFor(device(), *plan_);
     Job job = run_->staged.MakeJob();
     job.stop = run_->stop.get_token();
     // A short reply is sent sooner by the device's thread than it is handed to another.

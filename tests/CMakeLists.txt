@@ -35,7 +35,8 @@ mxq_test(large_test SOURCES kernels/large_test.cc LINK mxq::test_backends)
 mxq_test(engine_test
   SOURCES
     kernels/sharing_test.cc plan/matmul_cutter_test.cc
-    pipeline/free_ranges_test.cc pipeline/pipeline_test.cc pipeline/staging_test.cc
+    pipeline/free_ranges_test.cc pipeline/pipeline_test.cc pipeline/self_test_test.cc
+    pipeline/staging_test.cc
     plan/copy_test.cc plan/matmul_plan_test.cc plan/plan_test.cc
   LINK mxq::test_backends mxq::pipeline)
 mxq_test(client_test

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <future>
@@ -13,6 +14,9 @@
 
 namespace mxq {
 namespace {
+
+// One TFLOP/s.
+constexpr double kSlowMultiplyAddsPerMillisecond = 5e8;
 
 // A bf16 value that is alone in its block, and what e4m3 with rceil makes of it.
 struct Answer {
@@ -127,6 +131,7 @@ struct SelfTest::Scratch {
                                *Plan::Create(DequantizeSpec{Square(Direction::kColwise)})};
   std::array<MatmulPlan, 2> matmuls = {SquareMatmul(Direction::kRowwise),
                                        SquareMatmul(Direction::kColwise)};
+  std::atomic<int64_t> allowed_milliseconds = 0;
 
   // The outputs go up too, so that the last run's answers cannot pass for this one's.
   void Spoil() const { std::fill_n(host.get(), kScratchBytes, std::byte{0xA5}); }
@@ -162,6 +167,12 @@ absl::Status SelfTest::Run(std::chrono::seconds patience) {
   return absl::OkStatus();
 }
 
+std::shared_ptr<const void> SelfTest::AllowFor(const MatmulPlan& plan) const {
+  const auto time = static_cast<int64_t>(plan.multiply_adds() / kSlowMultiplyAddsPerMillisecond);
+  scratch_->allowed_milliseconds += time;
+  return {nullptr, [scratch = scratch_, time](auto) { scratch->allowed_milliseconds -= time; }};
+}
+
 absl::Status SelfTest::RunPlan(const Plan& plan, std::chrono::seconds patience) {
   scratch_->Spoil();
   Job job = {.plan = &plan};
@@ -193,6 +204,9 @@ absl::Status SelfTest::RunOnScratch(Job job, std::chrono::seconds patience) {
   device_->Submit(std::move(job), [promise, keep = scratch_](const auto& seconds) {
     promise->set_value(seconds.status());
   });
+  // Only now does this count all that is ahead of the job.
+  const std::chrono::milliseconds allowed(scratch_->allowed_milliseconds);
+  patience += std::chrono::ceil<std::chrono::seconds>(allowed);
   if (ended.wait_for(patience) == std::future_status::ready) return ended.get();
   return absl::InternalError(absl::StrFormat("no answer came in %d s", patience.count()));
 }

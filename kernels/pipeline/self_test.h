@@ -20,6 +20,10 @@ class SelfTest {
   // `patience`; do not run it again then.
   absl::Status Run(std::chrono::seconds patience);
 
+  // A GPU runs jobs in order, so the test may wait behind a long matmul. While the result lives,
+  // Run also allows the time that a slow GPU takes for `plan`. Thread-safe.
+  std::shared_ptr<const void> AllowFor(const MatmulPlan& plan) const;
+
  private:
   struct Scratch;
 
