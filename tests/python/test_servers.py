@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import mxq
+from mxq._connection import Connection
+from mxq._share_call import _Window
 from mxq._tensors import Source
 from support import reference
 from support.server import wait_until
@@ -171,6 +173,33 @@ def test_an_interrupt_leaves_the_client_usable(client, server, midway, x, is_rig
     assert not [thread for thread in threading.enumerate() if thread.name == "mxq"]
     wait_until_idle(server)
     assert is_right(client.quantize(x))
+
+
+def test_an_interrupt_as_a_stream_starts_lets_its_sender_go(client, monkeypatch):
+    q = client.quantize(gaussian(1024, 1024))
+    admits, call, windows, calls = _Window.admits, Connection._call, [], []
+
+    def noted(window, offset):
+        windows.append(window)
+        return admits(window, offset)
+
+    def interrupted(connection, start, *arguments):
+        def start_and_raise(request, **options):
+            calls.append(start(request, **options))
+            wait_until(lambda: windows)
+            raise KeyboardInterrupt
+
+        return call(connection, start_and_raise, *arguments)
+
+    monkeypatch.setattr(_Window, "admits", noted)
+    monkeypatch.setattr(Connection, "_call", interrupted)
+    with ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(client.dequantize, q, dtype="f32")
+        try:
+            assert isinstance(outcome.exception(timeout=30), KeyboardInterrupt)
+        finally:
+            windows[0].close()
+            calls[0].cancel()
 
 
 def test_a_failure_to_read_the_tensor_is_raised_as_it_is(client, midway, x):

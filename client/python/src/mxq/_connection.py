@@ -103,9 +103,17 @@ class Connection:
 
     @contextmanager
     def stream(
-        self, method: str, requests: Iterable[bytes], scope: Scope
+        self,
+        method: str,
+        requests: Iterable[bytes],
+        scope: Scope,
+        release: Callable[[], None] = lambda: None,
     ) -> Iterator[Iterator[bytes]]:
-        """Gives the responses, while another thread sends the requests."""
+        """Gives the responses, while another thread sends the requests.
+
+        The block's end waits for that thread to leave `requests`. If it may be held there,
+        `release` must let it go.
+        """
         outbox = _Outbox(requests)
         try:
             with self._call(self._channel.stream_stream(method), outbox, scope) as call:
@@ -115,6 +123,7 @@ class Connection:
                 raise outbox.error from None
             raise
         finally:
+            release()
             outbox.close()
 
     def bad_reply(self, problem: str) -> _errors.Error:

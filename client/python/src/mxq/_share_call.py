@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, field
 
 from mxq import _memory, _payloads
@@ -91,8 +90,7 @@ class _ShareCall:
     def run_stream(self, method: Method, scope: Scope) -> None:
         window = _Window()
         requests = self._requests(method, window)
-        # The window closes first, since the stream waits for a sender that may be held there.
-        with self._connection.stream(method.path, requests, scope) as responses, closing(window):
+        with self._connection.stream(method.path, requests, scope, window.close) as responses:
             for response in responses:
                 self._take_response(method, response, window)
 
