@@ -67,10 +67,16 @@ std::string FateLines(const Report& report) {
   return text;
 }
 
-std::string SizeLine(const Outcome& total) {
+// A product's bytes are no share of its operands', and its time does not follow them.
+bool IsProduct(const Report& report) {
+  return report.tensors.size() == 1 && report.tensors[0]->action == checkpoint::Action::kMultiplied;
+}
+
+std::string SizeLine(const Report& report) {
+  const Outcome& total = report.total;
   std::string text = SizeText(total.input_bytes) + " -> " + SizeText(total.output_bytes);
   const auto [smaller, larger] = std::minmax(total.input_bytes, total.output_bytes);
-  if (larger > 0) {
+  if (larger > 0 && !IsProduct(report)) {
     absl::StrAppendFormat(&text, " (%s%.1f%%)", total.input_bytes < larger ? "from " : "",
                           100 * static_cast<double>(smaller) / static_cast<double>(larger));
   }
@@ -111,12 +117,13 @@ std::string ReportText(const Report& report, Detail detail) {
     text += "\n";
   }
   for (const auto& [key, value] : report.facts) text += FactLine(key, value);
-  text += FateLines(report) + SizeLine(report.total);
+  text += FateLines(report) + SizeLine(report);
   if (report.total.measured) {
     if (HasRowwise(*report.total.counted)) text += ErrorLines(report, Direction::kRowwise);
     if (HasColwise(*report.total.counted)) text += ErrorLines(report, Direction::kColwise);
   }
   if (!report.seconds) return text;
+  if (IsProduct(report)) return text + Line("time", absl::StrFormat("%.2f s", *report.seconds));
   return text + Line("throughput", absl::StrFormat("%s of input, in %.2f s",
                                                    RateText(report.timed_bytes, *report.seconds),
                                                    *report.seconds));

@@ -1,5 +1,7 @@
 """`mxq matmul`."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -59,7 +61,9 @@ def test_the_result_and_bf16(mxq, files, out):
     assert result.items() >= (sizes | {"output": str(out)}).items()
     about = {"action": "multiplied", "reason": "rowwise", "dtype": "BF16", "shape": [17, 16]}
     assert result["tensors"] == {"product": sizes | about}
-    assert 'multiplied   1 tensor (rowwise): "product"' in mxq.run("matmul", *paths, out).stdout
+    text = mxq.run("matmul", *paths, out).stdout
+    assert 'multiplied   1 tensor (rowwise): "product"' in text
+    assert re.search(r"\nsize +1.1 KiB -> 1.1 KiB\ntime +[\d.]+ s\n$", text)
 
 
 def test_the_direction(embedded, files, out, tmp_path):
