@@ -44,6 +44,11 @@ def test_bad_flags(flags, status, cause):
     assert cause in failed_start(*flags, status=status)
 
 
+def test_the_fixture_shows_why_a_flag_was_refused(start_server):
+    with pytest.raises(AssertionError, match="not expected: --no-such-flag"):
+        start_server("--no-such-flag")
+
+
 def test_ports_are_not_shared(server):
     metrics_address = server.metrics_url.split("/")[2]
     for flag, address in [

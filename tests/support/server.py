@@ -80,7 +80,8 @@ class Server:
 
     def events(self, message: str = "") -> list[dict]:
         """Those whose message starts so."""
-        return [event for event in parse_log(self.log()) if event["msg"].startswith(message)]
+        events = (event for event in parse_log(self.log()) if "msg" in event)  # Not a usage error.
+        return [event for event in events if event["msg"].startswith(message)]
 
     def peak_memory(self) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
