@@ -5,4 +5,4 @@ mxq_program(mxq
   LINK mxq::checkpoint mxq::client mxq::embedded absl::cord CLI11::CLI11)
 # Flags are parsed once, and CLI11 takes far longer to optimize than to run.
 set_source_files_properties(arguments.cc file_arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
-target_sources(mxq PRIVATE bench.cc bench_workload.cc)
+target_sources(mxq PRIVATE bench.cc bench_workload.cc group_rows.cc)

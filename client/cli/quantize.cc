@@ -2,10 +2,9 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/exit_status.h"
+#include "mxq/client/cli/group_rows.h"
 #include "mxq/client/cli/work.h"
 #include "mxq/kernels/plan/status.h"
 
@@ -13,22 +12,6 @@ namespace mxq::cli {
 namespace {
 
 using checkpoint::Path;
-
-// Row counts between commas or white space. Brackets are allowed, as Python prints a list.
-absl::StatusOr<std::vector<int64_t>> ParseGroupRows(const std::string& text) {
-  constexpr size_t kMaxShown = 40;
-  std::vector<int64_t> group_rows;
-  for (const auto word : absl::StrSplit(text, absl::ByAnyChar(",[] \t\r\n"), absl::SkipEmpty())) {
-    int64_t rows = 0;
-    if (!absl::SimpleAtoi(word, &rows) || rows < 0) {
-      return InvalidArgument("%s is not a number of rows",
-                             Quoted(std::string(word.substr(0, kMaxShown))));
-    }
-    group_rows.push_back(rows);
-  }
-  if (group_rows.empty()) return InvalidArgument("expected at least one number of rows");
-  return group_rows;
-}
 
 // Adds any file that it reads to `sources`.
 absl::Status ApplyGroups(const std::string& groups, checkpoint::QuantizeOptions& options,

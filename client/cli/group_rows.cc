@@ -1,0 +1,28 @@
+#include "mxq/client/cli/group_rows.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "mxq/kernels/plan/plan.h"
+#include "mxq/kernels/plan/status.h"
+
+namespace mxq::cli {
+
+absl::StatusOr<std::vector<int64_t>> ParseGroupRows(const std::string& text) {
+  constexpr size_t kMaxShown = 40;
+  std::vector<int64_t> group_rows;
+  for (const auto word : absl::StrSplit(text, absl::ByAnyChar(",[] \t\r\n"), absl::SkipEmpty())) {
+    int64_t rows = 0;
+    if (!absl::SimpleAtoi(word, &rows) || rows < 0) {
+      return InvalidArgument("%s is not a number of rows",
+                             Quoted(std::string(word.substr(0, kMaxShown))));
+    }
+    if (std::ssize(group_rows) == kMaxGroups) {
+      return InvalidArgument("there are too many groups; the limit is %d", kMaxGroups);
+    }
+    group_rows.push_back(rows);
+  }
+  if (group_rows.empty()) return InvalidArgument("expected at least one number of rows");
+  return group_rows;
+}
+
+}  // namespace mxq::cli
