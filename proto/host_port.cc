@@ -17,9 +17,9 @@ std::optional<HostPort> HostPort::Parse(const std::string& address) {
     return std::nullopt;
   }
   std::string host = address.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) {
+  if (host.starts_with('[') && host.ends_with(']') && host.find(':') != std::string::npos) {
     host = host.substr(1, host.size() - 2);
-  } else if (host == "unix" || host.find_first_of(":/") != std::string::npos) {
+  } else if (host == "unix" || host.find_first_of(":/[]") != std::string::npos) {
     return std::nullopt;
   }
   if (host.empty()) return std::nullopt;
