@@ -22,6 +22,15 @@ class JsonTokens {
     return token;
   }
 
+  // A view of the next value, with all that is in it.
+  std::string_view NextValue() {
+    const int outside = depth_;
+    const std::string_view first = Next();
+    std::string_view last = first;
+    while (depth_ > outside && !last.empty()) last = Next();
+    return {first.begin(), last.end()};
+  }
+
   // The objects and lists that are open after the last token.
   int depth() const { return depth_; }
 

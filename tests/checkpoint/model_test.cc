@@ -139,6 +139,8 @@ TEST(ModelConfigTest, ChangesOnlyTheQuantizationConfig) {
        R"({"quantization_config": 7, "b": 2})"},
       {R"({"quantization_config": null, "x": {"quantization_config": null}})",
        R"({"quantization_config": 7, "x": {"quantization_config": null}})"},
+      {R"({"quantization_config": null, "quantization\u005fconfig": null})",
+       R"({"quantization_config": null, "quantization\u005fconfig": 7})"},
   };
   for (const auto& [before, after] : cases) {
     EXPECT_EQ(WithQuantizationConfig(ParseModelConfig(before).value(), "7"), after);

@@ -14,7 +14,7 @@
 namespace mxq::checkpoint {
 namespace {
 
-constexpr std::string_view kQuantizationConfig = "\"quantization_config\"";
+constexpr std::string_view kQuantizationConfig = "quantization_config";
 
 // Zeros in place of Python's constants, padded so that a syntax error keeps its position.
 std::string AsStrictJson(const std::string& text) {
@@ -67,15 +67,14 @@ std::optional<BlockShape> BlockFp8Of(const Json& quantization) {
 }
 
 // The text of the last value with this key in the object `text`. Empty if there is none.
-std::string_view FindValue(std::string_view text, std::string_view quoted_key) {
+std::string_view FindValue(std::string_view text, std::string_view key) {
   std::string_view value;
   JsonTokens tokens(text);
   for (std::string_view token = tokens.Next(); !token.empty(); token = tokens.Next()) {
-    if (tokens.depth() != 1 || token != quoted_key || tokens.Next() != ":") continue;
-    const std::string_view first = tokens.Next();
-    std::string_view last = first;
-    while (tokens.depth() > 1) last = tokens.Next();
-    value = {first.begin(), last.end()};
+    if (tokens.depth() != 1 || !token.starts_with('"')) continue;
+    // A key may be spelled with escapes.
+    const Json word = Json::parse(token, nullptr, /*allow_exceptions=*/false);
+    if (word == key && tokens.Next() == ":") value = tokens.NextValue();
   }
   return value;
 }
@@ -114,12 +113,12 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string text) {
 std::string WithQuantizationConfig(const ModelConfig& config, const std::string& json) {
   std::string text = config.text;
   // Some engines look in the language model's settings first, so no old one may stay there.
-  const std::string_view inner = FindValue(FindValue(text, "\"text_config\""), kQuantizationConfig);
+  const std::string_view inner = FindValue(FindValue(text, "text_config"), kQuantizationConfig);
   if (inner.starts_with('{')) text = Replaced(text, inner, json, "    ");
   if (FindValue(text, kQuantizationConfig).empty()) {
     const size_t last = text.find_last_not_of(" \t\n", text.rfind('}') - 1);
     const char* separator = text[last] == '{' ? "" : ",";
-    text.insert(last + 1, absl::StrFormat("%s\n  %s: null", separator, kQuantizationConfig));
+    text.insert(last + 1, absl::StrFormat("%s\n  \"%s\": null", separator, kQuantizationConfig));
   }
   return Replaced(text, FindValue(text, kQuantizationConfig), json, "  ");
 }
