@@ -1,6 +1,7 @@
 #include "mxq/client/checkpoint/json.h"
 
 #include <algorithm>
+#include <bit>
 #include <unordered_set>
 #include <utility>
 
@@ -10,16 +11,23 @@
 namespace mxq::checkpoint {
 namespace {
 
+enum class Held : uint8_t { kWhole, kByMember };
+
 // Copying and printing JSON are recursive, so its depth must be bounded before it is parsed.
-absl::Status CheckOutline(std::string_view text) {
+absl::Status CheckOutline(std::string_view text, Held held) {
   JsonTokens tokens(text);
   if (tokens.Next() != "{")
     return InvalidArgument("invalid JSON: expected an object, starting with {");
   // The library would take one for the end of the text.
   if (text.find('\0') != text.npos) return InvalidArgument("invalid JSON: it holds a zero byte");
-  while (!tokens.Next().empty()) {
+  int64_t values = 1;
+  for (std::string_view token = tokens.Next(); !token.empty(); token = tokens.Next()) {
     if (tokens.depth() > kMaxJsonDepth) {
       return InvalidArgument("JSON is nested more than %d deep", kMaxJsonDepth);
+    }
+    if (held == Held::kByMember && tokens.depth() == 1) values = 1;
+    if ((token == "," || token == "[" || token == "{") && ++values > kMaxJsonValues) {
+      return InvalidArgument("JSON has more than the limit of %d values", kMaxJsonValues);
     }
   }
   return absl::OkStatus();
@@ -35,7 +43,6 @@ absl::Status SyntaxError(const Json::exception& error) {
 }
 
 absl::StatusOr<Json> ParseWith(std::string_view text, const Json::parser_callback_t& callback) {
-  MXQ_RETURN_IF_ERROR(CheckOutline(text));
   try {
     return Json::parse(text, callback);
   } catch (const Json::exception& error) {
@@ -47,29 +54,52 @@ bool IsCount(const Json& value) {
   return value.is_number_unsigned() && std::in_range<int64_t>(value.get<uint64_t>());
 }
 
+// The library escapes only the control characters that JSON forbids. `json` is valid UTF-8.
+std::string WithoutControls(std::string_view json) {
+  std::string text;
+  text.reserve(json.size());
+  while (!json.empty()) {
+    const auto lead = static_cast<uint8_t>(json.front());
+    const std::string_view character = json.substr(0, std::max(std::countl_one(lead), 1));
+    json.remove_prefix(character.size());
+    if (lead < 0x7F || Quoted(character).find('\\') == text.npos) {
+      text += character;
+    } else {
+      const std::string escaped = Json(character).dump(-1, ' ', /*ensure_ascii=*/true);
+      text.append(escaped, 1, escaped.size() - 2);
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
-absl::StatusOr<Json> ParseObject(std::string_view text) { return ParseWith(text, nullptr); }
+absl::Status CheckJsonLimits(std::string_view text) { return CheckOutline(text, Held::kWhole); }
 
+absl::StatusOr<Json> ParseObject(std::string_view text) {
+  MXQ_RETURN_IF_ERROR(CheckJsonLimits(text));
+  return ParseWith(text, nullptr);
+}
+
+// A callback could pick the members out, but one that keeps any object makes the library quadratic.
 absl::Status ParseMembers(std::string_view text, const MemberVisitor& visit) {
-  using Event = Json::parse_event_t;
+  MXQ_RETURN_IF_ERROR(CheckOutline(text, Held::kByMember));
+  const auto keep_nothing = [](int, Json::parse_event_t, const Json&) { return false; };
+  MXQ_RETURN_IF_ERROR(ParseWith(text, keep_nothing).status());
+
   std::unordered_set<std::string> keys;
-  std::string key;
-  absl::Status status;
-  // Returns whether the parser should keep the value.
-  const auto on_event = [&](int depth, Event event, const Json& value) {
-    if (!status.ok()) return false;
-    if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
-    if (event != Event::key) {
-      status = visit(key, value);
-      return false;
-    }
-    key = value.get<std::string>();
-    if (!keys.insert(key).second) status = InvalidArgument("%s appears twice", Quoted(key));
-    return true;
-  };
-  MXQ_RETURN_IF_ERROR(ParseWith(text, on_event).status());
-  return status;
+  JsonTokens tokens(text);
+  while (tokens.Next() != "}") {  // The opening brace, and then each comma.
+    const std::string_view quoted_key = tokens.Next();
+    if (quoted_key == "}") break;
+    tokens.Next();  // The colon.
+    MXQ_ASSIGN_OR_RETURN(const Json key, ParseWith(quoted_key, nullptr));
+    MXQ_ASSIGN_OR_RETURN(const Json value, ParseWith(tokens.NextValue(), nullptr));
+    const auto [name, is_new] = keys.insert(key.get<std::string>());
+    if (!is_new) return InvalidArgument("%s appears twice", Quoted(*name));
+    MXQ_RETURN_IF_ERROR(visit(*name, value));
+  }
+  return absl::OkStatus();
 }
 
 const Json& Member(const Json& object, std::string_view key) {
@@ -120,7 +150,8 @@ absl::Status CheckVersion(const Json& object, int newest) {
 }
 
 std::string Dump(const Json& value, int indent) {
-  return value.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  return WithoutControls(
+      value.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace));
 }
 
 }  // namespace mxq::checkpoint

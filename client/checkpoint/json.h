@@ -18,6 +18,12 @@ using Json = nlohmann::json;
 
 inline constexpr int kMaxJsonDepth = 64;
 
+// Parsed, a value can take 30 times the room of its text. This is the most that are held at once.
+inline constexpr int64_t kMaxJsonValues = 8'000'000;
+
+// An error if ParseObject would refuse `text` for its depth or its size.
+absl::Status CheckJsonLimits(std::string_view text);
+
 // Parses an object, giving `visit` each member in turn. Only one member is in memory at a time.
 // A repeated key is an error, since readers disagree on which one counts.
 using MemberVisitor = std::function<absl::Status(const std::string& key, const Json& value)>;
@@ -47,7 +53,8 @@ absl::StatusOr<std::vector<int64_t>> CountsMember(const Json& object, const std:
 // An error unless the member "version" is from 1 to `newest`.
 absl::Status CheckVersion(const Json& object, int newest);
 
-// Compact unless `indent` is given. Bytes that are not UTF-8 become U+FFFD.
+// Compact unless `indent` is given. Bytes that are not UTF-8 become U+FFFD, and what Quoted
+// keeps from a terminal is escaped.
 std::string Dump(const Json& value, int indent = -1);
 
 }  // namespace mxq::checkpoint

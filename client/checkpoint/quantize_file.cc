@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "mxq/client/checkpoint/compress/format.h"
+#include "mxq/client/checkpoint/json.h"
 #include "mxq/client/checkpoint/manifest.h"
 #include "mxq/client/checkpoint/transfer.h"
 #include "mxq/kernels/plan/status.h"
@@ -89,6 +90,8 @@ absl::StatusOr<FilePlan> PlanQuantize(const Path& input, const QuantizeOptions& 
   }
   if (plan.metadata.empty()) MarkForPyTorch(plan.metadata);
   plan.metadata[kManifestKey] = EncodeManifest(manifest);
+  MXQ_RETURN_IF_ERROR(
+      WithContext(CheckJsonLimits(plan.metadata[kManifestKey]), "the output's manifest"));
   return plan;
 }
 

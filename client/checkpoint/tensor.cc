@@ -8,6 +8,8 @@
 namespace mxq::checkpoint {
 namespace {
 
+constexpr size_t kMaxStoredRank = 64;  // As in NumPy.
+
 template <typename Enum>
 std::optional<Enum> FindStoredAs(StoredType type) {
   for (size_t i = 0; i < EnumNames<Enum>::kNames.size(); ++i) {
@@ -55,6 +57,10 @@ std::optional<DType> AsDType(StoredType type) { return FindStoredAs<DType>(type)
 std::optional<Element> AsElement(StoredType type) { return FindStoredAs<Element>(type); }
 
 absl::StatusOr<int64_t> TensorHeader::CountBytes() const {
+  if (shape.size() > kMaxStoredRank) {
+    return InvalidArgument("the shape has %d dimensions; the limit is %d", shape.size(),
+                           kMaxStoredRank);
+  }
   if (std::ranges::count(shape, 0) > 0) return 0;
   int64_t bits = BitsOf(type);
   for (const int64_t size : shape) {

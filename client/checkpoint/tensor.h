@@ -46,7 +46,7 @@ struct TensorHeader {
   StoredType type = StoredType::kU8;
   std::vector<int64_t> shape;
 
-  // An error if the shape overflows, or ends inside a byte.
+  // An error if the shape has too many dimensions, overflows, or ends inside a byte.
   absl::StatusOr<int64_t> CountBytes() const;
 
   // "BF16 [2, 64]".

@@ -78,6 +78,13 @@ void AddBench(Parser& parser) {
   app.callback([&parser, flags] { parser.command = std::bind_front(Bench, parser.call, *flags); });
 }
 
+// CLI11 repeats some arguments as they are. The quotes in a message are no reason to escape it.
+std::string Printable(const std::string& message) {
+  std::string rest = message;
+  std::erase_if(rest, [](char c) { return c == '"' || c == '\\'; });
+  return Quoted(rest) == '"' + rest + '"' ? message : Quoted(message);
+}
+
 absl::StatusOr<Command> Parse(int argc, const char* const* argv) {
   Parser parser;
   CLI::App& app = parser.app;
@@ -95,7 +102,7 @@ absl::StatusOr<Command> Parse(int argc, const char* const* argv) {
     return InvalidArgument("unexpected argument %s",
                            Quoted(app.remaining(/*recurse=*/true).front()));
   } catch (const CLI::Error& error) {
-    return InvalidArgument("%s", error.what());
+    return InvalidArgument("%s", Printable(error.what()));
   }
   if (!parser.command) return InvalidArgument("a command is required");
   return parser.command;

@@ -9,6 +9,11 @@
 namespace mxq {
 namespace {
 
+// Whether a character ends a line, or turns the direction of the text after it.
+bool MovesText(uint32_t point) {
+  return (point >= 0x2028 && point <= 0x202E) || (point >= 0x2066 && point <= 0x2069);
+}
+
 // The length of the printable non-ASCII character that `text` starts with, or 0.
 size_t PrintableUtf8Length(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text.front());
@@ -21,7 +26,8 @@ size_t PrintableUtf8Length(std::string_view text) {
   }
   constexpr uint32_t kFirstOfLength[] = {0, 0, 0xA0, 0x800, 0x10000};  // Below 0xA0: C1 controls.
   const bool surrogate = point >= 0xD800 && point <= 0xDFFF;
-  return point >= kFirstOfLength[length] && point <= 0x10FFFF && !surrogate ? length : 0;
+  if (surrogate || MovesText(point)) return 0;
+  return point >= kFirstOfLength[length] && point <= 0x10FFFF ? length : 0;
 }
 
 }  // namespace

@@ -112,6 +112,7 @@ TEST(Names, ParseWhatTheyPrint) {
 TEST(Quoted, KeepsScriptsAndEscapesWhatATerminalWouldObey) {
   EXPECT_EQ(Quoted("重み é it's"), "\"重み é it's\"");
   EXPECT_EQ(Quoted("a\"\n\x1b[0m\xc2\x9b\xff"), R"("a\"\n\x1b[0m\xc2\x9b\xff")");
+  EXPECT_EQ(Quoted("\u2028\u202e\u202c"), R"("\xe2\x80\xa8\xe2\x80\xae\xe2\x80\xac")");
 }
 
 }  // namespace

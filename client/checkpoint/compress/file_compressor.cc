@@ -8,6 +8,7 @@
 #include "mxq/client/checkpoint/checksum.h"
 #include "mxq/client/checkpoint/compress/exactness.h"
 #include "mxq/client/checkpoint/compress/frames.h"
+#include "mxq/client/checkpoint/json.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -104,7 +105,10 @@ absl::Status FileCompressor::Open(const Path& path) {
     tensor.chunks.assign(CeilDiv(tensor.bytes, kChunkBytes), longest);
   }
   header_bytes_ = 0;
-  MXQ_ASSIGN_OR_RETURN(const std::string header, LayOutFile(EncodeCompressed(manifest_)));
+  const Metadata metadata = EncodeCompressed(manifest_);
+  MXQ_RETURN_IF_ERROR(
+      WithContext(CheckJsonLimits(metadata.at(kCompressedKey)), "the output's manifest"));
+  MXQ_ASSIGN_OR_RETURN(const std::string header, LayOutFile(metadata));
   header_bytes_ = std::ssize(header);
   int64_t size = header_bytes_;
   for (const Task& task : tasks_) size += manifest_.zstd ? 0 : task.output_bytes;

@@ -11,6 +11,9 @@
 namespace mxq::checkpoint {
 namespace {
 
+// Making the ignore list takes time that grows faster than the square of a name's length.
+constexpr size_t kMaxNameBytes = 1024;
+
 // tests/interop converts a model of each of these types, and checks it against its modules.
 constexpr std::string_view kKnownTypes[] = {
     "bert",        "deepseek_v3", "gemma2",           "gpt_oss",   "llama",        "llama4",
@@ -50,6 +53,10 @@ bool IsConv1d(const TensorHeader& tensor) {
 }
 
 absl::Status CheckTensor(const ModelTensor& tensor) {
+  if (tensor.stored.name.size() > kMaxNameBytes) {
+    return InvalidArgument("its name has %d bytes; the limit is %d", tensor.stored.name.size(),
+                           kMaxNameBytes);
+  }
   if (!tensor.scales && IsQuantized(tensor.stored)) {
     return InvalidArgument("it is %s, so the model is already quantized",
                            tensor.stored.TypeAndShape());
