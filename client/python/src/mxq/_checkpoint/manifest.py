@@ -102,6 +102,7 @@ def decode(metadata: dict[str, str]) -> Manifest:
     text = metadata.get(_KEY, "").encode(errors="replace")
     if checksum(text) != metadata.get(_CHECKSUM_KEY):
         raise CheckpointError("the manifest is damaged: it does not match its checksum")
+    members.check_limits(text, "the manifest")
     fields = members.parse(text, "the manifest")
     with about("the manifest"):
         version = members.member(fields, "version", int)

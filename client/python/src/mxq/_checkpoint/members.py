@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any, TypeVar
 
 from mxq import _dtypes
@@ -12,10 +13,33 @@ T = TypeVar("T")
 
 _KINDS = {dict: "an object", list: "a list", str: "a string", int: "a whole number"}
 
+_MAX_DEPTH = 64
+_MAX_VALUES = 8_000_000
+# All up to the next bracket or comma that is in no string, and then that mark.
+_NEXT_MARK = re.compile(rb'(?:[^][{},"]++|"(?:[^"\\]++|\\.?)*+"?)*+(.?)', re.DOTALL)
+
+
+def check_limits(text: bytes, what: str) -> None:
+    """Before parsing, since a value can take 30 times the room of its text."""
+    depth, values = 0, 1
+    for match in _NEXT_MARK.finditer(text):
+        mark = match[1]
+        if mark in b"]}":
+            depth -= 1
+        else:
+            depth += mark != b","
+            values += 1
+        if depth <= 0:
+            return
+        if depth > _MAX_DEPTH:
+            raise CheckpointError(f"{what} is nested more than {_MAX_DEPTH} deep")
+        if values > _MAX_VALUES:
+            raise CheckpointError(f"{what} has more than the limit of {_MAX_VALUES} values")
+
 
 def parse(text: str | bytes, what: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text if isinstance(text, str) else text.decode())
     except (ValueError, RecursionError) as error:
         raise CheckpointError(f"{what} is not JSON: {error}") from None
 

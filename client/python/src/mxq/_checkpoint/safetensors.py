@@ -69,11 +69,14 @@ def read_header(file: BinaryIO) -> Header:
     length = int.from_bytes(first_bytes, "little")
     if length > _MAX_HEADER_BYTES:
         known = (what for magic, what in _IMPOSTORS.items() if first_bytes.startswith(magic))
-        raise CheckpointError(next(known, "this is not a safetensors file"))
+        too_long = f"its header would have {length} bytes; the limit is {_MAX_HEADER_BYTES}"
+        raise CheckpointError(next(known, f"this is not a safetensors file: {too_long}"))
     size = _LENGTH_BYTES + length
     _check_holds(file_size, size)
 
-    entries = members.parse(file.read(length), "the header")
+    text = file.read(length)
+    members.check_limits(text, "the header")
+    entries = members.parse(text, "the header")
     if not isinstance(entries, dict):
         raise CheckpointError("the header must be an object")
     metadata = members.strings(entries, METADATA_KEY)
