@@ -55,6 +55,7 @@ endif()
 
 add_subdirectory(bench)
 add_subdirectory(checkpoint)
+add_subdirectory(fuzz)
 if(NOT MXQ_HIP) # Its stand-in for HIP would meet the real one.
   add_subdirectory(emulator)
 endif()

@@ -1,0 +1,119 @@
+#include "mxq/tests/fuzz/files.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <map>
+#include <string>
+
+#include "mxq/client/checkpoint/report.h"
+#include "mxq/tests/fuzz/checks.h"
+
+namespace mxq::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+using checkpoint::Path;
+using checkpoint::StoredTensor;
+
+struct TemporaryFolder {
+  TemporaryFolder() {
+    std::string name = fs::temp_directory_path() / "mxq-fuzz-XXXXXX";
+    MXQ_REQUIRE(mkdtemp(name.data()) != nullptr);
+    path = name;
+  }
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path, ignored);
+  }
+
+  Path path;
+};
+
+// Each buffer is new and of the very size, so that ASan sees the first byte past it.
+class HollowWorker : public checkpoint::Worker, Client {
+ public:
+  Client& client() override { return *this; }
+  std::span<std::byte> Borrow(Buffer buffer, int64_t bytes) override {
+    return buffers_[buffer] = std::vector<std::byte>(bytes);
+  }
+  absl::Status Reach(double) override { return absl::OkStatus(); }
+
+ private:
+  absl::StatusOr<ServerInfo> GetInfo() override { return ServerInfo(); }
+
+  absl::StatusOr<Statistics> Execute(const Work& work) override {
+    for (const Part part : work.plan.inputs()) {
+      std::vector<std::byte> bytes(work.plan.bytes(part));
+      MXQ_RETURN_IF_ERROR(work.source(part, 0, bytes));
+    }
+    for (const Part part : work.plan.outputs()) {
+      MXQ_RETURN_IF_ERROR(work.sink(part, 0, std::vector<std::byte>(work.plan.bytes(part))));
+    }
+    return Statistics();
+  }
+
+  std::map<Buffer, std::vector<std::byte>> buffers_;
+};
+
+}  // namespace
+
+const Path& EmptyFolder() {
+  static const TemporaryFolder kFolder;
+  for (const fs::directory_entry& entry : fs::directory_iterator(kFolder.path)) {
+    fs::remove_all(entry);
+  }
+  return kFolder.path;
+}
+
+Path Put(const Path& path, std::string_view bytes) {
+  std::ofstream file(path, std::ios::binary);
+  MXQ_REQUIRE(file << bytes << std::flush);
+  return path;
+}
+
+bool PutTensors(const Path& path, const std::vector<checkpoint::TensorHeader>& headers,
+                const checkpoint::Metadata& metadata, std::string_view data) {
+  std::vector<StoredTensor> tensors(headers.size());
+  std::vector<StoredTensor*> pointers(headers.size());
+  for (size_t i = 0; i < headers.size(); ++i) {
+    tensors[i] = {headers[i]};
+    pointers[i] = &tensors[i];
+  }
+  const absl::StatusOr<int64_t> bytes = LayOut(pointers);
+  if (!Accepted(bytes) || *bytes > kMaxDataBytes) return false;
+  Must(CreateSafetensors(path, pointers, metadata));
+  for (const StoredTensor& tensor : tensors) {
+    const std::string_view taken = data.substr(0, tensor.bytes);
+    Must(tensor.Write(0, std::as_bytes(std::span(taken))));
+    data.remove_prefix(taken.size());
+  }
+  return true;
+}
+
+absl::Status CarryOut(checkpoint::FilePlan& plan, const Path& output) {
+  checkpoint::Report report;
+  report.Add(plan.tasks);
+  MXQ_REQUIRE(ArePlainLines(ReportJson(report)));
+
+  std::vector<StoredTensor*> outputs;
+  for (checkpoint::Task& task : plan.tasks) {
+    for (StoredTensor& tensor : task.outputs) outputs.push_back(&tensor);
+  }
+  const absl::StatusOr<int64_t> bytes = LayOut(outputs);
+  if (!Accepted(bytes) || *bytes > 4 * kMaxDataBytes) return absl::OkStatus();
+  MXQ_REQUIRE(*bytes == report.total.output_bytes);
+  fs::remove(output);
+  Must(CreateSafetensors(output, outputs, plan.metadata));
+  MXQ_REQUIRE(Must(checkpoint::OpenSafetensors(output)).tensors.size() == outputs.size());
+
+  HollowWorker worker;
+  for (checkpoint::Task& task : plan.tasks) {
+    if (!task.cut) continue;
+    MXQ_ASSIGN_OR_RETURN(const checkpoint::Steps steps, task.cut(task));
+    for (const checkpoint::Step& step : steps) MXQ_RETURN_IF_ERROR(step(worker).status());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace mxq::fuzz

@@ -1,0 +1,30 @@
+// Puts inputs where the product reads them, and carries out what it then plans.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "mxq/client/checkpoint/task.h"
+
+namespace mxq::fuzz {
+
+// Larger tensors would slow the search, and take it nowhere new.
+inline constexpr int64_t kMaxDataBytes = 1 << 17;
+
+// This process's own folder in $TMPDIR, emptied.
+const checkpoint::Path& EmptyFolder();
+
+// Unlike the product's writers, this does not wait for the disk.
+checkpoint::Path Put(const checkpoint::Path& path, std::string_view bytes);
+
+// A safetensors file with `data` at the start of its tensors, taken in their order, and then zeros.
+// False if they make no file, or too large a one.
+bool PutTensors(const checkpoint::Path& path, const std::vector<checkpoint::TensorHeader>& headers,
+                const checkpoint::Metadata& metadata, std::string_view data = {});
+
+// Runs every step, on an engine that moves all bytes and computes none. The report must be plain
+// text, and `output` a valid file. A plan for too large a file is only reported.
+absl::Status CarryOut(checkpoint::FilePlan& plan, const checkpoint::Path& output);
+
+}  // namespace mxq::fuzz

@@ -1,0 +1,98 @@
+// The input is a config, an index that may be empty, and the one shard's tensors, with zero bytes
+// between the three. Each tensor is a line such as "fc.weight BF16 2 32".
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "mxq/client/checkpoint/convert/conversion.h"
+#include "mxq/client/checkpoint/convert/model_folder.h"
+#include "mxq/client/checkpoint/convert/model_index.h"
+#include "mxq/client/checkpoint/inspect/inspection.h"
+#include "mxq/tests/fuzz/checks.h"
+#include "mxq/tests/fuzz/files.h"
+#include "mxq/tests/fuzz/targets.h"
+
+namespace mxq::fuzz {
+namespace {
+
+using checkpoint::Dialect;
+using checkpoint::ModelConfig;
+using checkpoint::Path;
+
+std::vector<checkpoint::TensorHeader> TensorsOf(std::string_view lines) {
+  std::vector<checkpoint::TensorHeader> tensors;
+  while (!lines.empty()) {
+    std::string_view line = TakeUntil('\n', lines);
+    checkpoint::TensorHeader& tensor = tensors.emplace_back();
+    tensor.name = TakeUntil(' ', line);
+    tensor.type =
+        Parse<checkpoint::StoredType>(TakeUntil(' ', line)).value_or(checkpoint::StoredType::kBf16);
+    for (int64_t size = 0; absl::SimpleAtoi(std::string(TakeUntil(' ', line)), &size);) {
+      tensor.shape.push_back(std::max<int64_t>(size, 0));
+    }
+  }
+  // The writer would mend such names, and perhaps make two alike.
+  std::erase_if(tensors, [](const auto& tensor) {
+    return !std::ranges::all_of(tensor.name, [](uint8_t c) { return c < 0x80; }) &&
+           !IsPlainLine(tensor.name);
+  });
+  return tensors;
+}
+
+// The config is edited as text, so read the result again.
+void CheckEditing(const ModelConfig& config) {
+  const ModelConfig edited = Must(checkpoint::ParseModelConfig(
+      WithQuantizationConfig(config, "{\n\"quant_method\": \"mxfp8\"\n}")));
+  MXQ_REQUIRE(edited.dialect == Dialect::kFp8 && !edited.block_fp8);
+  MXQ_REQUIRE(edited.model_type == config.model_type && edited.experts == config.experts);
+  MXQ_REQUIRE(edited.hidden_size == config.hidden_size && edited.table_rows == config.table_rows);
+}
+
+bool CheckIndex(const std::string& text) {
+  const auto weight_map = checkpoint::ParseIndex(text);
+  if (!Accepted(weight_map)) return false;
+  for (const auto& [tensor, shard] : *weight_map) {
+    MXQ_REQUIRE(("/model" / shard).lexically_normal().native().starts_with("/model/"));
+    MXQ_REQUIRE(shard.native().find('\0') == std::string::npos);
+  }
+  MXQ_REQUIRE(Must(checkpoint::ParseIndex(checkpoint::EncodeIndex(*weight_map, 0))) == *weight_map);
+  return true;
+}
+
+void Convert(const Path& model, size_t tensors, Dialect dialect) {
+  auto conversion = checkpoint::PlanConversion(model, model / "out", {.dialect = dialect});
+  if (!Accepted(conversion)) return;
+  MXQ_REQUIRE(Must(checkpoint::ParseModelConfig(conversion->config_text)).dialect == dialect);
+  MXQ_REQUIRE(std::ranges::all_of(conversion->warnings, IsPlainLine));
+  size_t tasks = conversion->unsharded.size();
+  for (auto& [name, plan] : conversion->shards) {
+    tasks += plan.tasks.size();
+    Must(CarryOut(plan, model / "out"));
+  }
+  MXQ_REQUIRE(tasks == tensors);
+}
+
+}  // namespace
+
+void FuzzModel(std::string_view input) {
+  const auto dialect = static_cast<Dialect>(input.size() % 3);
+  const std::string config_text(TakeUntil('\0', input));
+  const std::string index(TakeUntil('\0', input));
+  const auto config = checkpoint::ParseModelConfig(config_text);
+  if (!Accepted(config)) return;
+  CheckEditing(*config);
+  if (!index.empty() && !CheckIndex(index)) return;
+
+  const Path& model = EmptyFolder();
+  const std::vector<checkpoint::TensorHeader> tensors = TensorsOf(input);
+  if (tensors.empty() || !PutTensors(model / checkpoint::kLoneShardName, tensors, {})) return;
+  Put(model / checkpoint::kConfigName, config_text);
+  if (!index.empty()) Put(model / checkpoint::kIndexName, index);
+  if (config->quantization_key) Accepted(checkpoint::PlanInspection(model, std::nullopt));
+  Convert(model, tensors.size(), dialect);
+}
+
+}  // namespace mxq::fuzz
