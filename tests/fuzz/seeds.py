@@ -61,6 +61,9 @@ def manifest():
             parts = sorted(header.keys() - {"__metadata__"}, key=lambda n: n.split("/", 1)[::-1])
             content = b"".join(data[slice(*header[name]["data_offsets"])] for name in parts)
             yield b"c" + text.encode() + b"\0" + content
+    for encoding in ("mxfp8", "exact"):
+        entry = {"dtype": "F32", "shape": [50], "encoding": encoding, "checksums": ["", ""]}
+        yield b"c" + compact({"version": 1, "chunk_bytes": 128, "tensors": {"x": entry}})
     spec = {"shape": [4, 33], "dtype": "f32", "element": "e5m2", "direction": "colwise"}
     spec |= {"scale_layout": "compact", "group_rows": [1, 0, 3], "act": "gelu"}
     yield b"q" + compact({"version": 1, "tensors": {"x": spec}})
@@ -81,6 +84,8 @@ def model():
     yield folder({"model_type": "llama", "vocab_size": 3}, *dense, "embed.weight F16 3 32")
     yield folder({"text_config": {"quantization_config": None}}, *dense, indexed=True)
     yield folder({}, "encoder.1.attn.q.weight BF16 1 32", "decoder.1.attn.q.weight BF16 1 33")
+    for shard in ("./a/b", "a/./.../b", "..a/b"):
+        yield b"{}\0" + compact({"weight_map": {"x": shard}})
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_experts": 1}
     for family, fused in [("qwen3_moe", "64 32"), ("qwen3_vl_moe", "32 64"), ("gpt_oss", "32 64")]:
         experts = (f"l.0.experts.gate_up_proj BF16 1 {fused}", "l.0.experts.down_proj BF16 1 32 32")
@@ -108,6 +113,8 @@ def payload():
         encode = ["protoc", f"--encode=mxq.v1.{kind}", "mxq/v1/quantization_service.proto"]
         message = subprocess.check_output(encode, input=text.encode(), cwd=REPOSITORY / "proto")
         yield bytes([place, 2]) + message
+        # Field 15, which no request has, as 32 bits, as 64, and as a group around the message.
+        yield bytes([place, 2]) + b"\x7d1234\x7912345678\x7b" + message + b"\x7c"
 
 
 def spec():
