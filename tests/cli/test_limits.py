@@ -38,6 +38,7 @@ def refusals(refuse, shard):
         for command in ("quantize", "dequantize", "compress", "decompress"):
             yield refuse(command, shard)
         yield refuse("convert", shard.parent)
+        yield CPU.error("matmul", shard, shard, shard.with_name("product"), preexec_fn=cap_memory)
         yield CPU.error("inspect", shard, preexec_fn=cap_memory)
 
     return run

@@ -109,6 +109,12 @@ def test_errors_and_warnings(run, make, save, out, name, shown):
     for command in ("quantize", "dequantize", "compress", "decompress"):
         assert names_it(command, shard, out)
     assert names_it("inspect", shard)
+    assert names_it("matmul", shard, shard, out)
+
+
+def test_matmul_names_the_tensors_that_it_cannot_choose_from(run, model, out):
+    run("quantize", model / "model.safetensors", out)
+    assert NAMES[min(NAMES)] in run("matmul", out, out, out.with_name("product"), status=1)[1]
 
 
 @pytest.mark.parametrize("dialect", models.DIALECTS)

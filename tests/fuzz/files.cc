@@ -41,6 +41,7 @@ class HollowWorker : public checkpoint::Worker, Client {
 
  private:
   absl::StatusOr<ServerInfo> GetInfo() override { return ServerInfo(); }
+  absl::Status Multiply(const MatmulWork&) override { return absl::UnimplementedError("matmul"); }
 
   absl::StatusOr<Statistics> Execute(const Work& work) override {
     for (const Part part : work.plan.inputs()) {

@@ -233,7 +233,12 @@ void FuzzMatmul(Chooser& choose) {
     }
   }
   const Sizes shape = ProductShape(spec);
-  const absl::StatusOr<MatmulPlan> plan = MatmulPlan::Create(spec);
+  MXQ_REQUIRE(Accepted(MatmulPlan::Create(spec)) == !shape.empty());
+  v1::MatmulSpec message;
+  *message.mutable_a() = OnTheWire({spec.a}).encoding();
+  *message.mutable_b() = OnTheWire({spec.b}).encoding();
+  message.set_dtype(OnTheWire({.dtype = spec.dtype}).dtype());
+  const absl::StatusOr<MatmulPlan> plan = PlanOf(message);
   MXQ_REQUIRE(Accepted(plan) == !shape.empty());
   if (!plan.ok()) return;
   MXQ_REQUIRE(plan->product_shape() == shape);

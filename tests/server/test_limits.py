@@ -50,6 +50,7 @@ def test_a_spec_past_a_limit(stubs, encoding, cause):
     for call in (
         lambda: stub.Quantize(messages.QuantizeRequest(spec=forward)),
         lambda: stub.Dequantize(messages.DequantizeRequest(spec=back)),
+        lambda: stub.Matmul(messages.MatmulRequest(spec={"a": encoding})),
         lambda: list(stub.StreamQuantize(iter([messages.StreamQuantizeRequest(spec=forward)]))),
         lambda: list(stub.StreamDequantize(iter([messages.StreamDequantizeRequest(spec=back)]))),
     ):
