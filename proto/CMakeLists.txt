@@ -21,12 +21,12 @@ set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
 
 mxq_library(proto
   SOURCES
-    event_engine.cc host_port.cc mapping.cc operands.cc payload_reader.cc
+    host_port.cc mapping.cc operands.cc payload_reader.cc
     payload_writer.cc secrets.cc tuning.cc ${sources}
   PUBLIC mxq::plan gRPC::grpc++ protobuf::libprotobuf
   PRIVATE absl::synchronization OpenSSL::Crypto)
 add_dependencies(mxq_proto mxq_generated)
 target_include_directories(mxq_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
 if(gRPC_VERSION MATCHES "^1\\.51\\.")
-  set_source_files_properties(event_engine.cc tuning.cc PROPERTIES COMPILE_DEFINITIONS MXQ_GRPC_1_51)
+  set_source_files_properties(tuning.cc PROPERTIES COMPILE_DEFINITIONS MXQ_GRPC_1_51)
 endif()

@@ -11,4 +11,8 @@ inline constexpr int kReadChunkBytes = 256 << 10;
 // rate if left alone. So a program calls this, before it first uses gRPC; a library does not.
 void TuneProcess();
 
+// Call this before making a channel or a server. Otherwise gRPC shuts down with the last of them,
+// which can take ten seconds after a write has had to wait.
+void KeepGrpcRunning();
+
 }  // namespace mxq

@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "mxq/kernels/plan/status.h"
-#include "mxq/proto/event_engine.h"
 #include "mxq/proto/tuning.h"
 #include "mxq/server/address.h"
 #include "mxq/server/limits.h"
@@ -75,10 +74,7 @@ absl::StatusOr<std::unique_ptr<GrpcPort>> GrpcPort::OpenForProbes(const std::str
   return port;
 }
 
-GrpcPort::GrpcPort() {
-  KeepEventEngineAlive();
-  grpc::EnableDefaultHealthCheckService(true);
-}
+GrpcPort::GrpcPort() { grpc::EnableDefaultHealthCheckService(true); }
 
 GrpcPort::~GrpcPort() {
   if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kLastWords);

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "mxq/kernels/plan/status.h"
-#include "mxq/proto/event_engine.h"
+#include "mxq/proto/tuning.h"
 #include "mxq/server/address.h"
 #include "mxq/server/call.h"
 #include "mxq/server/credentials.h"
@@ -42,7 +42,7 @@ Server::Server(std::vector<Engine> engines, const CallLimits& limits)
 absl::Status Server::Open(const ServerOptions& options,
                           std::function<void(const absl::Status&)> on_failure) {
   const std::lock_guard lock(ports_mutex_);
-  KeepEventEngineAlive();
+  KeepGrpcRunning();
   MXQ_ASSIGN_OR_RETURN(auto credentials, NewCredentials(options.security, metrics_));
   MXQ_ASSIGN_OR_RETURN(tensors_, TensorStore::Create(devices_, options.resident_bytes));
   const auto fail = [this, on_failure = std::move(on_failure)](const absl::Status& why) {

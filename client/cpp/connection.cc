@@ -13,7 +13,6 @@
 #include "absl/strings/cord.h"
 #include "mxq/client/cpp/responses.h"
 #include "mxq/kernels/plan/status.h"
-#include "mxq/proto/event_engine.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/payload_writer.h"
 #include "mxq/proto/secrets.h"
@@ -173,7 +172,7 @@ class Lender {
 }  // namespace
 
 absl::StatusOr<Dialing> Dialing::From(const RemoteOptions& options) {
-  KeepEventEngineAlive();
+  KeepGrpcRunning();
   Dialing dialing = {.connect_timeout = options.connect_timeout,
                      .call_timeout = options.call_timeout};
   MXQ_ASSIGN_OR_RETURN(dialing.credentials, options.tls ? TlsCredentials(*options.tls)

@@ -3,6 +3,7 @@
 #include "mxq/client/cpp/client.h"
 
 #include <gmock/gmock.h>
+#include <grpc/grpc.h>
 
 #include <thread>
 
@@ -135,6 +136,12 @@ TEST_P(Clients, StopInTheMiddleOrAtADeadlineAndGoOn) {
               absl::StatusCode::kDeadlineExceeded);
     ExpectRoundTrip(*client, {{{100, 100}}});
   }
+}
+
+TEST_P(Clients, DoNotWaitForGrpcToShutDown) {
+  remote_.reset();
+  server_.reset();
+  EXPECT_TRUE(grpc_is_initialized());
 }
 
 TEST_P(Clients, NameTheDeviceAndAServerThatIsGone) {
