@@ -85,8 +85,12 @@ absl::Status ForEachChunk(const File& file, const ChunkVisitor& visit);
 // Creates the file `to`, and shows `watch` each chunk.
 absl::Status CopyFile(const File& from, const Path& to, const ChunkVisitor& watch = nullptr);
 
-// Anything of this name, even a broken link.
-bool Exists(const Path& path);
+// These take only "no such file" for absence. Any other failure to look is an error, or a guard
+// against overwriting would open when a disk falters.
+absl::StatusOr<std::filesystem::file_type> TypeOf(const Path& path);  // Of a link itself.
+absl::StatusOr<bool> Exists(const Path& path);    // Anything of this name, even a broken link.
+absl::StatusOr<bool> IsFolder(const Path& path);  // Or a link to one.
+absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other);
 
 // Whether `name` is a relative path to a file, and cannot leave the folder that it is taken in.
 bool StaysInside(const std::string& name);

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <cstdlib>
 #include <mutex>
 #include <set>
@@ -28,11 +30,21 @@ Stages& AllStages() {
   return *stages;
 }
 
+Path FolderOf(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
 void RemoveStage(const Path& folder) {
-  std::error_code error;
-  do {
+  for (int tries_left = 3; tries_left > 0;) {
+    std::error_code error;
     fs::remove_all(folder, error);
-  } while (error == std::errc::directory_not_empty);  // Its producer has just added a file.
+    if (!error) return;
+    if (error != std::errc::directory_not_empty) --tries_left;  // Or its producer has added a file.
+  }
+}
+
+// Of a rename. The failure that calls for this is the one to report.
+void Undo(const Path& from, const Path& to) {
+  std::error_code ignored;
+  fs::rename(to, from, ignored);
 }
 
 // Runs `produce` on a hidden path in `parent`, then `publish`, which no signal interrupts.
@@ -41,26 +53,39 @@ absl::Status StageIn(const Path& parent, const Path& name, const Producer& produ
   MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::Open(parent));
   MXQ_RETURN_IF_ERROR(produce(stage->path() / name));
   const std::scoped_lock lock(AllStages().mutex);
-  MXQ_RETURN_IF_ERROR(publish(stage->path() / name));
-  SyncFolder(parent);  // The user may now delete the source.
-  return absl::OkStatus();
+  return publish(stage->path() / name);
+}
+
+// Gives the file at `destination` a second name first, to put it back by if the move is undone.
+absl::Status Replace(const Path& staged, const Path& destination) {
+  const Path stage = staged.parent_path();
+  const Path earlier = stage / stage.filename();  // Not the output's own name.
+  const bool kept = link(destination.c_str(), earlier.c_str()) == 0;
+  absl::Status moved = Move(staged, destination);
+  if (!moved.ok() && kept) Undo(destination, earlier);
+  return moved;
 }
 
 absl::Status StageBeside(const Path& destination, const Producer& produce) {
-  return StageIn(destination.has_parent_path() ? destination.parent_path() : ".",
-                 destination.filename(), produce,
-                 [&](const Path& staged) { return Move(staged, destination); });
+  return StageIn(FolderOf(destination), destination.filename(), produce,
+                 [&](const Path& staged) { return Replace(staged, destination); });
 }
 
 absl::Status MoveEntries(const Path& from, const Path& to, const Path& keystone) {
   MXQ_ASSIGN_OR_RETURN(std::vector<Path> names, ListFolder(from));
   std::ranges::partition(names, [&](const Path& name) { return name != keystone; });
   for (const Path& name : names) {
-    if (!Exists(to / name)) continue;
+    MXQ_ASSIGN_OR_RETURN(const bool appeared, Exists(to / name));
+    if (!appeared) continue;
     return absl::AlreadyExistsError(Quoted((to / name).native()) +
                                     " appeared while the output was being written");
   }
-  for (const Path& name : names) MXQ_RETURN_IF_ERROR(Move(from / name, to / name));
+  for (auto name = names.begin(); name != names.end(); ++name) {
+    absl::Status moved = Move(from / *name, to / *name);
+    if (moved.ok()) continue;
+    for (const Path& arrived : std::span(names.begin(), name)) Undo(from / arrived, to / arrived);
+    return moved;
+  }
   return absl::OkStatus();
 }
 
@@ -83,14 +108,20 @@ Stage::~Stage() {
 absl::Status Move(const Path& from, const Path& to) {
   std::error_code error;
   fs::rename(from, to, error);
-  return FileStatus(error, "create", to);
+  MXQ_RETURN_IF_ERROR(FileStatus(error, "create", to));
+  absl::Status synced = SyncFolder(FolderOf(to));  // After which the user may delete the source.
+  if (!synced.ok()) Undo(from, to);
+  return synced;
 }
 
-void SyncFolder(const Path& folder) {
+absl::Status SyncFolder(const Path& folder) {
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
+  const int error = descriptor >= 0 && fsync(descriptor) == 0 ? 0 : errno;
+  if (descriptor >= 0) close(descriptor);
+  // A folder may be writable and not readable, and some file systems sync only files.
+  constexpr std::array kCannot = {EACCES, EPERM, EBADF, EINVAL, ENOSYS, ENOTSUP};
+  if (std::ranges::count(kCannot, error) > 0) return absl::OkStatus();
+  return FileStatus({error, std::generic_category()}, "sync the folder", folder);
 }
 
 absl::Status CheckEmpty(const Path& folder) {
@@ -104,15 +135,16 @@ absl::Status CheckEmpty(const Path& folder) {
 
 absl::Status PublishFile(const Path& destination, std::span<const Path> sources,
                          const Producer& produce) {
-  std::error_code absent;
   for (const Path& source : sources) {
-    if (fs::equivalent(source, destination, absent)) {
+    MXQ_ASSIGN_OR_RETURN(const bool is_source, IsSameFile(source, destination));
+    if (is_source) {
       return InvalidArgument("the output %s is the same file as the input %s",
                              Quoted(destination.native()), Quoted(source.native()));
     }
   }
-  const fs::file_status existing = fs::symlink_status(destination, absent);
-  if (!destination.has_filename() || (fs::exists(existing) && !fs::is_regular_file(existing))) {
+  MXQ_ASSIGN_OR_RETURN(const fs::file_type type, TypeOf(destination));
+  if (!destination.has_filename() ||
+      (type != fs::file_type::not_found && type != fs::file_type::regular)) {
     return InvalidArgument("the output %s is a folder, link or device; expected a file's name",
                            Quoted(destination.native()));
   }
@@ -125,8 +157,8 @@ absl::Status PublishFolder(const Path& destination, const Path& keystone, const 
     fs::create_directory(staged, error);
     return error ? FileStatus(error, "create", destination) : produce(staged);
   };
-  std::error_code absent;
-  if (!fs::exists(destination, absent)) {
+  MXQ_ASSIGN_OR_RETURN(const bool exists, Exists(destination));
+  if (!exists) {
     const bool ends_in_slash = !destination.has_filename();
     return StageBeside(ends_in_slash ? destination.parent_path() : destination, create_and_produce);
   }

@@ -42,11 +42,11 @@ class Stage {
   const Path path_;
 };
 
-// Renames, and replaces any file `to`.
+// Renames, replacing any file `to`, and syncs the new name. If that fails, the move is taken back.
 absl::Status Move(const Path& from, const Path& to);
 
 // Makes the names in `folder` outlast a power cut, where the file system can.
-void SyncFolder(const Path& folder);
+absl::Status SyncFolder(const Path& folder);
 
 // An error that names what `folder` holds, if anything.
 absl::Status CheckEmpty(const Path& folder);

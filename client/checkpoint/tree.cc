@@ -7,13 +7,11 @@
 namespace mxq::checkpoint {
 namespace {
 
-namespace fs = std::filesystem;
-
 absl::Status CheckNoCircle(const Path& root, const Path& folder) {
-  std::error_code unreadable;  // Listing will say why.
   for (Path above = folder; !above.empty();) {
     above = above.parent_path();
-    if (fs::equivalent(root / above, root / folder, unreadable)) {
+    MXQ_ASSIGN_OR_RETURN(const bool is_circle, IsSameFile(root / above, root / folder));
+    if (is_circle) {
       return InvalidArgument("the link %s leads in a circle", Quoted((root / folder).native()));
     }
   }
@@ -24,7 +22,8 @@ absl::Status Collect(const Path& within, Tree& tree) {
   MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListFolder(Under(tree.root, within)));
   for (const Path& name : names) {
     const Path entry = within / name;
-    if (std::error_code unreadable; !fs::is_directory(tree.root / entry, unreadable)) {
+    MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(tree.root / entry));
+    if (!is_folder) {
       tree.files.push_back(entry);
     } else if (entry != "lost+found") {
       MXQ_RETURN_IF_ERROR(CheckNoCircle(tree.root, entry));
@@ -38,7 +37,8 @@ absl::Status Collect(const Path& within, Tree& tree) {
 }  // namespace
 
 absl::StatusOr<Tree> ListTree(const Path& root) {
-  if (std::error_code absent; !fs::is_directory(root, absent)) return Tree{root, false, {Path()}};
+  MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(root));
+  if (!is_folder) return Tree{root, false, {Path()}};
   Tree tree = {.root = root, .is_folder = true};
   MXQ_RETURN_IF_ERROR(Collect("", tree));
   return tree;
@@ -52,9 +52,8 @@ absl::Status PublishTree(const Tree& like, const Path& destination, const Path& 
       MXQ_RETURN_IF_ERROR(PrepareEntry(staged, folder / "").status());
     }
     MXQ_RETURN_IF_ERROR(produce(staged));
-    for (const Path& folder : like.folders) SyncFolder(staged / folder);
-    SyncFolder(staged);
-    return absl::OkStatus();
+    for (const Path& folder : like.folders) MXQ_RETURN_IF_ERROR(SyncFolder(staged / folder));
+    return SyncFolder(staged);
   });
 }
 

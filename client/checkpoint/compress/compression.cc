@@ -21,14 +21,17 @@ std::vector<Path> OtherFiles(const Tree& tree, const std::map<Path, Handler>& ha
 // A slip such as `mxq compress *.safetensors` makes a checkpoint the output, and no lossy copy of
 // it or of another could make up for its loss.
 absl::Status CheckAbsent(const Tree& input, const Path& output) {
-  if (input.is_folder || !Exists(output)) return absl::OkStatus();
+  MXQ_ASSIGN_OR_RETURN(const bool exists, Exists(output));
+  if (input.is_folder || !exists) return absl::OkStatus();
   return absl::AlreadyExistsError(Quoted(output.native()) +
                                   " already exists; delete it, or name another file");
 }
 
 absl::Status CheckAbsentOrCompressed(const Tree& input, const Path& output) {
+  absl::Status absent = CheckAbsent(input, output);
+  if (!absl::IsAlreadyExists(absent)) return absent;
   const absl::StatusOr<Safetensors> earlier = OpenSafetensors(output);
-  return earlier.ok() && IsCompressed(*earlier) ? absl::OkStatus() : CheckAbsent(input, output);
+  return earlier.ok() && IsCompressed(*earlier) ? absl::OkStatus() : absent;
 }
 
 // Makes attempts until each file has had one that stands. `copies` run beside the first.

@@ -61,20 +61,20 @@ Path PartialName(const Path& name) { return ChecksumOf(name.native()) + ".partia
 
 }  // namespace
 
-bool ExistsByNow(const Path& path) {
+absl::StatusOr<bool> ExistsByNow(const Path& path) {
   std::error_code absent;
   const fs::directory_iterator opening_revalidates(path.parent_path(), absent);
   return Exists(path);
 }
 
-absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Path& folder,
-                                                       const std::map<Path, std::string>& wanted,
-                                                       const Claim& claim,
-                                                       bool (*is_complete)(const Path& folder)) {
+absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(
+    const Path& folder, const std::map<Path, std::string>& wanted, const Claim& claim,
+    absl::StatusOr<bool> (*is_complete)(const Path& folder)) {
   std::unique_ptr<Journal> journal(new Journal(folder, wanted, claim));
   MXQ_RETURN_IF_ERROR(journal->Enter());
   // The process that this one waited for may have completed it, and not yet removed the records.
-  if (is_complete(folder)) {
+  MXQ_ASSIGN_OR_RETURN(const bool completed, is_complete(folder));
+  if (completed) {
     return absl::AbortedError("another mxq has completed " + Quoted(folder.native()));
   }
   MXQ_RETURN_IF_ERROR(journal->ReviewClaimedFiles());
@@ -99,7 +99,8 @@ absl::Status Journal::Enter() {
   MXQ_RETURN_IF_ERROR(FileStatus(error, "create the folder", folder_));
   // In this order, since another process may start the journal at any moment.
   absl::Status empty = CheckEmpty(folder_);
-  if (!empty.ok() && !Exists(folder_ / kJournalName)) return empty;
+  MXQ_ASSIGN_OR_RETURN(const bool has_journal, Exists(folder_ / kJournalName));
+  if (!empty.ok() && !has_journal) return empty;
 
   MXQ_ASSIGN_OR_RETURN(const Path path, PrepareEntry(folder_, Path(kJournalName) / kLockName));
   MXQ_ASSIGN_OR_RETURN(lock_, NameLock::Take(path, claim_));
@@ -141,10 +142,13 @@ absl::Status Journal::ReviewClaimedFiles() {
 // Looks for the file and then for its record, the reverse of the order in which they appear.
 absl::StatusOr<Journal::State> Journal::Review(const Path& name, Record& record) const {
   const Path path = folder_ / name;
-  if (!ExistsByNow(path)) return State::kAbsent;
-  if (!ExistsByNow(RecordPath(name))) return InTheWay(path, "was not written by this conversion");
+  MXQ_ASSIGN_OR_RETURN(const bool exists, ExistsByNow(path));
+  if (!exists) return State::kAbsent;
+  MXQ_ASSIGN_OR_RETURN(const bool has_record, ExistsByNow(RecordPath(name)));
+  if (!has_record) return InTheWay(path, "was not written by this conversion");
   MXQ_ASSIGN_OR_RETURN(record, ParseFile(RecordPath(name), ParseRecord));
-  if (std::error_code error; std::cmp_not_equal(fs::file_size(path, error), record.bytes)) {
+  MXQ_ASSIGN_OR_RETURN(const File file, File::Open(path));
+  if (file.size() != record.bytes) {
     return InTheWay(path, "has changed since this conversion wrote it");
   }
   const auto wanted = wanted_.find(name);
@@ -221,9 +225,7 @@ absl::Status Journal::Commit(const Path& name, std::span<const Task> tasks) {
   if (state == State::kOutdated) return InTheWay(path, "was written by another conversion");
   if (state == State::kAbsent) {
     MXQ_RETURN_IF_ERROR(Move(staged_record, RecordPath(name)));
-    SyncFolder(folder_ / kJournalName);
     MXQ_RETURN_IF_ERROR(Move(staged, path));
-    SyncFolder(path.parent_path());
   }
   ++committed_;
   return absl::OkStatus();

@@ -27,7 +27,7 @@ namespace mxq::checkpoint {
 inline constexpr char kJournalName[] = ".mxq-resume";
 
 // Exists, but sees what another machine has just made, which an NFS client's cache may not.
-bool ExistsByNow(const Path& path);
+absl::StatusOr<bool> ExistsByNow(const Path& path);
 
 class Journal {
  public:
@@ -37,10 +37,9 @@ class Journal {
   // `claim` covers is kept if it has that fingerprint, and removed if not. It is an error if the
   // claim is refused, if the folder is neither empty nor a journal's, if it `is_complete` by the
   // time the claim is granted, or if a stranger has a name that is wanted and claimed.
-  static absl::StatusOr<std::unique_ptr<Journal>> Open(const Path& folder,
-                                                       const std::map<Path, std::string>& wanted,
-                                                       const Claim& claim,
-                                                       bool (*is_complete)(const Path& folder));
+  static absl::StatusOr<std::unique_ptr<Journal>> Open(
+      const Path& folder, const std::map<Path, std::string>& wanted, const Claim& claim,
+      absl::StatusOr<bool> (*is_complete)(const Path& folder));
 
   // Removes what is unfinished. If it claimed the whole folder and no file is finished, it removes
   // all that Open made.

@@ -119,7 +119,8 @@ absl::Status CheckAnyIsQuantized(const Path& source, const TensorPlanner& planne
 absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destination,
                                           const ConvertOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const ModelFolder model, OpenModelFolder(source));
-  if (std::error_code absent; std::filesystem::equivalent(source, destination, absent)) {
+  MXQ_ASSIGN_OR_RETURN(const bool is_source, IsSameFile(source, destination));
+  if (is_source) {
     return InvalidArgument("the output %s is the model's own folder", Quoted(destination.native()));
   }
   MXQ_RETURN_IF_ERROR(CheckConvertible(model.config));

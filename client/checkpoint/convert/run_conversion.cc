@@ -92,8 +92,9 @@ void ForgetErrors(Conversion& conversion) {
   }
 }
 
-bool IsFinished(const Path& folder) {
-  return ExistsByNow(folder / kConfigName) && Exists(folder / kReportName);
+absl::StatusOr<bool> IsFinished(const Path& folder) {
+  MXQ_ASSIGN_OR_RETURN(const bool has_config, ExistsByNow(folder / kConfigName));
+  return has_config ? Exists(folder / kReportName) : false;
 }
 
 // Of a folder that IsFinished: that it is this conversion, and is still whole.
@@ -262,12 +263,14 @@ absl::StatusOr<Report> ReportFinished(Conversion& conversion, const std::string&
 absl::StatusOr<Report> WriteUnlessFinished(Conversion& conversion, Client& client,
                                            Progress& progress) {
   MXQ_ASSIGN_OR_RETURN(const Fingerprints prints, FingerprintsOf(conversion));
-  if (!IsFinished(conversion.destination)) {
+  MXQ_ASSIGN_OR_RETURN(const bool was_finished, IsFinished(conversion.destination));
+  if (!was_finished) {
     ModelWriter writer(conversion, prints, client, progress);
     absl::StatusOr<Report> report = writer.Write();
     // If another process has completed the model, and taken the journal from under this one, then
     // whatever this one found or failed at no longer matters.
-    if (writer.completed_model() || !IsFinished(conversion.destination)) return report;
+    if (writer.completed_model() || !IsFinished(conversion.destination).value_or(false))
+      return report;
   }
   return ReportFinished(conversion, prints.whole);
 }
@@ -285,7 +288,10 @@ Report PreviewConversion(Conversion& conversion) {
 absl::StatusOr<Report> RunConversion(Conversion& conversion, Client& client, Progress& progress) {
   MXQ_ASSIGN_OR_RETURN(Report report, WriteUnlessFinished(conversion, client, progress));
   const bool is_complete = report.files["pending"].empty();
-  if (is_complete) MXQ_RETURN_IF_ERROR(Journal::Remove(conversion.destination));
+  const absl::Status tidied =
+      is_complete ? Journal::Remove(conversion.destination) : absl::OkStatus();
+  if (!tidied.ok())
+    report.warnings.push_back(absl::StrCat("the model is whole, but ", tidied.message()));
   DescribePart(conversion, report);
   return report;
 }

@@ -26,25 +26,24 @@ bool IsRewritten(const ModelFolder& model, const Path& name) {
 // Adds what is in the subfolder `within` to `files`.
 absl::Status Collect(const ModelFolder& model, const Path& output, const Path& within,
                      SideFiles& files) {
-  MXQ_ASSIGN_OR_RETURN(std::vector<Path> entries, ListFolder(model.path / within));
-  for (Path& entry : entries) entry = within / entry;
-  std::erase_if(entries, [&](const Path& entry) {
-    std::error_code absent;
-    return IsRewritten(model, entry) ||
-           std::filesystem::equivalent(model.path / entry, output, absent);
-  });
+  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListFolder(model.path / within));
+  std::vector<Path> entries;
+  for (const Path& name : names) {
+    MXQ_ASSIGN_OR_RETURN(const bool is_output, IsSameFile(model.path / within / name, output));
+    if (!is_output && !IsRewritten(model, within / name)) entries.push_back(within / name);
+  }
   if (!within.empty() && std::ranges::any_of(entries, IsWeights)) {
     files.omitted.push_back(within);
     return absl::OkStatus();
   }
   for (const Path& entry : entries) {
-    std::error_code unreadable;  // Copying will say why.
-    const Path path = model.path / entry;
-    if (!std::filesystem::is_directory(path, unreadable)) {
+    MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(model.path / entry));
+    MXQ_ASSIGN_OR_RETURN(const std::filesystem::file_type type, TypeOf(model.path / entry));
+    if (!is_folder) {
       const bool outdated = entry == kModelOptConfigName || entry == kReportName;
       (IsWeights(entry) || outdated ? files.omitted : files.copied).push_back(entry);
     } else if (entry.filename().native().starts_with('.') ||
-               std::filesystem::is_symlink(path, unreadable)) {  // A link may lead in a circle.
+               type == std::filesystem::file_type::symlink) {  // A link may lead in a circle.
       files.omitted.push_back(entry);
     } else {
       MXQ_RETURN_IF_ERROR(Collect(model, output, entry, files));

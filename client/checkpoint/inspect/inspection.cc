@@ -78,12 +78,15 @@ class Inspector {
 
  private:
   static absl::StatusOr<bool> IsModel(const Path& path) {
-    if (Exists(path / kJournalName) && !Exists(path / kConfigName)) {
+    MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(path));
+    if (!is_folder) return false;
+    MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListFolder(path));
+    const auto has = [&](const Path& name) { return std::ranges::binary_search(names, name); };
+    if (has(kJournalName) && !has(kConfigName)) {
       return absl::FailedPreconditionError(
           Quoted(path.native()) + " is an unfinished conversion; run the same `mxq convert` again");
     }
-    return Exists(path / kConfigName) && !Exists(path / kListingName) &&
-           (Exists(path / kIndexName) || Exists(path / kLoneShardName));
+    return has(kConfigName) && !has(kListingName) && (has(kIndexName) || has(kLoneShardName));
   }
 
   absl::Status AddModel(const Path& folder) {
