@@ -56,6 +56,7 @@ endif()
 add_subdirectory(bench)
 add_subdirectory(checkpoint)
 add_subdirectory(fuzz)
+add_subdirectory(faults)
 if(NOT MXQ_HIP) # Its stand-in for HIP would meet the real one.
   add_subdirectory(emulator)
 endif()

@@ -2,6 +2,7 @@
 //
 //   MXQ_FAULT=wrong-bytes  kernels do not run
 //   MXQ_FAULT=no-matmul    those of matmul do not
+//   MXQ_FAIL_*             the Nth call of a kind fails; see tests/faults/ordered_fault.h
 //   SIGHUP                 those of calls do not run
 //   SIGALRM                one call's job takes three seconds
 //   SIGUSR1                the device dies: a GPU by a real illegal access, a CPU by pretence
@@ -18,6 +19,8 @@
 #include "mxq/kernels/open_device.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/server/program.h"
+#include "mxq/tests/faults/failing_device.h"
+#include "mxq/tests/faults/ordered_fault.h"
 
 namespace mxq::test {
 namespace {
@@ -27,18 +30,9 @@ std::atomic<bool> lazy = false;
 std::atomic<bool> slow = false;
 std::atomic<bool> hiccup = false;
 
-class FaultyDevice final : public Device {
+class FaultyDevice final : public ForwardingDevice {
  public:
-  explicit FaultyDevice(std::unique_ptr<Device> real) : real_(std::move(real)) {}
-
-  DeviceInfo info() const override { return real_->info(); }
-  int64_t FreeBytes() const override { return real_->FreeBytes(); }
-  bool uses_host_memory() const override { return real_->uses_host_memory(); }
-  bool computes_on_pinned_memory() const override { return real_->computes_on_pinned_memory(); }
-  absl::StatusOr<Memory> Allocate(int64_t bytes) override { return real_->Allocate(bytes); }
-  absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
-    return real_->AllocatePinned(bytes);
-  }
+  using ForwardingDevice::ForwardingDevice;
 
   void Submit(Job job, Done done) override {
     const bool of_a_call = job.buffers.statistics != nullptr || job.stop.stop_possible();
@@ -57,18 +51,22 @@ class FaultyDevice final : public Device {
         done(result);
       };
     }
-    real_->Submit(std::move(job), std::move(done));
+    ForwardingDevice::Submit(std::move(job), std::move(done));
   }
 
  private:
-  const std::unique_ptr<Device> real_;
   const std::string fault_ = std::getenv("MXQ_FAULT") != nullptr ? std::getenv("MXQ_FAULT") : "";
   std::atomic<bool> broken_ = false;
 };
 
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenFaultyDevices(std::string_view names) {
   MXQ_ASSIGN_OR_RETURN(std::vector<std::unique_ptr<Device>> devices, OpenDevices(names));
-  for (auto& device : devices) device = std::make_unique<FaultyDevice>(std::move(device));
+  for (auto& device : devices) {
+    device = std::make_unique<FaultyDevice>(std::move(device));
+    if (AnyFaultIsOrdered()) {
+      device = std::make_unique<FailingDevice>(std::move(device), IsOrderedToFail);
+    }
+  }
   return devices;
 }
 

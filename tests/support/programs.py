@@ -20,27 +20,28 @@ def program(name: str) -> Path:
 class Mxq:
     """The command line, with `engine_flags` added to every call."""
 
-    def __init__(self, *engine_flags: str):
+    def __init__(self, *engine_flags: str, name: str = "mxq"):
+        self.name = name
         self.engine_flags = engine_flags
 
     def start(self, *arguments, env=None, **options) -> subprocess.Popen:
         # The developer's own MXQ_SERVER must not draw the tests to a server they did not start.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("MXQ_")}
         return subprocess.Popen(
-            [program("mxq"), *map(str, arguments), *self.engine_flags],
+            [program(self.name), *map(str, arguments), *self.engine_flags],
             env=inherited | (env or {}),
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options,
         )
 
-    def run(self, *arguments, status: int = 0, **options) -> subprocess.CompletedProcess:
-        """Runs to the end, and checks the exit status."""
+    def run(self, *arguments, status: int | None = 0, **options) -> subprocess.CompletedProcess:
+        """Runs to the end, and checks the exit status unless that is None."""
         with self.start(*arguments, **options) as process:
             try:
                 stdout, stderr = process.communicate(timeout=300)
             finally:
                 process.kill()
-        assert process.returncode == status, f"exit status {process.returncode}: {stderr}"
-        return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+        assert status in (None, process.returncode), f"exit status {process.returncode}: {stderr}"
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def json(self, *arguments, **options):
         """The result of a call that must succeed."""

@@ -56,16 +56,23 @@ def failed_start(*flags, status: int = 1, name: str = "mxq-server", env=None) ->
     return events[-1].get("error", result.stderr)
 
 
+class DidNotStartError(AssertionError):
+    """Its arguments are the server's exit status and its log."""
+
+
 class Server:
     """Ready once constructed. Listens on free ports, unless `flags` name others."""
 
-    def __init__(self, log_path: Path, *flags, name: str = "mxq-server"):
+    def __init__(self, log_path: Path, *flags, name: str = "mxq-server", env=None):
         self._log_path = log_path
         with log_path.open("w") as log:
-            self.process = subprocess.Popen(_command(name, flags), stderr=log)
+            self.process = subprocess.Popen(
+                _command(name, flags), stderr=log, env=os.environ | (env or {})
+            )
         try:
             wait_until(lambda: self.events("listening") or self.process.poll() is not None)
-            assert self.process.poll() is None, f"mxq-server did not start:\n{self.log()}"
+            if self.process.poll() is not None:
+                raise DidNotStartError(self.process.returncode, self.log())
         except AssertionError:
             self.kill()
             raise
@@ -84,8 +91,14 @@ class Server:
         return [event for event in events if event["msg"].startswith(message)]
 
     def peak_memory(self) -> int:
+        return self._memory("VmHWM")
+
+    def resident_memory(self) -> int:
+        return self._memory("VmRSS")
+
+    def _memory(self, field: str) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
+        return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) << 10
 
     def stop(self) -> int:
         """Sends SIGTERM if the server still runs, and gives its exit status."""

@@ -113,9 +113,15 @@ class Metrics:
         return sum(values)
 
 
-def wait_until_idle(server) -> None:
+def wait_until_idle(server, *more_gauges: str) -> None:
     """Until nothing is in flight, and nothing is held for what was."""
-    gauges = ("requests_in_flight", "requests_queued", "streams_open", "staging_bytes")
+    gauges = (
+        "requests_in_flight",
+        "requests_queued",
+        "streams_open",
+        "staging_bytes",
+        *more_gauges,
+    )
 
     def held():
         metric = Metrics(server)

@@ -1,0 +1,138 @@
+"""Whichever call of the file system or the device fails, a command says so, leaves nothing that
+looks complete, and works when it is run again. To sweep another command, add it to JOBS."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from support import models, tensors
+from support.faults import FILE_CALLS, JOB_CALLS, sweep
+from support.programs import Mxq
+from support.tensors import gaussian
+
+CPU = Mxq("--device=cpu")
+FAULTY = Mxq("--device=cpu", name="tests/faulty_mxq")
+
+
+@dataclass
+class Job:
+    command: str
+    inputs: list[str]  # Of those that `inputs` makes.
+    flags: list[str] = field(default_factory=list)
+    before: str | None = None  # One of those too, which is copied to the output's path first.
+
+
+JOBS = {
+    "quantize": Job("quantize", ["file"], ["--direction=both"]),
+    "quantize-over": Job("quantize", ["file"], before="quantized"),
+    "dequantize": Job("dequantize", ["quantized"]),
+    "matmul": Job("matmul", ["operand", "operand"]),
+    "compress-file": Job("compress", ["file"], ["--zstd"]),
+    "decompress-file": Job("decompress", ["compressed-file"]),
+    "compress": Job("compress", ["model"]),
+    "compress-into": Job("compress", ["model"], before="empty"),
+    "decompress": Job("decompress", ["compressed"]),
+    "decompress-into": Job("decompress", ["compressed"], before="empty"),
+    "convert": Job("convert", ["model"]),
+    "convert-resumed": Job("convert", ["model"], before="half-converted"),
+}
+
+# Each of these would destroy what is at the output's path.
+REFUSED_JOBS = {
+    "quantize-its-input": Job("quantize", ["outputs/out"], before="file"),
+    "compress-over": Job("compress", ["file"], before="quantized"),
+    "decompress-over": Job("decompress", ["compressed-file"], before="file"),
+    "decompress-into": Job("decompress", ["compressed"], before="model"),
+    "convert-into": Job("convert", ["model"], before="compressed"),
+    "convert-over-a-stranger": Job("convert", ["model"], before="half-converted-and-edited"),
+}
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    # compress keeps smaller tensors than these as they are.
+    tensors.save(folder / "file", {"x": gaussian(256, 256), "y": gaussian(32, 96)})
+    shards = [{f"layers.{i}.fc.weight": gaussian(256, 256, seed=i)} for i in range(2)]
+    model = models.save_sharded(folder / "model", shards)
+    (model / "extras").mkdir()
+    (model / "extras/tokenizer.json").write_text("{}")
+    (folder / "empty").mkdir()
+    CPU.run("quantize", folder / "file", folder / "quantized")
+    CPU.run("quantize", model / "0.safetensors", folder / "operand")
+    CPU.run("compress", folder / "file", folder / "compressed-file", "--zstd")
+    CPU.run("compress", model, folder / "compressed")
+    CPU.run("convert", model, folder / "half-converted", "--part=1/2")
+    edited = shutil.copytree(folder / "half-converted", folder / "half-converted-and-edited")
+    (edited / models.INDEX).write_text("mine")
+    return folder
+
+
+def set_up(job: Job, inputs: Path) -> tuple[list, Path]:
+    """Gives the job's arguments, and a fresh folder that holds its output alone."""
+    outputs = inputs / "outputs"
+    shutil.rmtree(outputs, ignore_errors=True)
+    outputs.mkdir()
+    if job.before:
+        copy = shutil.copytree if (inputs / job.before).is_dir() else shutil.copy
+        copy(inputs / job.before, outputs / "out")
+    return [job.command, *map(inputs.joinpath, job.inputs), outputs / "out", *job.flags], outputs
+
+
+def visible(files: dict[str, bytes]) -> dict[str, bytes]:
+    return {name: content for name, content in files.items() if "/.mxq-resume/" not in name}
+
+
+def sweeps():
+    """Some are left to `scripts/test --full`: jobs much like another, and long walks of folders."""
+    for name, job in JOBS.items():
+        is_alike = name in ("quantize", "compress-into", "decompress", "convert")
+        is_folder = job.inputs[0] in ("model", "compressed")
+        for call in [*FILE_CALLS, "allocate", *JOB_CALLS]:
+            is_slow = is_alike or (is_folder and call in ("stat", "list"))
+            marks = [pytest.mark.full] if is_slow else []
+            yield pytest.param(job, call, id=f"{name}-{call}", marks=marks)
+
+
+@pytest.mark.parametrize(("job", "call"), list(sweeps()))
+def test_each_call_fails(inputs, job, call):
+    mxq = CPU if call in FILE_CALLS else FAULTY
+    arguments, outputs = set_up(job, inputs)
+    before, entries_before = models.contents(outputs), set(outputs.rglob("*"))
+    CPU.run(*arguments)
+    whole = models.contents(outputs)
+
+    def attempt(fault):
+        set_up(job, inputs)
+        result = mxq.run(*arguments, status=None, env=fault.environment)
+        left = models.contents(outputs)
+        assert not list(outputs.rglob(".mxq-partial-*"))
+        if result.returncode == 0:
+            # Only looking around and tidying up can fail without harm.
+            assert not fault.fired or call in ("stat", "list")
+            assert visible(left) == whole
+            return
+        assert (result.returncode, result.stdout, fault.fired) == (1, "", True), result.stderr
+        assert fault.message in result.stderr
+        if job.command == "convert":  # It keeps the files that it has finished.
+            assert visible(before).items() <= visible(left).items() <= whole.items()
+            assert "out/config.json" not in left
+        else:
+            assert (left, set(outputs.rglob("*"))) == (before, entries_before)
+        CPU.run(*arguments)
+        assert models.contents(outputs) == whole
+
+    assert sweep(call, inputs, attempt) > 0
+
+
+@pytest.mark.parametrize("job", REFUSED_JOBS.values(), ids=REFUSED_JOBS)
+def test_no_fault_opens_a_guard(inputs, job):
+    def attempt(fault):
+        arguments, outputs = set_up(job, inputs)
+        before = models.contents(outputs)
+        CPU.error(*arguments, env=fault.environment)
+        assert before.items() <= models.contents(outputs).items()
+
+    assert sum(sweep(call, inputs, attempt) for call in ("open", "read", "stat", "list")) > 0
