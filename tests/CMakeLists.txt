@@ -57,6 +57,7 @@ add_subdirectory(bench)
 add_subdirectory(checkpoint)
 add_subdirectory(fuzz)
 add_subdirectory(faults)
+add_subdirectory(soak)
 if(NOT MXQ_HIP) # Its stand-in for HIP would meet the real one.
   add_subdirectory(emulator)
 endif()

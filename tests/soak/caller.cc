@@ -1,0 +1,90 @@
+#include "mxq/tests/soak/caller.h"
+
+#include <array>
+#include <utility>
+
+namespace mxq::soak {
+namespace {
+
+using enum Mishap::Kind;
+
+constexpr std::array kMishapNames = {"none", "cancellation", "deadline", "stalled-reader",
+                                     "stalled-writer"};
+
+std::string PathOf(const std::string& method) {
+  const char* const service = method.ends_with("Tensor") ? "Tensor" : "Quantization";
+  return absl::StrFormat("/mxq.v1.%sService/%s", service, method);
+}
+
+}  // namespace
+
+grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message) {
+  const grpc::Slice slice(message.SerializeAsString());
+  return {&slice, 1};
+}
+
+absl::Status Parse(const grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message) {
+  grpc::Slice slice;
+  if (buffer.DumpToSingleSlice(&slice).ok() &&
+      message.ParseFromArray(slice.begin(), slice.size())) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError("a reply is no " + message.GetTypeName());
+}
+
+Caller::Caller(int port, int index, uint64_t seed)
+    : connection_(port, /*narrow=*/index % 2 == 1), random_(seed << 32 | index) {}
+
+absl::StatusOr<Messages> Caller::Call(const std::string& method, const Messages& requests,
+                                      absl::StatusCode expected) {
+  const Mishap mishap = DrawMishap();
+  const Clock::time_point start = Clock::now();
+  Reply reply = connection_.Call(PathOf(method), requests, mishap);
+  const Clock::duration took = Clock::now() - start;
+  if (mishap.kind == kNone) usual_latency_ += (took - usual_latency_) / 16;
+
+  const absl::StatusCode code = reply.status.code();
+  const std::string kind =
+      absl::StrFormat("%s %s", method, kMishapNames[static_cast<int>(mishap.kind)]);
+  ++calls_;
+  ++tally_[kind + " " + absl::StatusCodeToString(code)];
+  if (code == expected) return std::move(reply.messages);
+  if (IsExcused(code, mishap, took)) return absl::AbortedError("");
+  return absl::UnknownError(absl::StrFormat(
+      "%s: expected %s, got %s after %.3f s", kind, absl::StatusCodeToString(expected),
+      reply.status.ToString(), std::chrono::duration<double>(took).count()));
+}
+
+// Delays sweep across the length of a call, whatever that is on this machine.
+Mishap Caller::DrawMishap() {
+  const uint64_t draw = random_() % 100;
+  const Mishap::Kind kind = draw < 4    ? kCancellation
+                            : draw < 8  ? kDeadline
+                            : draw < 10 ? kStalledReader
+                            : draw < 11 ? kStalledWriter
+                                        : kNone;
+  const bool is_stall = kind == kStalledReader || kind == kStalledWriter;
+  if (random_() % 32 == 0 && is_stall) return {kind, kIdleTimeout + std::chrono::seconds(1)};
+  const Clock::duration delay = usual_latency_ * static_cast<int>(random_() % 150) / 100;
+  return {kind, std::chrono::duration_cast<std::chrono::microseconds>(delay)};
+}
+
+// By the time that has passed, and not by the time that should have, so a busy machine is no fault.
+bool Caller::IsExcused(absl::StatusCode code, const Mishap& mishap, Clock::duration took) const {
+  const bool may_have_expired = mishap.kind == kDeadline || took >= kIdleTimeout;
+  if (took >= kPatience) return false;
+  switch (code) {
+    case absl::StatusCode::kResourceExhausted:
+      return true;
+    case absl::StatusCode::kDeadlineExceeded:
+      return may_have_expired;
+    case absl::StatusCode::kCancelled:
+      return may_have_expired || mishap.kind == kCancellation;
+    case absl::StatusCode::kNotFound:
+      return Clock::now() - scenario_start_ >= kTimeToLive;
+    default:
+      return false;
+  }
+}
+
+}  // namespace mxq::soak
