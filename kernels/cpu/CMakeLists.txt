@@ -11,3 +11,7 @@ target_compile_definitions(mxq_cpu PUBLIC
   HWY_BROKEN_EMU128=0)
 # Fused and unfused multiply-adds round differently; only explicit ones are wanted.
 target_compile_options(mxq_cpu PRIVATE -ffp-contract=off)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=[a-z,]*undefined")
+  # With a check around each inlined vector operation, GCC takes minutes over these files.
+  target_compile_options(mxq_cpu PRIVATE -fno-sanitize=undefined)
+endif()
