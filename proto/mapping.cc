@@ -108,7 +108,7 @@ absl::Status RefuseUnknownFields(const google::protobuf::Message& message) {
 
 absl::StatusOr<Plan> PlanOf(const v1::QuantizeSpec& spec) {
   // Guessing would read fp16 as bf16 without a complaint.
-  if (spec.dtype() == v1::DTYPE_UNSPECIFIED) return UnknownValue<DType>("(none was given)");
+  if (spec.dtype() == v1::DTYPE_UNSPECIFIED) return UnknownValue<Dtype>("(none was given)");
   QuantizeSpec parsed = {
       .fusion = {.backward = spec.fusion().backward(), .dbias = spec.fusion().dbias()},
       .report_errors = spec.report_errors()};
@@ -201,7 +201,7 @@ v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
   response.set_instance(info.instance);
   response.mutable_features()->Assign(info.features.begin(), info.features.end());
   for (const DeviceInfo& device : info.devices) {
-    v1::Device& message = *response.add_devices();
+    v1::DeviceInfo& message = *response.add_devices();
     message.set_name(device.name);
     message.set_description(device.description);
     message.set_memory_bytes(device.memory_bytes);
@@ -223,7 +223,7 @@ ServerInfo FromProto(const v1::GetServerInfoResponse& response) {
   for (const auto& [name, limit] : kNamedLimits) {
     info.limits.*limit = v1::Limits::GetReflection()->GetInt64(response.limits(), LimitField(name));
   }
-  for (const v1::Device& device : response.devices()) {
+  for (const v1::DeviceInfo& device : response.devices()) {
     info.devices.push_back({.name = device.name(),
                             .description = device.description(),
                             .memory_bytes = device.memory_bytes(),
@@ -234,8 +234,8 @@ ServerInfo FromProto(const v1::GetServerInfoResponse& response) {
   return info;
 }
 
-v1::Tensor ToProto(const TensorInfo& info) {
-  v1::Tensor tensor;
+v1::TensorInfo ToProto(const TensorInfo& info) {
+  v1::TensorInfo tensor;
   tensor.set_name(info.name);
   tensor.set_size_bytes(info.size_bytes);
   tensor.set_device(info.device);
@@ -243,7 +243,7 @@ v1::Tensor ToProto(const TensorInfo& info) {
   return tensor;
 }
 
-TensorInfo FromProto(const v1::Tensor& tensor) {
+TensorInfo FromProto(const v1::TensorInfo& tensor) {
   return {tensor.name(), tensor.size_bytes(), tensor.device(), tensor.ttl_seconds()};
 }
 

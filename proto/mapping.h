@@ -40,7 +40,7 @@ Statistics FromProto(const v1::Statistics& statistics);
 v1::GetServerInfoResponse ToProto(const ServerInfo& info);
 ServerInfo FromProto(const v1::GetServerInfoResponse& response);
 
-v1::Tensor ToProto(const TensorInfo& info);
-TensorInfo FromProto(const v1::Tensor& tensor);
+v1::TensorInfo ToProto(const TensorInfo& info);
+TensorInfo FromProto(const v1::TensorInfo& tensor);
 
 }  // namespace mxq

@@ -31,10 +31,10 @@ std::string GroupsText(const std::vector<int64_t>& group_rows) {
 
 }  // namespace
 
-std::string MeaningOf(DType values) { return absl::StrFormat("%s values", NameOf(values)); }
+std::string MeaningOf(Dtype values) { return absl::StrFormat("%s values", NameOf(values)); }
 
 std::string MeaningOf(const Plan& plan, Part part) {
-  if (part == Part::kDbias) return MeaningOf(DType::kF32);
+  if (part == Part::kDbias) return MeaningOf(Dtype::kF32);
   if (part == Part::kValues || part == Part::kActivationInput) return MeaningOf(plan.spec().dtype);
   const Encoding& encoding = plan.encoding();
   std::string meaning = absl::StrFormat("%s of %d by %d %s values", NameOf(part), plan.rows(),

@@ -28,7 +28,7 @@ struct ResidentTensor {
 
 // All that decides how `part` of `plan` is read, in words.
 std::string MeaningOf(const Plan& plan, Part part);
-std::string MeaningOf(DType values);
+std::string MeaningOf(Dtype values);
 
 // INVALID_ARGUMENT unless `tensor` can be read as `part` of `plan`, by its meaning and its size.
 absl::Status CheckHolds(const ResidentTensor& tensor, const Plan& plan, Part part);

@@ -15,7 +15,7 @@
 namespace mxq::checkpoint {
 
 struct DequantizeOptions {
-  std::optional<DType> dtype;          // By default, each tensor's original one.
+  std::optional<Dtype> dtype;          // By default, each tensor's original one.
   std::optional<Direction> direction;  // By default, rowwise where there are such parts.
 };
 

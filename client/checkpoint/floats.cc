@@ -37,7 +37,7 @@ void WidenEach(const std::byte* bytes, std::span<float> floats, ToBits to_bits) 
 }  // namespace
 
 bool CanWiden(StoredType type) {
-  return AsDType(type) || type == StoredType::kF8E4M3 || type == StoredType::kF8E8M0;
+  return AsDtype(type) || type == StoredType::kF8E4M3 || type == StoredType::kF8E8M0;
 }
 
 void Widen(StoredType type, const std::byte* bytes, std::span<float> floats) {

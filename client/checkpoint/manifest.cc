@@ -28,7 +28,7 @@ Json EncodeSpec(const QuantizeSpec& spec) {
 absl::Status DecodeSpec(const Json& json, QuantizeSpec& spec) {
   Encoding& encoding = spec.encoding;
   MXQ_ASSIGN_OR_RETURN(encoding.shape, CountsMember(json, "shape"));
-  MXQ_ASSIGN_OR_RETURN(spec.dtype, EnumMember<DType>(json, "dtype"));
+  MXQ_ASSIGN_OR_RETURN(spec.dtype, EnumMember<Dtype>(json, "dtype"));
   MXQ_ASSIGN_OR_RETURN(encoding.element, EnumMember<Element>(json, "element"));
   MXQ_ASSIGN_OR_RETURN(encoding.direction, EnumMember<Direction>(json, "direction"));
   MXQ_ASSIGN_OR_RETURN(encoding.scale_layout, EnumMember<ScaleLayout>(json, "scale_layout"));

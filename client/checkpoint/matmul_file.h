@@ -10,7 +10,7 @@
 namespace mxq::checkpoint {
 
 struct MatmulOptions {
-  DType dtype = DType::kF32;
+  Dtype dtype = Dtype::kF32;
   std::optional<Direction> direction;  // By default, rowwise if both files have such parts.
 };
 

@@ -35,7 +35,7 @@ absl::StatusOr<StoredTensor> FindActivationInput(const StoredTensor& tensor,
 
 absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOptions& options,
                                 const TensorMap& activations, Manifest& manifest) {
-  const std::optional<DType> dtype = AsDType(tensor.type);
+  const std::optional<Dtype> dtype = AsDtype(tensor.type);
   if (!dtype) return CopyTask(tensor, "not bf16, f16 or f32");
   if (tensor.shape.empty()) return CopyTask(tensor, "scalar");
 

@@ -34,9 +34,9 @@ int BitsOf(StoredType type) {
   return type == StoredType::kF4 ? 4 : 6;
 }
 
-StoredType StoredTypeOf(DType dtype) {
-  if (dtype == DType::kBf16) return StoredType::kBf16;
-  return dtype == DType::kF16 ? StoredType::kF16 : StoredType::kF32;
+StoredType StoredTypeOf(Dtype dtype) {
+  if (dtype == Dtype::kBf16) return StoredType::kBf16;
+  return dtype == Dtype::kF16 ? StoredType::kF16 : StoredType::kF32;
 }
 
 StoredType StoredTypeOf(Element element) {
@@ -53,7 +53,7 @@ StoredType StoredTypeOf(Element element) {
   return StoredType::kU8;
 }
 
-std::optional<DType> AsDType(StoredType type) { return FindStoredAs<DType>(type); }
+std::optional<Dtype> AsDtype(StoredType type) { return FindStoredAs<Dtype>(type); }
 std::optional<Element> AsElement(StoredType type) { return FindStoredAs<Element>(type); }
 
 absl::StatusOr<int64_t> TensorHeader::CountBytes() const {

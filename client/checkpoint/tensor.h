@@ -34,11 +34,11 @@ int BitsOf(StoredType type);
 // In bytes, rounded up.
 inline int WidthOf(StoredType type) { return CeilDiv(BitsOf(type), 8); }
 
-StoredType StoredTypeOf(DType dtype);
+StoredType StoredTypeOf(Dtype dtype);
 StoredType StoredTypeOf(Element element);
 
 // Empty unless `type` can be quantized, or holds quantized values.
-std::optional<DType> AsDType(StoredType type);
+std::optional<Dtype> AsDtype(StoredType type);
 std::optional<Element> AsElement(StoredType type);
 
 struct TensorHeader {

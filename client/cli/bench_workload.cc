@@ -185,7 +185,7 @@ absl::StatusOr<Workload> NewWorkload(const BenchFlags& flags, Client& client) {
     return Workload{.new_caller = [remote] { return std::make_unique<HealthCaller>(*remote); }};
   }
 
-  const Encoding flat = {{RoundUp(CeilDiv(flags.size, SizeOf(DType::kBf16)), kBlockSize)}};
+  const Encoding flat = {{RoundUp(CeilDiv(flags.size, SizeOf(Dtype::kBf16)), kBlockSize)}};
   MXQ_ASSIGN_OR_RETURN(const Plan plan, flags.mode == BenchMode::kDequantize
                                             ? Plan::Create(DequantizeSpec{flat})
                                             : Plan::Create(QuantizeSpec{flat}));

@@ -43,7 +43,7 @@ absl::StatusOr<RemoteOptions> OptionsFor(const EngineFlags& flags) {
   }
   if (flags.connections) options.connections = *flags.connections;
   if (flags.retry_seconds) options.retry_time = Milliseconds(*flags.retry_seconds);
-  if (flags.timeout_seconds) options.call_timeout = Milliseconds(*flags.timeout_seconds);
+  if (flags.timeout_seconds) options.timeout = Milliseconds(*flags.timeout_seconds);
   return options;
 }
 
@@ -57,8 +57,8 @@ absl::StatusOr<std::unique_ptr<Client>> Checked(absl::StatusOr<std::unique_ptr<A
 absl::StatusOr<std::unique_ptr<Client>> ConnectRemote(const std::string& servers,
                                                       const EngineFlags& flags) {
   MXQ_ASSIGN_OR_RETURN(RemoteOptions options, OptionsFor(flags));
-  options.addresses = absl::StrSplit(servers, ',');
-  for (std::string& address : options.addresses) {
+  options.servers = absl::StrSplit(servers, ',');
+  for (std::string& address : options.servers) {
     absl::StripAsciiWhitespace(&address);
     if (address.empty()) {
       return WrongCall(InvalidArgument("the server list %s has an empty address", Quoted(servers)));

@@ -179,7 +179,7 @@ void AddQuantize(Parser& parser) {
 void AddDequantize(Parser& parser) {
   const auto flags = std::make_shared<checkpoint::DequantizeOptions>();
   CLI::App& app = AddFileCommand(parser, "dequantize", "Turn a quantized file back into floats");
-  AddChoice(app, "--dtype", flags->dtype, AllValues<DType>(),
+  AddChoice(app, "--dtype", flags->dtype, AllValues<Dtype>(),
             "The type to write (default: each tensor's original type)");
   AddChoice<Direction>(app, "--direction", flags->direction,
                        {Direction::kRowwise, Direction::kColwise},
@@ -194,7 +194,7 @@ void AddMatmul(Parser& parser) {
   app.add_option("A", parser.call.input, "A file from quantize, with one tensor")->required();
   app.add_option("B", flags->b, "Another")->required();
   app.add_option("OUT", parser.call.output, "The safetensors file to write")->required();
-  AddChoice<DType>(app, "--dtype", flags->options.dtype, {DType::kF32, DType::kBf16},
+  AddChoice<Dtype>(app, "--dtype", flags->options.dtype, {Dtype::kF32, Dtype::kBf16},
                    "The product's type (default: f32)");
   AddChoice<Direction>(
       app, "--direction", flags->options.direction, {Direction::kRowwise, Direction::kColwise},

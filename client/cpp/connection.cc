@@ -174,7 +174,7 @@ class Lender {
 absl::StatusOr<Dialing> Dialing::From(const RemoteOptions& options) {
   KeepGrpcRunning();
   Dialing dialing = {.connect_timeout = options.connect_timeout,
-                     .call_timeout = options.call_timeout};
+                     .timeout = options.timeout};
   MXQ_ASSIGN_OR_RETURN(dialing.credentials, options.tls ? TlsCredentials(*options.tls)
                                                         : grpc::InsecureChannelCredentials());
   if (!options.token_file.empty()) {
@@ -185,8 +185,8 @@ absl::StatusOr<Dialing> Dialing::From(const RemoteOptions& options) {
 }
 
 CallOptions Dialing::Limit(CallOptions options) const {
-  if (call_timeout)
-    options.deadline = std::min(options.deadline, CallOptions::Clock::now() + *call_timeout);
+  if (timeout)
+    options.deadline = std::min(options.deadline, CallOptions::Clock::now() + *timeout);
   return options;
 }
 

@@ -29,7 +29,7 @@ struct Dialing {
   std::shared_ptr<grpc::ChannelCredentials> credentials;
   std::string authorization;  // The header's value, or empty.
   std::chrono::milliseconds connect_timeout;
-  std::optional<std::chrono::milliseconds> call_timeout;
+  std::optional<std::chrono::milliseconds> timeout;
 };
 
 // The two sides of a call of any kind. An error from either cancels the call, and is its result.

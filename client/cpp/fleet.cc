@@ -80,7 +80,7 @@ void Fleet::Lane::ReportSuccess() const {
 Fleet::Fleet(RemoteOptions options, Dialing dialing)
     : options_(std::move(options)),
       dialing_(std::move(dialing)),
-      resolver_(options_.addresses),
+      resolver_(options_.servers),
       turn_(std::random_device{}()) {
   SetEndpoints(resolver_.Resolve());
   tender_ = std::jthread([this](const std::stop_token& stop) { Tend(stop); });

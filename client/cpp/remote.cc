@@ -102,7 +102,7 @@ class FleetClient final : public RemoteClient {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RemoteClient>> NewRemoteClient(const RemoteOptions& options) {
-  if (options.addresses.empty() || std::ranges::count(options.addresses, "") > 0) {
+  if (options.servers.empty() || std::ranges::count(options.servers, "") > 0) {
     return InvalidArgument("a server's address is missing; expected HOST:PORT");
   }
   if (options.connections < 1 || options.connections > kMaxConnections) {

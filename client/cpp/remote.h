@@ -34,7 +34,7 @@ struct RemoteOptions {
   // If the reason is that servers are full, it is 30 times as long.
   std::chrono::milliseconds retry_time = std::chrono::seconds(20);
   // A deadline for each call that brings none earlier.
-  std::optional<std::chrono::milliseconds> call_timeout;
+  std::optional<std::chrono::milliseconds> timeout;
 
   // Told, on any thread, when a server fails or is full and the client goes on: for each server,
   // twice a minute at most.

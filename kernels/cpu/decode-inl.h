@@ -15,7 +15,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
-template <DType kType>
+template <Dtype kType>
 class Decoder {
  public:
   explicit Decoder(const ElementFormat& format)
@@ -26,7 +26,7 @@ class Decoder {
   // `scales` is a OneScale or a ColumnScales.
   template <typename Scales>
   HWY_INLINE void Decode(const uint8_t* block, const Scales& scales, Stored<kType>* values) const {
-    if constexpr (kType != DType::kF32) {
+    if constexpr (kType != Dtype::kF32) {
       if (HWY_LIKELY(DecodeHalves(block, scales, reinterpret_cast<int16_t*>(values)))) return;
     }
     DecodeFloats(block, scales, values);

@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
 // `scales_at(col)` gives the scales of the block that starts at `col`.
-template <DType kType, typename ScalesAt>
+template <Dtype kType, typename ScalesAt>
 HWY_INLINE void DecodeRun(const Plan& plan, const Buffers& buffers, int64_t first, int64_t count,
                           const ScalesAt& scales_at) {
   const Decoder<kType> decoder(FormatOf(plan.encoding().element));
@@ -24,7 +24,7 @@ HWY_INLINE void DecodeRun(const Plan& plan, const Buffers& buffers, int64_t firs
                 HWY_ATTR { decoder.Decode(in, scales_at(col), out); });
 }
 
-template <DType kType>
+template <Dtype kType>
 void DecodeRows(const Plan& plan, const Buffers& buffers, const Tile& tile) {
   const ScaleLayout layout = plan.encoding().scale_layout;
   const ScaleGrid grid = ScaleGrid::Rowwise(layout, tile.group.rows, plan.cols());
@@ -40,7 +40,7 @@ void DecodeRows(const Plan& plan, const Buffers& buffers, const Tile& tile) {
   }
 }
 
-template <DType kType>
+template <Dtype kType>
 void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
   const ScaleLayout layout = plan.encoding().scale_layout;
   const ScaleGrid grid = ScaleGrid::Colwise(layout, tile.group.rows, plan.cols());

@@ -51,7 +51,7 @@ HWY_INLINE void TabulateEncoding(const ElementFormat& format, Ints scales, int i
   store_factor(hn::Sub(Splat(InverseScaleBits(0)), exponents), table.inverse);
 }
 
-template <DType kType>
+template <Dtype kType>
 class Encoder {
  public:
   explicit Encoder(const ElementFormat& format)

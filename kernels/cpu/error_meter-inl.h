@@ -21,7 +21,7 @@ class ErrorSums {
  public:
   explicit ErrorSums(const ElementFormat& format) : format_(format) {}
 
-  template <DType kType, typename Scales>
+  template <Dtype kType, typename Scales>
   HWY_NOINLINE void Measure(const Stored<kType>* block, Scales scales, const uint8_t* codes) {
     for (int i = 0; i < kBlockSize; i += kFloatLanes) {
       const Floats scale = scales.Get(FloatTag(), scales.table.value, i);
@@ -99,7 +99,7 @@ class ErrorMeter {
         half_step_(Splat(1U << (kF32MantissaBits - format.mantissa_bits - 1))),
         kept_bits_(Splat(~0U << (kF32MantissaBits - format.mantissa_bits))) {}
 
-  template <DType kType, typename Scales>
+  template <Dtype kType, typename Scales>
   HWY_INLINE void Measure(const Stored<kType>* block, const int16_t* keys, const Scales& scales,
                           const uint8_t* codes) {
     if (HWY_UNLIKELY(!IsOrdinary(keys, scales))) return sums_.Measure<kType>(block, scales, codes);
@@ -139,9 +139,9 @@ class ErrorMeter {
   }
 
   // One half of kKeyLanes values. Sums need no order, so bf16 is parted without a shuffle.
-  template <DType kType, int kHalf>
+  template <Dtype kType, int kHalf>
   static HWY_INLINE Floats LoadHalf(const Stored<kType>* values) {
-    if constexpr (kType == DType::kBf16) {
+    if constexpr (kType == Dtype::kBf16) {
       const Ints pairs = hn::BitCast(IntTag(), LoadKeys<kType>(values));
       return FromBits(kHalf == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, Splat(0xFFFF0000)));
     } else {
@@ -166,7 +166,7 @@ struct NoMeter {
 
   NoMeter(const ElementFormat& /*format*/, Sums& /*sums*/) {}
 
-  template <DType kType, typename... Args>
+  template <Dtype kType, typename... Args>
   void Measure(const Args&... /*block*/) {}
   void Finish() const {}
 };

@@ -51,7 +51,7 @@ HWY_INLINE Floats NanUnlessFinite(Floats input, Floats result) {
 
 // Adds a row of `count` values, after any activation, to `sums`, and returns the row to quantize:
 // `values`, or else `scratch`. `sums` has room for whole blocks.
-template <DType kType>
+template <Dtype kType>
 const Stored<kType>* FuseRow(const Fusion& fusion, const Stored<kType>* values,
                              const Stored<kType>* activation_input, int64_t count, float* sums,
                              Stored<kType>* scratch) {

@@ -17,9 +17,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
-template <DType kType>
+template <Dtype kType>
 HWY_INLINE Keys LoadKeys(const Stored<kType>* from) {
-  if constexpr (kType == DType::kBf16) {
+  if constexpr (kType == Dtype::kBf16) {
     return hn::LoadU(KeyTag(), reinterpret_cast<const int16_t*>(from));
   } else {
     const auto with_sticky_bit = [](Floats values) HWY_ATTR {
@@ -47,7 +47,7 @@ class KeyRow {
  public:
   static constexpr int kBlocks = kTileCols / kBlockSize;
 
-  template <DType kType>
+  template <Dtype kType>
   HWY_INLINE void Load(const Stored<kType>* values, int count) {
     ForEachBlock(values, count, [this](const Stored<kType>* block, int64_t col) HWY_ATTR {
       for (int i = 0; i < kBlockSize; i += kKeyLanes) {

@@ -33,16 +33,16 @@ using Ints = hn::Vec<IntTag>;
 inline constexpr int kKeyLanes = hn::MaxLanes(KeyTag());
 inline constexpr int kFloatLanes = hn::MaxLanes(FloatTag());
 
-// How a DType is held in memory.
-template <DType kType>
-using Stored = std::conditional_t<kType == DType::kF32, float, uint16_t>;
+// How a Dtype is held in memory.
+template <Dtype kType>
+using Stored = std::conditional_t<kType == Dtype::kF32, float, uint16_t>;
 
-// Calls `function` with the DType as a constant.
+// Calls `function` with the Dtype as a constant.
 template <typename Function>
-HWY_INLINE auto Dispatch(DType dtype, const Function& function) {
-  if (dtype == DType::kBf16) return function(std::integral_constant<DType, DType::kBf16>());
-  if (dtype == DType::kF16) return function(std::integral_constant<DType, DType::kF16>());
-  return function(std::integral_constant<DType, DType::kF32>());
+HWY_INLINE auto Dispatch(Dtype dtype, const Function& function) {
+  if (dtype == Dtype::kBf16) return function(std::integral_constant<Dtype, Dtype::kBf16>());
+  if (dtype == Dtype::kF16) return function(std::integral_constant<Dtype, Dtype::kF16>());
+  return function(std::integral_constant<Dtype, Dtype::kF32>());
 }
 
 HWY_INLINE Ints Splat(uint32_t bits) { return hn::Set(IntTag(), static_cast<int32_t>(bits)); }
@@ -109,11 +109,11 @@ struct SmallFloat {
 inline constexpr SmallFloat kF16 = {
     .mantissa_bits = 10, .bias = 15, .largest_code = 0x7BFF, .has_inf = true};
 
-template <DType kType>
+template <Dtype kType>
 HWY_INLINE Floats LoadFloats(const Stored<kType>* from) {
-  if constexpr (kType == DType::kF32) {
+  if constexpr (kType == Dtype::kF32) {
     return hn::LoadU(FloatTag(), from);
-  } else if constexpr (kType == DType::kBf16) {
+  } else if constexpr (kType == Dtype::kBf16) {
     return FromBits(hn::ShiftLeft<16>(LoadInts(from)));
   } else if constexpr (HWY_TARGET == HWY_AVX2) {
     const hn::Rebind<uint16_t, FloatTag> halves;
@@ -130,16 +130,16 @@ HWY_INLINE Floats LoadFloats(const Stored<kType>* from) {
 }
 
 // Rounds as IEEE does, and writes every NaN as all ones but the sign.
-template <DType kType>
+template <Dtype kType>
 HWY_INLINE void StoreFloats(Floats values, Stored<kType>* to) {
   const auto is_nan = IntMask(hn::IsNaN(values));
   const Ints bits = BitsOf(values);
-  if constexpr (kType == DType::kF32) {
+  if constexpr (kType == Dtype::kF32) {
     hn::StoreU(FromBits(hn::IfThenElse(is_nan, Splat(kF32NanBits), bits)), FloatTag(), to);
   } else {
     const Ints top = hn::ShiftRight<16>(bits);
     Ints halves;
-    if constexpr (kType == DType::kBf16) {
+    if constexpr (kType == Dtype::kBf16) {
       const Ints finite = hn::IfThenZeroElse(is_nan, bits);
       halves = hn::ShiftRight<16>(hn::Add(finite, hn::Add(hn::And(top, Splat(1)), Splat(0x7FFF))));
     } else {

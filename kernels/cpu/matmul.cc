@@ -31,8 +31,8 @@ class Panel {
               int first_depth, int depth) {
     line_stride_ = colwise ? 1 : kRowStride;
     depth_stride_ = colwise ? kRowStride : 1;
-    const EveryScale& table = DecodingTable(element, DType::kF32);
-    const Decoder<DType::kF32> decoder(FormatOf(element));
+    const EveryScale& table = DecodingTable(element, Dtype::kF32);
+    const Decoder<Dtype::kF32> decoder(FormatOf(element));
     const auto decode_row = [&](int row, const uint8_t* codes, int count,
                                 const auto& scales_at) HWY_ATTR {
       ForEachBlock(codes, count, [&](const uint8_t* block, int64_t col) HWY_ATTR {
@@ -114,7 +114,7 @@ HWY_NOINLINE void MultiplyPanels(Scratch& scratch, int a_lines, int b_lines, int
   }
 }
 
-template <DType kType>
+template <Dtype kType>
 void StoreRow(const Scratch& scratch, int a_line, int b_lines, Stored<kType>* to) {
   float row[kTileLines];
   for (int line = 0; line < b_lines; ++line) row[line] = scratch.sums[line][a_line];
@@ -151,10 +151,10 @@ void MultiplyTile(const Product& product, Element a_element, Element b_element, 
 
   for (int line = 0; line < a_lines; ++line) {
     const int64_t first = band.IndexOf(band.first_line + line, first_b_line);
-    if (product.dtype == DType::kF32) {
-      StoreRow<DType::kF32>(scratch, line, b_lines, static_cast<float*>(product.values) + first);
+    if (product.dtype == Dtype::kF32) {
+      StoreRow<Dtype::kF32>(scratch, line, b_lines, static_cast<float*>(product.values) + first);
     } else {
-      StoreRow<DType::kBf16>(scratch, line, b_lines,
+      StoreRow<Dtype::kBf16>(scratch, line, b_lines,
                              static_cast<uint16_t*>(product.values) + first);
     }
   }

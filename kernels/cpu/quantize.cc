@@ -28,7 +28,7 @@ struct Run {
 };
 
 // Quantizes runs in one direction, and keeps its statistics.
-template <DType kType, typename Meter>
+template <Dtype kType, typename Meter>
 class RunQuantizer {
  public:
   using Value = Stored<kType>;
@@ -103,7 +103,7 @@ class RunQuantizer {
   uint64_t nonfinite_blocks_ = 0;
 };
 
-template <DType kType, typename Meter>
+template <Dtype kType, typename Meter>
 Statistics QuantizeWork(const Plan& plan, const Buffers& buffers, const BlockRange& blocks) {
   const auto* values = static_cast<const Stored<kType>*>(buffers.inputs[Part::kValues]);
   auto* codes = static_cast<uint8_t*>(buffers.outputs[Part::kRowwiseData]);
@@ -137,7 +137,7 @@ void Scatter(const uint8_t* scales, int count, uint8_t* to, const OffsetOf offse
 
 // Works through a tile in strips of 32 rows. A strip is read from memory once; the colwise codes
 // come from its keys, which are still in the cache.
-template <DType kType, typename Meter>
+template <Dtype kType, typename Meter>
 class TileQuantizer {
  public:
   TileQuantizer(const Plan& plan, const Buffers& buffers, const Tile& tile)
@@ -240,7 +240,7 @@ class TileQuantizer {
   Value activated_[kBlockSize][kTileCols];
 };
 
-template <DType kType, typename Meter>
+template <Dtype kType, typename Meter>
 Statistics QuantizeWork(const Plan& plan, const Buffers& buffers, const Tile& tile) {
   return TileQuantizer<kType, Meter>(plan, buffers, tile).Quantize();
 }

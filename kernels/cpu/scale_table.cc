@@ -10,10 +10,10 @@
 namespace mxq::cpu {
 namespace {
 
-constexpr EveryScale TabulateDecoding(Element element, DType half) {
+constexpr EveryScale TabulateDecoding(Element element, Dtype half) {
   const ElementFormat format = FormatOf(element);
   const int binade = 1 << format.mantissa_bits;
-  const int half_bias = half == DType::kF16 ? 15 : kF32Bias;
+  const int half_bias = half == Dtype::kF16 ? 15 : kF32Bias;
   EveryScale table{};
   for (int scale = 0; scale < 256; ++scale) {
     table.value[scale] = std::bit_cast<float>(ScaleBits(scale));
@@ -28,16 +28,16 @@ constexpr EveryScale TabulateDecoding(Element element, DType half) {
 }
 
 constexpr std::array<EveryScale, 2> TabulateHalves(Element element) {
-  return {TabulateDecoding(element, DType::kBf16), TabulateDecoding(element, DType::kF16)};
+  return {TabulateDecoding(element, Dtype::kBf16), TabulateDecoding(element, Dtype::kF16)};
 }
 
 }  // namespace
 
-const EveryScale& DecodingTable(Element element, DType dtype) {
+const EveryScale& DecodingTable(Element element, Dtype dtype) {
   static constexpr std::array kTables = {
       TabulateHalves(Element::kE4M3), TabulateHalves(Element::kE5M2),
       TabulateHalves(Element::kE4M3Fnuz), TabulateHalves(Element::kE5M2Fnuz)};
-  return kTables[static_cast<int>(element)][dtype == DType::kF16 ? 1 : 0];
+  return kTables[static_cast<int>(element)][dtype == Dtype::kF16 ? 1 : 0];
 }
 
 }  // namespace mxq::cpu

@@ -39,10 +39,10 @@ struct ScaleTable {
 
 using EveryScale = ScaleTable<256>;
 
-constexpr int MantissaBitsOf(DType half) { return half == DType::kF16 ? 10 : 7; }
+constexpr int MantissaBitsOf(Dtype half) { return half == Dtype::kF16 ? 10 : 7; }
 
 // Encoding tables come from TabulateEncoding. Decoding to fp32 has no 16-bit path, and reads only
 // `value`.
-const EveryScale& DecodingTable(Element element, DType dtype);
+const EveryScale& DecodingTable(Element element, Dtype dtype);
 
 }  // namespace mxq::cpu

@@ -41,9 +41,9 @@ MXQ_HOST_DEVICE constexpr ElementFormat FormatOf(Element element) {
 }
 
 // Where dequantized values saturate.
-MXQ_HOST_DEVICE constexpr float LargestFinite(DType dtype) {
-  if (dtype == DType::kBf16) return 0x1.FEp127F;
-  return dtype == DType::kF16 ? 65504.0F : 0x1.FFFFFEp127F;
+MXQ_HOST_DEVICE constexpr float LargestFinite(Dtype dtype) {
+  if (dtype == Dtype::kBf16) return 0x1.FEp127F;
+  return dtype == Dtype::kF16 ? 65504.0F : 0x1.FFFFFEp127F;
 }
 
 }  // namespace mxq

@@ -71,7 +71,7 @@ struct Product {
   int32_t group_count;
   int64_t bands;
   int32_t cols;
-  DType dtype;
+  Dtype dtype;
   void* values;
 
   MXQ_HOST_DEVICE constexpr ProductBand Band(int64_t band) const {

@@ -16,7 +16,7 @@ namespace mxq {
 inline constexpr int kBlockSize = 32;
 
 // The type of unquantized values.
-enum class DType : uint8_t { kBf16, kF16, kF32 };
+enum class Dtype : uint8_t { kBf16, kF16, kF32 };
 
 // The type of quantized values.
 enum class Element : uint8_t { kE4M3, kE5M2, kE4M3Fnuz, kE5M2Fnuz };
@@ -31,7 +31,7 @@ enum class ScaleLayout : uint8_t { kCompact, kSwizzled, kGfx950 };
 
 enum class Activation : uint8_t { kNone, kGelu, kQgelu, kSilu, kRelu, kSrelu };
 
-MXQ_HOST_DEVICE constexpr int SizeOf(DType dtype) { return dtype == DType::kF32 ? 4 : 2; }
+MXQ_HOST_DEVICE constexpr int SizeOf(Dtype dtype) { return dtype == Dtype::kF32 ? 4 : 2; }
 
 MXQ_HOST_DEVICE constexpr bool HasRowwise(Direction d) { return d != Direction::kColwise; }
 MXQ_HOST_DEVICE constexpr bool HasColwise(Direction d) { return d != Direction::kRowwise; }

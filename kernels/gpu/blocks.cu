@@ -56,11 +56,11 @@ using QuantizeSharing = Sharing<kLaneValues, 2, 512>;
 
 // Writes dominate here, and memory takes them best in order: from many short-lived thread blocks
 // with one load a thread. Ragged rows are bound by latency instead.
-template <DType kType, bool kFlat, int kValues = Decoder<kType>::kValues>
+template <Dtype kType, bool kFlat, int kValues = Decoder<kType>::kValues>
 using DequantizeSharing =
     std::conditional_t<kFlat, Sharing<kValues, 1, 1024 / kValues>, Sharing<kValues, 4, 256>>;
 
-template <DType kType, typename Codec, bool kFlat, typename Meter>
+template <Dtype kType, typename Codec, bool kFlat, typename Meter>
 __global__ void __launch_bounds__(QuantizeSharing::kThreads)
     QuantizeKernel(const QuantizeArguments arguments) {
   constexpr int kSteps = QuantizeSharing::kSteps;
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(QuantizeSharing::kThreads)
   meter.template AddTo<QuantizeSharing::kThreads>(out.statistics);
 }
 
-template <DType kType, typename Codec, bool kFlat>
+template <Dtype kType, typename Codec, bool kFlat>
 __global__ void __launch_bounds__((DequantizeSharing<kType, kFlat>::kThreads))
     DequantizeKernel(const DequantizeArguments arguments) {
   using Codes = typename Decoder<kType>::Codes;
@@ -122,13 +122,13 @@ __global__ void __launch_bounds__((DequantizeSharing<kType, kFlat>::kThreads))
   }
 }
 
-template <DType kType, typename Codec, typename Meter>
+template <Dtype kType, typename Codec, typename Meter>
 auto QuantizeKernelFor(const Matrix& matrix) {
   return IsFlat(matrix) ? QuantizeKernel<kType, Codec, true, Meter>
                         : QuantizeKernel<kType, Codec, false, Meter>;
 }
 
-template <DType kType, typename Codec, bool kFlat>
+template <Dtype kType, typename Codec, bool kFlat>
 Error LaunchDequantize(const DequantizeArguments& arguments, Stream stream) {
   using Grid = DequantizeSharing<kType, kFlat>;
   return Enqueue(DequantizeKernel<kType, Codec, kFlat>, Grid::GridSize(arguments.matrix),

@@ -31,7 +31,7 @@ MXQ_DEVICE Results Convert(const ElementFormat& format, uint32_t thread) {
 #pragma unroll
     for (int i = 0; i < kLaneValues; ++i)
       values.at[i] = __uint_as_float(first + (i << 16) + last_bit);
-    const Codes codes = Encode<DType::kF32, Codec>(format, values, scales);
+    const Codes codes = Encode<Dtype::kF32, Codec>(format, values, scales);
     results.word[2 * last_bit] = codes.word[0];
     results.word[2 * last_bit + 1] = codes.word[1];
   }

@@ -10,7 +10,7 @@ namespace mxq::gpu {
 
 // A thread decodes 16 bytes of values at a time. With more, each of its stores would write half of
 // a memory sector, at half the speed.
-template <DType kType>
+template <Dtype kType>
 struct Decoder {
   static constexpr int kValues = 16 / SizeOf(kType);
   using Codes = Words<kValues / 4, uint8_t>;
@@ -28,7 +28,7 @@ struct Decoder {
       values.at[i] = elements.at[i] * __uint_as_float(ScaleBits(scale_of(i)));
       largest_scale = max(largest_scale, scale_of(i));
     }
-    constexpr int kLargestExponent = kType == DType::kF16 ? 15 : 127;
+    constexpr int kLargestExponent = kType == Dtype::kF16 ? 15 : 127;
     if (static_cast<int>(largest_scale) > kF32Bias + kLargestExponent - format.emax) {
 #pragma unroll
       for (int i = 0; i < kValues; ++i) values.at[i] = Saturate(elements.at[i], values.at[i]);

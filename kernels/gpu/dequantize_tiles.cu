@@ -19,10 +19,10 @@ constexpr int kSteps = kBlockSize / kThreadsDown;
 constexpr int kBandStrips = kBandRows / kBlockSize;
 
 // In either direction a tile has as many scales as columns.
-template <DType kType>
+template <Dtype kType>
 constexpr int kTileCols = kThreadsAcross * Decoder<kType>::kValues;
 
-template <DType kType, typename Codec, bool kColwise, bool kAligned>
+template <Dtype kType, typename Codec, bool kColwise, bool kAligned>
 __global__ void __launch_bounds__(kThreads) DequantizeKernel(const DequantizeArguments arguments) {
   using Codes = typename Decoder<kType>::Codes;
   constexpr int kRowBlocks = kTileCols<kType> / kBlockSize;
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kThreads) DequantizeKernel(const DequantizeArg
   }
 }
 
-template <DType kType, typename Codec, bool kColwise>
+template <Dtype kType, typename Codec, bool kColwise>
 Error Launch(const DequantizeArguments& arguments, Stream stream) {
   const auto kernel = arguments.matrix.aligned ? DequantizeKernel<kType, Codec, kColwise, true>
                                                : DequantizeKernel<kType, Codec, kColwise, false>;

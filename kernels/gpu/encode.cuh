@@ -32,7 +32,7 @@ struct Scales {
 };
 
 // The inverse of the NaN scale is NaN, which makes all of its block NaN.
-template <DType kType, typename Codec>
+template <Dtype kType, typename Codec>
 MXQ_DEVICE Codes Encode(const ElementFormat& format, Floats values, const Scales& scales) {
 #pragma unroll
   for (int i = 0; i < kLaneValues; ++i) values.at[i] *= scales.inverse(i);

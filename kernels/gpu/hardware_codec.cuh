@@ -13,7 +13,7 @@ class InstructionCodec {
  public:
   static constexpr bool kEncodesNan = kInstructionsEncodeNan;
 
-  template <DType kType>
+  template <Dtype kType>
   static MXQ_DEVICE Codes Encode(const ElementFormat& format, const Floats& scaled) {
     return format.mantissa_bits == 3 ? EncodeAs<3>(scaled) : EncodeAs<2>(scaled);
   }
@@ -54,14 +54,14 @@ class InstructionCodec {
 struct HardwareCodec : std::conditional_t<kFp8Instructions == Fp8Instructions::kNone, IntegerCodec,
                                           InstructionCodec> {};
 
-// Calls `function` with the matrix's DType as a compile-time constant, and with its codec.
+// Calls `function` with the matrix's Dtype as a compile-time constant, and with its codec.
 template <typename Function>
 auto Dispatch(const Matrix& matrix, const Function& function) {
   const auto with_type = [&](auto codec) {
-    using enum DType;
-    if (matrix.dtype == kBf16) return function(std::integral_constant<DType, kBf16>(), codec);
-    if (matrix.dtype == kF16) return function(std::integral_constant<DType, kF16>(), codec);
-    return function(std::integral_constant<DType, kF32>(), codec);
+    using enum Dtype;
+    if (matrix.dtype == kBf16) return function(std::integral_constant<Dtype, kBf16>(), codec);
+    if (matrix.dtype == kF16) return function(std::integral_constant<Dtype, kF16>(), codec);
+    return function(std::integral_constant<Dtype, kF32>(), codec);
   };
   return matrix.hardware_codec ? with_type(HardwareCodec()) : with_type(IntegerCodec());
 }

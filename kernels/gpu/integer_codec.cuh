@@ -17,7 +17,7 @@ class IntegerCodec {
   static constexpr bool kEncodesNan = false;
 
   // `scaled` holds values of `kType` times powers of two. A NaN gives any code.
-  template <DType kType>
+  template <Dtype kType>
   static MXQ_DEVICE Codes Encode(const ElementFormat& format, const Floats& scaled) {
     Codes codes;
 #pragma unroll
@@ -63,16 +63,16 @@ class IntegerCodec {
     uint32_t signs;
   };
 
-  template <DType kType>
+  template <Dtype kType>
   static MXQ_DEVICE uint32_t Rebias(const ElementFormat& format, float scaled) {
     uint32_t bits = __float_as_uint(scaled);
     // A subnormal product would round the last bits off, perhaps onto a tie. One bit stands in.
-    if constexpr (kType == DType::kF32) bits = (bits | ((bits & 0xFF) + 0xFF)) & ~0xFFU;
+    if constexpr (kType == Dtype::kF32) bits = (bits | ((bits & 0xFF) + 0xFF)) & ~0xFFU;
     return __float_as_uint(__uint_as_float(bits) *
                            __uint_as_float(format.bias << kF32MantissaBits));
   }
 
-  template <DType kType>
+  template <Dtype kType>
   static MXQ_DEVICE Pair RoundPair(const ElementFormat& format, float low, float high) {
     const uint32_t a = Rebias<kType>(format, low);
     const uint32_t b = Rebias<kType>(format, high);

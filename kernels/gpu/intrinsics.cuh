@@ -85,9 +85,9 @@ MXQ_DEVICE float2 WidenF16Pair(uint32_t pair) {
 MXQ_DEVICE uint32_t BitsOfResult(float result) { return __float_as_uint(result); }
 
 // Rounds to nearest even. NaN becomes 0x7FFF.
-template <DType kType>
+template <Dtype kType>
 MXQ_DEVICE uint32_t NarrowPair(float low, float high) {
-  if constexpr (kType == DType::kBf16) {
+  if constexpr (kType == Dtype::kBf16) {
     const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
     return reinterpret_cast<const uint32_t&>(pair);
   } else {
@@ -196,15 +196,15 @@ MXQ_DEVICE uint32_t BitsOfResult(float result) {
   return __builtin_isnan(result) ? kF32NanBits : __float_as_uint(result);
 }
 
-template <DType kType>
+template <Dtype kType>
 MXQ_DEVICE uint32_t NarrowPair(float low, float high) {
   const auto narrow = [](float value) -> uint32_t {
 #ifdef __HIP_DEVICE_COMPILE__
     // Some compilers would merge this with a product into a * b + 0, which loses the sign of -0.
-    if constexpr (kType == DType::kF16) asm("" : "+v"(value));
+    if constexpr (kType == Dtype::kF16) asm("" : "+v"(value));
 #endif
     const uint32_t bits = __float_as_uint(value);
-    const uint32_t half = kType == DType::kBf16
+    const uint32_t half = kType == Dtype::kBf16
                               ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
                               : __builtin_bit_cast(uint16_t, static_cast<_Float16>(value));
     return __builtin_isnan(value) ? 0x7FFF : half;

@@ -20,7 +20,7 @@ struct Matrix {
   int64_t cols;
   int64_t rowwise_blocks;
   ElementFormat format;
-  DType dtype;
+  Dtype dtype;
   bool hardware_codec;
   // Each row of values starts at a multiple of 16 bytes, and each row of codes at one of 8.
   bool aligned;

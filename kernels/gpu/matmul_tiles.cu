@@ -20,7 +20,7 @@ constexpr int kThreadLines = kBandRows * kThreadsAcross / kThreads;  // Of `a`.
 // One block of each of `kLines` lines.
 template <int kLines>
 struct Panel {
-  using QuadDecoder = Decoder<DType::kF32>;
+  using QuadDecoder = Decoder<Dtype::kF32>;
   static_assert(QuadDecoder::kValues == kQuad);
 
   alignas(16) float at[kBlockSize][kLines + kQuad];  // Padded, to spread a line over the banks.
@@ -38,7 +38,7 @@ struct Panel {
       const int row = quad / kRowQuads;
       const int col = quad % kRowQuads * kQuad;
       const int count = row < rows ? cols - col : 0;
-      Values<DType::kF32, kQuad> values = {};
+      Values<Dtype::kF32, kQuad> values = {};
       if (count > 0) {
         const auto codes = QuadDecoder::Codes::Load<false>(
             factor.data + (first_row + row) * factor.row_stride + first_col + col, count);

@@ -13,10 +13,10 @@ namespace mxq::gpu {
 namespace {
 
 // What a kernel is compiled for. Direction, layout, element type, rule and activation are data.
-template <DType kTypeArg, typename CodecArg, FusedStep kStepArg, bool kAlignedArg,
+template <Dtype kTypeArg, typename CodecArg, FusedStep kStepArg, bool kAlignedArg,
           typename MeterArg>
 struct Variant {
-  static constexpr DType kType = kTypeArg;
+  static constexpr Dtype kType = kTypeArg;
   static constexpr FusedStep kStep = kStepArg;
   static constexpr bool kAligned = kAlignedArg;
   using Codec = CodecArg;
@@ -25,10 +25,10 @@ struct Variant {
   using Rows = Row[kLaneRows];
 
   // Thread blocks on a multiprocessor: as many as have registers for their values.
-  static constexpr bool kRoomy = kType == DType::kF32 || kStep == FusedStep::kBackward;
-  static constexpr bool kLean = kType == DType::kBf16 && std::is_base_of_v<InstructionCodec, Codec>;
+  static constexpr bool kRoomy = kType == Dtype::kF32 || kStep == FusedStep::kBackward;
+  static constexpr bool kLean = kType == Dtype::kBf16 && std::is_base_of_v<InstructionCodec, Codec>;
   static constexpr int kResidentTiles =
-      kAligned ? (kRoomy ? 2 : 3 + kLean) : (kType == DType::kF32 ? 1 : 2);
+      kAligned ? (kRoomy ? 2 : 3 + kLean) : (kType == Dtype::kF32 ? 1 : 2);
 };
 
 // The column sums of each thread's eight rows.
@@ -182,7 +182,7 @@ __global__ void MXQ_OCCUPANCY(kTileThreads, V::kResidentTiles)
 }
 
 // A report is bound by arithmetic, so it has no variant for aligned rows.
-template <DType kType, typename Codec, FusedStep kStep>
+template <Dtype kType, typename Codec, FusedStep kStep>
 auto KernelFor(const QuantizeArguments& arguments) {
   if (arguments.report_errors)
     return QuantizeKernel<Variant<kType, Codec, kStep, false, ErrorMeter>>;

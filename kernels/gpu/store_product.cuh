@@ -11,7 +11,7 @@ namespace mxq::gpu {
 // The consecutive lines of `b`, and so columns of the product, that a thread works on.
 inline constexpr int kQuad = 4;
 
-template <DType kType>
+template <Dtype kType>
 MXQ_DEVICE void StoreQuadAs(void* values, int64_t index, int count, const FloatsOf<kQuad>& sums) {
   const Values<kType, kQuad> quad = Narrow<kType>(sums);
   Stored<kType>* to = static_cast<Stored<kType>*>(values) + index;
@@ -29,10 +29,10 @@ MXQ_DEVICE void StoreQuad(const Product& product, const ProductBand& band, int a
                           const FloatsOf<kQuad>& sums) {
   if (a_line >= band.a.lines) return;
   const int64_t index = band.IndexOf(a_line, b_line);
-  if (product.dtype == DType::kF32) {
-    StoreQuadAs<DType::kF32>(product.values, index, band.b.lines - b_line, sums);
+  if (product.dtype == Dtype::kF32) {
+    StoreQuadAs<Dtype::kF32>(product.values, index, band.b.lines - b_line, sums);
   } else {
-    StoreQuadAs<DType::kBf16>(product.values, index, band.b.lines - b_line, sums);
+    StoreQuadAs<Dtype::kBf16>(product.values, index, band.b.lines - b_line, sums);
   }
 }
 

@@ -12,10 +12,10 @@ namespace mxq::gpu {
 // The threads that share a rowwise block.
 inline constexpr int kBlockLanes = kBlockSize / kLaneValues;
 
-template <DType kType>
-using Stored = std::conditional_t<kType == DType::kF32, uint32_t, uint16_t>;
+template <Dtype kType>
+using Stored = std::conditional_t<kType == Dtype::kF32, uint32_t, uint16_t>;
 
-template <DType kType, int kCount = kLaneValues>
+template <Dtype kType, int kCount = kLaneValues>
 using Values = Words<kCount * SizeOf(kType) / 4, Stored<kType>>;
 
 using Codes = Words<kLaneValues / 4, uint8_t>;
@@ -27,15 +27,15 @@ struct FloatsOf {
 
 using Floats = FloatsOf<kLaneValues>;
 
-template <DType kType>
+template <Dtype kType>
 MXQ_DEVICE Floats Widen(const Values<kType>& values) {
   Floats floats;
 #pragma unroll
   for (int i = 0; i < kLaneValues; i += 2) {
     float2 pair;
-    if constexpr (kType == DType::kF32) {
+    if constexpr (kType == Dtype::kF32) {
       pair = {__uint_as_float(values.word[i]), __uint_as_float(values.word[i + 1])};
-    } else if constexpr (kType == DType::kBf16) {
+    } else if constexpr (kType == Dtype::kBf16) {
       pair = {__uint_as_float(values.word[i / 2] << 16),
               __uint_as_float(values.word[i / 2] & 0xFFFF0000)};
     } else {
@@ -47,12 +47,12 @@ MXQ_DEVICE Floats Widen(const Values<kType>& values) {
   return floats;
 }
 
-template <DType kType, int kCount>
+template <Dtype kType, int kCount>
 MXQ_DEVICE Values<kType, kCount> Narrow(const FloatsOf<kCount>& floats) {
   Values<kType, kCount> values;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if constexpr (kType == DType::kF32) {
+    if constexpr (kType == Dtype::kF32) {
       values.word[i] = BitsOfResult(floats.at[i]);
     } else if (i % 2 == 0) {
       values.word[i / 2] = NarrowPair<kType>(floats.at[i], floats.at[i + 1]);
@@ -62,18 +62,18 @@ MXQ_DEVICE Values<kType, kCount> Narrow(const FloatsOf<kCount>& floats) {
 }
 
 // Magnitudes are compared as integers: two at a time, and with NaN above Inf above every number.
-template <DType kType>
+template <Dtype kType>
 struct Magnitudes {
   static constexpr int kWords = kLaneValues * SizeOf(kType) / 4;
 
   Values<kType> values = {};
 
   static MXQ_DEVICE uint32_t Max(uint32_t a, uint32_t b) {
-    return kType == DType::kF32 ? max(a, b) : MaxOfHalves(a, b);
+    return kType == Dtype::kF32 ? max(a, b) : MaxOfHalves(a, b);
   }
 
   static MXQ_DEVICE uint32_t Abs(uint32_t word) {
-    return word & (kType == DType::kF32 ? 0x7FFFFFFF : 0x7FFF7FFF);
+    return word & (kType == Dtype::kF32 ? 0x7FFFFFFF : 0x7FFF7FFF);
   }
 
   // Keeps the larger at each of the eight places.
@@ -89,7 +89,7 @@ struct Magnitudes {
 };
 
 // The fp32 bits of the largest magnitude in a rowwise block, for each of its four threads.
-template <DType kType>
+template <Dtype kType>
 MXQ_DEVICE uint32_t LargestOfBlock(const Values<kType>& values) {
   using Order = Magnitudes<kType>;
   uint32_t largest = Order::Abs(values.word[0]);
@@ -99,8 +99,8 @@ MXQ_DEVICE uint32_t LargestOfBlock(const Values<kType>& values) {
   for (int lanes = 1; lanes < kBlockLanes; lanes *= 2) {
     largest = Order::Max(largest, ShuffleXor(largest, lanes));
   }
-  if constexpr (kType == DType::kF32) return largest;
-  if constexpr (kType == DType::kBf16) return max(largest << 16, largest & 0xFFFF0000);
+  if constexpr (kType == Dtype::kF32) return largest;
+  if constexpr (kType == Dtype::kBf16) return max(largest << 16, largest & 0xFFFF0000);
   return __float_as_uint(WidenF16Pair(max(largest & 0xFFFF, largest >> 16)).x);
 }
 

@@ -28,7 +28,7 @@ absl::Status CheckBuffers(const Plan& plan, const Buffers& buffers) {
     MXQ_RETURN_IF_ERROR(
         CheckBuffer("statistics", buffers.statistics, sizeof(Statistics), alignof(Statistics)));
   }
-  return CheckBuffer("workspace", buffers.workspace, plan.workspace().bytes, alignof(Group));
+  return CheckBuffer("workspace", buffers.workspace, plan.workspace_bytes(), alignof(Group));
 }
 
 }  // namespace mxq

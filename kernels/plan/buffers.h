@@ -13,7 +13,7 @@ namespace mxq {
 struct Buffers {
   PerPart<const void*> inputs;
   PerPart<void*> outputs;
-  // Plan::workspace().bytes, aligned to 16. No other launch may use it at the same time.
+  // Plan::workspace_bytes(), aligned to 16. No other launch may use it at the same time.
   void* workspace = nullptr;
   // Quantize adds to these, so zero them first. May be null if the spec asks for no error report.
   Statistics* statistics = nullptr;

@@ -30,7 +30,7 @@ ServerInfo DescribeBuild(std::vector<DeviceInfo> devices) {
                  .max_tiled_rows = kMaxTiledRows,
                  .max_tiled_cols = kMaxTiledCols},
       .features = {"operation:quantize", "operation:dequantize", "operation:matmul"}};
-  AddFeatures<DType>("dtype", info.features);
+  AddFeatures<Dtype>("dtype", info.features);
   AddFeatures<Element>("element", info.features);
   AddFeatures<ScaleRule>("rule", info.features);
   AddFeatures<Direction>("direction", info.features);

@@ -108,7 +108,7 @@ absl::Status OperandPlan::CheckBytes(Part part, int64_t actual) const {
 }
 
 absl::StatusOr<MatmulPlan> MatmulPlan::Create(MatmulSpec spec) {
-  if (spec.dtype != DType::kF32 && spec.dtype != DType::kBf16) {
+  if (spec.dtype != Dtype::kF32 && spec.dtype != Dtype::kBf16) {
     return InvalidArgument("the product's dtype is %s; expected f32 or bf16", NameOf(spec.dtype));
   }
   MXQ_ASSIGN_OR_RETURN(OperandPlan a, OperandPlan::Create("a", std::move(spec.a)));
@@ -122,7 +122,7 @@ absl::StatusOr<MatmulPlan> MatmulPlan::Create(MatmulSpec spec) {
   return MatmulPlan(std::move(a), std::move(b), spec.dtype, *std::move(shape));
 }
 
-MatmulPlan::MatmulPlan(OperandPlan a, OperandPlan b, DType dtype,
+MatmulPlan::MatmulPlan(OperandPlan a, OperandPlan b, Dtype dtype,
                        std::vector<int64_t> product_shape)
     : a_(std::move(a)), b_(std::move(b)), dtype_(dtype), product_shape_(std::move(product_shape)) {}
 

@@ -20,7 +20,7 @@ namespace mxq {
 struct MatmulSpec {
   Encoding a;
   Encoding b;
-  DType dtype = DType::kF32;  // Of the product: kF32 or kBf16.
+  Dtype dtype = Dtype::kF32;  // Of the product: kF32 or kBf16.
 
   bool operator==(const MatmulSpec&) const = default;
 };
@@ -48,13 +48,16 @@ class OperandPlan {
   int64_t rows() const { return parts_.rows(); }
   int64_t cols() const { return parts_.cols(); }
 
+  int64_t data_bytes() const { return parts_.bytes(data_part()); }
+  int64_t scales_bytes() const { return parts_.bytes(scales_part()); }
+  std::vector<int64_t> GroupOffsets(Part part) const { return parts_.GroupOffsets(part); }
+
+  // Internal from here on: for mxq's own layers, and free to change.
+
   // The plan that would dequantize it, whose inputs are the operand's two parts.
   const Plan& parts() const { return parts_; }
   Part data_part() const { return parts_.inputs()[0]; }
   Part scales_part() const { return parts_.inputs()[1]; }
-  int64_t data_bytes() const { return parts_.bytes(data_part()); }
-  int64_t scales_bytes() const { return parts_.bytes(scales_part()); }
-  std::vector<int64_t> GroupOffsets(Part part) const { return parts_.GroupOffsets(part); }
 
   // OK if `actual` is the size of `part`; otherwise INVALID_ARGUMENT with both counts.
   absl::Status CheckBytes(Part part, int64_t actual) const;
@@ -81,7 +84,7 @@ class MatmulPlan {
 
   const OperandPlan& a() const { return a_; }
   const OperandPlan& b() const { return b_; }
-  DType dtype() const { return dtype_; }
+  Dtype dtype() const { return dtype_; }
   Direction direction() const { return a_.encoding().direction; }
   MatmulSpec spec() const { return {a_.encoding(), b_.encoding(), dtype_}; }
 
@@ -90,6 +93,9 @@ class MatmulPlan {
   int64_t product_bytes() const { return product_values() * SizeOf(dtype_); }
   int64_t input_bytes() const;
   int64_t workspace_bytes() const;
+
+  // Internal from here on: for mxq's own layers, and free to change.
+
   double multiply_adds() const;
 
   // INVALID_ARGUMENT if a buffer that is needed is null or misaligned.
@@ -99,11 +105,11 @@ class MatmulPlan {
   Product Bind(const MatmulBuffers& buffers) const;
 
  private:
-  MatmulPlan(OperandPlan a, OperandPlan b, DType dtype, std::vector<int64_t> product_shape);
+  MatmulPlan(OperandPlan a, OperandPlan b, Dtype dtype, std::vector<int64_t> product_shape);
 
   OperandPlan a_;
   OperandPlan b_;
-  DType dtype_;
+  Dtype dtype_;
   std::vector<int64_t> product_shape_;
 };
 

@@ -19,7 +19,7 @@ template <typename Enum>
 struct EnumNames;
 
 template <>
-struct EnumNames<DType> {
+struct EnumNames<Dtype> {
   static constexpr const char* kKind = "dtype";
   static constexpr std::array kNames = {"bf16", "f16", "f32"};
 };

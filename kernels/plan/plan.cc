@@ -160,7 +160,7 @@ int64_t Plan::GroupBytes(Part part, int64_t rows) const {
     case Part::kColwiseScales:
       return ScaleGrid::Colwise(encoding().scale_layout, rows, cols()).bytes();
     case Part::kDbias:
-      return cols() * SizeOf(DType::kF32);
+      return cols() * SizeOf(Dtype::kF32);
   }
   return 0;
 }

@@ -15,7 +15,7 @@ namespace mxq {
 inline constexpr int kMaxRank = 32;
 inline constexpr int64_t kMaxValues = int64_t{1} << 48;
 inline constexpr int64_t kMaxGroups = 65536;
-// These two bind only plans that are not plain().
+// These two bind only plans with colwise blocks, padded scales or a fusion, and matmuls.
 inline constexpr int64_t kMaxTiledRows = int64_t{1} << 30;
 inline constexpr int64_t kMaxTiledCols = int64_t{1} << 20;
 
@@ -46,30 +46,34 @@ class Plan {
   int64_t rows() const { return rows_; }
   int64_t cols() const { return encoding().shape.back(); }
 
-  // Rowwise, compact and unfused: blocks are independent, and groups change no byte.
-  bool plain() const;
-
   // Quantize reads values, then any activation input. Dequantize reads data, then scales.
   std::span<const Part> inputs() const { return inputs_; }
   std::span<const Part> outputs() const { return outputs_; }
-
-  // The scales, or the activation input whether it is read or not.
-  Part second_input() const { return inputs_.size() > 1 ? inputs_[1] : Part::kActivationInput; }
 
   // Zero for a part that is neither an input nor an output.
   int64_t bytes(Part part) const { return bytes_[part]; }
   int64_t input_bytes() const;
   int64_t output_bytes() const;
-  int64_t total_bytes() const { return input_bytes() + output_bytes() + workspace().bytes; }
+  int64_t workspace_bytes() const { return workspace().bytes; }
+
+  // Where each group starts in `part`, and last, the part's size.
+  std::vector<int64_t> GroupOffsets(Part part) const;
+
+  // Internal from here on: for mxq's own layers, and free to change.
+
+  // Rowwise, compact and unfused: blocks are independent, and groups change no byte.
+  bool plain() const;
+
+  // The scales, or the activation input whether it is read or not.
+  Part second_input() const { return inputs_.size() > 1 ? inputs_[1] : Part::kActivationInput; }
+
+  int64_t total_bytes() const { return input_bytes() + output_bytes() + workspace_bytes(); }
 
   // OK if `actual` is the size of `part`; otherwise INVALID_ARGUMENT with both counts.
   absl::Status CheckBytes(Part part, int64_t actual) const;
 
   // What one group of `rows` rows takes of `part`.
   int64_t GroupBytes(Part part, int64_t rows) const;
-
-  // Where each group starts in `part`, and last, the part's size.
-  std::vector<int64_t> GroupOffsets(Part part) const;
 
   // For kernels. A plain plan has no groups and no bands.
   std::span<const Group> groups() const { return groups_; }

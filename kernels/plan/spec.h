@@ -34,7 +34,7 @@ struct Fusion {
 
 struct QuantizeSpec {
   Encoding encoding;
-  DType dtype = DType::kBf16;  // Of the input.
+  Dtype dtype = Dtype::kBf16;  // Of the input.
   ScaleRule rule = ScaleRule::kRceil;
   Fusion fusion;
   bool report_errors = false;
@@ -44,7 +44,7 @@ struct QuantizeSpec {
 
 struct DequantizeSpec {
   Encoding encoding;           // Its direction picks the parts to read, so it is not kBoth.
-  DType dtype = DType::kBf16;  // Of the output.
+  Dtype dtype = Dtype::kBf16;  // Of the output.
 
   bool operator==(const DequantizeSpec&) const = default;
 };

@@ -49,7 +49,7 @@ absl::StatusOr<std::unique_ptr<Timer>> NewGpuTimer(const std::string& device,
 std::vector<std::string> ModeNames();
 
 // A mode's plan for a shape, and Gaussian inputs for it.
-absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols, DType dtype,
+absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols, Dtype dtype,
                              Element element);
 absl::StatusOr<test::Parts> GaussianInputs(const Plan& plan);
 

@@ -32,7 +32,7 @@ class CpuTimer final : public Timer {
     constexpr int64_t kBytes = 128 << 20;
     MXQ_ASSIGN_OR_RETURN(const Memory from, device_->Allocate(kBytes));
     MXQ_ASSIGN_OR_RETURN(const Memory to, device_->Allocate(kBytes));
-    std::memcpy(from.get(), test::Gaussian(DType::kBf16, kBytes / 2, 1).data(), kBytes);
+    std::memcpy(from.get(), test::Gaussian(Dtype::kBf16, kBytes / 2, 1).data(), kBytes);
     MXQ_ASSIGN_OR_RETURN(const auto seconds, Repeat([&] {
                            std::memcpy(to.get(), from.get(), kBytes);
                            return absl::OkStatus();
@@ -50,7 +50,7 @@ class CpuTimer final : public Timer {
     for (const Part part : kAllParts) {
       MXQ_ASSIGN_OR_RETURN(memory[part], device_->Allocate(plan.bytes(part)));
     }
-    MXQ_ASSIGN_OR_RETURN(const Memory workspace, device_->Allocate(plan.workspace().bytes));
+    MXQ_ASSIGN_OR_RETURN(const Memory workspace, device_->Allocate(plan.workspace_bytes()));
     Timing timing;
     Job job = {.plan = &plan,
                .buffers = {.workspace = workspace.get(), .statistics = &timing.output.statistics}};

@@ -56,8 +56,8 @@ absl::Status CompareFused(const Plan& plan, Part part, const test::Bytes& got,
   int64_t wrong = 0;
   int64_t allowed = 0;
   if (part == Part::kDbias) {
-    const auto sums = reference::DecodeValues(DType::kF32, got);
-    const auto wanted = reference::DecodeValues(DType::kF32, want);
+    const auto sums = reference::DecodeValues(Dtype::kF32, got);
+    const auto wanted = reference::DecodeValues(Dtype::kF32, want);
     for (size_t i = 0; i < sums.size(); ++i)
       wrong += !(std::abs(sums[i] - wanted[i]) <= 1e-6 * plan.rows());
   } else {
@@ -82,7 +82,7 @@ class GpuTimer final : public Timer {
     constexpr int64_t kBytes = 128 << 20;
     const int64_t sets = SetsFor(2 * kBytes);
     MXQ_ASSIGN_OR_RETURN(const Memory from,
-                         Replicate(test::Gaussian(DType::kBf16, kBytes / 2, 1), sets));
+                         Replicate(test::Gaussian(Dtype::kBf16, kBytes / 2, 1), sets));
     MXQ_ASSIGN_OR_RETURN(const Memory to, device_->Allocate(sets * kBytes));
     MXQ_ASSIGN_OR_RETURN(const auto seconds, Replay(sets, [&](int64_t set, gpu::Stream stream) {
                            MXQ_CALL(MemcpyAsync, to.get() + set * kBytes, from.get() + set * kBytes,
@@ -107,7 +107,7 @@ class GpuTimer final : public Timer {
       timing.output.parts[part].assign(plan.bytes(part), 0xFF);
       MXQ_ASSIGN_OR_RETURN(memory[part], Replicate(timing.output.parts[part], sets));
     }
-    MXQ_ASSIGN_OR_RETURN(const Memory workspace, device_->Allocate(plan.workspace().bytes));
+    MXQ_ASSIGN_OR_RETURN(const Memory workspace, device_->Allocate(plan.workspace_bytes()));
     MXQ_ASSIGN_OR_RETURN(const Memory statistics, Replicate(test::Bytes(sizeof(Statistics)), 1));
 
     const auto in_set = [&](Part part, int64_t set) {

@@ -44,7 +44,7 @@ absl::StatusOr<Plan> ParseCase(const std::string& mode, const std::string& shape
       !absl::SimpleAtoi(sides[1], &cols) || rows == 0 || cols == 0) {
     return InvalidArgument("%s is no shape; expected ROWSxCOLS", Quoted(shape));
   }
-  MXQ_ASSIGN_OR_RETURN(const DType parsed_dtype, Parse<DType>(dtype));
+  MXQ_ASSIGN_OR_RETURN(const Dtype parsed_dtype, Parse<Dtype>(dtype));
   MXQ_ASSIGN_OR_RETURN(const Element parsed_element, Parse<Element>(element));
   return PlanFor(mode, rows, cols, parsed_dtype, parsed_element);
 }

@@ -39,7 +39,7 @@ absl::Status Multiply(const ShimOperand& a, const ShimOperand& b, const char* dt
   MatmulSpec spec;
   MXQ_ASSIGN_OR_RETURN(spec.a, EncodingOf(a));
   MXQ_ASSIGN_OR_RETURN(spec.b, EncodingOf(b));
-  MXQ_ASSIGN_OR_RETURN(spec.dtype, Parse<DType>(dtype));
+  MXQ_ASSIGN_OR_RETURN(spec.dtype, Parse<Dtype>(dtype));
   MXQ_ASSIGN_OR_RETURN(const MatmulPlan plan, MatmulPlan::Create(spec));
   return gpu::Launch(plan, {{a.data, a.scales}, {b.data, b.scales}, product, workspace}, stream);
 }

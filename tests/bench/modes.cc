@@ -64,7 +64,7 @@ std::vector<std::string> ModeNames() {
   return names;
 }
 
-absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols, DType dtype,
+absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols, Dtype dtype,
                              Element element) {
   const Mode* found = std::ranges::find(kModes, mode, &Mode::name);
   if (found == std::end(kModes)) {
@@ -80,7 +80,7 @@ absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols
 }
 
 absl::StatusOr<test::Parts> GaussianInputs(const Plan& plan) {
-  const DType dtype = plan.spec().dtype;
+  const Dtype dtype = plan.spec().dtype;
   test::Parts inputs;
   inputs[Part::kValues] = test::Gaussian(dtype, plan.rows() * plan.cols(), 1);
   if (plan.spec().fusion.backward) {

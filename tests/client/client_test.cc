@@ -33,7 +33,7 @@ class Clients : public BackendTest {
     Engine engine =
         Engine::Create(device_, {.staging_bytes = 64 << 20, .slab_bytes = 100'000}).value();
     server_ = server::Server::Start({engine}, {{"127.0.0.1:0"}, "127.0.0.1:0"}).value();
-    remote_ = NewRemoteClient({.addresses = server_->addresses(), .retry_time = {}}).value();
+    remote_ = NewRemoteClient({.servers = server_->addresses(), .retry_time = {}}).value();
     embedded_ = NewEmbeddedClient({.device = GetParam().device}).value();
   }
 
@@ -93,7 +93,7 @@ TEST_P(Clients, TakeTensorsOfManyMessages) {
 
 TEST_P(Clients, EmbeddedTakesRowsTooWideForItsStaging) {
   ExpectRoundTrip(*embedded_, {.encoding = {.shape = {129, 262'144}, .direction = Direction::kBoth},
-                               .dtype = DType::kF32,
+                               .dtype = Dtype::kF32,
                                .fusion = {.dbias = true}});
 }
 
@@ -150,7 +150,7 @@ TEST_P(Clients, NameTheDeviceAndAServerThatIsGone) {
   const std::string address = server_->addresses().front();
   server_.reset();
   for (const absl::Status& status : {remote_->Quantize({{{0}}}, {}).status(),
-                                     NewRemoteClient({.addresses = {address}}).status()}) {
+                                     NewRemoteClient({.servers = {address}}).status()}) {
     EXPECT_EQ(status.code(), absl::StatusCode::kUnavailable);
     EXPECT_THAT(std::string(status.message()), HasSubstr(address));
   }

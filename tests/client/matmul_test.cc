@@ -73,7 +73,7 @@ class Multiplying : public BackendTest {
   }
 
   static std::unique_ptr<RemoteClient> Connect(const server::Server& server) {
-    return NewRemoteClient({.addresses = server.addresses(), .retry_time = {}}).value();
+    return NewRemoteClient({.servers = server.addresses(), .retry_time = {}}).value();
   }
 
   static std::unique_ptr<Client> Embedded() {
@@ -132,7 +132,7 @@ TEST_P(Multiplying, InputsAndProductsOfEitherSizeGoTheirOwnWays) {
   const auto embedded = Embedded();
   const std::vector<int64_t> most_groups(kMaxGroups, 1);
   for (const MatmulSpec& spec :
-       {MatmulSpec{{{17, 32}}, {{16, 32}}, DType::kBf16}, MatmulSpec{{{1000, 32}}, {{1001, 32}}},
+       {MatmulSpec{{{17, 32}}, {{16, 32}}, Dtype::kBf16}, MatmulSpec{{{1000, 32}}, {{1001, 32}}},
         MatmulSpec{{{4200, 2048}}, {{3, 2048}}}, Resident(), MatmulSpec{{{0, 32}}, {{0, 32}}},
         MatmulSpec{{{kMaxGroups, 32}, most_groups}, {{kMaxGroups, 32}, most_groups}}}) {
     const Problem problem(spec);
@@ -177,7 +177,7 @@ TEST_P(Multiplying, APieceTooLargeForTheEnginesStagingBringsItsOwn) {
 
 TEST_P(Multiplying, ThreadsShareAStoreThatCannotHoldThemAll) {
   const auto server = Serve();
-  const auto client = NewRemoteClient({.addresses = server->addresses()}).value();
+  const auto client = NewRemoteClient({.servers = server->addresses()}).value();
   const Problem problem(Resident());
   std::vector<std::jthread> threads(4);
   for (std::jthread& thread : threads)
@@ -225,7 +225,7 @@ TEST_P(Multiplying, WorkOutlastsARestartThatLosesItsTensors) {
   auto server = Serve();
   const std::string address = server->addresses().front();
   std::atomic<int> setbacks = 0;
-  const auto client = NewRemoteClient({.addresses = {address},
+  const auto client = NewRemoteClient({.servers = {address},
                                        .on_setback = [&](const absl::Status&) { ++setbacks; }})
                           .value();
   bool restarted = false;
@@ -243,7 +243,7 @@ TEST_P(Multiplying, WorkThatAServerDropsIsDoneByAnother) {
   const auto survivor = Serve(/*store_bytes=*/0);
   std::atomic<int> setbacks = 0;
   const auto client =
-      NewRemoteClient({.addresses = {doomed->addresses().front(), survivor->addresses().front()},
+      NewRemoteClient({.servers = {doomed->addresses().front(), survivor->addresses().front()},
                        .on_setback = [&](const absl::Status&) { ++setbacks; }})
           .value();
   int reads = 0;

@@ -79,14 +79,14 @@ INSTANTIATE_TEST_SUITE_P(On, Remote, testing::ValuesIn(Devices()),
 
 TEST_P(Remote, SharesMakeTheSameBytesInEveryKindOfMode) {
   const auto server = Serve();
-  const auto client = NewRemoteClient({.addresses = server->addresses()}).value();
+  const auto client = NewRemoteClient({.servers = server->addresses()}).value();
   Encoding encoding = {{12'000, 1001}, {100, 0, 7000, 4900}};
   for (const ScaleLayout layout : {ScaleLayout::kCompact, ScaleLayout::kGfx950}) {
     encoding.scale_layout = layout;
     for (const Direction direction : {Direction::kRowwise, Direction::kColwise}) {
       encoding.direction = direction;
       ExpectRightBytes(*client, MakePlan({.encoding = encoding, .report_errors = true}));
-      ExpectRightBytes(*client, MakePlan(DequantizeSpec{encoding, DType::kF32}));
+      ExpectRightBytes(*client, MakePlan(DequantizeSpec{encoding, Dtype::kF32}));
     }
   }
   encoding = {encoding.shape, encoding.group_rows, Element::kE5M2, Direction::kBoth};
@@ -100,7 +100,7 @@ TEST_P(Remote, WorkThatAServerDropsIsDoneByAnother) {
   const std::string address = doomed->addresses().front();
   std::atomic<int> setbacks = 0;
   const auto client =
-      NewRemoteClient({.addresses = {address, survivor->addresses().front()},
+      NewRemoteClient({.servers = {address, survivor->addresses().front()},
                        .connections = 1,
                        .on_setback =
                            [&](const absl::Status& why) {
@@ -116,7 +116,7 @@ TEST_P(Remote, WorkThatAServerDropsIsDoneByAnother) {
 TEST_P(Remote, WorkOutlastsARestartOfTheOnlyServer) {
   const auto first = Serve();
   const std::string address = first->addresses().front();
-  const auto client = NewRemoteClient({.addresses = {address}, .connections = 1}).value();
+  const auto client = NewRemoteClient({.servers = {address}, .connections = 1}).value();
   std::unique_ptr<server::Server> second;
   ExpectRightBytes(*client, MakePlan({{{30'000'000}}}), [&] {
     first->Close();
@@ -130,14 +130,14 @@ TEST_P(Remote, WaitsForAFullServer) {
   std::atomic<int> refusals = 0;
   const auto count = [&](const absl::Status& why) { refusals += absl::IsResourceExhausted(why); };
   const auto client =
-      NewRemoteClient({.addresses = server->addresses(), .on_setback = count}).value();
+      NewRemoteClient({.servers = server->addresses(), .on_setback = count}).value();
   ExpectRightBytes(*client, MakePlan({{{30'000'000}}}));
   EXPECT_GE(refusals, 1);
 }
 
 TEST_P(Remote, ScalesThatAreMostlyPaddingStayWithinTheServersLimit) {
   const auto server = Serve();
-  const auto client = NewRemoteClient({.addresses = server->addresses(), .connections = 1}).value();
+  const auto client = NewRemoteClient({.servers = server->addresses(), .connections = 1}).value();
   std::vector<int64_t> group_rows(kMaxGroups - 1, 1);
   group_rows.push_back(14'000'000);
   const Plan plan = MakePlan(DequantizeSpec{
@@ -148,7 +148,7 @@ TEST_P(Remote, ScalesThatAreMostlyPaddingStayWithinTheServersLimit) {
 TEST_P(Remote, ADeadlineOrAStopEndsACallThatIsWaitingToRetry) {
   const auto server = Serve();
   std::stop_source stop;
-  const auto client = NewRemoteClient({.addresses = server->addresses(), .retry_time = 1h}).value();
+  const auto client = NewRemoteClient({.servers = server->addresses(), .retry_time = 1h}).value();
   server->Close();
   const Plan plan = MakePlan({{{100'000'000}}});
   EXPECT_EQ(client->Run(plan, Zeros, Succeed, {CallOptions::Clock::now() + 300ms}).status().code(),
@@ -164,7 +164,7 @@ TEST_P(Remote, ADeadlineOrAStopEndsACallThatIsWaitingToRetry) {
 TEST_P(Remote, KeepsTensorsResident) {
   const auto server = Serve();
   const TensorClient tensors =
-      NewRemoteClient({.addresses = server->addresses()}).value()->OpenTensors().value();
+      NewRemoteClient({.servers = server->addresses()}).value()->OpenTensors().value();
   const Plan plan = MakePlan({.encoding = {.shape = {3000, 2000}, .direction = Direction::kBoth},
                               .fusion = {.dbias = true},
                               .report_errors = true});
@@ -204,7 +204,7 @@ class ScriptedServer final : public v1::QuantizationService::Service {
   }
 
   std::unique_ptr<Client> Connect(RemoteOptions options = {}) const {
-    options.addresses = {"127.0.0.1:" + std::to_string(port_)};
+    options.servers = {"127.0.0.1:" + std::to_string(port_)};
     return NewRemoteClient(options).value();
   }
 

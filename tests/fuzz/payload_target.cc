@@ -20,7 +20,7 @@ using google::protobuf::Message;
 // From the services, so that a new RPC is covered too.
 std::vector<const Message*> RequestsAndResponses() {
   std::vector<const Message*> prototypes;
-  for (const auto* file : {v1::Chunk::descriptor()->file(), v1::Tensor::descriptor()->file()}) {
+  for (const auto* file : {v1::Chunk::descriptor()->file(), v1::TensorInfo::descriptor()->file()}) {
     for (int i = 0; i < file->service(0)->method_count(); ++i) {
       const auto& method = *file->service(0)->method(i);
       for (const auto* type : {method.input_type(), method.output_type()}) {

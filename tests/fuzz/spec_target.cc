@@ -100,7 +100,7 @@ Wide GroupBytes(const QuantizeSpec& spec, Part part, Wide rows) {
   if (part == Part::kColwiseScales) return padded(cols) * ((padded(rows) + 31) / 32);
   if (part == Part::kRowwiseData || part == Part::kColwiseData) return rows * cols;
   if (part == Part::kDbias) return cols * 4;
-  return rows * cols * (spec.dtype == DType::kF32 ? 4 : 2);
+  return rows * cols * (spec.dtype == Dtype::kF32 ? 4 : 2);
 }
 
 // Kernels find a group's scales from 32-bit totals of their own.
@@ -175,19 +175,19 @@ void CheckPlan(const Message& message, bool valid, Chooser& choose) {
 void FuzzQuantize(Chooser& choose) {
   const QuantizeSpec spec = {
       .encoding = AnyEncoding(choose),
-      .dtype = AnyOf<DType>(choose, 3),
+      .dtype = AnyOf<Dtype>(choose, 3),
       .rule = AnyOf<ScaleRule>(choose, 5),
       .fusion = {AnyOf<Activation>(choose, 6), choose.Flag(), choose.Flag()}};
   MXQ_REQUIRE(Accepted(Plan::Create(spec)) == IsValid(spec));
   CheckPlan(OnTheWire(spec), IsValid(spec), choose);
 }
 
-bool IsReadable(const Encoding& encoding, DType dtype = DType::kBf16) {
+bool IsReadable(const Encoding& encoding, Dtype dtype = Dtype::kBf16) {
   return IsValid({encoding, dtype}) && encoding.direction != Direction::kBoth;
 }
 
 void FuzzDequantize(Chooser& choose) {
-  const QuantizeSpec spec = {AnyEncoding(choose), AnyOf<DType>(choose, 3)};
+  const QuantizeSpec spec = {AnyEncoding(choose), AnyOf<Dtype>(choose, 3)};
   const v1::QuantizeSpec fields = OnTheWire(spec);
   v1::DequantizeSpec message;
   *message.mutable_encoding() = fields.encoding();
@@ -202,7 +202,7 @@ Sizes ProductShape(const MatmulSpec& spec) {
     return IsReadable(e) && RowsOf(e.shape) <= 1 << 30 && e.shape.back() <= 1 << 20;
   };
   if (!is_operand(a) || !is_operand(b) || a.direction != b.direction) return {};
-  if (dtype != DType::kF32 && dtype != DType::kBf16) return {};
+  if (dtype != Dtype::kF32 && dtype != Dtype::kBf16) return {};
   const auto groups = [](const Encoding& e) {
     return e.group_rows.empty() ? Sizes{static_cast<int64_t>(RowsOf(e.shape))} : e.group_rows;
   };
@@ -219,7 +219,7 @@ Sizes ProductShape(const MatmulSpec& spec) {
 }
 
 void FuzzMatmul(Chooser& choose) {
-  MatmulSpec spec = {AnyEncoding(choose), AnyEncoding(choose), AnyOf<DType>(choose, 3)};
+  MatmulSpec spec = {AnyEncoding(choose), AnyEncoding(choose), AnyOf<Dtype>(choose, 3)};
   if (choose.Flag() && !spec.a.shape.empty()) {  // Chance seldom makes two operands fit.
     const int64_t size = AnySize(choose);
     const size_t groups = std::max<size_t>(spec.a.group_rows.size(), 1);
@@ -242,7 +242,7 @@ void FuzzMatmul(Chooser& choose) {
   MXQ_REQUIRE(Accepted(plan) == !shape.empty());
   if (!plan.ok()) return;
   MXQ_REQUIRE(plan->product_shape() == shape);
-  MXQ_REQUIRE(plan->product_bytes() == Product(shape) * (spec.dtype == DType::kF32 ? 4 : 2));
+  MXQ_REQUIRE(plan->product_bytes() == Product(shape) * (spec.dtype == Dtype::kF32 ? 4 : 2));
   Wide input_bytes = 0;
   for (const OperandPlan* operand : {&plan->a(), &plan->b()}) {
     for (const int64_t rows : operand->encoding().group_rows) {

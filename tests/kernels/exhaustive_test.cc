@@ -20,7 +20,7 @@ Bytes Transposed(const Bytes& blocks, int item_size) {
   return columns;
 }
 
-void Append(uint32_t bits, DType dtype, Bytes& bytes) {
+void Append(uint32_t bits, Dtype dtype, Bytes& bytes) {
   for (int i = 0; i < SizeOf(dtype); ++i) bytes.push_back(bits >> 8 * i);
 }
 
@@ -40,7 +40,7 @@ class Exhaustive : public BackendTest {
   }
 
   // Each of `maxima` alone in a block, under every rule.
-  void ExpectScalesConform(DType dtype, const std::vector<uint32_t>& maxima) const {
+  void ExpectScalesConform(Dtype dtype, const std::vector<uint32_t>& maxima) const {
     Bytes blocks;
     for (size_t i = 0; i < maxima.size() * 32; ++i) {
       Append(i % 32 == i / 32 % 32 ? maxima[i / 32] : 0, dtype, blocks);
@@ -55,7 +55,7 @@ class Exhaustive : public BackendTest {
 
   // Each of `values` beside each power of two that is at least half of it, which under the floor
   // rule is every scale that it can have, clipping included.
-  void ExpectCodesConform(DType dtype, const std::vector<uint32_t>& values) const {
+  void ExpectCodesConform(Dtype dtype, const std::vector<uint32_t>& values) const {
     std::vector<double> magnitudes;
     magnitudes.reserve(values.size());
     for (const uint32_t bits : values)
@@ -98,14 +98,14 @@ std::vector<uint32_t> F32Boundaries() {
   return bits;
 }
 
-TEST_P(Exhaustive, EveryBf16AsLargest) { ExpectScalesConform(DType::kBf16, EveryHalf()); }
-TEST_P(Exhaustive, EveryF16AsLargest) { ExpectScalesConform(DType::kF16, EveryHalf()); }
-TEST_P(Exhaustive, F32BoundariesAsLargest) { ExpectScalesConform(DType::kF32, F32Boundaries()); }
+TEST_P(Exhaustive, EveryBf16AsLargest) { ExpectScalesConform(Dtype::kBf16, EveryHalf()); }
+TEST_P(Exhaustive, EveryF16AsLargest) { ExpectScalesConform(Dtype::kF16, EveryHalf()); }
+TEST_P(Exhaustive, F32BoundariesAsLargest) { ExpectScalesConform(Dtype::kF32, F32Boundaries()); }
 
-TEST_P(Exhaustive, EveryBf16UnderEveryScale) { ExpectCodesConform(DType::kBf16, EveryHalf()); }
-TEST_P(Exhaustive, EveryF16UnderEveryScale) { ExpectCodesConform(DType::kF16, EveryHalf()); }
+TEST_P(Exhaustive, EveryBf16UnderEveryScale) { ExpectCodesConform(Dtype::kBf16, EveryHalf()); }
+TEST_P(Exhaustive, EveryF16UnderEveryScale) { ExpectCodesConform(Dtype::kF16, EveryHalf()); }
 TEST_P(Exhaustive, F32BoundariesUnderEveryScale) {
-  ExpectCodesConform(DType::kF32, F32Boundaries());
+  ExpectCodesConform(Dtype::kF32, F32Boundaries());
 }
 
 TEST_P(Exhaustive, EveryCodeUnderEveryScale) {
@@ -116,7 +116,7 @@ TEST_P(Exhaustive, EveryCodeUnderEveryScale) {
   }
   inputs[Part::kColwiseData] = Transposed(inputs[Part::kRowwiseData], 1);
   inputs[Part::kColwiseScales] = inputs[Part::kRowwiseScales];
-  for (const DType dtype : Every<DType>()) {
+  for (const Dtype dtype : Every<Dtype>()) {
     for (const Element element : Every<Element>()) {
       ExpectConforms(MakePlan(DequantizeSpec{{{2048, 32}, {}, element}, dtype}), inputs);
       ExpectConforms(

@@ -36,7 +36,7 @@ class KnownAnswers : public BackendTest {
     EXPECT_EQ(result.parts[Part::kRowwiseData], codes);
   }
 
-  Bytes Dequantize(DType dtype, uint8_t code, uint8_t scale,
+  Bytes Dequantize(Dtype dtype, uint8_t code, uint8_t scale,
                    Element element = Element::kE4M3) const {
     Parts inputs;
     inputs[Part::kRowwiseData] = {code};
@@ -68,15 +68,15 @@ TEST_P(KnownAnswers, RceilDoesNotClipWhereFloorDoes) {
 }
 
 TEST_P(KnownAnswers, RoundsOnce) {
-  ExpectBlock({.dtype = DType::kF32}, {448, 1.0625 + 0x1p-23, 1.0625}, 127, {0x7E, 0x39, 0x38});
+  ExpectBlock({.dtype = Dtype::kF32}, {448, 1.0625 + 0x1p-23, 1.0625}, 127, {0x7E, 0x39, 0x38});
 }
 
 TEST_P(KnownAnswers, MultiplierMayBeTooLargeForF16) {
-  ExpectBlock({.dtype = DType::kF16}, {0x1p-10}, 109, {0x78});
+  ExpectBlock({.dtype = Dtype::kF16}, {0x1p-10}, 109, {0x78});
 }
 
 TEST_P(KnownAnswers, NanOrInfAtAnyPlaceSpoilsItsBlock) {
-  for (const DType dtype : Every<DType>()) {
+  for (const Dtype dtype : Every<Dtype>()) {
     for (const double bad : {NAN, INFINITY, -INFINITY}) {
       for (int place = 0; place < 32; ++place) {
         std::vector<double> values(32, -1.0);
@@ -91,15 +91,15 @@ TEST_P(KnownAnswers, NanOrInfAtAnyPlaceSpoilsItsBlock) {
 }
 
 TEST_P(KnownAnswers, ScaleBytesZeroAnd255) {
-  EXPECT_THAT(Dequantize(DType::kF32, 0x38, 0), ElementsAre(0x00, 0x00, 0x40, 0x00));  // 2^-127
-  EXPECT_THAT(Dequantize(DType::kF32, 0x38, 255), ElementsAre(0xFF, 0xFF, 0xFF, 0x7F));
-  EXPECT_THAT(Dequantize(DType::kBf16, 0xB8, 255), ElementsAre(0xFF, 0x7F));
+  EXPECT_THAT(Dequantize(Dtype::kF32, 0x38, 0), ElementsAre(0x00, 0x00, 0x40, 0x00));  // 2^-127
+  EXPECT_THAT(Dequantize(Dtype::kF32, 0x38, 255), ElementsAre(0xFF, 0xFF, 0xFF, 0x7F));
+  EXPECT_THAT(Dequantize(Dtype::kBf16, 0xB8, 255), ElementsAre(0xFF, 0x7F));
 }
 
 TEST_P(KnownAnswers, FiniteValuesComeBackFiniteAndInfStaysInf) {
-  ExpectBlock({.dtype = DType::kF16}, {65504}, 135, {0x78});
-  EXPECT_THAT(Dequantize(DType::kF16, 0x78, 135), ElementsAre(0xFF, 0x7B));
-  EXPECT_THAT(Dequantize(DType::kF16, 0xFC, 127, Element::kE5M2), ElementsAre(0x00, 0xFC));
+  ExpectBlock({.dtype = Dtype::kF16}, {65504}, 135, {0x78});
+  EXPECT_THAT(Dequantize(Dtype::kF16, 0x78, 135), ElementsAre(0xFF, 0x7B));
+  EXPECT_THAT(Dequantize(Dtype::kF16, 0xFC, 127, Element::kE5M2), ElementsAre(0x00, 0xFC));
 }
 
 TEST_P(KnownAnswers, FnuzHasItsOwnRangeAndNoNegativeZero) {
@@ -109,13 +109,13 @@ TEST_P(KnownAnswers, FnuzHasItsOwnRangeAndNoNegativeZero) {
   ExpectBlock(e4m3, {INFINITY}, 255, Bytes(32, 0x80));
   ExpectBlock({{.element = Element::kE5M2Fnuz}}, {-57344, 0x1p-17, -0.0}, 127, {0xFF, 0x01, 0x00});
   for (const Element element : {Element::kE4M3Fnuz, Element::kE5M2Fnuz}) {
-    EXPECT_THAT(Dequantize(DType::kBf16, 0x40, 127, element), ElementsAre(0x80, 0x3F));  // 1
-    EXPECT_THAT(Dequantize(DType::kBf16, 0x80, 127, element), ElementsAre(0xFF, 0x7F));
+    EXPECT_THAT(Dequantize(Dtype::kBf16, 0x40, 127, element), ElementsAre(0x80, 0x3F));  // 1
+    EXPECT_THAT(Dequantize(Dtype::kBf16, 0x80, 127, element), ElementsAre(0xFF, 0x7F));
   }
 }
 
 TEST_P(KnownAnswers, RoundsOnceToASubnormalCode) {
-  ExpectBlock({.dtype = DType::kF32}, {448, 0x1.000002p-10, 0x1p-10}, 127, {0x7E, 0x01, 0x00});
+  ExpectBlock({.dtype = Dtype::kF32}, {448, 0x1.000002p-10, 0x1p-10}, 127, {0x7E, 0x01, 0x00});
 }
 
 TEST_P(KnownAnswers, ReportCountsClippedAndFlushedValues) {
@@ -130,7 +130,7 @@ TEST_P(KnownAnswers, ReportCountsClippedAndFlushedValues) {
 }
 
 TEST_P(KnownAnswers, ReportSpansTheRangeOfF32) {
-  const QuantizeSpec spec = {.dtype = DType::kF32, .report_errors = true};
+  const QuantizeSpec spec = {.dtype = Dtype::kF32, .report_errors = true};
   EXPECT_EQ(QuantizeBlock(spec, {1, 0x1p-149}).statistics.rowwise.sum_squared_error, 0x1p-298);
   // This one decodes to 2^128.
   EXPECT_EQ(QuantizeBlock(spec, {0x1.FFFFFEp127}).statistics.rowwise.max_abs_error, 0x1p104);
@@ -138,9 +138,9 @@ TEST_P(KnownAnswers, ReportSpansTheRangeOfF32) {
 
 TEST_P(KnownAnswers, GaussianErrorIsAsDocumented) {
   Parts inputs;
-  inputs[Part::kValues] = Gaussian(DType::kF32, 1 << 19, 1);
+  inputs[Part::kValues] = Gaussian(Dtype::kF32, 1 << 19, 1);
   const auto error_under = [&](ScaleRule rule) {
-    const Plan plan = MakePlan({{.shape = {1 << 19}}, DType::kF32, rule, {}, true});
+    const Plan plan = MakePlan({{.shape = {1 << 19}}, Dtype::kF32, rule, {}, true});
     return Launch(plan, inputs).statistics.rowwise.RelativeRmsError();
   };
   EXPECT_NEAR(error_under(ScaleRule::kRceil), 0.0265, 0.0002);

@@ -75,7 +75,7 @@ class Large : public BackendTest {
     };
     const auto draw = [&](const OperandPlan& operand, uint64_t seed) {
       Parts values;
-      values[Part::kValues] = Gaussian(DType::kBf16, operand.data_bytes(), seed);
+      values[Part::kValues] = Gaussian(Dtype::kBf16, operand.data_bytes(), seed);
       return reference::Quantize({operand.encoding()}, values).parts;
     };
     const auto place_operand = [&](const OperandPlan& operand, const Parts& last) {
@@ -113,8 +113,8 @@ TEST_P(Large, MatmulPastTwoToThe31Bytes) {
     };
     ExpectSameEnd({rowwise(kRows, 2048), rowwise(3, 2048)}, {rowwise(70, 2048), rowwise(3, 2048)});
     ExpectSameEnd({rowwise(1, 2048), rowwise(kRows, 2048)}, {rowwise(1, 2048), rowwise(70, 2048)});
-    ExpectSameEnd({rowwise(kRows, 1), rowwise(2048, 1), DType::kBf16},
-                  {rowwise(70, 1), rowwise(2048, 1), DType::kBf16});
+    ExpectSameEnd({rowwise(kRows, 1), rowwise(2048, 1), Dtype::kBf16},
+                  {rowwise(70, 1), rowwise(2048, 1), Dtype::kBf16});
     ExpectSameEnd({colwise({kRows, 70}, 16), colwise({kRows, 70}, 2048)},
                   {colwise({70}, 16), colwise({70}, 2048)});
   }

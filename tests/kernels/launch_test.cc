@@ -28,7 +28,7 @@ TEST_P(OwnStream, IsCapturedAsKernelsAloneAndOutlivesItsPlan) {
 
     PerPart<Memory> memory;
     for (const Part part : kAllParts) memory[part] = device_->Allocate(plan.bytes(part)).value();
-    const Memory workspace = device_->Allocate(plan.workspace().bytes).value();
+    const Memory workspace = device_->Allocate(plan.workspace_bytes()).value();
     Buffers buffers = {.workspace = workspace.get()};
     buffers.inputs[Part::kValues] = memory[Part::kValues].get();
     for (const Part part : plan.outputs()) buffers.outputs[part] = memory[part].get();

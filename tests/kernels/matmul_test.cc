@@ -46,7 +46,7 @@ std::string Describe(const Encoding& operand) {
 Parts Operand(const Encoding& encoding, uint64_t seed, int scale_shift = 0) {
   const Plan plan = MakePlan({.encoding = encoding});
   Parts values;
-  values[Part::kValues] = Gaussian(DType::kBf16, plan.rows() * plan.cols(), seed);
+  values[Part::kValues] = Gaussian(Dtype::kBf16, plan.rows() * plan.cols(), seed);
   Parts parts = reference::Quantize(plan.spec(), values).parts;
   Random random(seed);
   auto scale = parts[reference::ScalesOf(encoding.direction)].begin();
@@ -188,10 +188,10 @@ TEST_P(Matmul, GivesBf16ByRoundingTheSameSums) {
     const Parts a = Operand(spec.a, 1);
     const Parts b = Operand(spec.b, 2);
     for (const int misalign : {0, 1}) {
-      spec.dtype = DType::kF32;
-      const Bytes rounded = reference::EncodeValues(DType::kBf16, Multiply(spec, a, b, misalign));
-      spec.dtype = DType::kBf16;
-      EXPECT_EQ(Multiply(spec, a, b, misalign), reference::DecodeValues(DType::kBf16, rounded));
+      spec.dtype = Dtype::kF32;
+      const Bytes rounded = reference::EncodeValues(Dtype::kBf16, Multiply(spec, a, b, misalign));
+      spec.dtype = Dtype::kBf16;
+      EXPECT_EQ(Multiply(spec, a, b, misalign), reference::DecodeValues(Dtype::kBf16, rounded));
     }
   }
 }

@@ -22,7 +22,7 @@ QuantizeSpec Grouped(const std::vector<int64_t>& group_rows, int64_t cols, Scale
 }
 
 TEST_P(Shapes, PlainRowsOfEveryShortLength) {
-  for (const DType dtype : Every<DType>()) {
+  for (const Dtype dtype : Every<Dtype>()) {
     for (int64_t cols = 0; cols <= 72; ++cols) {
       ExpectBothWaysConform(
           {.encoding = {{9, cols}}, .dtype = dtype, .report_errors = cols % 3 == 0});
@@ -37,7 +37,7 @@ TEST_P(Shapes, EveryModeAtTheEdgesOfTiles) {
   for (const auto& shape : shapes) {
     for (const Direction direction : Every<Direction>()) {
       for (const ScaleLayout layout : Every<ScaleLayout>()) {
-        for (const DType dtype : Every<DType>()) {
+        for (const Dtype dtype : Every<Dtype>()) {
           ExpectBothWaysConform({{shape, {}, Element::kE4M3, direction, layout}, dtype});
         }
       }
@@ -46,7 +46,7 @@ TEST_P(Shapes, EveryModeAtTheEdgesOfTiles) {
 }
 
 TEST_P(Shapes, MisalignedBuffersGiveTheSameBytes) {
-  for (const DType dtype : Every<DType>()) {
+  for (const Dtype dtype : Every<Dtype>()) {
     for (const int misalign : {1, 2, 3, 4}) {
       for (const Direction direction : {Direction::kRowwise, Direction::kBoth}) {
         ExpectBothWaysConform({{{40, 256}, {}, Element::kE4M3, direction}, dtype}, misalign);
@@ -70,7 +70,7 @@ TEST_P(Shapes, RandomSpecs) {
 TEST_P(Shapes, PaddingIsWrittenAsZero) {
   const Plan plan = MakePlan({{.shape = {1, 32}, .scale_layout = ScaleLayout::kSwizzled}});
   Parts inputs;
-  inputs[Part::kValues] = reference::EncodeValues(DType::kBf16, std::vector<double>(32, 1.0));
+  inputs[Part::kValues] = reference::EncodeValues(Dtype::kBf16, std::vector<double>(32, 1.0));
   Bytes expected(512);
   expected[0] = 119;
   EXPECT_EQ(Launch(plan, inputs).parts[Part::kRowwiseScales], expected);
@@ -82,7 +82,7 @@ TEST_P(Groups, EachHasItsOwnTile) {
   std::vector<double> values(64, 1.0);
   values[32] = 2;
   Parts inputs;
-  inputs[Part::kValues] = reference::EncodeValues(DType::kBf16, values);
+  inputs[Part::kValues] = reference::EncodeValues(Dtype::kBf16, values);
   Bytes expected(1024);
   expected[0] = 119;
   expected[512] = 120;

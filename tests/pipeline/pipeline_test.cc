@@ -146,7 +146,7 @@ TEST(SlabCutter, KeepsEverySlabWithinItsBound) {
     SlabCutter cutter(plan, 100 + random() % (400 << random() % 14));
     while (!cutter.done()) {
       const Slab slab = cutter.Next();
-      ASSERT_LE(slab.plan.input_bytes() + slab.plan.output_bytes() + slab.plan.workspace().bytes,
+      ASSERT_LE(slab.plan.input_bytes() + slab.plan.output_bytes() + slab.plan.workspace_bytes(),
                 cutter.max_slab_bytes())
           << Describe(plan);
       ASSERT_TRUE(cutter.needs_several_slabs() || slab.piece == Piece::kWholeGroups)

@@ -24,7 +24,7 @@ std::string Refusal(const MatmulSpec& spec) {
 
 TEST(MatmulPlan, KeepsTheLeadingDimensionsOfARowwiseA) {
   const MatmulPlan plan =
-      MatmulPlan::Create({{{2, 5, 64}, {3, 7}}, {{2, 6, 64}, {6, 6}}, DType::kBf16}).value();
+      MatmulPlan::Create({{{2, 5, 64}, {3, 7}}, {{2, 6, 64}, {6, 6}}, Dtype::kBf16}).value();
   EXPECT_THAT(plan.product_shape(), ElementsAre(2, 5, 6));
   EXPECT_EQ(plan.product_bytes(), 120);
   EXPECT_EQ(plan.input_bytes(), 22 * 66);
@@ -58,7 +58,7 @@ TEST(MatmulPlan, NamesTheOperandOrOptionThatIsWrong) {
   EXPECT_THAT(Refusal({good, {{4, -1}}}), HasSubstr("b: shape [4, -1]"));
   EXPECT_THAT(Refusal({{.shape = {4, 32}, .direction = Direction::kBoth}, good}),
               HasSubstr("a: matmul"));
-  EXPECT_THAT(Refusal({good, good, DType::kF16}), HasSubstr("f16; expected f32 or bf16"));
+  EXPECT_THAT(Refusal({good, good, Dtype::kF16}), HasSubstr("f16; expected f32 or bf16"));
 }
 
 TEST(MatmulPlan, StatesItsLimits) {

@@ -25,7 +25,7 @@ TEST(Plan, GivesSizesAndGroupOffsets) {
   const Plan plan = MakePlan(
       {.encoding =
            {{217, 40}, {17, 0, 200}, Element::kE4M3, Direction::kBoth, ScaleLayout::kSwizzled},
-       .dtype = DType::kF32,
+       .dtype = Dtype::kF32,
        .fusion = {.dbias = true}});
   EXPECT_THAT(plan.inputs(), ElementsAre(Part::kValues));
   EXPECT_THAT(plan.GroupOffsets(Part::kValues), ElementsAre(0, 2720, 2720, 34720));
@@ -43,7 +43,7 @@ TEST(Plan, FoldsLeadingDimensionsIntoOneGroup) {
 }
 
 TEST(Plan, TakesShapesUpToTheLimits) {
-  EXPECT_EQ(MakePlan({{{kMaxValues}}, DType::kF32}).bytes(Part::kValues), 4 * kMaxValues);
+  EXPECT_EQ(MakePlan({{{kMaxValues}}, Dtype::kF32}).bytes(Part::kValues), 4 * kMaxValues);
   EXPECT_EQ(MakePlan({{{kMaxValues, 0}}}).output_bytes(), 0);
 }
 
@@ -74,14 +74,14 @@ TEST(Plan, RefusesBadGroups) {
 
 TEST(Plan, RefusesOptionsThatDoNotFit) {
   EXPECT_THAT(Refusal({{.shape = {32}, .element = Element::kE5M2},
-                       DType::kBf16,
+                       Dtype::kBf16,
                        ScaleRule::kCompressedTensors}),
               HasSubstr("e4m3 only"));
   EXPECT_THAT(Refusal({.encoding = {{32}}, .fusion = {.backward = true}}),
               HasSubstr("needs an activation"));
   EXPECT_THAT(Refusal(DequantizeSpec{{.shape = {32}, .direction = Direction::kBoth}}),
               HasSubstr("one direction"));
-  EXPECT_THAT(Refusal({{{32}}, static_cast<DType>(9)}),
+  EXPECT_THAT(Refusal({{{32}}, static_cast<Dtype>(9)}),
               HasSubstr("unknown dtype 9; expected one of bf16, f16, f32"));
 }
 

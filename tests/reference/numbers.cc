@@ -32,9 +32,9 @@ struct Layout {
   }
 };
 
-Layout LayoutOf(DType dtype) {
-  if (dtype == DType::kBf16) return {8, 7};
-  return dtype == DType::kF16 ? Layout{5, 10} : Layout{8, 23};
+Layout LayoutOf(Dtype dtype) {
+  if (dtype == Dtype::kBf16) return {8, 7};
+  return dtype == Dtype::kF16 ? Layout{5, 10} : Layout{8, 23};
 }
 
 Layout LayoutOf(Element element) {
@@ -61,9 +61,9 @@ const std::vector<double>& FiniteElements(Element element) {
 
 }  // namespace
 
-double DecodeValue(DType dtype, uint32_t bits) { return LayoutOf(dtype).Decode(bits); }
+double DecodeValue(Dtype dtype, uint32_t bits) { return LayoutOf(dtype).Decode(bits); }
 
-uint32_t EncodeValue(DType dtype, double value) {
+uint32_t EncodeValue(Dtype dtype, double value) {
   const Layout layout = LayoutOf(dtype);
   if (std::isnan(value)) return layout.sign() - 1;
   const uint32_t sign = std::signbit(value) ? layout.sign() : 0;
@@ -75,9 +75,9 @@ uint32_t EncodeValue(DType dtype, double value) {
   return sign | ((binades_below << layout.fraction_bits) + static_cast<uint32_t>(steps));
 }
 
-double LargestValue(DType dtype) { return DecodeValue(dtype, LayoutOf(dtype).infinity() - 1); }
+double LargestValue(Dtype dtype) { return DecodeValue(dtype, LayoutOf(dtype).infinity() - 1); }
 
-std::vector<double> DecodeValues(DType dtype, const Bytes& bytes) {
+std::vector<double> DecodeValues(Dtype dtype, const Bytes& bytes) {
   std::vector<double> values(bytes.size() / SizeOf(dtype));
   for (size_t i = 0; i < values.size(); ++i) {
     uint32_t bits = 0;
@@ -87,7 +87,7 @@ std::vector<double> DecodeValues(DType dtype, const Bytes& bytes) {
   return values;
 }
 
-Bytes EncodeValues(DType dtype, const std::vector<double>& values) {
+Bytes EncodeValues(Dtype dtype, const std::vector<double>& values) {
   Bytes bytes(values.size() * SizeOf(dtype));
   for (size_t i = 0; i < values.size(); ++i) {
     const uint32_t bits = EncodeValue(dtype, values[i]);

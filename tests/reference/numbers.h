@@ -10,12 +10,12 @@ namespace mxq::reference {
 
 using Bytes = std::vector<uint8_t>;
 
-double DecodeValue(DType dtype, uint32_t bits);
-uint32_t EncodeValue(DType dtype, double value);  // IEEE rounding; NaN is all ones but the sign.
-double LargestValue(DType dtype);
+double DecodeValue(Dtype dtype, uint32_t bits);
+uint32_t EncodeValue(Dtype dtype, double value);  // IEEE rounding; NaN is all ones but the sign.
+double LargestValue(Dtype dtype);
 
-std::vector<double> DecodeValues(DType dtype, const Bytes& bytes);
-Bytes EncodeValues(DType dtype, const std::vector<double>& values);
+std::vector<double> DecodeValues(Dtype dtype, const Bytes& bytes);
+Bytes EncodeValues(Dtype dtype, const std::vector<double>& values);
 
 double DecodeElement(Element element, uint8_t code);
 uint8_t EncodeElement(Element element, double value);  // To nearest even, saturating.

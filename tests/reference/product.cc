@@ -6,7 +6,7 @@ namespace mxq::reference {
 namespace {
 
 std::vector<double> Decode(const Encoding& encoding, const Parts& parts) {
-  return DecodeValues(DType::kF32, Dequantize({encoding, DType::kF32}, parts));
+  return DecodeValues(Dtype::kF32, Dequantize({encoding, Dtype::kF32}, parts));
 }
 
 double Dot(const double* x, int64_t x_stride, const double* y, int64_t y_stride, int64_t count) {

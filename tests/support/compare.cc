@@ -54,7 +54,7 @@ absl::Status CompareStatistics(const Statistics& got, const Statistics& want, do
 
 absl::Status CompareDbias(const Fusion& fusion, const Bytes& got,
                           const reference::Quantized& want) {
-  const std::vector<double> sums = reference::DecodeValues(DType::kF32, got);
+  const std::vector<double> sums = reference::DecodeValues(Dtype::kF32, got);
   if (sums.size() != want.dbias.size()) return Mismatch("dbias has %d values", sums.size());
   for (size_t i = 0; i < sums.size(); ++i) {
     // A lone term near a root of an activation's slope has only the absolute accuracy of fp32.

@@ -108,7 +108,7 @@ absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts&
     buffers.outputs[part] = outputs[part]->data();
   }
   MXQ_ASSIGN_OR_RETURN(const Guarded* workspace,
-                       run.AddOutput("the workspace", plan.workspace().bytes));
+                       run.AddOutput("the workspace", plan.workspace_bytes()));
   MXQ_ASSIGN_OR_RETURN(const Guarded* statistics,
                        run.AddOutput("the statistics", sizeof(Statistics), 0, 0));
   buffers.workspace = workspace->data();

@@ -37,15 +37,15 @@ int64_t AwkwardSize(Random& random, int64_t max) {
 
 constexpr int64_t kSampleValues = 1 << 20;
 
-const Bytes& GaussianSample(DType dtype) {
+const Bytes& GaussianSample(Dtype dtype) {
   static const auto samples = [] {
     Random random(0);
     std::normal_distribution<double> normal;
     std::vector<double> values(kSampleValues);
     for (double& value : values) value = normal(random);
-    return std::array{reference::EncodeValues(DType::kBf16, values),
-                      reference::EncodeValues(DType::kF16, values),
-                      reference::EncodeValues(DType::kF32, values)};
+    return std::array{reference::EncodeValues(Dtype::kBf16, values),
+                      reference::EncodeValues(Dtype::kF16, values),
+                      reference::EncodeValues(Dtype::kF32, values)};
   }();
   return samples[static_cast<int>(dtype)];
 }
@@ -53,7 +53,7 @@ const Bytes& GaussianSample(DType dtype) {
 }  // namespace
 
 // Random slices of one sample, since drawing each value of a large tensor would take minutes.
-Bytes Gaussian(DType dtype, int64_t count, uint64_t seed) {
+Bytes Gaussian(Dtype dtype, int64_t count, uint64_t seed) {
   constexpr int64_t kSlice = 4099;
   const Bytes& sample = GaussianSample(dtype);
   const int size = SizeOf(dtype);
@@ -67,10 +67,10 @@ Bytes Gaussian(DType dtype, int64_t count, uint64_t seed) {
   return bytes;
 }
 
-Bytes Wild(DType dtype, int64_t count, uint64_t seed) {
+Bytes Wild(Dtype dtype, int64_t count, uint64_t seed) {
   Random random(seed);
   std::normal_distribution<double> normal;
-  const int span = dtype == DType::kF16 ? 20 : 135;
+  const int span = dtype == Dtype::kF16 ? 20 : 135;
   std::vector<double> values;
   while (std::ssize(values) < count) {
     const int kind = static_cast<int>(random() % 16);
@@ -96,7 +96,7 @@ Bytes RandomBytes(int64_t count, uint64_t seed) {
 }
 
 Parts InputsFor(const Plan& plan, uint64_t seed) {
-  const DType dtype = plan.spec().dtype;
+  const Dtype dtype = plan.spec().dtype;
   Parts inputs;
   for (const Part part : plan.inputs()) {
     if (plan.operation() == Operation::kDequantize) {
@@ -114,7 +114,7 @@ QuantizeSpec RandomSpec(Random& random, int max_groups, int64_t max_rows, int64_
                                     .element = Any<Element>(random),
                                     .direction = Any<Direction>(random),
                                     .scale_layout = Any<ScaleLayout>(random)},
-                       .dtype = Any<DType>(random),
+                       .dtype = Any<Dtype>(random),
                        .rule = Any<ScaleRule>(random),
                        .report_errors = random() % 3 == 0};
   if (spec.rule == ScaleRule::kCompressedTensors) spec.encoding.element = Element::kE4M3;

@@ -14,11 +14,11 @@ using reference::Bytes;
 using reference::Parts;
 using Random = std::mt19937_64;
 
-Bytes Gaussian(DType dtype, int64_t count, uint64_t seed);
+Bytes Gaussian(Dtype dtype, int64_t count, uint64_t seed);
 
 // Stretches of Gaussian values at every magnitude, of zeros, and of random bits, NaN and Inf
 // included.
-Bytes Wild(DType dtype, int64_t count, uint64_t seed);
+Bytes Wild(Dtype dtype, int64_t count, uint64_t seed);
 
 Bytes RandomBytes(int64_t count, uint64_t seed);
 

@@ -34,7 +34,7 @@ absl::StatusOr<std::span<std::byte>> Load(Worker& worker, const Tensor& tensor,
   return payload;
 }
 
-absl::Status Dequantize(Client& client, std::span<const std::byte> payload, DType dtype,
+absl::Status Dequantize(Client& client, std::span<const std::byte> payload, Dtype dtype,
                         std::span<std::byte> values) {
   const int64_t count = std::ssize(values) / SizeOf(dtype);
   MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(DequantizeSpec{{.shape = {count}}, dtype}));
@@ -52,7 +52,7 @@ absl::StatusOr<std::span<std::byte>> Decode(Worker& worker, const Tensor& tensor
   const StoredType type = tensor.entry.original.type;
   const std::span values = worker.Borrow(Buffer::kValues, bytes);
   if (tensor.entry.lossy) {
-    MXQ_RETURN_IF_ERROR(Dequantize(worker.client(), payload, *AsDType(type), values));
+    MXQ_RETURN_IF_ERROR(Dequantize(worker.client(), payload, *AsDtype(type), values));
   } else {
     JoinPlanes(payload, WidthOf(type), values);
   }

@@ -37,7 +37,7 @@ bool AnyAboveSignBit(std::span<const std::byte> values) {
 }  // namespace
 
 std::optional<std::string> ReasonToKeep(const StoredTensor& tensor) {
-  const std::optional<DType> dtype = AsDType(tensor.type);
+  const std::optional<Dtype> dtype = AsDtype(tensor.type);
   if (!dtype) return "not bf16, f16 or f32";
   if (tensor.bytes / SizeOf(*dtype) < kLeastLossyValues) return "fewer than 65,536 values";
   if (IsSecondMoment(tensor.name)) return "named like a second moment";
@@ -52,8 +52,8 @@ std::optional<std::string> ReasonToKeep(const Statistics& statistics, bool has_n
   return std::nullopt;
 }
 
-bool HasNegative(std::span<const std::byte> values, DType dtype) {
-  return dtype == DType::kF32 ? AnyAboveSignBit<uint32_t>(values)
+bool HasNegative(std::span<const std::byte> values, Dtype dtype) {
+  return dtype == Dtype::kF32 ? AnyAboveSignBit<uint32_t>(values)
                               : AnyAboveSignBit<uint16_t>(values);
 }
 

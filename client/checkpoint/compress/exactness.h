@@ -18,6 +18,6 @@ std::optional<std::string> ReasonToKeep(const StoredTensor& tensor);
 std::optional<std::string> ReasonToKeep(const Statistics& statistics, bool has_negative);
 
 // −0 is not negative.
-bool HasNegative(std::span<const std::byte> values, DType dtype);
+bool HasNegative(std::span<const std::byte> values, Dtype dtype);
 
 }  // namespace mxq::checkpoint

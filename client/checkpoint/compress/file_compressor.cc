@@ -26,7 +26,7 @@ void SetEncoding(const std::optional<std::string>& reason_to_keep, Task& task,
 }
 
 // Blocks run over the flattened values, so that every shape shrinks alike.
-absl::StatusOr<Statistics> Quantize(Client& client, std::span<const std::byte> values, DType dtype,
+absl::StatusOr<Statistics> Quantize(Client& client, std::span<const std::byte> values, Dtype dtype,
                                     std::span<std::byte> payload) {
   const int64_t count = std::ssize(values) / SizeOf(dtype);
   MXQ_ASSIGN_OR_RETURN(const Plan plan,
@@ -194,7 +194,7 @@ absl::StatusOr<std::span<const std::byte>> FileCompressor::Encode(Worker& worker
   const std::span payload = worker.Borrow(Buffer::kPayload, layout.payload_bytes());
   const int width = WidthOf(source.type);
   if (lossy) {
-    const DType dtype = *AsDType(source.type);
+    const Dtype dtype = *AsDtype(source.type);
     if (!has_negative_[tensor] && HasNegative(values, dtype)) has_negative_[tensor] = true;
     MXQ_ASSIGN_OR_RETURN(statistics, Quantize(worker.client(), values, dtype, payload));
   } else {

@@ -54,7 +54,7 @@ absl::Status DecodeTensor(const Json& json, const CompressedManifest& manifest,
   MXQ_ASSIGN_OR_RETURN(tensor.bytes, tensor.original.CountBytes());
   MXQ_ASSIGN_OR_RETURN(const std::string encoding, StringMember(json, "encoding"));
   tensor.lossy = encoding == "mxfp8";
-  if (tensor.lossy ? !AsDType(tensor.original.type) : encoding != "exact") {
+  if (tensor.lossy ? !AsDtype(tensor.original.type) : encoding != "exact") {
     return InvalidArgument("%s has no encoding %s", NameOf(tensor.original.type), Quoted(encoding));
   }
   return DecodeChunks(json, manifest, tensor);

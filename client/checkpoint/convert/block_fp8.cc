@@ -56,8 +56,8 @@ absl::Status Scale(const std::vector<int64_t>& shape, const BlockScales& scales,
   return absl::OkStatus();
 }
 
-absl::Status Store(std::span<const float> values, DType dtype, std::byte* to) {
-  if (dtype == DType::kF32) {
+absl::Status Store(std::span<const float> values, Dtype dtype, std::byte* to) {
+  if (dtype == Dtype::kF32) {
     std::memcpy(to, values.data(), values.size_bytes());
     return absl::OkStatus();
   }
@@ -91,7 +91,7 @@ absl::Status CheckScales(const TensorHeader& elements, const BlockScales& scales
   }
   const StoredType type = TypeOfScales(scales);
   if (shape.size() >= 2 && scales.tensor.shape == shape &&
-      (AsDType(type) || type == StoredType::kF8E8M0)) {
+      (AsDtype(type) || type == StoredType::kF8E8M0)) {
     return absl::OkStatus();
   }
   return InvalidArgument(
@@ -100,7 +100,7 @@ absl::Status CheckScales(const TensorHeader& elements, const BlockScales& scales
       scales.block.rows, scales.block.cols);
 }
 
-View Decoded(const StoredTensor& elements, const BlockScales& scales, DType dtype) {
+View Decoded(const StoredTensor& elements, const BlockScales& scales, Dtype dtype) {
   const int64_t width = SizeOf(dtype);
   const auto read = [=](int64_t at, std::span<std::byte> into) {
     const int64_t count = std::ssize(into) / width;

@@ -19,7 +19,7 @@ absl::Status CheckScales(const TensorHeader& elements, const BlockScales& scales
 
 // The products, rounded to fp32 and then to `dtype`, which is that or bf16. In bf16 they are stored
 // with no further check, so there a NaN or an Inf is an error.
-View Decoded(const StoredTensor& elements, const BlockScales& scales, DType dtype);
+View Decoded(const StoredTensor& elements, const BlockScales& scales, Dtype dtype);
 
 // Whether every scale is an MXFP8 scale, and spans whole MXFP8 blocks. This reads them.
 absl::StatusOr<bool> FitMxfp8(const BlockScales& scales);

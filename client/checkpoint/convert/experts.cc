@@ -118,7 +118,7 @@ absl::StatusOr<ExpertSplit> SplitExperts(const TensorHeader& fused, const ModelT
   if (count < 1 || count > kMaxGroups / 2) {
     return InvalidArgument("it has %d experts; expected 1 to %d", count, kMaxGroups / 2);
   }
-  if (!AsDType(tensors.at(fused.name).Values(DType::kF32).type)) {
+  if (!AsDtype(tensors.at(fused.name).Values(Dtype::kF32).type)) {
     return InvalidArgument("it is not bf16, f16 or f32");
   }
 

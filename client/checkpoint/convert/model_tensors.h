@@ -17,7 +17,7 @@ struct ModelTensor {
   std::optional<BlockScales> scales;
 
   // As stored, or if it has scales, decoded to `dtype`.
-  View Values(DType dtype) const {
+  View Values(Dtype dtype) const {
     return scales ? Decoded(stored, *scales, dtype) : ViewOf(stored);
   }
 };

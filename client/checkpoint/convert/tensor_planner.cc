@@ -26,7 +26,7 @@ absl::StatusOr<Task> PlanMatrices(const StoredTensor& tensor, const View& values
   const Encoding encoding = {.shape = {std::ssize(matrices), rows, cols},
                              .group_rows = std::vector(matrices.size(), rows)};
   MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(QuantizeSpec{.encoding = encoding,
-                                                                  .dtype = *AsDType(values.type),
+                                                                  .dtype = *AsDtype(values.type),
                                                                   .rule = rule,
                                                                   .report_errors = true}));
   std::vector<TensorHeader> scales;
@@ -81,7 +81,7 @@ void TensorPlanner::AddLinears(const ModelTensor& tensor, const ModelTensors& te
                         .tensor = stored.name,
                         .rows = shape[0],
                         .cols = shape[1],
-                        .is_float = tensor.scales || AsDType(stored.type)});
+                        .is_float = tensor.scales || AsDtype(stored.type)});
   };
   if (IsFusedExperts(stored, config)) {
     const auto& split = splits_[stored.name] = SplitExperts(stored, tensors, config);
@@ -113,7 +113,7 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor, ScaleR
         stored.TypeAndShape(), fused->second.status().message()));
   }
 
-  const View values = tensor.Values(DType::kF32);
+  const View values = tensor.Values(Dtype::kF32);
   const std::vector<TensorHeader> matrices =
       split != nullptr
           ? split->Headers(StoredType::kF8E4M3)
@@ -136,7 +136,7 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor, ScaleR
 // skip, such as `mtp`, have loaders of their own.
 Task TensorPlanner::PlanKept(const ModelTensor& tensor, const ExpertSplit* split,
                              std::string reason) const {
-  const View values = tensor.Values(DType::kBf16);
+  const View values = tensor.Values(Dtype::kBf16);
   const bool splits = split != nullptr && (split->required || quantizes_fused_experts_) &&
                       RuleFor(tensor.stored.name) == nullptr;
   Task task = splits ? CopyTask(tensor.stored, split->Stack(values), split->Headers(values.type))

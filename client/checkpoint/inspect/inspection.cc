@@ -40,9 +40,9 @@ Held HeldWithScales(const ModelTensor& tensor, const ModelConfig& config) {
                       .action = Action::kLossy,
                       .reason = config.dialect ? "MXFP8" : "block-FP8",
                       .input_bytes = tensor.stored.bytes + tensor.scales->tensor.bytes,
-                      .output_bytes = tensor.stored.bytes * SizeOf(DType::kBf16)},
+                      .output_bytes = tensor.stored.bytes * SizeOf(Dtype::kBf16)},
           .read_as = StoredType::kF32,
-          .read = std::bind_front(ReadSteps, tensor.Values(DType::kF32))};
+          .read = std::bind_front(ReadSteps, tensor.Values(Dtype::kF32))};
 }
 
 absl::StatusOr<Held> HeldQuantized(const QuantizedParts& tensor, const Path& file) {

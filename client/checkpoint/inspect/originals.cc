@@ -21,7 +21,7 @@ absl::StatusOr<Originals> Originals::OfModel(const Path& folder) {
   MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
   Originals originals;
   for (const auto& [name, tensor] : tensors) {
-    const View values = tensor.Values(DType::kF32);
+    const View values = tensor.Values(Dtype::kF32);
     originals.Add(values, name);
     if (!IsFusedExperts(tensor.stored, model.config)) continue;
     const absl::StatusOr<ExpertSplit> split = SplitExperts(tensor.stored, tensors, model.config);

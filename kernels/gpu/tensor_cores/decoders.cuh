@@ -43,7 +43,7 @@ class CarefulDecoder {
 
   MXQ_DEVICE Fragment Decode(uint32_t codes, uint32_t scale) const {
     const auto values =
-        Decoder<DType::kBf16>::Decode<IntegerCodec>(format_, {{codes}}, [=](int) { return scale; });
+        Decoder<Dtype::kBf16>::Decode<IntegerCodec>(format_, {{codes}}, [=](int) { return scale; });
     return {{values.word[0], values.word[1]}};
   }
 

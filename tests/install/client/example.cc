@@ -24,12 +24,12 @@ T OrExit(absl::StatusOr<T> result) {
 int main(int argc, char** argv) {
   if (argc != 2) return 2;
   mxq::TuneProcess();
-  const auto client = OrExit(mxq::NewRemoteClient({.addresses = {argv[1]}}));
+  const auto client = OrExit(mxq::NewRemoteClient({.servers = {argv[1]}}));
 
   std::array<float, 32> values;
   std::iota(values.begin(), values.end(), 0.0F);
   const mxq::QuantizedTensor tensor = OrExit(client->Quantize(
-      {.encoding = {.shape = {32}}, .dtype = mxq::DType::kF32}, std::as_bytes(std::span(values))));
+      {.encoding = {.shape = {32}}, .dtype = mxq::Dtype::kF32}, std::as_bytes(std::span(values))));
 
   for (const mxq::Part part : {mxq::Part::kRowwiseScales, mxq::Part::kRowwiseData}) {
     for (const std::byte code : tensor.parts[part]) std::cout << static_cast<int>(code) << ' ';

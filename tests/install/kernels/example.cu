@@ -40,7 +40,7 @@ int main() {
   Check(plan.status());
 
   auto* values = static_cast<__nv_bfloat16*>(Allocate(plan->bytes(mxq::Part::kValues)));
-  mxq::Buffers buffers = {.workspace = Allocate(plan->workspace().bytes)};
+  mxq::Buffers buffers = {.workspace = Allocate(plan->workspace_bytes())};
   buffers.inputs[mxq::Part::kValues] = values;
   for (const mxq::Part part : plan->outputs()) buffers.outputs[part] = Allocate(plan->bytes(part));
 
