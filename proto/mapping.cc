@@ -5,6 +5,7 @@
 
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/status.h"
+#include "mxq/kernels/plan/build_info.h"
 
 namespace mxq {
 namespace {

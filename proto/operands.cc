@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq {
 namespace {

@@ -7,6 +7,7 @@
 #include "mxq/kernels/plan/part.h"
 #include "mxq/proto/payload_writer.h"
 #include "mxq/v1/quantization_service.pb.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq {
 

@@ -1,10 +1,8 @@
 #include "mxq/proto/tuning.h"
 
-#include <grpc/grpc.h>
 #include <malloc.h>
 
 #include <cstdlib>
-#include <mutex>
 
 #include "absl/synchronization/mutex.h"
 
@@ -26,11 +24,6 @@ void TuneProcess() {
   // This one sizes a connection's read buffer by its longest burst, without a limit.
   setenv("GRPC_EXPERIMENTS", "-tcp_read_chunks", /*overwrite=*/0);
 #endif
-}
-
-void KeepGrpcRunning() {
-  static std::once_flag once;
-  std::call_once(once, grpc_init);
 }
 
 }  // namespace mxq

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "mxq/kernels/plan/status.h"
-#include "mxq/proto/tuning.h"
+#include "mxq/proto/transport.h"
 #include "mxq/server/address.h"
 #include "mxq/server/limits.h"
 

@@ -4,6 +4,7 @@
 
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/operands.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq::server {
 

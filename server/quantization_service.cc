@@ -7,6 +7,7 @@
 #include "mxq/server/stream_reactor.h"
 #include "mxq/server/unary_reactor.h"
 #include "mxq/v1/quantization_service.grpc.pb.h"
+#include "mxq/kernels/plan/build_info.h"
 
 namespace mxq::server {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "mxq/kernels/plan/status.h"
-#include "mxq/proto/tuning.h"
+#include "mxq/proto/transport.h"
 #include "mxq/server/address.h"
 #include "mxq/server/call.h"
 #include "mxq/server/credentials.h"

@@ -8,6 +8,7 @@
 #include "mxq/client/checkpoint/dequantize_file.h"
 #include "mxq/client/checkpoint/manifest.h"
 #include "mxq/kernels/plan/status.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq::checkpoint {
 namespace {

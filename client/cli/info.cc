@@ -10,6 +10,7 @@
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/units.h"
 #include "mxq/kernels/plan/status.h"
+#include "mxq/kernels/plan/build_info.h"
 
 namespace mxq::cli {
 namespace {

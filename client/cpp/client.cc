@@ -5,6 +5,8 @@
 
 #include "mxq/kernels/plan/copy.h"
 #include "mxq/kernels/plan/status.h"
+#include "mxq/client/cpp/work.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq {
 namespace {

@@ -37,25 +37,10 @@ struct QuantizedTensor {
   Statistics statistics;
 };
 
-// One Client::Run, as an implementation sees it. The source and the sink fail once the options say
-// so.
-struct Work {
-  const Plan& plan;
-  Source source;
-  Sink sink;
-  const InputBytes* inputs;  // What the source reads, if that is in memory.
-  const CallOptions& options;
-};
+struct Work;
+struct MatmulWork;
 
-// Likewise, of a matmul.
-struct MatmulWork {
-  const MatmulPlan& plan;
-  MatmulSource source;
-  ProductSink sink;
-  const CallOptions& options;
-};
-
-// Calls block. Threads may share a Client, and their calls overlap.
+// Calls block. Threads may share a Client, and their calls overlap. Only mxq derives from it.
 class Client {
  public:
   virtual ~Client() = default;
@@ -83,7 +68,7 @@ class Client {
                                                     std::span<const std::byte> scales,
                                                     const CallOptions& options = {});
 
-  // Multiplies operands of any size, a piece at a time; see MatmulCutter. `source` and `sink` run
+  // Multiplies operands of any size, a piece at a time. `source` and `sink` run
   // on this thread, and are otherwise as above.
   absl::Status Run(const MatmulPlan& plan, const MatmulSource& source, const ProductSink& sink,
                    const CallOptions& options = {});

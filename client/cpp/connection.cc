@@ -17,7 +17,7 @@
 #include "mxq/proto/payload_writer.h"
 #include "mxq/proto/secrets.h"
 #include "mxq/proto/status.h"
-#include "mxq/proto/tuning.h"
+#include "mxq/proto/transport.h"
 
 namespace mxq {
 namespace {

@@ -8,6 +8,8 @@
 #include "mxq/kernels/pipeline/run.h"
 #include "mxq/kernels/pipeline/run_matmul.h"
 #include "mxq/kernels/plan/status.h"
+#include "mxq/kernels/plan/build_info.h"
+#include "mxq/client/cpp/work.h"
 
 namespace mxq {
 namespace {

@@ -15,6 +15,7 @@
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq {
 namespace {

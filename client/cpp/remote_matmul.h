@@ -2,7 +2,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "mxq/client/cpp/client.h"
+#include "mxq/client/cpp/work.h"
 #include "mxq/client/cpp/fleet.h"
 
 namespace mxq {

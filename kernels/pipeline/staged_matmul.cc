@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "mxq/kernels/pipeline/free_ranges.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq {
 

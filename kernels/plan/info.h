@@ -1,10 +1,8 @@
 // What an engine says of itself, in this process or behind a server.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
-#include <utility>
 #include <vector>
 
 namespace mxq {
@@ -40,25 +38,6 @@ struct Limits {
   int64_t max_ttl_seconds = 0;
 };
 
-// Each limit by its name on the wire.
-inline constexpr auto kNamedLimits = std::to_array<std::pair<const char*, int64_t Limits::*>>({
-    {"max_rank", &Limits::max_rank},
-    {"max_values", &Limits::max_values},
-    {"max_groups", &Limits::max_groups},
-    {"max_tiled_rows", &Limits::max_tiled_rows},
-    {"max_tiled_cols", &Limits::max_tiled_cols},
-    {"max_request_bytes", &Limits::max_request_bytes},
-    {"max_unary_response_bytes", &Limits::max_unary_response_bytes},
-    {"max_scales_ahead_bytes", &Limits::max_scales_ahead_bytes},
-    {"max_spec_bytes", &Limits::max_spec_bytes},
-    {"max_streams", &Limits::max_streams},
-    {"max_queued_calls", &Limits::max_queued_calls},
-    {"max_queue_seconds", &Limits::max_queue_seconds},
-    {"max_idle_seconds", &Limits::max_idle_seconds},
-    {"max_resident_tensors", &Limits::max_resident_tensors},
-    {"max_ttl_seconds", &Limits::max_ttl_seconds},
-});
-
 struct ServerInfo {
   std::string version;
   std::vector<DeviceInfo> devices;
@@ -75,8 +54,5 @@ struct TensorInfo {
   std::string device;
   int64_t ttl_seconds = 0;  // How long it lives after its last use.
 };
-
-// The version, limits and features of this build, with `devices`.
-ServerInfo DescribeBuild(std::vector<DeviceInfo> devices);
 
 }  // namespace mxq

@@ -1,4 +1,5 @@
 #include "mxq/kernels/plan/matmul_cutter.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 
 #include <algorithm>
 #include <utility>

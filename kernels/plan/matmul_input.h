@@ -36,32 +36,6 @@ struct PerMatmulInput {
   }
 };
 
-// As a request's field is named.
-constexpr const char* FieldName(MatmulInput input) {
-  return PerMatmulInput<const char*>{"a_data", "a_scales", "b_data", "b_scales"}[input];
-}
-
-constexpr bool IsOfA(MatmulInput input) { return input <= MatmulInput::kAScales; }
-
-inline const OperandPlan& OperandOf(const MatmulPlan& plan, MatmulInput input) {
-  return IsOfA(input) ? plan.a() : plan.b();
-}
-
-inline Part PartOf(const MatmulPlan& plan, MatmulInput input) {
-  const OperandPlan& operand = OperandOf(plan, input);
-  const bool is_data = input == MatmulInput::kAData || input == MatmulInput::kBData;
-  return is_data ? operand.data_part() : operand.scales_part();
-}
-
-inline int64_t BytesOf(const MatmulPlan& plan, MatmulInput input) {
-  return OperandOf(plan, input).parts().bytes(PartOf(plan, input));
-}
-
-// OK if `actual` is the size of `input`; otherwise INVALID_ARGUMENT with both counts.
-inline absl::Status CheckBytes(const MatmulPlan& plan, MatmulInput input, int64_t actual) {
-  return OperandOf(plan, input).CheckBytes(PartOf(plan, input), actual);
-}
-
 // Fills `into` with an input's bytes from `offset` on. A range may be asked for more than once.
 using MatmulSource =
     std::function<absl::Status(MatmulInput input, int64_t offset, std::span<std::byte> into)>;

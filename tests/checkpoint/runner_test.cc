@@ -13,6 +13,7 @@
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/tests/checkpoint/scratch.h"
+#include "mxq/client/cpp/work.h"
 
 namespace mxq::checkpoint {
 namespace {

@@ -13,6 +13,7 @@
 #include "mxq/kernels/pipeline/staged_matmul.h"
 #include "mxq/server/server.h"
 #include "mxq/tests/support/backend_test.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq::test {
 namespace {

@@ -8,6 +8,7 @@
 
 #include "mxq/client/checkpoint/report.h"
 #include "mxq/tests/fuzz/checks.h"
+#include "mxq/client/cpp/work.h"
 
 namespace mxq::fuzz {
 namespace {

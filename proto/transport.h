@@ -1,0 +1,21 @@
+// What servers and clients alike ask of gRPC.
+#pragma once
+
+#include <grpc/grpc.h>
+
+#include <mutex>
+
+namespace mxq {
+
+// How much gRPC reads from a socket at a time, once the process is tuned: little enough to be in a
+// core's cache when it is copied.
+inline constexpr int kReadChunkBytes = 256 << 10;
+
+// Call this before making a channel or a server. Otherwise gRPC shuts down with the last of them,
+// which can take ten seconds after a write has had to wait.
+inline void KeepGrpcRunning() {
+  static std::once_flag once;
+  std::call_once(once, grpc_init);
+}
+
+}  // namespace mxq
