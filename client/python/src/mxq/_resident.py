@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from mxq import _memory, _payloads
 from mxq._connection import CONNECT_SECONDS, MESSAGE_BYTES, TENSORS
-from mxq._dtypes import Dtype
+from mxq._dtypes import DType
 from mxq._errors import (
     CancelledError,
     DeadlineExceededError,
@@ -58,7 +58,7 @@ class ResidentTensor:
     """
 
     def __init__(
-        self, name: str, dtype: Dtype, shape: tuple[int, ...], ttl_seconds: int, place: Place
+        self, name: str, dtype: DType, shape: tuple[int, ...], ttl_seconds: int, place: Place
     ) -> None:
         self.name = name
         self.shape = shape
@@ -128,7 +128,7 @@ def write(
     ttl_seconds: int | None,
     sending: Scope,
     listening: Scope,
-) -> api.TensorInfo:
+) -> api.Tensor:
     """One attempt at an upload. If `sending` ends first, the server refuses what it has got."""
     allocation = api.TensorAllocation(
         size_bytes=source.nbytes, device=device, ttl_seconds=ttl_seconds
@@ -175,7 +175,7 @@ def read(lane: Lane, name: str, offset: int, sink: Sink, scope: Scope) -> None:
         raise lane.connection.bad_reply(f"it has {received} of {sink.nbytes} bytes")
 
 
-def describe(lane: Lane, name: str, scope: Scope) -> api.TensorInfo:
+def describe(lane: Lane, name: str, scope: Scope) -> api.Tensor:
     reply = lane.connection.ask(TENSORS + "GetTensor", api.GetTensorRequest(name=name), scope)
     return api.GetTensorResponse.FromString(reply).tensor
 

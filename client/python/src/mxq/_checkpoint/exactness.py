@@ -4,7 +4,7 @@ import math
 import re
 
 from mxq import _dtypes
-from mxq._dtypes import Dtype
+from mxq._dtypes import DType
 from mxq._statistics import Statistics
 from mxq._tensors import Bytes, Source
 
@@ -45,6 +45,6 @@ def reason_by_values(found: Statistics, has_negative: bool) -> str | None:
     return None
 
 
-def has_negative(values: Bytes, dtype: Dtype) -> bool:
+def has_negative(values: Bytes, dtype: DType) -> bool:
     minus_zero = 1 << 8 * dtype.width - 1
     return int(values.view(f"<u{dtype.width}").max()) > minus_zero
