@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/matmul_parts.h"
+#include "mxq/kernels/plan/names.h"
 
 namespace mxq {
 namespace {

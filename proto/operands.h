@@ -4,10 +4,10 @@
 #include <string>
 
 #include "mxq/kernels/plan/matmul_input.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 #include "mxq/kernels/plan/part.h"
 #include "mxq/proto/payload_writer.h"
 #include "mxq/v1/quantization_service.pb.h"
-#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq {
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "mxq/kernels/plan/matmul_parts.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/operands.h"
-#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq::server {
 

@@ -1,5 +1,6 @@
 #include <vector>
 
+#include "mxq/kernels/plan/build_info.h"
 #include "mxq/server/instant_reactor.h"
 #include "mxq/server/limits.h"
 #include "mxq/server/matmul_reactor.h"
@@ -7,7 +8,6 @@
 #include "mxq/server/stream_reactor.h"
 #include "mxq/server/unary_reactor.h"
 #include "mxq/v1/quantization_service.grpc.pb.h"
-#include "mxq/kernels/plan/build_info.h"
 
 namespace mxq::server {
 namespace {

@@ -94,6 +94,11 @@ absl::StatusOr<Plan> QuantizedParts::DecodingPlan(const DequantizeOptions& optio
   return Plan::Create(std::move(spec));
 }
 
+std::string ContextOf(const Safetensors& file) {
+  return Quoted(file.file->path().native()) +
+         (IsQuantized(file) ? "" : ", which has no mxq metadata");
+}
+
 absl::StatusOr<std::vector<QuantizedParts>> TakeQuantized(Safetensors& file) {
   const auto recorded = file.metadata.extract(kManifestKey);
   MXQ_ASSIGN_OR_RETURN(const Manifest manifest,
@@ -109,9 +114,9 @@ absl::StatusOr<std::vector<QuantizedParts>> TakeQuantized(Safetensors& file) {
 
 absl::StatusOr<FilePlan> PlanDequantize(const Path& input, const DequantizeOptions& options) {
   MXQ_ASSIGN_OR_RETURN(Safetensors source, OpenSafetensors(input));
-  const char* caveat = source.metadata.contains(kManifestKey) ? "" : ", which has no mxq metadata";
+  const std::string context = ContextOf(source);
   absl::StatusOr<FilePlan> plan = PlanFile(std::move(source), options);
-  MXQ_RETURN_IF_ERROR(WithContext(plan.status(), Quoted(input.native()) + caveat));
+  MXQ_RETURN_IF_ERROR(WithContext(plan.status(), context));
   return plan;
 }
 

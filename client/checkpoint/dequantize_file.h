@@ -28,6 +28,9 @@ struct QuantizedParts {
   absl::StatusOr<Plan> DecodingPlan(const DequantizeOptions& options) const;
 };
 
+// How errors name a file that should hold quantized tensors. Ask before taking them.
+std::string ContextOf(const Safetensors& file);
+
 // Removes the quantized tensors' parts from `file`, and the manifest.
 absl::StatusOr<std::vector<QuantizedParts>> TakeQuantized(Safetensors& file);
 

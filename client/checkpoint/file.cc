@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -39,14 +38,6 @@ int Reserve(int descriptor, int64_t size) {
 std::string StampOf(const struct stat& facts) {
   return absl::StrFormat("%d %d.%d %d.%d", facts.st_size, facts.st_mtim.tv_sec,
                          facts.st_mtim.tv_nsec, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec);
-}
-
-// Of what `path` leads to, if anything.
-absl::StatusOr<std::optional<struct stat>> FactsOf(const Path& path) {
-  struct stat facts = {};
-  if (stat(path.c_str(), &facts) == 0) return facts;
-  if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return std::nullopt;
-  return FileStatus(LastError(), "look for", path);
 }
 
 }  // namespace
@@ -220,67 +211,5 @@ absl::Status CopyFile(const File& from, const Path& to, const ChunkVisitor& watc
   }));
   return copy.Sync();
 }
-
-absl::StatusOr<std::filesystem::file_type> TypeOf(const Path& path) {
-  std::error_code error;
-  const std::filesystem::file_status status = std::filesystem::symlink_status(path, error);
-  if (!std::filesystem::status_known(status)) return FileStatus(error, "look for", path);
-  return status.type();
-}
-
-absl::StatusOr<bool> Exists(const Path& path) {
-  MXQ_ASSIGN_OR_RETURN(const std::filesystem::file_type type, TypeOf(path));
-  return type != std::filesystem::file_type::not_found;
-}
-
-absl::StatusOr<bool> IsFolder(const Path& path) {
-  MXQ_ASSIGN_OR_RETURN(const auto facts, FactsOf(path));
-  return facts && S_ISDIR(facts->st_mode);
-}
-
-// std::filesystem::equivalent would answer no if it could look at only one of them.
-absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other) {
-  MXQ_ASSIGN_OR_RETURN(const auto a, FactsOf(one));
-  MXQ_ASSIGN_OR_RETURN(const auto b, FactsOf(other));
-  return a && b && a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-bool StaysInside(const std::string& name) {
-  const Path path = name;
-  return path.is_relative() && path.has_filename() && name.find('\0') == std::string::npos &&
-         std::count(path.begin(), path.end(), "..") == 0;
-}
-
-absl::StatusOr<std::vector<Path>> ListFolder(const Path& folder) {
-  std::vector<Path> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  MXQ_RETURN_IF_ERROR(FileStatus(error, "open the folder", folder));
-  std::ranges::sort(names);
-  return names;
-}
-
-absl::StatusOr<Path> PrepareEntry(const Path& root, const Path& name) {
-  Path folder = root;
-  for (const Path& component : name.parent_path()) {
-    folder /= component;
-    // If that is a file, the first use of the entry says so.
-    if (mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) {
-      return FileStatus(LastError(), "create", folder);
-    }
-  }
-  return root / name;
-}
-
-absl::Status FileStatus(std::error_code error, std::string_view action, const Path& path) {
-  if (!error) return absl::OkStatus();
-  return absl::ErrnoToStatus(error.value(),
-                             absl::StrFormat("cannot %s %s", action, Quoted(path.native())));
-}
-
-std::error_code LastError() { return {errno, std::generic_category()}; }
 
 }  // namespace mxq::checkpoint

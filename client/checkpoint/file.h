@@ -3,22 +3,18 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
-#include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/paths.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
-
-using Path = std::filesystem::path;
 
 class File {
  public:
@@ -84,27 +80,5 @@ absl::Status ForEachChunk(const File& file, const ChunkVisitor& visit);
 
 // Creates the file `to`, and shows `watch` each chunk.
 absl::Status CopyFile(const File& from, const Path& to, const ChunkVisitor& watch = nullptr);
-
-// These take only "no such file" for absence. Any other failure to look is an error, or a guard
-// against overwriting would open when a disk falters.
-absl::StatusOr<std::filesystem::file_type> TypeOf(const Path& path);  // Of a link itself.
-absl::StatusOr<bool> Exists(const Path& path);    // Anything of this name, even a broken link.
-absl::StatusOr<bool> IsFolder(const Path& path);  // Or a link to one.
-absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other);
-
-// Whether `name` is a relative path to a file, and cannot leave the folder that it is taken in.
-bool StaysInside(const std::string& name);
-
-// The names in a folder, sorted.
-absl::StatusOr<std::vector<Path>> ListFolder(const Path& folder);
-
-// Creates the folders between `root`, which must exist, and `root / name`. Gives the latter.
-absl::StatusOr<Path> PrepareEntry(const Path& root, const Path& name);
-
-// "cannot <action> "<path>": <error>", or OK if there is no error.
-absl::Status FileStatus(std::error_code error, std::string_view action, const Path& path);
-
-// The error of the last system call.
-std::error_code LastError();
 
 }  // namespace mxq::checkpoint

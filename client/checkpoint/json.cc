@@ -16,8 +16,9 @@ enum class Held : uint8_t { kWhole, kByMember };
 // Copying and printing JSON are recursive, so its depth must be bounded before it is parsed.
 absl::Status CheckOutline(std::string_view text, Held held) {
   JsonTokens tokens(text);
-  if (tokens.Next() != "{")
+  if (tokens.Next() != "{") {
     return InvalidArgument("invalid JSON: expected an object, starting with {");
+  }
   // The library would take one for the end of the text.
   if (text.find('\0') != text.npos) return InvalidArgument("invalid JSON: it holds a zero byte");
   int64_t values = 1;

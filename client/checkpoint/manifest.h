@@ -5,12 +5,11 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/file_kind.h"
 #include "mxq/kernels/plan/part.h"
 #include "mxq/kernels/plan/spec.h"
 
 namespace mxq::checkpoint {
-
-inline constexpr char kManifestKey[] = "mxq";
 
 // Raise this when a reader of the last version would misread a file.
 inline constexpr int kManifestVersion = 1;

@@ -6,9 +6,8 @@
 #include <vector>
 
 #include "mxq/client/checkpoint/dequantize_file.h"
-#include "mxq/client/checkpoint/manifest.h"
-#include "mxq/kernels/plan/status.h"
 #include "mxq/kernels/plan/matmul_parts.h"
+#include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -46,11 +45,10 @@ absl::StatusOr<QuantizedParts> TakeOnlyTensor(Safetensors& file) {
 
 absl::StatusOr<Operand> OpenOperand(const Path& path) {
   MXQ_ASSIGN_OR_RETURN(Safetensors file, OpenSafetensors(path));
-  const std::string name = Quoted(path.native());
-  const char* caveat = file.metadata.contains(kManifestKey) ? "" : ", which has no mxq metadata";
+  const std::string context = ContextOf(file);
   absl::StatusOr<QuantizedParts> tensor = TakeOnlyTensor(file);
-  MXQ_RETURN_IF_ERROR(WithContext(tensor.status(), name + caveat));
-  return Operand{name, *std::move(tensor)};
+  MXQ_RETURN_IF_ERROR(WithContext(tensor.status(), context));
+  return Operand{Quoted(path.native()), *std::move(tensor)};
 }
 
 absl::StatusOr<Direction> ChooseDirection(const Operand& a, const Operand& b,

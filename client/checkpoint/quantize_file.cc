@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "mxq/client/checkpoint/compress/format.h"
+#include "mxq/client/checkpoint/file_kind.h"
 #include "mxq/client/checkpoint/json.h"
 #include "mxq/client/checkpoint/manifest.h"
 #include "mxq/client/checkpoint/transfer.h"
@@ -72,7 +72,7 @@ absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOption
 absl::StatusOr<FilePlan> PlanQuantize(const Path& input, const QuantizeOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const Safetensors source, OpenSafetensors(input));
   MXQ_RETURN_IF_ERROR(CheckNotCompressed(source));
-  if (source.metadata.contains(kManifestKey)) {
+  if (IsQuantized(source)) {
     return InvalidArgument("%s is already quantized: its metadata has the key \"%s\"",
                            Quoted(input.native()), kManifestKey);
   }

@@ -74,12 +74,6 @@ std::vector<Slab> AllSlabs(const Plan& plan) {
   return slabs;
 }
 
-Slab WholeOf(const Plan& plan) {
-  Slab slab = {.plan = plan};
-  for (const Part part : kAllParts) slab.extents[part].run_bytes = plan.bytes(part);
-  return slab;
-}
-
 // A plain plan's slabs know no groups. This gives each the groups, or ends of them, that it holds.
 void RestoreGroups(const Plan& plan, std::vector<Slab>& slabs) {
   auto group = plan.encoding().group_rows.begin();
@@ -100,7 +94,7 @@ void RestoreGroups(const Plan& plan, std::vector<Slab>& slabs) {
 
 // Only a plain plan is cut. The pieces of any other have sums and padding in common.
 Steps PlanSteps(const Plan& plan, const Inputs& inputs, const Outputs& outputs) {
-  std::vector<Slab> slabs = plan.plain() ? AllSlabs(plan) : std::vector{WholeOf(plan)};
+  std::vector<Slab> slabs = plan.plain() ? AllSlabs(plan) : std::vector{WholeSlab(plan)};
   if (plan.plain()) RestoreGroups(plan, slabs);
   Steps steps;
   for (Slab& slab : slabs) {

@@ -64,8 +64,10 @@ struct Sample {
   absl::Status CheckAndSpoil(Part part, Bytes& output) const {
     const Bytes& period = parts[part];
     for (size_t at = 0; at < output.size(); at += period.size()) {
-      if (std::memcmp(&output[at], period.data(), std::min(period.size(), output.size() - at)) == 0)
+      if (std::memcmp(&output[at], period.data(), std::min(period.size(), output.size() - at)) ==
+          0) {
         continue;
+      }
       return absl::DataLossError(
           absl::StrFormat("%s is wrong, from byte %d or soon after", NameOf(part), at));
     }
@@ -141,8 +143,9 @@ class ResidentCaller final : public Caller {
  private:
   absl::Status Delete(PerPart<std::string>& names) const {
     for (const Part part : kAllParts) {
-      if (!names[part].empty())
+      if (!names[part].empty()) {
         MXQ_RETURN_IF_ERROR(tensors_.Delete(std::exchange(names[part], "")));
+      }
     }
     return absl::OkStatus();
   }
@@ -192,8 +195,9 @@ absl::StatusOr<Workload> NewWorkload(const BenchFlags& flags, Client& client) {
   MXQ_RETURN_IF_ERROR(CheckMemory(plan, flags.concurrency));
   MXQ_ASSIGN_OR_RETURN(const auto sample, Sample::Create(plan));
   const auto new_caller = [=, &client]() -> absl::StatusOr<std::unique_ptr<Caller>> {
-    if (flags.mode != BenchMode::kResident)
+    if (flags.mode != BenchMode::kResident) {
       return std::make_unique<TransferringCaller>(client, sample);
+    }
     MXQ_ASSIGN_OR_RETURN(TensorClient tensors, remote->OpenTensors());
     return std::make_unique<ResidentCaller>(std::move(tensors), sample);
   };

@@ -9,8 +9,9 @@
 namespace mxq::cli {
 
 absl::Status Convert(const Call& call, const ConvertFlags& flags) {
-  if (call.output.empty() && !flags.dry_run)
+  if (call.output.empty() && !flags.dry_run) {
     return WrongCall(InvalidArgument("OUT_DIR is required"));
+  }
   checkpoint::ConvertOptions options = flags.options;
   options.on_wait = [&call] {
     std::cerr << "mxq: waiting for another mxq that is writing to " + Quoted(call.output) + "\n";

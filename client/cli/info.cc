@@ -9,8 +9,8 @@
 #include "mxq/client/checkpoint/json.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/units.h"
-#include "mxq/kernels/plan/status.h"
 #include "mxq/kernels/plan/build_info.h"
+#include "mxq/kernels/plan/status.h"
 
 namespace mxq::cli {
 namespace {
@@ -41,8 +41,9 @@ std::string InfoText(const ServerInfo& info) {
     std::string about =
         absl::StrFormat("%s; %s of memory, %s for staging", device.description,
                         SizeText(device.memory_bytes), SizeText(device.staging_bytes));
-    if (device.resident_bytes > 0)
+    if (device.resident_bytes > 0) {
       about += ", " + SizeText(device.resident_bytes) + " for resident tensors";
+    }
     add_line("device " + device.name, about);
     if (!device.warning.empty()) add_line("warning", device.warning);
   }

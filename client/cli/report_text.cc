@@ -61,8 +61,9 @@ std::string FateLines(const Report& report) {
                                          (named ? ": " + FirstFew(names) : ""));
   }
   for (const auto& [fate, names] : report.files) {
-    if (!names.empty())
+    if (!names.empty()) {
       text += Line(fate, CountText(names.size(), "file") + ": " + FirstFew(names));
+    }
   }
   return text;
 }

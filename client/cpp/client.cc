@@ -3,10 +3,11 @@
 #include <new>
 #include <utility>
 
-#include "mxq/kernels/plan/copy.h"
-#include "mxq/kernels/plan/status.h"
 #include "mxq/client/cpp/work.h"
+#include "mxq/kernels/plan/copy.h"
 #include "mxq/kernels/plan/matmul_parts.h"
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/status.h"
 
 namespace mxq {
 namespace {
@@ -37,13 +38,13 @@ auto Checked(const Callback& callback, const CallOptions& options) {
   };
 }
 
-// Small operands can ask for a product of any size.
-absl::StatusOr<std::vector<std::byte>> NewProduct(const MatmulPlan& plan) {
+// Small inputs can ask for an output of any size: a product, or the dbias of empty groups.
+absl::StatusOr<std::vector<std::byte>> NewOutput(const char* name, int64_t bytes) {
   try {
-    return std::vector<std::byte>(plan.product_bytes());
+    return std::vector<std::byte>(bytes);
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(
-        absl::StrFormat("cannot allocate the product's %d bytes", plan.product_bytes()));
+        absl::StrFormat("cannot allocate %d bytes for the %s", bytes, name));
   }
 }
 
@@ -58,7 +59,7 @@ absl::StatusOr<QuantizedTensor> RunIntoNewMemory(Client& client, const Plan& pla
   QuantizedTensor result = {.encoding = plan.encoding()};
   OutputBytes outputs;
   for (const Part part : plan.outputs()) {
-    result.parts[part].resize(plan.bytes(part));
+    MXQ_ASSIGN_OR_RETURN(result.parts[part], NewOutput(NameOf(part), plan.bytes(part)));
     outputs[part] = result.parts[part];
   }
   MXQ_ASSIGN_OR_RETURN(result.statistics, client.Run(plan, inputs, outputs, options));
@@ -144,7 +145,7 @@ absl::StatusOr<std::vector<std::byte>> Client::Matmul(const MatmulSpec& spec,
                                                       const CallOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const MatmulPlan plan, MatmulPlan::Create(spec));
   MXQ_RETURN_IF_ERROR(CheckInputs(plan, inputs));  // Before a wrong shape allocates anything.
-  MXQ_ASSIGN_OR_RETURN(std::vector<std::byte> product, NewProduct(plan));
+  MXQ_ASSIGN_OR_RETURN(std::vector<std::byte> product, NewOutput("product", plan.product_bytes()));
   MXQ_RETURN_IF_ERROR(Run(plan, inputs, product, options));
   return product;
 }

@@ -43,8 +43,9 @@ std::shared_ptr<grpc::Channel> NewChannel(const Endpoint& endpoint, const Dialin
                    static_cast<int>(dialing.connect_timeout.count()));
   arguments.SetInt(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, kReadChunkBytes);
   if (endpoint.direct) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  if (!endpoint.authority.empty())
+  if (!endpoint.authority.empty()) {
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, endpoint.authority);
+  }
   return grpc::CreateCustomChannel(endpoint.target, dialing.credentials, arguments);
 }
 
@@ -74,7 +75,7 @@ bool MayPass(const absl::Status& status) {
 // One call's events, on a completion queue of its own.
 class EventLoop {
  public:
-  EventLoop(const Conversation& conversation, std::shared_ptr<const void> loan)
+  EventLoop(const Conversation& conversation, Loan loan)
       : conversation_(conversation), loan_(std::move(loan)) {}
 
   grpc::ClientContext& context() { return context_; }
@@ -139,7 +140,7 @@ class EventLoop {
   }
 
   const Conversation& conversation_;
-  const std::shared_ptr<const void> loan_;
+  const Loan loan_;
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
@@ -157,7 +158,7 @@ class EventLoop {
 // Its destructor waits until nothing holds a loan.
 class Lender {
  public:
-  std::shared_ptr<const void> Loan() {
+  Loan Grant() {
     const auto promise = std::make_shared<std::promise<void>>();
     returned_ = promise->get_future();
     return {this, [promise](const void* /*lender*/) { promise->set_value(); }};
@@ -173,8 +174,7 @@ class Lender {
 
 absl::StatusOr<Dialing> Dialing::From(const RemoteOptions& options) {
   KeepGrpcRunning();
-  Dialing dialing = {.connect_timeout = options.connect_timeout,
-                     .timeout = options.timeout};
+  Dialing dialing = {.connect_timeout = options.connect_timeout, .timeout = options.timeout};
   MXQ_ASSIGN_OR_RETURN(dialing.credentials, options.tls ? TlsCredentials(*options.tls)
                                                         : grpc::InsecureChannelCredentials());
   if (!options.token_file.empty()) {
@@ -185,8 +185,9 @@ absl::StatusOr<Dialing> Dialing::From(const RemoteOptions& options) {
 }
 
 CallOptions Dialing::Limit(CallOptions options) const {
-  if (timeout)
+  if (timeout) {
     options.deadline = std::min(options.deadline, CallOptions::Clock::now() + *timeout);
+  }
   return options;
 }
 
@@ -199,11 +200,12 @@ absl::Status Connection::Call(const std::string& method, const Conversation& con
                               const CallOptions& asked) {
   const CallOptions options = dialing_.Limit(asked);
   Lender lender;
-  EventLoop loop(conversation, lender.Loan());
+  EventLoop loop(conversation, lender.Grant());
   grpc::ClientContext& context = loop.context();
   context.set_deadline(options.deadline);
-  if (!dialing_.authorization.empty())
+  if (!dialing_.authorization.empty()) {
     context.AddMetadata(kAuthorizationKey, dialing_.authorization);
+  }
   const std::stop_callback on_stop(options.stop, [&context] { context.TryCancel(); });
 
   absl::Status status = FromGrpc(loop.Run(stub_, method));

@@ -32,6 +32,9 @@ struct Dialing {
   std::optional<std::chrono::milliseconds> timeout;
 };
 
+// A slice that points into the caller's memory must keep this; see Lend.
+using Loan = std::shared_ptr<const void>;
+
 // The two sides of a call of any kind. An error from either cancels the call, and is its result.
 struct Conversation {
   struct Request {
@@ -39,8 +42,7 @@ struct Conversation {
     bool last = true;
   };
 
-  // A slice that points into the caller's memory must keep `loan`; see Lend.
-  std::function<absl::StatusOr<Request>(const std::shared_ptr<const void>& loan)> next_request;
+  std::function<absl::StatusOr<Request>(const Loan& loan)> next_request;
   std::function<absl::Status(grpc::ByteBuffer& message)> on_response;
   // Whether the next request is due. If not, it is asked again after each response.
   std::function<bool()> may_send = [] { return true; };

@@ -3,13 +3,13 @@
 #include <limits>
 #include <utility>
 
+#include "mxq/client/cpp/work.h"
 #include "mxq/kernels/open_device.h"
 #include "mxq/kernels/pipeline/pipeline.h"
 #include "mxq/kernels/pipeline/run.h"
 #include "mxq/kernels/pipeline/run_matmul.h"
-#include "mxq/kernels/plan/status.h"
 #include "mxq/kernels/plan/build_info.h"
-#include "mxq/client/cpp/work.h"
+#include "mxq/kernels/plan/status.h"
 
 namespace mxq {
 namespace {

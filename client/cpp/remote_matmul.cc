@@ -12,10 +12,10 @@
 #include "mxq/client/cpp/retries.h"
 #include "mxq/client/cpp/slices.h"
 #include "mxq/kernels/plan/matmul_cutter.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
-#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq {
 namespace {
@@ -162,8 +162,9 @@ absl::StatusOr<MatmulPiece> CutToFit(Connection& connection, MatmulCutter& cutte
                                      const CallOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const ServerInfo info, connection.GetInfo(options));
   int64_t store_bytes = 0;
-  for (const DeviceInfo& device : info.devices)
+  for (const DeviceInfo& device : info.devices) {
     store_bytes = std::max(store_bytes, device.resident_bytes);
+  }
   MatmulPiece piece = cutter.Next(std::max(store_bytes - kStoreSlackBytes, kMaxInlineReplyBytes));
   const int64_t needed_bytes = ResidentBytes(piece.plan);
   if (needed_bytes <= store_bytes) return piece;

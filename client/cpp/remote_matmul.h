@@ -2,8 +2,8 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "mxq/client/cpp/work.h"
 #include "mxq/client/cpp/fleet.h"
+#include "mxq/client/cpp/work.h"
 
 namespace mxq {
 

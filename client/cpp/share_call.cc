@@ -17,8 +17,6 @@
 namespace mxq {
 namespace {
 
-using Loan = std::shared_ptr<const void>;
-
 // Above this, a stream wins by overlapping its steps. The header grows with the groups.
 constexpr int64_t kMaxUnaryBytes = 3 << 20;
 constexpr size_t kMaxUnaryGroups = 4096;
@@ -70,12 +68,9 @@ class Outputs {
       return BadReply(server_, "unexpected chunk of %s: %d bytes at offset %d", NameOf(part),
                       bytes.size(), offset);
     }
-    while (!bytes.empty()) {
-      const Rope::Bytes piece = bytes.TakePiece();
-      MXQ_RETURN_IF_ERROR(work_.sink(part, share_.extents[part].offset + received_[part], piece));
-      received_[part] += std::ssize(piece);
-    }
-    return absl::OkStatus();
+    received_[part] += bytes.size();
+    return HandOver(std::move(bytes), share_.extents[part].offset + offset,
+                    std::bind_front(std::cref(work_.sink), part));
   }
 
   template <typename Response>

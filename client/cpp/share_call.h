@@ -2,8 +2,8 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "mxq/client/cpp/work.h"
 #include "mxq/client/cpp/connection.h"
+#include "mxq/client/cpp/work.h"
 #include "mxq/kernels/plan/slabs.h"
 
 namespace mxq {

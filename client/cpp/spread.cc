@@ -121,8 +121,9 @@ class Spreader {
 absl::StatusOr<Statistics> Spread(Fleet& fleet, const Work& work) {
   const CallOptions options = fleet.dialing().Limit(work.options);
   SlabCutter cutter(work.plan, ShareBytes(work.plan, fleet.SpareStreams()), Cuts::kIndependent);
-  if (cutter.needs_several_slabs() && !cutter.done())
+  if (cutter.needs_several_slabs() && !cutter.done()) {
     return Spreader(fleet, work, options).Run(cutter);
+  }
   MXQ_ASSIGN_OR_RETURN(std::unique_ptr<Fleet::Lane> lane, fleet.Take(options));
   return RunWithRetries(fleet, std::move(lane), work, WholeSlab(work.plan), options);
 }

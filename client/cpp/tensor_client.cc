@@ -37,8 +37,6 @@ absl::StatusOr<ResidentOutputs> RunResident(Connection& connection, const Plan& 
   return outputs;
 }
 
-using Loan = std::shared_ptr<const void>;
-
 // `slice(offset, count, loan)` gives each message's bytes.
 template <typename Slicer>
 absl::StatusOr<TensorInfo> Upload(Connection& connection, int64_t size_bytes, const Slicer& slice,
@@ -155,8 +153,9 @@ absl::StatusOr<std::string> TensorClient::Run(const MatmulPlan& plan,
   ToProto(plan, *request.mutable_spec());
   request.set_keep_resident(true);
   request.set_ttl_seconds(ttl_seconds);
-  for (const MatmulInput input : kMatmulInputs)
+  for (const MatmulInput input : kMatmulInputs) {
     MutableOperand(request, input).set_tensor(inputs[input]);
+  }
   v1::MatmulResponse response;
   MXQ_RETURN_IF_ERROR(
       connection_->Ask(QuantizationMethod("Matmul"), request, response, options, kKernelSpin));

@@ -9,8 +9,9 @@ namespace {
 
 absl::Status CheckPart(const Plan& plan, Part part, const void* buffer) {
   int alignment = 1;
-  if (part == Part::kValues || part == Part::kActivationInput)
+  if (part == Part::kValues || part == Part::kActivationInput) {
     alignment = SizeOf(plan.spec().dtype);
+  }
   if (part == Part::kDbias) alignment = alignof(float);
   return CheckBuffer(NameOf(part), buffer, plan.bytes(part), alignment);
 }

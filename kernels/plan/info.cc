@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "mxq/kernels/plan/build_info.h"
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/plan.h"
-#include "mxq/kernels/plan/build_info.h"
 
 namespace mxq {
 namespace {

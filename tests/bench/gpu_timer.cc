@@ -58,8 +58,9 @@ absl::Status CompareFused(const Plan& plan, Part part, const test::Bytes& got,
   if (part == Part::kDbias) {
     const auto sums = reference::DecodeValues(Dtype::kF32, got);
     const auto wanted = reference::DecodeValues(Dtype::kF32, want);
-    for (size_t i = 0; i < sums.size(); ++i)
+    for (size_t i = 0; i < sums.size(); ++i) {
       wrong += !(std::abs(sums[i] - wanted[i]) <= 1e-6 * plan.rows());
+    }
   } else {
     for (size_t i = 0; i < got.size(); ++i) wrong += got[i] != want[i];
     if (plan.spec().fusion.activation != Activation::kNone) allowed = std::ssize(got) / 10'000;
@@ -117,10 +118,12 @@ class GpuTimer final : public Timer {
                            Buffers buffers = {
                                .workspace = workspace.get(),
                                .statistics = reinterpret_cast<Statistics*>(statistics.get())};
-                           for (const Part part : plan.inputs())
+                           for (const Part part : plan.inputs()) {
                              buffers.inputs[part] = in_set(part, set);
-                           for (const Part part : plan.outputs())
+                           }
+                           for (const Part part : plan.outputs()) {
                              buffers.outputs[part] = in_set(part, set);
+                           }
                            return gpu::Launch(plan, buffers, stream, codecs_);
                          }));
     for (const Part part : plan.outputs()) {

@@ -29,8 +29,9 @@ namespace {
 absl::StatusOr<std::unique_ptr<Timer>> NewTimer(const std::string& device) {
   if (device == "cpu") return NewCpuTimer();
 #ifdef MXQ_GPU_PLATFORM
-  if (device != "auto")
+  if (device != "auto") {
     return NewGpuTimer(device, int64_t{absl::GetFlag(FLAGS_rotation_gib)} << 30);
+  }
 #endif
   return InvalidArgument("this build cannot time device %s", Quoted(device));
 }

@@ -73,8 +73,9 @@ absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols
   }
   const Encoding encoding = {
       {rows, cols}, RaggedGroups(rows, found->groups), element, found->direction, found->layout};
-  if (found->operation == Operation::kDequantize)
+  if (found->operation == Operation::kDequantize) {
     return Plan::Create(DequantizeSpec{encoding, dtype});
+  }
   return Plan::Create(
       QuantizeSpec{encoding, dtype, ScaleRule::kRceil, found->fusion, found->report_errors});
 }

@@ -5,10 +5,10 @@
 
 #include "gmock/gmock.h"
 #include "mxq/client/checkpoint/convert/ignore_list.h"
-#include "mxq/client/checkpoint/convert/model_config.h"
-#include "mxq/client/checkpoint/convert/model_index.h"
 #include "mxq/client/checkpoint/convert/model_support.h"
 #include "mxq/client/checkpoint/convert/tensor_planner.h"
+#include "mxq/client/checkpoint/model/config.h"
+#include "mxq/client/checkpoint/model/index.h"
 #include "mxq/tests/checkpoint/scratch.h"
 
 namespace mxq::checkpoint {

@@ -11,9 +11,9 @@
 #include "mxq/client/checkpoint/convert/conversion.h"
 #include "mxq/client/checkpoint/quantize_file.h"
 #include "mxq/client/cpp/embedded.h"
+#include "mxq/client/cpp/work.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/tests/checkpoint/scratch.h"
-#include "mxq/client/cpp/work.h"
 
 namespace mxq::checkpoint {
 namespace {

@@ -145,8 +145,9 @@ TEST_P(Clients, DoNotWaitForGrpcToShutDown) {
 }
 
 TEST_P(Clients, NameTheDeviceAndAServerThatIsGone) {
-  for (Client* client : Both())
+  for (Client* client : Both()) {
     EXPECT_EQ(client->GetInfo().value().devices.at(0).name, GetParam().device);
+  }
   const std::string address = server_->addresses().front();
   server_.reset();
   for (const absl::Status& status : {remote_->Quantize({{{0}}}, {}).status(),

@@ -11,9 +11,9 @@
 #include "mxq/client/cpp/remote.h"
 #include "mxq/kernels/pipeline/run_matmul.h"
 #include "mxq/kernels/pipeline/staged_matmul.h"
+#include "mxq/kernels/plan/matmul_parts.h"
 #include "mxq/server/server.h"
 #include "mxq/tests/support/backend_test.h"
-#include "mxq/kernels/plan/matmul_parts.h"
 
 namespace mxq::test {
 namespace {
@@ -86,8 +86,9 @@ class Multiplying : public BackendTest {
     const auto staging =
         StagingPool::Create(*device_, bytes, 0).value()->Reserve(bytes, {}).value();
     const StagedMatmul staged(problem.plan, *staging);
-    for (const MatmulInput input : kMatmulInputs)
+    for (const MatmulInput input : kMatmulInputs) {
       MXQ_EXPECT_OK(problem.Read(input, 0, staged.input(input)));
+    }
     MXQ_EXPECT_OK(device_->Run(staged.MakeJob()).status());
     return {staged.product().begin(), staged.product().end()};
   }
@@ -181,8 +182,9 @@ TEST_P(Multiplying, ThreadsShareAStoreThatCannotHoldThemAll) {
   const auto client = NewRemoteClient({.servers = server->addresses()}).value();
   const Problem problem(Resident());
   std::vector<std::jthread> threads(4);
-  for (std::jthread& thread : threads)
+  for (std::jthread& thread : threads) {
     thread = std::jthread([&] { ExpectRightProduct(*client, problem); });
+  }
   threads.clear();
   ExpectEmptyStore(*client);
 }
@@ -259,8 +261,9 @@ TEST_P(Multiplying, KeepsTensorsResident) {
   const TensorClient tensors = Connect(*server)->OpenTensors().value();
   const Problem problem({{{217, 64}, {17, 0, 200}}, {{48, 64}, {16, 16, 16}}});
   PerMatmulInput<std::string> names;
-  for (const MatmulInput input : kMatmulInputs)
+  for (const MatmulInput input : kMatmulInputs) {
     names[input] = tensors.Write(problem.inputs[input]).value().name;
+  }
 
   const std::string name = tensors.Run(problem.plan, names, /*ttl_seconds=*/77).value();
   EXPECT_EQ(tensors.Get(name).value().ttl_seconds, 77);

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "mxq/client/checkpoint/report.h"
-#include "mxq/tests/fuzz/checks.h"
 #include "mxq/client/cpp/work.h"
+#include "mxq/tests/fuzz/checks.h"
 
 namespace mxq::fuzz {
 namespace {

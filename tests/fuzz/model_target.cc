@@ -8,9 +8,9 @@
 
 #include "absl/strings/numbers.h"
 #include "mxq/client/checkpoint/convert/conversion.h"
-#include "mxq/client/checkpoint/convert/model_folder.h"
-#include "mxq/client/checkpoint/convert/model_index.h"
 #include "mxq/client/checkpoint/inspect/inspection.h"
+#include "mxq/client/checkpoint/model/folder.h"
+#include "mxq/client/checkpoint/model/index.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/files.h"
 #include "mxq/tests/fuzz/targets.h"

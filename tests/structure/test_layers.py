@@ -20,8 +20,12 @@ LAYERS = {
     "server/": ["kernels/pipeline/", "proto/"],
     "client/cpp/embedded.cc": ["client/cpp/", "kernels/pipeline/"],
     "client/cpp/": ["proto/"],
+    "client/checkpoint/model/": ["client/checkpoint/"],
+    "client/checkpoint/compress/": ["client/checkpoint/model/"],
+    "client/checkpoint/convert/": ["client/checkpoint/model/"],
+    "client/checkpoint/inspect/": ["client/checkpoint/compress/", "client/checkpoint/convert/"],
     "client/checkpoint/": ["client/cpp/"],
-    "client/cli/": ["client/checkpoint/"],
+    "client/cli/": ["client/checkpoint/inspect/"],
     "tests/": [],
 }
 
@@ -92,6 +96,7 @@ def test_device_code_sees_only_the_format():
         ("server/server.cc", "mxq/client/cpp/client.h"),
         ("server/server.cc", "mxq/tests/support/inputs.h"),
         ("client/cpp/remote.cc", "mxq/kernels/open_device.h"),
+        ("client/checkpoint/compress/listing.cc", "mxq/client/checkpoint/convert/journal.h"),
         ("kernels/gpu/launch.cc", "cuda_runtime_api.h"),
     ],
 )

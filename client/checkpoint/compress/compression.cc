@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "mxq/client/checkpoint/convert/model_config.h"
+#include "mxq/client/checkpoint/model/config.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -110,8 +110,9 @@ absl::StatusOr<Compression> PlanCompression(const Path& input, CompressOptions o
   Listing names;
   for (const Path& name : compression.tree.files) {
     names[name];
-    if (name == kListingName)
+    if (name == kListingName) {
       return InvalidArgument("%s is already compressed", Quoted(input.native()));
+    }
     if (!IsSafetensors(name)) continue;
     MXQ_ASSIGN_OR_RETURN(const Safetensors source, OpenSafetensors(Under(input, name)));
     MXQ_RETURN_IF_ERROR(CheckNotCompressed(source));

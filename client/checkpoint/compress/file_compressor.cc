@@ -124,8 +124,9 @@ absl::Status FileCompressor::Close() {
   const Metadata metadata = EncodeCompressed(manifest_);
   checksum_ = metadata.at(kCompressedChecksumKey);
   MXQ_ASSIGN_OR_RETURN(const std::string header, LayOutFile(metadata));
-  if (std::ssize(header) != header_bytes_)
+  if (std::ssize(header) != header_bytes_) {
     return absl::InternalError("the header outgrew its room");
+  }
   MXQ_RETURN_IF_ERROR(file_->Write(0, std::as_bytes(std::span(header))));
   return std::exchange(file_, nullptr)->Sync();
 }

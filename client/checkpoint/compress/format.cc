@@ -108,12 +108,6 @@ absl::StatusOr<CompressedManifest> DecodeCompressed(const Metadata& metadata) {
   return manifest;
 }
 
-absl::Status CheckNotCompressed(const Safetensors& file) {
-  if (!IsCompressed(file)) return absl::OkStatus();
-  return InvalidArgument("%s is already compressed; `mxq decompress` restores it",
-                         Quoted(file.file->path().native()));
-}
-
 // Prefixes cannot collide, as suffixes could, and no loader takes such a name for a weight's.
 std::vector<TensorHeader> StoredPartsOf(const CompressedTensor& tensor, bool zstd) {
   const auto& [name, type, shape] = tensor.original;

@@ -7,13 +7,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/file_kind.h"
 #include "mxq/client/checkpoint/safetensors.h"
 #include "mxq/client/checkpoint/tensor.h"
 
 namespace mxq::checkpoint {
-
-inline constexpr char kCompressedKey[] = "mxq.compressed";
-inline constexpr char kCompressedChecksumKey[] = "mxq.compressed.checksum";
 
 // Raise this when a reader of the last version would misread a file.
 inline constexpr int kCompressedVersion = 1;
@@ -43,13 +41,6 @@ struct CompressedManifest {
 // The metadata of the compressed file, and back. Decoding checks the manifest's checksum.
 Metadata EncodeCompressed(const CompressedManifest& manifest);
 absl::StatusOr<CompressedManifest> DecodeCompressed(const Metadata& metadata);
-
-inline bool IsCompressed(const Safetensors& file) {
-  return file.metadata.contains(kCompressedKey) || file.metadata.contains(kCompressedChecksumKey);
-}
-
-// An error that says what to do with a compressed file, for the commands that cannot take one.
-absl::Status CheckNotCompressed(const Safetensors& file);
 
 // The tensors that hold `tensor`: its frames, or one for each stream of its chunks.
 std::vector<TensorHeader> StoredPartsOf(const CompressedTensor& tensor, bool zstd);

@@ -54,8 +54,9 @@ void JoinPlanes(std::span<const std::byte> planes, int width, std::span<std::byt
     std::byte* const to = values.data();
     const size_t count = values.size() / bytes;
     for (size_t i = 0; i < count; ++i) {
-      for (size_t plane = 0; plane < bytes; ++plane)
+      for (size_t plane = 0; plane < bytes; ++plane) {
         to[i * bytes + plane] = from[plane * count + i];
+      }
     }
   });
 }

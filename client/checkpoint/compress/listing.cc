@@ -4,8 +4,8 @@
 #include <set>
 
 #include "mxq/client/checkpoint/checksum.h"
-#include "mxq/client/checkpoint/convert/model_index.h"
 #include "mxq/client/checkpoint/json.h"
+#include "mxq/client/checkpoint/model/index.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {

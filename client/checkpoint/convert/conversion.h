@@ -4,14 +4,15 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/convert/dialect.h"
 #include "mxq/client/checkpoint/convert/model_part.h"
 #include "mxq/client/checkpoint/convert/origin.h"
 #include "mxq/client/checkpoint/convert/selection.h"
+#include "mxq/client/checkpoint/model/dialect.h"
 #include "mxq/client/checkpoint/report.h"
 #include "mxq/client/checkpoint/runner.h"
 #include "mxq/client/checkpoint/task.h"
@@ -43,6 +44,9 @@ struct Conversion {
   std::vector<Path> omitted;
   std::vector<std::string> warnings;
 };
+
+std::set<Path> AllShards(const Conversion& conversion);
+std::set<Path> OwnShards(const Conversion& conversion);  // Its part's, if it has one.
 
 // Reads only headers, the index and the config.
 absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destination,

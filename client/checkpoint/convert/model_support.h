@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "mxq/client/checkpoint/convert/dialect.h"
 #include "mxq/client/checkpoint/convert/linear.h"
-#include "mxq/client/checkpoint/convert/model_config.h"
-#include "mxq/client/checkpoint/convert/model_tensors.h"
+#include "mxq/client/checkpoint/model/config.h"
+#include "mxq/client/checkpoint/model/dialect.h"
+#include "mxq/client/checkpoint/model/tensors.h"
 
 namespace mxq::checkpoint {
 

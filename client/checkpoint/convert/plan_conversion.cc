@@ -6,11 +6,12 @@
 #include "absl/strings/str_join.h"
 #include "mxq/client/checkpoint/checksum.h"
 #include "mxq/client/checkpoint/convert/conversion.h"
-#include "mxq/client/checkpoint/convert/model_folder.h"
-#include "mxq/client/checkpoint/convert/model_index.h"
+#include "mxq/client/checkpoint/convert/description.h"
 #include "mxq/client/checkpoint/convert/model_support.h"
 #include "mxq/client/checkpoint/convert/side_files.h"
 #include "mxq/client/checkpoint/convert/tensor_planner.h"
+#include "mxq/client/checkpoint/model/folder.h"
+#include "mxq/client/checkpoint/model/index.h"
 #include "mxq/kernels/plan/info.h"
 #include "mxq/kernels/plan/status.h"
 
@@ -115,6 +116,17 @@ absl::Status CheckAnyIsQuantized(const Path& source, const TensorPlanner& planne
 }
 
 }  // namespace
+
+std::set<Path> AllShards(const Conversion& conversion) {
+  std::set<Path> names;
+  for (const auto& [name, plan] : conversion.shards) names.insert(name);
+  return names;
+}
+
+std::set<Path> OwnShards(const Conversion& conversion) {
+  const std::optional<ModelPart>& part = conversion.options.part;
+  return part ? part->Choose(conversion.shards) : AllShards(conversion);
+}
 
 absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destination,
                                           const ConvertOptions& options) {

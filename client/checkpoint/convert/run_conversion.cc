@@ -5,10 +5,11 @@
 #include "absl/strings/str_cat.h"
 #include "mxq/client/checkpoint/checksum.h"
 #include "mxq/client/checkpoint/convert/conversion.h"
+#include "mxq/client/checkpoint/convert/conversion_report.h"
 #include "mxq/client/checkpoint/convert/journal.h"
-#include "mxq/client/checkpoint/convert/model_folder.h"
-#include "mxq/client/checkpoint/convert/model_index.h"
 #include "mxq/client/checkpoint/convert/side_files.h"
+#include "mxq/client/checkpoint/model/folder.h"
+#include "mxq/client/checkpoint/model/index.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -35,61 +36,10 @@ absl::StatusOr<Fingerprints> FingerprintsOf(const Conversion& conversion) {
   for (const char* name : {kLoneShardName, kIndexName, kReportName, kConfigName}) {
     prints.files.emplace(name, prints.whole);
   }
-  for (const auto& [name, document] : conversion.documents)
+  for (const auto& [name, document] : conversion.documents) {
     prints.files.emplace(name, prints.whole);
+  }
   return prints;
-}
-
-std::set<Path> AllShards(const Conversion& conversion) {
-  std::set<Path> names;
-  for (const auto& [name, plan] : conversion.shards) names.insert(name);
-  return names;
-}
-
-std::set<Path> OwnShards(const Conversion& conversion) {
-  const std::optional<ModelPart>& part = conversion.options.part;
-  return part ? part->Choose(conversion.shards) : AllShards(conversion);
-}
-
-Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards) {
-  Report report = {.facts = {{"dialect", NameOf(conversion.options.dialect)},
-                             {"rule", NameOf(conversion.options.rule)}},
-                   .warnings = conversion.warnings};
-  for (const Path& name : shards) report.Add(conversion.shards.at(name).tasks);
-  const auto is_requantized = [](const Outcome* outcome) {
-    return outcome->action == Action::kRequantized &&
-           outcome->statistics.rowwise.sum_squared_error > 0;
-  };
-  if (const auto count = std::ranges::count_if(report.tensors, is_requantized); count > 0) {
-    report.warnings.push_back(absl::StrFormat(
-        "block-FP8 weights that were rounded a second time: %d; their error adds to the one they "
-        "had, "
-        "typically from 2.7%% to 3.8%% in all, so convert the unquantized model if you have it",
-        count));
-  }
-  return report;
-}
-
-Report ReportOfModel(const Conversion& conversion) {
-  Report report = ReportOfShards(conversion, AllShards(conversion));
-  report.Add(conversion.unsharded);
-  report.files = {{"copied", conversion.side_files}, {"omitted", conversion.omitted}};
-  return report;
-}
-
-void DescribePart(const Conversion& conversion, Report& report) {
-  if (!conversion.options.part) return;
-  report.facts.emplace_back("part", conversion.options.part->Text());
-  std::ranges::copy(OwnShards(conversion), std::back_inserter(report.files["assigned"]));
-}
-
-void ForgetErrors(Conversion& conversion) {
-  for (auto& [name, plan] : conversion.shards) {
-    for (Task& task : plan.tasks) {
-      task.counted = std::nullopt;
-      task.measured = false;
-    }
-  }
 }
 
 absl::StatusOr<bool> IsFinished(const Path& folder) {
@@ -269,29 +219,23 @@ absl::StatusOr<Report> WriteUnlessFinished(Conversion& conversion, Client& clien
     absl::StatusOr<Report> report = writer.Write();
     // If another process has completed the model, and taken the journal from under this one, then
     // whatever this one found or failed at no longer matters.
-    if (writer.completed_model() || !IsFinished(conversion.destination).value_or(false))
+    if (writer.completed_model() || !IsFinished(conversion.destination).value_or(false)) {
       return report;
+    }
   }
   return ReportFinished(conversion, prints.whole);
 }
 
 }  // namespace
 
-Report PreviewConversion(Conversion& conversion) {
-  ForgetErrors(conversion);
-  Report report = conversion.options.part ? ReportOfShards(conversion, OwnShards(conversion))
-                                          : ReportOfModel(conversion);
-  DescribePart(conversion, report);
-  return report;
-}
-
 absl::StatusOr<Report> RunConversion(Conversion& conversion, Client& client, Progress& progress) {
   MXQ_ASSIGN_OR_RETURN(Report report, WriteUnlessFinished(conversion, client, progress));
   const bool is_complete = report.files["pending"].empty();
   const absl::Status tidied =
       is_complete ? Journal::Remove(conversion.destination) : absl::OkStatus();
-  if (!tidied.ok())
+  if (!tidied.ok()) {
     report.warnings.push_back(absl::StrCat("the model is whole, but ", tidied.message()));
+  }
   DescribePart(conversion, report);
   return report;
 }

@@ -57,8 +57,9 @@ class Bonds {
   void SkipFusedWith(const std::string& module) {
     const auto set = FusedSetOf(module);
     if (!set) return;
-    for (Linear* other : std::exchange(fused_[*set], {}))
+    for (Linear* other : std::exchange(fused_[*set], {})) {
       Skip(*other, "fused with a skipped weight");
+    }
   }
 
   // The ignore list must match `module` whatever an engine puts before its stem. It can spare

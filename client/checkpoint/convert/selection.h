@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "mxq/client/checkpoint/convert/linear.h"
-#include "mxq/client/checkpoint/convert/model_config.h"
+#include "mxq/client/checkpoint/model/config.h"
 #include "mxq/client/checkpoint/patterns.h"
 
 namespace mxq::checkpoint {

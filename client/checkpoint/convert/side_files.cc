@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "mxq/client/checkpoint/convert/model_index.h"
+#include "mxq/client/checkpoint/model/index.h"
 #include "mxq/kernels/plan/status.h"
 #include "re2/re2.h"
 

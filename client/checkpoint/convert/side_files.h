@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/convert/model_folder.h"
+#include "mxq/client/checkpoint/model/folder.h"
 
 namespace mxq::checkpoint {
 

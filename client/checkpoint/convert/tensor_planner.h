@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/convert/experts.h"
 #include "mxq/client/checkpoint/convert/linear.h"
-#include "mxq/client/checkpoint/convert/model_tensors.h"
 #include "mxq/client/checkpoint/convert/selection.h"
+#include "mxq/client/checkpoint/model/experts.h"
+#include "mxq/client/checkpoint/model/tensors.h"
 #include "mxq/client/checkpoint/task.h"
 
 namespace mxq::checkpoint {

@@ -6,12 +6,12 @@
 
 #include "mxq/client/checkpoint/compress/listing.h"
 #include "mxq/client/checkpoint/convert/journal.h"
-#include "mxq/client/checkpoint/convert/model_index.h"
-#include "mxq/client/checkpoint/convert/model_tensors.h"
 #include "mxq/client/checkpoint/dequantize_file.h"
 #include "mxq/client/checkpoint/inspect/compare.h"
 #include "mxq/client/checkpoint/inspect/originals.h"
 #include "mxq/client/checkpoint/manifest.h"
+#include "mxq/client/checkpoint/model/index.h"
+#include "mxq/client/checkpoint/model/tensors.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -137,8 +137,9 @@ class Inspector {
       MXQ_ASSIGN_OR_RETURN(inspection_.tasks.emplace_back(),
                            ChecksumTask(path / name, std::nullopt, check_listed));
     }
-    if (tree.is_folder)
+    if (tree.is_folder) {
       inspection_.kind = inspection_.has_checksums ? "compressed folder" : "folder";
+    }
     return absl::OkStatus();
   }
 
@@ -168,7 +169,7 @@ class Inspector {
   }
 
   absl::StatusOr<std::vector<Held>> ListUncompressed(Safetensors file, const Path& name) {
-    const bool is_quantized = file.metadata.contains(kManifestKey);
+    const bool is_quantized = IsQuantized(file);
     inspection_.kind = is_quantized ? "quantized file" : "safetensors file";
     std::vector<Held> held;
     if (is_quantized) {
@@ -178,8 +179,9 @@ class Inspector {
         MXQ_ASSIGN_OR_RETURN(held.emplace_back(), HeldQuantized(tensor, name));
       }
     }
-    for (const auto& [tensor_name, tensor] : file.tensors)
+    for (const auto& [tensor_name, tensor] : file.tensors) {
       held.push_back(HeldExactly(tensor, name));
+    }
     return held;
   }
 

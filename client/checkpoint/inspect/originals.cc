@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "mxq/client/checkpoint/convert/experts.h"
-#include "mxq/client/checkpoint/convert/model_tensors.h"
+#include "mxq/client/checkpoint/model/experts.h"
+#include "mxq/client/checkpoint/model/tensors.h"
 #include "mxq/client/checkpoint/safetensors.h"
 #include "mxq/kernels/plan/status.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/convert/dialect.h"
+#include "mxq/client/checkpoint/model/dialect.h"
 
 namespace mxq::checkpoint {
 

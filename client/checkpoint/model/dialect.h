@@ -3,11 +3,7 @@
 
 #include <array>
 #include <cstdint>
-#include <map>
-#include <string>
-#include <vector>
 
-#include "mxq/client/checkpoint/convert/ignore_list.h"
 #include "mxq/kernels/plan/names.h"
 
 namespace mxq::checkpoint {
@@ -21,14 +17,6 @@ inline constexpr char kModelOptConfigName[] = "hf_quant_config.json";
 constexpr const char* ScalesSuffixOf(Dialect dialect) {
   return dialect == Dialect::kFp8 ? "_scale_inv" : "_scale";
 }
-
-struct Description {
-  std::string quantization_config;           // JSON text, for config.json.
-  std::map<std::string, std::string> files;  // What else engines look for, by name.
-  std::vector<std::string> warnings;         // What the dialect cannot say.
-};
-
-Description Describe(Dialect dialect, const IgnoreList& ignore, bool weights_only);
 
 }  // namespace mxq::checkpoint
 

@@ -1,4 +1,4 @@
-#include "mxq/client/checkpoint/convert/model_index.h"
+#include "mxq/client/checkpoint/model/index.h"
 
 #include "mxq/client/checkpoint/json.h"
 #include "mxq/kernels/plan/status.h"

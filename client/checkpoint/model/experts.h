@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/convert/model_config.h"
-#include "mxq/client/checkpoint/convert/model_tensors.h"
+#include "mxq/client/checkpoint/model/config.h"
+#include "mxq/client/checkpoint/model/tensors.h"
 #include "mxq/client/checkpoint/view.h"
 
 namespace mxq::checkpoint {

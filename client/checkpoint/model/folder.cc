@@ -1,12 +1,12 @@
-#include "mxq/client/checkpoint/convert/model_folder.h"
+#include "mxq/client/checkpoint/model/folder.h"
 
 #include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "mxq/client/checkpoint/compress/format.h"
-#include "mxq/client/checkpoint/convert/model_index.h"
+#include "mxq/client/checkpoint/file_kind.h"
+#include "mxq/client/checkpoint/model/index.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {

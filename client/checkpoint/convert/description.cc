@@ -1,4 +1,4 @@
-#include "mxq/client/checkpoint/convert/dialect.h"
+#include "mxq/client/checkpoint/convert/description.h"
 
 #include "mxq/client/checkpoint/json.h"
 #include "mxq/kernels/plan/info.h"

@@ -1,4 +1,4 @@
-#include "mxq/client/checkpoint/convert/block_fp8.h"
+#include "mxq/client/checkpoint/model/block_fp8.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "mxq/client/checkpoint/convert/experts.h"
+#include "mxq/client/checkpoint/model/experts.h"
 
 #include <utility>
 
@@ -80,8 +80,9 @@ bool IsFusedExperts(const TensorHeader& tensor, const ModelConfig& config) {
 
 View ExpertSplit::Stack(View fused) const {
   if (!transposed) return fused;
-  if (fused.shape.size() == 2)
+  if (fused.shape.size() == 2) {
     fused.shape.insert(fused.shape.begin() + 1, 1);  // A bias is one row.
+  }
   return Transposed(fused, interleaved);
 }
 

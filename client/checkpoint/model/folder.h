@@ -4,8 +4,8 @@
 #include <map>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/convert/model_config.h"
 #include "mxq/client/checkpoint/file.h"
+#include "mxq/client/checkpoint/model/config.h"
 #include "mxq/client/checkpoint/safetensors.h"
 
 namespace mxq::checkpoint {

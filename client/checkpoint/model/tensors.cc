@@ -1,4 +1,4 @@
-#include "mxq/client/checkpoint/convert/model_tensors.h"
+#include "mxq/client/checkpoint/model/tensors.h"
 
 #include "mxq/kernels/plan/status.h"
 

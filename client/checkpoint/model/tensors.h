@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/convert/block_fp8.h"
-#include "mxq/client/checkpoint/convert/model_folder.h"
+#include "mxq/client/checkpoint/model/block_fp8.h"
+#include "mxq/client/checkpoint/model/folder.h"
 #include "mxq/client/checkpoint/view.h"
 
 namespace mxq::checkpoint {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/convert/model_config.h"
+#include "mxq/client/checkpoint/model/config.h"
 #include "mxq/client/checkpoint/view.h"
 
 namespace mxq::checkpoint {

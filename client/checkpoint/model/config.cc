@@ -1,4 +1,4 @@
-#include "mxq/client/checkpoint/convert/model_config.h"
+#include "mxq/client/checkpoint/model/config.h"
 
 #include <algorithm>
 #include <initializer_list>
