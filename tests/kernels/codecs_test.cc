@@ -1,5 +1,8 @@
 // The choice between a GPU's FP8 instructions and its integer codec.
 
+#include <algorithm>
+#include <vector>
+
 #include "mxq/tests/support/backend_test.h"
 
 namespace mxq::test {
@@ -8,7 +11,17 @@ namespace {
 MXQ_BACKEND_SUITE(Instructions, std::vector{Devices().back()});
 
 // Were they to fail it, the other tests would pass on the integer codec, and hide that.
-TEST_P(Instructions, PassTheirCheck) { EXPECT_EQ(device_->info().warning, ""); }
+TEST_P(Instructions, PassTheirCheck) {
+  const std::vector<Backend> backends = DevicesAndTargets();
+  const auto integer = std::ranges::find_if(
+      backends, [](const Backend& backend) { return backend.name.ends_with("_integer"); });
+  ASSERT_TRUE(integer != backends.end());
+  // Told to use none of its instructions, a GPU names all that it has.
+  const auto without = integer->open();
+  MXQ_ASSERT_OK(without.status());
+  if ((*without)->info().warning.empty()) GTEST_SKIP() << "this GPU has no FP8 instructions";
+  EXPECT_EQ(device_->info().warning, "");
+}
 
 }  // namespace
 }  // namespace mxq::test
