@@ -15,7 +15,8 @@ struct WorkerPool::Loop {
   std::atomic<int64_t> ended = 0;
 };
 
-WorkerPool::WorkerPool(int threads) {
+// It delegates so that the destructor runs if a thread cannot start, and stops those that did.
+WorkerPool::WorkerPool(int threads) : WorkerPool() {
   for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Work(); });
 }
 

@@ -31,6 +31,8 @@ class WorkerPool {
  private:
   struct Loop;
 
+  WorkerPool() = default;
+
   void Work();
 
   std::mutex mutex_;
