@@ -83,8 +83,8 @@ class Device {
   virtual absl::StatusOr<Memory> AllocatePinned(int64_t bytes) = 0;
 
   // Starts `job`. Jobs overlap, and may end in any order. `done` runs exactly once, on any thread,
-  // when the device has stopped touching the job's memory; for a tiny job, perhaps before this
-  // returns. It must not block.
+  // when the device has stopped touching the job's memory; for a job that is tiny or is refused,
+  // perhaps before this returns. It must not block.
   virtual void Submit(Job job, Done done) = 0;
 
   // Submit, and wait.

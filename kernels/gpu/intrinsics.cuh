@@ -191,7 +191,7 @@ MXQ_DEVICE float2 WidenF16Pair(uint32_t pair) {
   return {widen(pair), widen(pair >> 16)};
 }
 
-// A NaN here keeps the sign and the payload of one that went in.
+// AMD's arithmetic passes on a NaN's sign and payload, so they are dropped here.
 MXQ_DEVICE uint32_t BitsOfResult(float result) {
   return __builtin_isnan(result) ? kF32NanBits : __float_as_uint(result);
 }

@@ -16,8 +16,8 @@ using Random = std::mt19937_64;
 
 Bytes Gaussian(Dtype dtype, int64_t count, uint64_t seed);
 
-// Stretches of Gaussian values at every magnitude, of zeros, and of random bits, NaN and Inf
-// included.
+// Stretches of Gaussian values at every magnitude, of zeros, and if `seed` is even, of random
+// bits, NaN and Inf included.
 Bytes Wild(Dtype dtype, int64_t count, uint64_t seed);
 
 Bytes RandomBytes(int64_t count, uint64_t seed);
