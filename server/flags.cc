@@ -86,11 +86,13 @@ void AddLimits(CLI::App& app, Flags& flags) {
          "Memory for resident tensors, on each device (default: an eighth of its free memory)");
   app.add_option("--max-streams", limits.max_streams, "Streaming calls open at once")
       ->check(CLI::Range(1, 1 << 20));
-  app.add_option("--max-queued", flags.engine.max_waiting_calls,
+  app.add_option("--max-queued-calls", flags.engine.max_waiting_calls,
                  "Calls that may wait for staging memory, on each device")
       ->check(CLI::Range(0, 1 << 20));
-  AddSeconds(app, "--queue-seconds", limits.queue_timeout, 1, "How long one may wait");
-  AddSeconds(app, "--idle-seconds", limits.idle_timeout, 1, "How long a client may stall a call");
+  AddSeconds(app, "--max-queue-seconds", limits.queue_timeout, 1,
+             "How long a call may wait for staging memory");
+  AddSeconds(app, "--max-idle-seconds", limits.idle_timeout, 1,
+             "How long a client may stall a call");
   AddSeconds(app, "--grace-seconds", flags.grace, 0, "Time for calls to end after SIGTERM");
 }
 

@@ -223,7 +223,8 @@ def full_staging(stubs):
 @each(RPCS)
 def test_staging_is_refused(start_server, tmp_path, rpc):
     never = Fault("allocate", 0, tmp_path / "fired")  # For a device on which copies are staged too.
-    server = start_server("--staging-mib=64", "--max-queued=0", name=FAULTY, env=never.environment)
+    flags = ("--staging-mib=64", "--max-queued-calls=0")
+    server = start_server(*flags, name=FAULTY, env=never.environment)
     stubs = Stubs(server)
     with full_staging(stubs):
         message = refusal(lambda: rpc.run(stubs), grpc.StatusCode.RESOURCE_EXHAUSTED)

@@ -55,7 +55,7 @@ def test_a_call_waits_for_staging_until_another_is_cancelled(start_server, stall
 
 
 def test_the_queue_is_bounded_in_length(start_server, stall, values):
-    server = start_server(ROOM_FOR_TWO, "--max-queued=1")
+    server = start_server(ROOM_FOR_TWO, "--max-queued-calls=1")
     stubs = Stubs(server)
     calls = [stall(stubs), stall(stubs), stall(stubs, admitted=False)]
     wait_for_gauge(server, "mxq_requests_queued", 1)
@@ -65,7 +65,7 @@ def test_the_queue_is_bounded_in_length(start_server, stall, values):
 
 
 def test_the_queue_is_bounded_in_time(start_server, stall, values):
-    stubs = Stubs(start_server(ROOM_FOR_TWO, "--queue-seconds=1"))
+    stubs = Stubs(start_server(ROOM_FOR_TWO, "--max-queue-seconds=1"))
     holders = [stall(stubs), stall(stubs)]
     assert "came free in 1 s" in refusal(lambda: stubs.quantize(values), Code.RESOURCE_EXHAUSTED)
     assert all(call.is_active() for call in holders)
@@ -94,7 +94,7 @@ def test_a_call_that_could_never_fit_is_refused(start_server):
 
 
 def test_a_silent_writer_times_out(start_server, stall):
-    server = start_server("--idle-seconds=1")
+    server = start_server("--max-idle-seconds=1")
     call = stall(Stubs(server))
     assert "any bytes for 1 s" in refusal(lambda: next(call), Code.DEADLINE_EXCEEDED)
     wait_until_idle(server)
@@ -106,18 +106,18 @@ def test_a_slow_writer_does_not(start_server):
             yield request
             time.sleep(0.4)
 
-    stub = Stubs(start_server("--idle-seconds=2")).quantization
+    stub = Stubs(start_server("--max-idle-seconds=2")).quantization
     assert list(stub.StreamQuantize(requests()))[-1].HasField("statistics")
 
 
 def test_a_slow_device_is_not_taken_for_a_stalled_client(start_server, values, expected):
-    server = start_server("--idle-seconds=2", name="tests/faulty_server")
+    server = start_server("--max-idle-seconds=2", name="tests/faulty_server")
     server.process.send_signal(signal.SIGALRM)
     assert Stubs(server).quantize(values) == expected
 
 
 def test_stalled_readers_lose_their_staging_to_others(start_server, values, expected):
-    server = start_server(ROOM_FOR_TWO, "--idle-seconds=2")
+    server = start_server(ROOM_FOR_TWO, "--max-idle-seconds=2")
     stubs = Stubs(server)
     unread = [stubs.quantization.StreamQuantize(endless_requests()) for _ in range(2)]
     assert all(next(call).HasField("header") for call in unread)
@@ -131,7 +131,7 @@ def test_stalled_readers_lose_their_staging_to_others(start_server, values, expe
 
 @pytest.mark.parametrize("then", ["idle timeout", "SIGTERM"])
 def test_a_frozen_client_holds_nothing_for_long(start_server, then):
-    server = start_server("--idle-seconds=2" if then == "idle timeout" else "--grace-seconds=1")
+    server = start_server("--max-idle-seconds=2" if then == "idle timeout" else "--grace-seconds=1")
     bench = ("bench", "--mode=dequantize", "--size=200MB", "--seconds=600")
     with Mxq("--server", server.address).start(*bench) as client:
         try:
@@ -173,7 +173,7 @@ def test_800_streams_are_served_or_told_to_retry(start_server, values, expected)
 
 
 def test_large_unary_calls_in_the_queue_cannot_fill_memory(start_server, stall, values, expected):
-    server = start_server(ROOM_FOR_TWO, "--queue-seconds=10")
+    server = start_server(ROOM_FOR_TWO, "--max-queue-seconds=10")
     stubs = Stubs(server)
     holders = [stall(stubs), stall(stubs), stall(stubs, admitted=False)]
     wait_for_gauge(server, "mxq_requests_queued", 1)

@@ -37,7 +37,7 @@ def watch_health(address):
         (["--listen", "50051"], 2, "expected HOST:PORT"),
         (["--listen", "unix:/" + "x" * 200], 2, "expected 1 to 107"),
         (["--listen", "unix:/no/such/folder/socket"], 1, "its folder cannot be written"),
-        (["--idle-seconds", "0"], 2, "--idle-seconds"),
+        (["--max-idle-seconds", "0"], 2, "--max-idle-seconds"),
     ],
 )
 def test_bad_flags(flags, status, cause):

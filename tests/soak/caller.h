@@ -15,8 +15,8 @@
 
 namespace mxq::soak {
 
-// What the server's --idle-seconds must be, and the life of each resident tensor. They are short,
-// so that stalls are cut off, and a tensor whose name was lost to a mishap goes.
+// What the server's --max-idle-seconds must be, and the life of each resident tensor. They are
+// short, so that stalls are cut off, and a tensor whose name was lost to a mishap goes.
 inline constexpr std::chrono::seconds kIdleTimeout{2};
 inline constexpr std::chrono::seconds kTimeToLive{4};
 

@@ -15,7 +15,7 @@ LEAST_WARM_UP_CALLS = 50_000
 MOST_GROWTH_MIB = 50
 
 # Tight, so that calls queue and are refused.
-LIMITS = ["--staging-mib=64", "--resident-mib=32", "--max-streams=32", "--max-queued=16"]
+LIMITS = ["--staging-mib=64", "--resident-mib=32", "--max-streams=32", "--max-queued-calls=16"]
 
 
 def load(server, calls: int, seed: int) -> Counter:
@@ -41,7 +41,7 @@ def print_table(endings: Counter, column: int) -> None:
 
 
 def test_soak(start_server):
-    server = start_server(*LIMITS, "--idle-seconds=2")  # As caller.h expects.
+    server = start_server(*LIMITS, "--max-idle-seconds=2")  # As caller.h expects.
     load(server, WARM_UP_CALLS, seed=0)
     warm_mib, start = server.resident_memory() >> 20, time.monotonic()
     endings = load(server, CALLS, seed=1)
