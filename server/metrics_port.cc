@@ -35,7 +35,8 @@ void ReadDevice(const Backend& backend, int device, const Readings& gauges) {
   gauges.Set("mxq_requests_in_flight", "Calls on the device, queued ones included.",
              backend.devices.calls_on(device));
   gauges.Set("mxq_requests_queued", "Calls that wait for staging memory.", staging.waiting_calls);
-  gauges.Set("mxq_requests_queued_limit", "The most that may.", engine.options().max_waiting_calls);
+  gauges.Set("mxq_requests_queued_limit", "The most calls that may wait for staging memory.",
+             engine.options().max_waiting_calls);
   gauges.Set("mxq_staging_bytes", "Staging memory that calls hold.", staging.taken_bytes);
   gauges.Set("mxq_staging_limit_bytes", "All staging memory.", engine.staging().capacity());
   gauges.Set("mxq_resident_tensors", "Resident tensors that hold memory.", resident.tensors);
@@ -76,9 +77,10 @@ class Gauges final : public prometheus::Collectable {
     const Readings gauges = {registry};
     gauges.Set("mxq_streams_open", "Streaming calls that have not ended.",
                backend_.calls.open_streams());
-    gauges.Set("mxq_streams_limit", "The most that may be open.",
+    gauges.Set("mxq_streams_limit", "The most streaming calls that may be open.",
                backend_.calls.limits().max_streams);
-    Readings{registry, {{"version", Version()}}}.Set("mxq_build_info", "Always 1.", 1);
+    Readings{registry, {{"version", Version()}}}.Set("mxq_build_info",
+                                                     "Always 1; the label has the version.", 1);
     ReadProcess(start_time_, gauges);
     return registry.Collect();
   }
