@@ -1,8 +1,10 @@
 """The alerts and the dashboard, against a real Prometheus that scrapes a real server."""
 
+import contextlib
 import json
 import re
 import subprocess
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from support.programs import Mxq
 from support.prometheus import Prometheus
 from support.server import Server, wait_until
 from support.tools import tool
-from support.wire import Stubs, messages, refusal
+from support.wire import Stubs, messages, refusal, spec
 
 ALERT_CASES = Path(__file__).with_name("alerts_test.yml")
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
@@ -33,14 +35,36 @@ def load(server):
     Mxq("--server", server.address).run("bench", "--size=32MiB", "--concurrency=8", "--seconds=2")
 
 
+@contextlib.contextmanager
+def long_queue(server):
+    """Streams that send nothing. Two fill the server's staging, and the rest wait."""
+    silent = threading.Event()
+
+    def requests():
+        yield messages.StreamQuantizeRequest(spec=spec(1 << 30))
+        silent.wait()
+
+    stub = Stubs(server).quantization
+    calls = [stub.StreamQuantize(requests()) for _ in range(100)]
+    try:
+        yield
+    finally:
+        for call in calls:
+            call.cancel()
+        silent.set()
+
+
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
-    """It has watched a server work, and then die."""
+    """It has watched a server work, and then die with a long queue."""
     server = Server(tmp_path_factory.mktemp("server") / "log", "--staging-mib=64")
     try:
         with Prometheus(tmp_path_factory.mktemp("prometheus"), server) as watching:
             load(server)
-            server.kill()
+            with long_queue(server):
+                well_past_the_alert = "avg_over_time(mxq_requests_queued[5m]) > 12"
+                wait_until(lambda: watching.get("query", query=well_past_the_alert)["result"])
+                server.kill()
             yield watching
     finally:
         server.kill()
@@ -85,9 +109,9 @@ def test_alerts_follow_a_real_server(prometheus):
         "MxqNonFiniteBlocks": "firing",
         "MxqServerDown": "pending",
         "MxqNoServers": "pending",
+        "MxqCallsQueued": "pending",
     }
-    maybe = {"MxqCallsQueued": "pending"}  # The load fills the queue, for a moment or for longer.
-    wait_until(lambda: prometheus.alerts() in (expected, expected | maybe), prometheus.alerts)
+    wait_until(lambda: prometheus.alerts() == expected, prometheus.alerts)
 
 
 def test_promtool_fires_every_alert():
