@@ -54,7 +54,10 @@ TEST_P(EngineFaults, EndTheRunAndLeaveNothingBehind) {
       SCOPED_TRACE(testing::Message() << Describe(plan) << ", call " << at);
       calls_left_ = at;
       const absl::Status failed = Run(plan, inputs).status();
-      if (calls_left_.exchange(0) > 0) break;
+      if (calls_left_.exchange(0) > 0) {  // The fault came too late to fire.
+        MXQ_EXPECT_OK(failed);
+        break;
+      }
       EXPECT_EQ(failed.message(), FailingDevice::kMessage);
 
       const absl::StatusOr<Result> next = Run(plan, inputs);

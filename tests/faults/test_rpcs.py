@@ -220,13 +220,32 @@ def full_staging(stubs):
         silent.set()
 
 
-@each(RPCS)
-def test_staging_is_refused(start_server, tmp_path, rpc):
+@pytest.fixture
+def queueless(start_server, tmp_path):
+    """A server that refuses a call for which there is no staging."""
     never = Fault("allocate", 0, tmp_path / "fired")  # For a device on which copies are staged too.
     flags = ("--staging-mib=64", "--max-queued-calls=0")
-    server = start_server(*flags, name=FAULTY, env=never.environment)
-    stubs = Stubs(server)
+    return start_server(*flags, name=FAULTY, env=never.environment)
+
+
+@each(RPCS)
+def test_staging_is_refused(queueless, rpc):
+    stubs = Stubs(queueless)
     with full_staging(stubs):
         message = refusal(lambda: rpc.run(stubs), grpc.StatusCode.RESOURCE_EXHAUSTED)
     assert "staging memory is full" in message
-    check_recovery(server, stubs, rpc)
+    check_recovery(queueless, stubs, rpc)
+
+
+def test_staging_is_refused_to_a_read(queueless):
+    """Those of RPCS that read are refused before they get so far."""
+    stubs, content = Stubs(queueless), SMALL.data.tobytes()
+    name = stubs.write(content).name
+    wait_until_idle(queueless)
+    with full_staging(stubs):
+        message = refusal(lambda: stubs.read(name), grpc.StatusCode.RESOURCE_EXHAUSTED)
+    assert "staging memory is full" in message
+    wait_until_idle(queueless)
+    is_right = take(stubs, name) == content
+    assert is_right
+    wait_until_idle(queueless, "resident_bytes", "resident_tensors")

@@ -51,7 +51,8 @@ def test_soak(start_server):
     print_table(endings, column=0)
     print_table(endings, column=1)
     metric = Metrics(server)
-    print(f"{metric('mxq_stage_seconds_total', stage='queue'):.0f} s were spent in the queue")
+    queue_seconds = metric("mxq_stage_seconds_total", stage="queue")
+    print(f"{queue_seconds:.0f} s were spent in the queue")
     print(f"the server used {metric('process_cpu_seconds_total'):.0f} s of CPU")
 
     methods = {
@@ -61,7 +62,9 @@ def test_soak(start_server):
     assert total(endings, "OK") > CALLS / 2
     assert total(endings, "cancellation", "CANCELLED")
     assert total(endings, "deadline", "DEADLINE_EXCEEDED")
-    assert total(endings, "stalled-reader")
+    assert total(endings, "stalled-reader", "OK")
+    assert total(endings, "stalled-writer", "OK")
+    assert queue_seconds > 0
     assert total(endings, "INVALID_ARGUMENT")
     assert WARM_UP_CALLS < LEAST_WARM_UP_CALLS or end_mib - warm_mib < MOST_GROWTH_MIB
     assert server.stop() == 0
