@@ -20,7 +20,8 @@ namespace mxq::server {
 
 class GrpcPort {
  public:
-  // With `services` and reflection. A peer that answers nothing for `dead_after` is disconnected.
+  // With `services` and reflection. Peers are pinged every `dead_after`, and one that takes longer
+  // than that to answer is disconnected.
   static absl::StatusOr<std::unique_ptr<GrpcPort>> Open(
       const std::vector<std::string>& addresses,
       std::shared_ptr<grpc::ServerCredentials> credentials,

@@ -32,8 +32,8 @@ struct ServerOptions {
   std::string health_listen;  // Empty for none.
   Security security;
   CallLimits limits;
-  std::optional<int64_t>
-      resident_bytes;  // On each device. By default, an eighth of its free memory.
+  // On each device. By default, an eighth of its free memory.
+  std::optional<int64_t> resident_bytes;
 };
 
 }  // namespace mxq::server

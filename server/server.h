@@ -45,7 +45,7 @@ class Server {
   void StopTakingCalls();
   void KeepTime(const std::stop_token& stop);
 
-  // Each member may use those above it.
+  // Each member may use those above it. The ports' calls use the monitor too, so Close ends them.
   DevicePool devices_;
   Metrics metrics_;
   CallRegistry calls_;
