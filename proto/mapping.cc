@@ -206,8 +206,8 @@ v1::GetServerInfoResponse ToProto(const ServerInfo& info) {
     message.set_name(device.name);
     message.set_description(device.description);
     message.set_memory_bytes(device.memory_bytes);
-    message.set_staging_bytes(device.staging_bytes);
-    message.set_resident_bytes(device.resident_bytes);
+    message.set_staging_limit_bytes(device.staging_limit_bytes);
+    message.set_resident_limit_bytes(device.resident_limit_bytes);
     message.set_warning(device.warning);
   }
   for (const auto& [name, limit] : kNamedLimits) {
@@ -228,8 +228,8 @@ ServerInfo FromProto(const v1::GetServerInfoResponse& response) {
     info.devices.push_back({.name = device.name(),
                             .description = device.description(),
                             .memory_bytes = device.memory_bytes(),
-                            .staging_bytes = device.staging_bytes(),
-                            .resident_bytes = device.resident_bytes(),
+                            .staging_limit_bytes = device.staging_limit_bytes(),
+                            .resident_limit_bytes = device.resident_limit_bytes(),
                             .warning = device.warning()});
   }
   return info;

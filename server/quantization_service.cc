@@ -19,7 +19,7 @@ ServerInfo Describe(const Backend& backend) {
   std::vector<DeviceInfo> devices;
   for (int device = 0; device < backend.devices.size(); ++device) {
     devices.push_back(backend.devices.engine(device).info());
-    devices.back().resident_bytes = backend.tensors.pool(device).capacity();
+    devices.back().resident_limit_bytes = backend.tensors.pool(device).capacity();
   }
   ServerInfo info = DescribeBuild(std::move(devices));
   info.instance = RandomName();

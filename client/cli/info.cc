@@ -23,8 +23,8 @@ std::string InfoJson(const ServerInfo& info) {
     json["devices"].push_back({{"name", device.name},
                                {"description", device.description},
                                {"memory_bytes", device.memory_bytes},
-                               {"staging_bytes", device.staging_bytes},
-                               {"resident_bytes", device.resident_bytes},
+                               {"staging_limit_bytes", device.staging_limit_bytes},
+                               {"resident_limit_bytes", device.resident_limit_bytes},
                                {"warning", device.warning}});
   }
   for (const auto& [name, limit] : kNamedLimits) json["limits"][name] = info.limits.*limit;
@@ -40,9 +40,9 @@ std::string InfoText(const ServerInfo& info) {
   for (const DeviceInfo& device : info.devices) {
     std::string about =
         absl::StrFormat("%s; %s of memory, %s for staging", device.description,
-                        SizeText(device.memory_bytes), SizeText(device.staging_bytes));
-    if (device.resident_bytes > 0) {
-      about += ", " + SizeText(device.resident_bytes) + " for resident tensors";
+                        SizeText(device.memory_bytes), SizeText(device.staging_limit_bytes));
+    if (device.resident_limit_bytes > 0) {
+      about += ", " + SizeText(device.resident_limit_bytes) + " for resident tensors";
     }
     add_line("device " + device.name, about);
     if (!device.warning.empty()) add_line("warning", device.warning);

@@ -163,7 +163,7 @@ absl::StatusOr<MatmulPiece> CutToFit(Connection& connection, MatmulCutter& cutte
   MXQ_ASSIGN_OR_RETURN(const ServerInfo info, connection.GetInfo(options));
   int64_t store_bytes = 0;
   for (const DeviceInfo& device : info.devices) {
-    store_bytes = std::max(store_bytes, device.resident_bytes);
+    store_bytes = std::max(store_bytes, device.resident_limit_bytes);
   }
   MatmulPiece piece = cutter.Next(std::max(store_bytes - kStoreSlackBytes, kMaxInlineReplyBytes));
   const int64_t needed_bytes = ResidentBytes(piece.plan);

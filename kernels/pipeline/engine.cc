@@ -19,7 +19,7 @@ Engine::Engine(std::shared_ptr<Device> device, std::shared_ptr<StagingPool> stag
 
 DeviceInfo Engine::info() const {
   DeviceInfo info = device_->info();
-  info.staging_bytes = staging_->capacity();
+  info.staging_limit_bytes = staging_->capacity();
   return info;
 }
 
