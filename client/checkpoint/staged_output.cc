@@ -133,8 +133,7 @@ absl::Status CheckEmpty(const Path& folder) {
                                                   Quoted(names.front().native())));
 }
 
-absl::Status PublishFile(const Path& destination, std::span<const Path> sources,
-                         const Producer& produce) {
+absl::Status CheckNoneIs(std::span<const Path> sources, const Path& destination) {
   for (const Path& source : sources) {
     MXQ_ASSIGN_OR_RETURN(const bool is_source, IsSameFile(source, destination));
     if (is_source) {
@@ -142,6 +141,12 @@ absl::Status PublishFile(const Path& destination, std::span<const Path> sources,
                              Quoted(destination.native()), Quoted(source.native()));
     }
   }
+  return absl::OkStatus();
+}
+
+absl::Status PublishFile(const Path& destination, std::span<const Path> sources,
+                         const Producer& produce) {
+  MXQ_RETURN_IF_ERROR(CheckNoneIs(sources, destination));
   MXQ_ASSIGN_OR_RETURN(const fs::file_type type, TypeOf(destination));
   if (!destination.has_filename() ||
       (type != fs::file_type::not_found && type != fs::file_type::regular)) {

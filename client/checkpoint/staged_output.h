@@ -48,6 +48,9 @@ absl::Status Move(const Path& from, const Path& to);
 // Makes the names in `folder` outlast a power cut, where the file system can.
 absl::Status SyncFolder(const Path& folder);
 
+// An error if `destination` is one of `sources`, under any name.
+absl::Status CheckNoneIs(std::span<const Path> sources, const Path& destination);
+
 // An error that names what `folder` holds, if anything.
 absl::Status CheckEmpty(const Path& folder);
 

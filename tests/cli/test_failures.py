@@ -55,6 +55,13 @@ def test_the_output_is_an_input(embedded, save):
         assert output.read_bytes() == before
 
 
+def test_the_output_is_another_shard(embedded, save):
+    source, shard = save({"x": gaussian(32)}), save({"y": gaussian(32)}, name="shard")
+    before = shard.read_bytes()
+    assert "holds tensors that are not quantized" in embedded.error("quantize", source, shard)
+    assert shard.read_bytes() == before
+
+
 def test_the_folder_of_the_output_is_absent(embedded, save, out):
     message = embedded.error("quantize", save({"x": gaussian(32)}), out / "x")
     assert f'cannot write in "{out}": No such file' in message

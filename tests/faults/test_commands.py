@@ -42,6 +42,7 @@ JOBS = {
 # Each of these would destroy what is at the output's path.
 REFUSED_JOBS = {
     "quantize-its-input": Job("quantize", ["outputs/out"], before="file"),
+    "quantize-over": Job("quantize", ["file"], before="compressed-file"),
     "compress-over": Job("compress", ["file"], before="quantized"),
     "decompress-over": Job("decompress", ["compressed-file"], before="file"),
     "decompress-into": Job("decompress", ["compressed"], before="model"),
