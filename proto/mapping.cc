@@ -131,8 +131,9 @@ absl::StatusOr<MatmulPlan> PlanOf(const v1::MatmulSpec& spec) {
   MatmulSpec parsed;
   MXQ_RETURN_IF_ERROR(WithContext(FromWire(spec.a(), parsed.a), "a"));
   MXQ_RETURN_IF_ERROR(WithContext(FromWire(spec.b(), parsed.b), "b"));
-  if (spec.dtype() != v1::DTYPE_UNSPECIFIED)
+  if (spec.dtype() != v1::DTYPE_UNSPECIFIED) {
     MXQ_RETURN_IF_ERROR(FromWire(spec.dtype(), parsed.dtype));
+  }
   return MatmulPlan::Create(std::move(parsed));
 }
 

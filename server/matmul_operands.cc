@@ -49,8 +49,9 @@ absl::Status MatmulOperands::AllocateProduct(const MatmulPlan& plan, int64_t ttl
 
 StagedMatmul::Resident MatmulOperands::resident() const {
   StagedMatmul::Resident resident = {.product = product_.memory.get()};
-  for (const MatmulInput input : kMatmulInputs)
+  for (const MatmulInput input : kMatmulInputs) {
     resident.inputs[input] = resident_[input].memory.get();
+  }
   return resident;
 }
 

@@ -24,7 +24,7 @@ struct TlsOptions {
 struct RemoteOptions {
   // HOST:PORT, unix:PATH or another of gRPC's targets. A HOST with several addresses stands for
   // that many servers, which are dialled without a proxy; it is looked up again every few seconds.
-  std::vector<std::string> addresses;
+  std::vector<std::string> servers;
   int connections = 8;  // To each server. One is worth about a core's TCP.
   std::optional<TlsOptions> tls;
   std::string token_file;

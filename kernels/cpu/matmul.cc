@@ -53,8 +53,9 @@ class Panel {
     ScaleTable<kTileLines> columns = {};
     for (int at = 0; at < depth; ++at) {
       if (at % kBlockSize == 0) {
-        for (int line = 0; line < lines; ++line)
+        for (int line = 0; line < lines; ++line) {
           columns.value[line] = table.value[scale_of(line, at)];
+        }
       }
       decode_row(at, factor.data + (first_depth + at) * factor.row_stride + first_line, lines,
                  [&](int64_t line) HWY_ATTR { return ColumnScales<kTileLines>{columns, line}; });

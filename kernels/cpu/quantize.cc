@@ -87,8 +87,9 @@ class RunQuantizer {
     Meter meter(format_, sums_);
     MapBlocks(run.values, run.count, codes,
               [&](const Value* in, uint8_t* out, int64_t col) HWY_ATTR {
-                for (int i = 0; i < kBlockSize; i += 64 / sizeof(Value))
+                for (int i = 0; i < kBlockSize; i += 64 / sizeof(Value)) {
                   hwy::Prefetch(upcoming + col + i);
+                }
                 const auto scales = scales_at(col);
                 encoder.Encode(in, run.keys.at(col), scales, out);
                 meter.template Measure<kType>(in, run.keys.at(col), scales, out);
@@ -207,8 +208,9 @@ class TileQuantizer {
     const int64_t block = tile_.first_row / kBlockSize + strip;
     if (block >= grid.blocks()) return;
     uint8_t scales[kTileCols] = {};
-    if (strip * kBlockSize < tile_.rows)
+    if (strip * kBlockSize < tile_.rows) {
       colwise_.ChooseScales(largest, tile_.cols, scales, columns_);
+    }
     for (int row = strip * kBlockSize; row < std::min(tile_.rows, (strip + 1) * kBlockSize);
          ++row) {
       Run<Value>& run = strip_[row % kBlockSize];

@@ -50,8 +50,9 @@ std::vector<std::byte> Spread(T Answer::* field, int64_t stride) {
 }
 
 std::vector<std::byte> KnownBytes(const Plan& plan, Part part) {
-  if (part == Part::kRowwiseScales || part == Part::kColwiseScales)
+  if (part == Part::kRowwiseScales || part == Part::kColwiseScales) {
     return Spread(&Answer::scale, 1);
+  }
   if (part != Part::kValues) return Spread(&Answer::code, kSide + 1);
   return Spread(plan.operation() == Operation::kQuantize ? &Answer::value : &Answer::restored,
                 kSide + 1);

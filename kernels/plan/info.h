@@ -11,12 +11,12 @@ namespace mxq {
 const char* Version();
 
 struct DeviceInfo {
-  std::string name;            // As --device takes it: "cpu" or "cuda:0".
-  std::string description;     // For people: "NVIDIA H100 80GB HBM3".
-  int64_t memory_bytes = 0;    // All of the device's memory.
+  std::string name;                  // As --device takes it: "cpu" or "cuda:0".
+  std::string description;           // For people: "NVIDIA H100 80GB HBM3".
+  int64_t memory_bytes = 0;          // All of the device's memory.
   int64_t staging_limit_bytes = 0;   // What calls in flight may occupy.
   int64_t resident_limit_bytes = 0;  // What resident tensors may occupy.
-  std::string warning;         // Why it is slower than it could be. Mostly empty.
+  std::string warning;               // Why it is slower than it could be. Mostly empty.
 };
 
 struct Limits {

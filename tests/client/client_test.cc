@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 #include <grpc/grpc.h>
+#include <sys/resource.h>
 
 #include <thread>
 
@@ -68,6 +69,23 @@ class Clients : public BackendTest {
 
 INSTANTIATE_TEST_SUITE_P(On, Clients, testing::ValuesIn(Devices()),
                          testing::PrintToStringParamName());
+
+TEST_P(Clients, RefuseAnOutputThatMemoryCannotHold) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "AddressSanitizer aborts where an allocation would throw";
+#endif
+  // With no limit, a kernel that always overcommits would grant the 256 GiB of this dbias.
+  rlimit before = {};
+  ASSERT_EQ(getrlimit(RLIMIT_AS, &before), 0);
+  const rlimit lowered = {std::min(rlim_t{128} << 30, before.rlim_cur), before.rlim_max};
+  const QuantizeSpec spec = {
+      .encoding = {.shape = {0, kMaxTiledCols}, .group_rows = std::vector<int64_t>(kMaxGroups)},
+      .fusion = {.dbias = true}};
+  ASSERT_EQ(setrlimit(RLIMIT_AS, &lowered), 0);
+  const absl::Status status = embedded_->Quantize(spec, {}).status();
+  ASSERT_EQ(setrlimit(RLIMIT_AS, &before), 0);
+  EXPECT_TRUE(absl::IsResourceExhausted(status)) << status;
+}
 
 TEST_P(Clients, GiveTheBytesOfOneLaunchInEveryModeFromManyThreads) {
   std::vector<std::jthread> threads(4);

@@ -58,16 +58,18 @@ class Exhaustive : public BackendTest {
   void ExpectCodesConform(Dtype dtype, const std::vector<uint32_t>& values) const {
     std::vector<double> magnitudes;
     magnitudes.reserve(values.size());
-    for (const uint32_t bits : values)
+    for (const uint32_t bits : values) {
       magnitudes.push_back(std::abs(reference::DecodeValue(dtype, bits)));
+    }
     Bytes blocks;
     const size_t block_bytes = 32 * SizeOf(dtype);
     for (double anchor = reference::DecodeValue(dtype, 1); anchor < reference::LargestValue(dtype);
          anchor *= 2) {
       for (size_t i = 0; i < values.size(); ++i) {
         if (!(magnitudes[i] < 2 * anchor)) continue;
-        if (blocks.size() % block_bytes == 0)
+        if (blocks.size() % block_bytes == 0) {
           Append(reference::EncodeValue(dtype, anchor), dtype, blocks);
+        }
         Append(values[i], dtype, blocks);
       }
       blocks.resize(RoundUp(blocks.size(), block_bytes));
@@ -91,8 +93,9 @@ std::vector<uint32_t> EveryHalf() {
 std::vector<uint32_t> F32Boundaries() {
   std::vector<uint32_t> bits;
   for (uint32_t point = 0; point <= 0xFFF; ++point) {
-    for (const int step : {-1, 0, 1})
+    for (const int step : {-1, 0, 1}) {
       bits.push_back(((point << 19) + step) ^ (point % 3 == 0 ? 1U << 31 : 0));
+    }
   }
   for (uint32_t subnormal = 0; subnormal < 1 << 12; ++subnormal) bits.push_back(subnormal);
   return bits;

@@ -62,8 +62,9 @@ double RelativeError(const Doubles& got, const Doubles& want) {
   double errors = 0;
   double squares = 0;
   for (size_t i = 0; i < want.size(); ++i) {
-    if (std::isnan(want[i]) ? std::isnan(got[i]) : got[i] == want[i] && std::isinf(want[i]))
+    if (std::isnan(want[i]) ? std::isnan(got[i]) : got[i] == want[i] && std::isinf(want[i])) {
       continue;
+    }
     errors += (got[i] - want[i]) * (got[i] - want[i]);
     squares += want[i] * want[i];
   }

@@ -63,8 +63,9 @@ TEST_P(Shapes, PlainTensorsOfManyTasks) {
 
 TEST_P(Shapes, RandomSpecs) {
   Random random(2024);
-  for (int i = 0; i < 300 && !HasFailure(); ++i)
+  for (int i = 0; i < 300 && !HasFailure(); ++i) {
     ExpectBothWaysConform(RandomSpec(random, 4, 300, 300));
+  }
 }
 
 TEST_P(Shapes, PaddingIsWrittenAsZero) {

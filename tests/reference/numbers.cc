@@ -129,8 +129,9 @@ uint8_t ChooseScale(ScaleRule rule, Element element, double amax) {
   bool up = false;
   if (rule == ScaleRule::kRceil) up = std::ldexp(amax, -floor) > LargestElement(element);
   if (rule == ScaleRule::kCeil) up = significand > 1;
-  if (rule == ScaleRule::kEven)
+  if (rule == ScaleRule::kEven) {
     up = std::round(significand * steps_per_binade) == 2 * steps_per_binade;
+  }
   if (rule == ScaleRule::kCompressedTensors) up = significand >= 1.75;
   return std::max(0, floor + (up ? 1 : 0) + 127);
 }

@@ -78,8 +78,9 @@ absl::Status CompareActivatedBlock(Element element, const reference::Block& bloc
     const uint8_t b = want[block[i]];
     const double off =
         std::abs(reference::DecodeElement(element, a) - reference::DecodeElement(element, b));
-    if (a == b || (std::abs(a - b) == 1 && std::isfinite(off)) || off <= kTolerance * largest)
+    if (a == b || (std::abs(a - b) == 1 && std::isfinite(off)) || off <= kTolerance * largest) {
       continue;
+    }
     return Mismatch("code %d is %#04x, want about %#04x", block[i], a, b);
   }
   return absl::OkStatus();

@@ -79,8 +79,9 @@ Bytes Wild(Dtype dtype, int64_t count, uint64_t seed) {
       double value = std::ldexp(normal(random), exponent);
       if (kind == 0) value = std::copysign(0, value);
       if (kind == 1) value = std::ldexp(value, -static_cast<int>(random() % 40));
-      if (kind == 2 && seed % 2 == 0)
+      if (kind == 2 && seed % 2 == 0) {
         value = reference::DecodeValue(dtype, random() >> (64 - 8 * SizeOf(dtype)));
+      }
       values.push_back(value);
     }
   }
