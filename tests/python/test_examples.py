@@ -30,3 +30,8 @@ def test_the_manual(python, server, tmp_path):
     printed = python("-c", script.replace("127.0.0.1:50051", server.address), cwd=tmp_path)
     assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", script)
     assert printed
+
+
+def test_the_readme(python, server):
+    (script,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)
+    assert 0 < float(python("-c", script.replace("127.0.0.1:50051", server.address))) < 0.3

@@ -5,5 +5,5 @@ project(example LANGUAGES CXX)
 include(../get_mxq.cmake)
 get_mxq(client)
 
-add_executable(example example.cc)
+add_executable(example example.cc promised.cc)
 target_link_libraries(example PRIVATE mxq::client)
