@@ -81,7 +81,9 @@ def test_every_code_under_every_scale_decodes_as_on_a_server(client, path, dtype
     checksums = [xxhash.xxh3_64_hexdigest(data.tobytes() + scales.tobytes())]
     entry = {"dtype": dtype.upper(), "shape": [65536], "encoding": "mxfp8", "checksums": checksums}
     write(path, {"data/x": data, "scales/x": scales}, {"x": entry})
-    want = client.dequantize(mxq.Quantized(rowwise_data=data, rowwise_scales=scales), dtype=dtype)
+    want = client.dequantize(
+        mxq.QuantizedTensor(rowwise_data=data, rowwise_scales=scales), dtype=dtype
+    )
     assert_identical(mxq.load(path, framework="numpy"), {"x": want})
 
 

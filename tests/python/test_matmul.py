@@ -302,5 +302,7 @@ def test_wrong_calls(client, small):
     ]:
         with pytest.raises(mxq.InvalidArgumentError, match=cause):
             client.matmul(a, other, **options)
-    with pytest.raises(mxq.UnsupportedTensorError, match="b is a ndarray; expected Quantized"):
+    with pytest.raises(
+        mxq.UnsupportedTensorError, match="b is a ndarray; expected QuantizedTensor"
+    ):
         client.matmul(a, gaussian(16, 32))

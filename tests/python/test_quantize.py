@@ -174,7 +174,7 @@ def test_group_offsets_locate_each_group(client):
 def test_parts_from_elsewhere(client):
     x = gaussian(4, 64)
     data, scales = reference.quantize(x)
-    q = mxq.Quantized(rowwise_data=data, rowwise_scales=scales.view(E8M0))
+    q = mxq.QuantizedTensor(rowwise_data=data, rowwise_scales=scales.view(E8M0))
     assert_identical({"x": client.dequantize(q)}, {"x": reference.round_trip(x)})
 
 
@@ -253,7 +253,7 @@ def test_parts_that_do_not_fit_together(client):
             client.dequantize(replace(q, **wrong))
     with pytest.raises(mxq.InvalidArgumentError, match="'colwise'; expected 'rowwise'"):
         client.dequantize(q, direction="colwise")
-    with pytest.raises(mxq.UnsupportedTensorError, match="expected Quantized"):
+    with pytest.raises(mxq.UnsupportedTensorError, match="expected QuantizedTensor"):
         client.dequantize(q.rowwise_data)
 
 

@@ -111,7 +111,7 @@ def test_every_dtype_is_pytorchs(client):
     with client.upload(x) as resident, client.quantize(resident) as q:
         assert resident.dtype == q.dtype == client.download(q).dtype == torch.float16
         assert (q.rowwise_data.dtype, q.element) == (torch.float8_e4m3fn, "e4m3")
-        assert mxq.Quantized(**client.download(q).parts, dtype="f32").dtype == torch.float32
+        assert mxq.QuantizedTensor(**client.download(q).parts, dtype="f32").dtype == torch.float32
 
 
 def test_inputs_and_results_can_be_resized(client, path):

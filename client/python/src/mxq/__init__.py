@@ -24,9 +24,9 @@ from mxq._errors import (
 )
 from mxq._info import DeviceInfo, ServerInfo
 from mxq._local_server import LocalServer, local_server
-from mxq._quantized import Quantized
+from mxq._quantized import QuantizedTensor
 from mxq._resident import ResidentTensor
-from mxq._statistics import Statistics
+from mxq._statistics import DirectionStatistics
 
 __version__ = "0.1.0"
 
@@ -37,18 +37,18 @@ __all__ = [
     "Client",
     "DeadlineExceededError",
     "DeviceInfo",
+    "DirectionStatistics",
     "Error",
     "FailedPreconditionError",
     "InternalError",
     "InvalidArgumentError",
     "LocalServer",
     "NotFoundError",
-    "Quantized",
+    "QuantizedTensor",
     "ResidentTensor",
     "ResourceExhaustedError",
     "SaveReport",
     "ServerInfo",
-    "Statistics",
     "UnauthenticatedError",
     "UnavailableError",
     "UnsupportedTensorError",

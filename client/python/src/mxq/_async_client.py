@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from mxq._calls import caller_scope
 from mxq._client import Client
-from mxq._quantized import Quantized
+from mxq._quantized import QuantizedTensor
 from mxq._resident import ResidentTensor
 from mxq._scope import Scope
 
@@ -101,6 +101,6 @@ class AsyncClient:
             begun.cancel()
             # Until its thread has ended, a call may read the caller's tensors or write a file.
             (unwanted,) = await asyncio.gather(outcome, return_exceptions=True)
-            if isinstance(unwanted, ResidentTensor | Quantized):  # It ended before it could stop.
-                await unwanted.__aexit__()
+            if isinstance(unwanted, ResidentTensor | QuantizedTensor):
+                await unwanted.__aexit__()  # The call ended before it could stop.
             raise

@@ -19,7 +19,7 @@ from mxq._fleet import Fleet
 from mxq._info import ServerInfo
 from mxq._matmul import Matmul
 from mxq._product import plan_product
-from mxq._quantized import Quantized, check_quantized, plan_dequantize
+from mxq._quantized import QuantizedTensor, check_quantized, plan_dequantize
 from mxq._resident import ResidentTensor
 from mxq._tensors import Source
 
@@ -127,7 +127,7 @@ class Client:
         report_errors: bool = False,
         ttl_seconds: int | None = None,
         timeout_seconds: float | None = None,
-    ) -> Quantized[T]:
+    ) -> QuantizedTensor[T]:
         """Turns a tensor into MXFP8. The parts are of its kind, and on its device.
 
         Args:
@@ -169,7 +169,7 @@ class Client:
         with self._calls.begin(timeout_seconds) as scope:
             parts, shares = _operands.run(self._fleet, plan, inputs, ttl_seconds, scope)
         found = {way: _statistics.add_up(shares, way) for way in plan.encoding.directions}
-        return Quantized(
+        return QuantizedTensor(
             **parts,
             dtype=plan.dtype.option,
             scale_layout=scale_layout,
@@ -180,7 +180,7 @@ class Client:
 
     def dequantize(
         self,
-        q: Quantized[T],
+        q: QuantizedTensor[T],
         *,
         dtype: object = None,
         direction: str | None = None,
@@ -190,7 +190,7 @@ class Client:
         """Turns MXFP8 back into a tensor of the parts' kind, and on their device.
 
         Args:
-            q: What `quantize` gave, or a Quantized of parts from elsewhere.
+            q: What `quantize` gave, or a QuantizedTensor of parts from elsewhere.
             dtype: "bf16", "f16", "f32", or such a dtype. By default it is the original's.
             direction: Which parts to read. By default "rowwise", if there are such parts.
             ttl_seconds: If the parts are resident, that of the result. By default it is theirs.
@@ -206,8 +206,8 @@ class Client:
 
     def matmul(
         self,
-        a: Quantized[Any],
-        b: Quantized[Any],
+        a: QuantizedTensor[Any],
+        b: QuantizedTensor[Any],
         *,
         dtype: object = "f32",
         direction: str | None = None,
@@ -275,13 +275,13 @@ class Client:
     @overload
     def upload(  # type: ignore[overload-overlap]
         self,
-        x: Quantized[Any],
+        x: QuantizedTensor[Any],
         *,
         device: str | None = None,
         beside: ResidentTensor | None = None,
         ttl_seconds: int | None = None,
         timeout_seconds: float | None = None,
-    ) -> Quantized[ResidentTensor]: ...
+    ) -> QuantizedTensor[ResidentTensor]: ...
 
     @overload
     def upload(
@@ -302,8 +302,8 @@ class Client:
         beside: ResidentTensor | None = None,
         ttl_seconds: int | None = None,
         timeout_seconds: float | None = None,
-    ) -> ResidentTensor | Quantized[ResidentTensor]:
-        """Puts a tensor, or all parts of a Quantized, in one server's device memory.
+    ) -> ResidentTensor | QuantizedTensor[ResidentTensor]:
+        """Puts a tensor, or all parts of a QuantizedTensor, in one server's device memory.
 
         Calls on resident tensors move no tensor bytes, and their results are resident too.
 
@@ -327,34 +327,42 @@ class Client:
                 beside = _resident.upload(self._fleet, source, device, beside, ttl_seconds, scope)
                 uploaded[name] = on_failure.enter_context(beside)
             on_failure.pop_all()
-        return replace(x, **uploaded) if isinstance(x, Quantized) else uploaded["x"]
+        return replace(x, **uploaded) if isinstance(x, QuantizedTensor) else uploaded["x"]
 
     def download(
         self,
-        x: ResidentTensor | Quantized[ResidentTensor],
+        x: ResidentTensor | QuantizedTensor[ResidentTensor],
         *,
         start: int | None = None,
         stop: int | None = None,
         timeout_seconds: float | None = None,
     ) -> Any:
-        """Fetches x[start:stop], or all parts of a Quantized, in the kind that was uploaded."""
-        if isinstance(x, Quantized) and (start, stop) != (None, None):
-            raise InvalidArgumentError("start and stop are for one tensor, not for a Quantized")
+        """Fetches x[start:stop], or all of a QuantizedTensor, in the kind that was uploaded."""
+        if isinstance(x, QuantizedTensor) and (start, stop) != (None, None):
+            raise InvalidArgumentError(
+                "start and stop are for one tensor, not for a QuantizedTensor"
+            )
         with self._calls.begin(timeout_seconds) as scope:
             fetched = _for_each(x, lambda tensor: _resident.download(tensor, start, stop, scope))
-        return replace(x, **fetched) if isinstance(x, Quantized) else fetched["x"]
+        return replace(x, **fetched) if isinstance(x, QuantizedTensor) else fetched["x"]
 
     def keep_alive(
-        self, x: ResidentTensor | Quantized[ResidentTensor], *, timeout_seconds: float | None = None
+        self,
+        x: ResidentTensor | QuantizedTensor[ResidentTensor],
+        *,
+        timeout_seconds: float | None = None,
     ) -> None:
         """Starts the time to live again, as any use does."""
         with self._calls.begin(timeout_seconds) as scope:
             _for_each(x, lambda tensor: _resident.keep_alive(tensor, scope))
 
     def delete(
-        self, x: ResidentTensor | Quantized[ResidentTensor], *, timeout_seconds: float | None = None
+        self,
+        x: ResidentTensor | QuantizedTensor[ResidentTensor],
+        *,
+        timeout_seconds: float | None = None,
     ) -> None:
-        """Frees a resident tensor, or all parts of a Quantized. They may be gone already."""
+        """Frees a resident tensor, or all parts of a QuantizedTensor. They may be gone already."""
         with self._calls.begin(timeout_seconds) as scope:
             _for_each(x, lambda tensor: _resident.delete(tensor, scope))
 
@@ -412,7 +420,7 @@ class Client:
 
 
 def _tensors_of(x: object) -> dict[str, Any]:
-    return x.parts if isinstance(x, Quantized) else {"x": x}
+    return x.parts if isinstance(x, QuantizedTensor) else {"x": x}
 
 
 def _for_each(x: object, action: Callable[[ResidentTensor], Any]) -> dict[str, Any]:

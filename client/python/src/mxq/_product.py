@@ -10,7 +10,7 @@ from mxq._errors import InvalidArgumentError
 from mxq._methods import input_field
 from mxq._operands import Operand
 from mxq._plan import Plan
-from mxq._quantized import Quantized, check_quantized, plan_dequantize
+from mxq._quantized import QuantizedTensor, check_quantized, plan_dequantize
 from mxq.v1 import spec_pb2
 
 
@@ -42,7 +42,7 @@ class Product:
 
 
 def plan_product(
-    a: Quantized[Any], b: Quantized[Any], direction: str | None, dtype: object
+    a: QuantizedTensor[Any], b: QuantizedTensor[Any], direction: str | None, dtype: object
 ) -> Product:
     check_quantized(a, "a")
     check_quantized(b, "b")
@@ -57,7 +57,7 @@ def plan_product(
     return Product(plans[0], plans[1], _choose_type(dtype), parts)
 
 
-def _choose_direction(a: Quantized[Any], b: Quantized[Any], wanted: str | None) -> str:
+def _choose_direction(a: QuantizedTensor[Any], b: QuantizedTensor[Any], wanted: str | None) -> str:
     shared = [way for way in ("rowwise", "colwise") if {a.direction, b.direction} <= {way, "both"}]
     if not shared:
         raise InvalidArgumentError(

@@ -10,7 +10,7 @@ from mxq import _dtypes, _options
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
 from mxq._plan import Plan
 from mxq._resident import ResidentTensor, home_for
-from mxq._statistics import Statistics
+from mxq._statistics import DirectionStatistics
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ PARTS = ("rowwise_data", "rowwise_scales", "colwise_data", "colwise_scales", "db
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Quantized(Generic[T]):
+class QuantizedTensor(Generic[T]):
     """The parts of a quantized tensor, and all that is needed to read them.
 
     `Client.quantize` gives one, and parts from elsewhere can be put in one to dequantize them.
@@ -42,15 +42,15 @@ class Quantized(Generic[T]):
     dtype: Any = "bf16"
     scale_layout: str = "compact"
     groups: tuple[int, ...] | None = None
-    rowwise_statistics: Statistics | None = None
-    colwise_statistics: Statistics | None = None
+    rowwise_statistics: DirectionStatistics | None = None
+    colwise_statistics: DirectionStatistics | None = None
 
     def __post_init__(self) -> None:
         for way in ("rowwise", "colwise"):
             if (f"{way}_data" in self.parts) != (f"{way}_scales" in self.parts):
                 raise InvalidArgumentError(f"{way}_data and {way}_scales must be given together")
         if self._data is None:
-            raise InvalidArgumentError("a Quantized needs rowwise or colwise data and scales")
+            raise InvalidArgumentError("a QuantizedTensor needs rowwise or colwise data and scales")
         dtype = home_for(self._data).native(_options.choose_float(self.dtype))
         object.__setattr__(self, "dtype", dtype)
 
@@ -92,9 +92,8 @@ class Quantized(Generic[T]):
 
     def __repr__(self) -> str:
         groups = "" if self.groups is None else f" in {len(self.groups)} groups"
-        return (
-            f"<Quantized {list(self.shape)}{groups}, {self.scale_layout}: {', '.join(self.parts)}>"
-        )
+        parts = ", ".join(self.parts)
+        return f"<QuantizedTensor {list(self.shape)}{groups}, {self.scale_layout}: {parts}>"
 
     def __enter__(self) -> Self:
         return self
@@ -117,14 +116,14 @@ class Quantized(Generic[T]):
 
 
 def check_quantized(q: object, label: str) -> None:
-    if not isinstance(q, Quantized):
+    if not isinstance(q, QuantizedTensor):
         raise UnsupportedTensorError(
-            f"{label} is a {type(q).__name__}; expected Quantized, from quantize() or as "
-            "Quantized(rowwise_data=..., rowwise_scales=...)"
+            f"{label} is a {type(q).__name__}; expected QuantizedTensor, from quantize() or as "
+            "QuantizedTensor(rowwise_data=..., rowwise_scales=...)"
         )
 
 
-def plan_dequantize(q: Quantized[Any], direction: str | None, dtype: object) -> Plan:
+def plan_dequantize(q: QuantizedTensor[Any], direction: str | None, dtype: object) -> Plan:
     available = [way for way in ("rowwise", "colwise") if f"{way}_data" in q.parts]
     if direction not in (None, *available):
         raise InvalidArgumentError(

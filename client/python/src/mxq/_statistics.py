@@ -8,7 +8,7 @@ from mxq.v1 import spec_pb2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Statistics:
+class DirectionStatistics:
     """Of one direction. All but the first are None without `report_errors`.
 
     Attributes:
@@ -26,14 +26,14 @@ class Statistics:
     flushed_values: int | None = None
 
 
-def add_up(shares: Sequence[spec_pb2.Statistics], direction: str) -> Statistics:
+def add_up(shares: Sequence[spec_pb2.Statistics], direction: str) -> DirectionStatistics:
     found: list[spec_pb2.DirectionStatistics] = [getattr(share, direction) for share in shares]
     nonfinite_blocks = sum(each.nonfinite_blocks for each in found)
     if not (errors := [each.errors for each in found if each.HasField("errors")]):
-        return Statistics(nonfinite_blocks=nonfinite_blocks)
+        return DirectionStatistics(nonfinite_blocks=nonfinite_blocks)
     squares = sum(each.sum_squares for each in errors)
     squared_error = sum(each.sum_squared_error for each in errors)
-    return Statistics(
+    return DirectionStatistics(
         nonfinite_blocks=nonfinite_blocks,
         relative_rms_error=math.sqrt(squared_error / squares) if squares else 0.0,
         max_abs_error=max(each.max_abs_error for each in errors),

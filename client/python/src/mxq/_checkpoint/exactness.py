@@ -5,7 +5,7 @@ import re
 
 from mxq import _dtypes
 from mxq._dtypes import DType
-from mxq._statistics import Statistics
+from mxq._statistics import DirectionStatistics
 from mxq._tensors import Bytes, Source
 
 # Smaller tensors are norms, biases and counters: they matter much and weigh little.
@@ -36,7 +36,7 @@ def reason_by_header(name: str, tensor: Source) -> str | None:
     return None
 
 
-def reason_by_values(found: Statistics, has_negative: bool) -> str | None:
+def reason_by_values(found: DirectionStatistics, has_negative: bool) -> str | None:
     """Likewise, once all of it has been quantized."""
     if found.nonfinite_blocks:
         return "holds NaN or Inf"

@@ -142,7 +142,7 @@ class Save:
 
 def _write(
     writer: Writer, tensor: _Tensor, encoded: Iterator[_Encoded]
-) -> tuple[_statistics.Statistics, bool]:
+) -> tuple[_statistics.DirectionStatistics, bool]:
     """Takes the tensor's own chunks. Gives what they found, and whether any had a negative."""
     statistics, has_negative = [], False
     writer.begin(tensor.name, tensor.entry)
