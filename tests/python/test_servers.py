@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ def test_info(client, server, remote):
         want["limits"],
     )
     assert list(info.features) == want["features"]
-    assert [device.name for device in info.devices] == [d["name"] for d in want["devices"]]
+    assert [asdict(device) for device in info.devices] == want["devices"]
     assert mxq.__version__ == info.version
 
 

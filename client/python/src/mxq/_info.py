@@ -10,13 +10,23 @@ from mxq.v1 import quantization_service_pb2 as api
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
-    """A CPU or a GPU of a server."""
+    """A CPU or a GPU of a server.
+
+    Attributes:
+        name: Such as "cpu" or "cuda:0".
+        description: For people.
+        memory_bytes: All of the device's memory.
+        staging_bytes: What calls in flight may occupy.
+        resident_bytes: What resident tensors may occupy.
+        warning: For people: why it is slower than it could be. Mostly empty.
+    """
 
     name: str
     description: str
     memory_bytes: int
     staging_bytes: int
     resident_bytes: int
+    warning: str
 
 
 @dataclass(frozen=True, kw_only=True)
