@@ -178,6 +178,12 @@ def test_parts_from_elsewhere(client):
     assert_identical({"x": client.dequantize(q)}, {"x": reference.round_trip(x)})
 
 
+def test_groups_from_elsewhere_become_a_tuple(client):
+    parts = client.quantize(gaussian(2, 3, 64), groups="leading").parts
+    for groups in "leading", [3, 3], np.array([3, 3]), iter([3, 3]):
+        assert mxq.QuantizedTensor(**parts, groups=groups).groups == (3, 3)
+
+
 def test_a_result_can_be_pickled(client):
     q = client.quantize(gaussian(4, 64), direction="both", groups=np.array([1, 3]))
     copy = pickle.loads(pickle.dumps(q))

@@ -30,7 +30,8 @@ class QuantizedTensor(Generic[T]):
         dbias: Each group's column sums, as float32 [groups, columns].
         dtype: The original's type, as a dtype of the parts' library. It may be given by name.
         scale_layout: The order of the scales.
-        groups: The rows of each group, or None if there are no groups.
+        groups: The rows of each group, or None if there are no groups. It may be given in any
+            form that `Client.quantize` takes.
         rowwise_statistics, colwise_statistics: What quantizing found.
     """
 
@@ -53,6 +54,9 @@ class QuantizedTensor(Generic[T]):
             raise InvalidArgumentError("a QuantizedTensor needs rowwise or colwise data and scales")
         dtype = home_for(self._data).native(_options.choose_float(self.dtype))
         object.__setattr__(self, "dtype", dtype)
+        if self.groups is not None and not isinstance(self.groups, tuple):
+            plan = plan_dequantize(self, direction=None, dtype=None)
+            object.__setattr__(self, "groups", plan.encoding.groups)
 
     @property
     def parts(self) -> dict[str, T]:
