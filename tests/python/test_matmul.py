@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import mxq
-from mxq import _resident
+from mxq import _tensor_service
 from mxq._matmul import Matmul
 from support.server import wait_until
 from support.tensors import BF16, gaussian
@@ -71,14 +71,14 @@ def before_download(monkeypatch):
     """before_download(action) runs it once, when a call has all of its tensors on the server."""
 
     def arrange(action):
-        read, once = _resident.read, threading.Lock()
+        read, once = _tensor_service.read, threading.Lock()
 
         def interrupted(*arguments):
             if once.acquire(blocking=False):
                 action()
             return read(*arguments)
 
-        monkeypatch.setattr(_resident, "read", interrupted)
+        monkeypatch.setattr(_tensor_service, "read", interrupted)
 
     return arrange
 
@@ -225,7 +225,7 @@ def test_a_full_store_leaves_nothing(start_server, large):
 @pytest.mark.parametrize("has_ended", [False, True])
 def test_cancelling_a_task_leaves_nothing(server, large, monkeypatch, has_ended):
     reached, cancelled = threading.Event(), threading.Event()
-    owner, step = (Matmul, "run") if has_ended else (_resident, "describe")
+    owner, step = (Matmul, "run") if has_ended else (_tensor_service, "describe")
     original = getattr(owner, step)
 
     def paused(*arguments):

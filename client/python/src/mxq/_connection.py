@@ -17,7 +17,6 @@ CONNECT_SECONDS = 10
 MESSAGE_BYTES = 2 << 20  # Of each tensor, in a request on a stream.
 
 QUANTIZATION = "/mxq.v1.QuantizationService/"
-TENSORS = "/mxq.v1.TensorService/"
 
 _OPTIONS = {
     "grpc.use_local_subchannel_pool": 1,  # Or channels share one connection.

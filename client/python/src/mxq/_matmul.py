@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mxq import _memory, _payloads, _resident
+from mxq import _memory, _payloads, _resident, _tensor_service
 from mxq._errors import InvalidArgumentError, NotFoundError, UnavailableError
 from mxq._fleet import Fleet, Lane
 from mxq._methods import MATMUL, MAX_UNARY_BYTES, fits_in_a_response, number_of
@@ -65,12 +65,13 @@ class Matmul:
 
         request = self._request(scratch, keep_resident=True, ttl_seconds=self._ttl_seconds)
         response = scratch.multiply(request)
+        connection, name = scratch.lane.connection, response.product.tensor
         if not self._keep:
             sink = self._sink_for(response)
-            _resident.read(scratch.lane, response.product.tensor, 0, sink, self._scope)
+            _tensor_service.read(connection, name, 0, sink, self._scope)
             return sink.tensor
 
-        kept = _resident.describe(scratch.lane, response.product.tensor, self._scope)
+        kept = _tensor_service.describe(connection, name, self._scope)
         place = _resident.Place(self._fleet, scratch.lane, kept.device, self._home)
         shape = tuple(response.header.product_shape)
         scratch.spare(kept.name)

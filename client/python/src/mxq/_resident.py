@@ -2,20 +2,19 @@
 
 import asyncio
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from mxq import _memory, _payloads
-from mxq._connection import CONNECT_SECONDS, MESSAGE_BYTES, TENSORS
+from mxq import _tensor_service
+from mxq._connection import CONNECT_SECONDS, Connection
 from mxq._dtypes import DType
 from mxq._errors import (
     CancelledError,
     DeadlineExceededError,
     FailedPreconditionError,
     InvalidArgumentError,
-    NotFoundError,
     UnavailableError,
 )
 from mxq._fleet import Fleet, Lane
@@ -24,7 +23,8 @@ from mxq._plan import Plan
 from mxq._scope import Scope
 from mxq._tensors import Home, Sink, Source, home_of
 from mxq.v1 import spec_pb2
-from mxq.v1 import tensor_service_pb2 as api
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,8 @@ class Place:
     device: str
     home: Home
 
-    def ask(self, method: str, request: Any, scope: Scope) -> bytes:
-        return self.fleet.run(
-            lambda lane: lane.connection.ask(method, request, scope), scope, pinned=self.lane
-        )
+    def run(self, attempt: Callable[[Connection], R], scope: Scope) -> R:
+        return self.fleet.run(lambda lane: attempt(lane.connection), scope, pinned=self.lane)
 
 
 class ResidentTensor:
@@ -110,40 +108,16 @@ def upload(
     ttl_seconds: int | None,
     scope: Scope,
 ) -> ResidentTensor:
+    checked_ttl(ttl_seconds)
     if beside:
         fleet, device = beside._place.fleet, beside.device
 
     def attempt(lane: Lane) -> ResidentTensor:
-        tensor = write(lane, source, device, checked_ttl(ttl_seconds), scope, scope)
+        tensor = _tensor_service.write(lane.connection, source, device, ttl_seconds, scope, scope)
         place = Place(fleet, lane, tensor.device, source.home)
         return ResidentTensor(tensor.name, source.dtype, source.shape, tensor.ttl_seconds, place)
 
     return fleet.run(attempt, scope, pinned=beside._place.lane if beside else None)
-
-
-def write(
-    lane: Lane,
-    source: Source,
-    device: str | None,
-    ttl_seconds: int | None,
-    sending: Scope,
-    listening: Scope,
-) -> api.Tensor:
-    """One attempt at an upload. If `sending` ends first, the server refuses what it has got."""
-    allocation = api.TensorAllocation(
-        size_bytes=source.nbytes, device=device, ttl_seconds=ttl_seconds
-    )
-
-    def requests() -> Iterator[bytes]:
-        yield api.WriteTensorRequest(allocation=allocation).SerializeToString()
-        for start in range(0, source.nbytes, MESSAGE_BYTES):
-            sending.check()
-            content = source.read(start, min(start + MESSAGE_BYTES, source.nbytes))
-            pieces = _payloads.field(api.WriteTensorRequest.CONTENT_FIELD_NUMBER, content)
-            yield _memory.join(pieces)
-
-    with lane.connection.stream(TENSORS + "WriteTensor", requests(), listening) as responses:
-        return api.WriteTensorResponse.FromString(b"".join(responses)).tensor
 
 
 def download(tensor: ResidentTensor, start: int | None, stop: int | None, scope: Scope) -> Any:
@@ -155,42 +129,20 @@ def download(tensor: ResidentTensor, start: int | None, stop: int | None, scope:
         shape, offset = (len(taken), *shape[1:]), taken.start * math.prod(shape[1:]) * width
     place = tensor._place
     sink = Sink(tensor._type, shape, place.home)
-    place.fleet.run(
-        lambda lane: read(lane, tensor.name, offset, sink, scope), scope, pinned=place.lane
+    place.run(
+        lambda connection: _tensor_service.read(connection, tensor.name, offset, sink, scope), scope
     )
     return sink.tensor
 
 
-def read(lane: Lane, name: str, offset: int, sink: Sink, scope: Scope) -> None:
-    """One attempt at a download."""
-    request = api.ReadTensorRequest(name=name, offset=offset, size_bytes=sink.nbytes)
-    received, requests = 0, [request.SerializeToString()]
-    with lane.connection.stream(TENSORS + "ReadTensor", requests, scope) as responses:
-        for response in responses:
-            fields = _payloads.parse(response)
-            content = fields.get(api.ReadTensorResponse.CONTENT_FIELD_NUMBER, b"")
-            sink.write(received, content)
-            received += len(content)
-    if received != sink.nbytes:
-        raise lane.connection.bad_reply(f"it has {received} of {sink.nbytes} bytes")
-
-
-def describe(lane: Lane, name: str, scope: Scope) -> api.Tensor:
-    reply = lane.connection.ask(TENSORS + "GetTensor", api.GetTensorRequest(name=name), scope)
-    return api.GetTensorResponse.FromString(reply).tensor
-
-
 def keep_alive(tensor: ResidentTensor, scope: Scope) -> None:
-    tensor._place.ask(TENSORS + "GetTensor", api.GetTensorRequest(name=tensor.name), scope)
+    tensor._place.run(
+        lambda connection: _tensor_service.describe(connection, tensor.name, scope), scope
+    )
 
 
 def delete(tensor: ResidentTensor, scope: Scope) -> None:
-    delete_by_name(tensor._place.lane, tensor.name, scope)
-
-
-def delete_by_name(lane: Lane, name: str, scope: Scope) -> None:
-    with suppress(NotFoundError):
-        lane.connection.ask(TENSORS + "DeleteTensor", api.DeleteTensorRequest(name=name), scope)
+    _tensor_service.delete(tensor._place.lane.connection, tensor.name, scope)
 
 
 def first_of(operands: Iterable[ResidentTensor]) -> ResidentTensor:
@@ -214,7 +166,8 @@ def run(
     request = method.request(
         spec=plan.spec(), keep_resident=True, ttl_seconds=ttl_seconds, **operands
     )
-    response = method.response.FromString(first._place.ask(method.path, request, scope))
+    reply = first._place.run(lambda connection: connection.ask(method.path, request, scope), scope)
+    response = method.response.FromString(reply)
     outputs = {
         part: ResidentTensor(
             getattr(response, part).tensor,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Self, TypeVar
 
-from mxq import _resident
+from mxq import _tensor_service
 from mxq._connection import CONNECT_SECONDS
 from mxq._errors import Error
 from mxq._fleet import Fleet, Lane
@@ -45,7 +45,9 @@ class Scratch:
 
     def upload(self, source: Source, device: str | None) -> Tensor:
         def call(sending: Scope, listening: Scope) -> Tensor:
-            tensor = _resident.write(self.lane, source, device, None, sending, listening)
+            tensor = _tensor_service.write(
+                self.lane.connection, source, device, None, sending, listening
+            )
             self._names.append(tensor.name)
             return tensor
 
@@ -84,4 +86,4 @@ class Scratch:
         with self._hold, Scope().inner(CONNECT_SECONDS) as scope:
             for name in self._names:
                 with suppress(Error):  # What cannot be reached expires by itself.
-                    _resident.delete_by_name(self.lane, name, scope)
+                    _tensor_service.delete(self.lane.connection, name, scope)
