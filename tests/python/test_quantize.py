@@ -188,6 +188,7 @@ def test_a_result_can_be_pickled(client):
     q = client.quantize(gaussian(4, 64), direction="both", groups=np.array([1, 3]))
     copy = pickle.loads(pickle.dumps(q))
     assert (bytes_of(copy.parts), copy.groups) == (bytes_of(q.parts), (1, 3))
+    assert b"mxq._" not in pickle.dumps(q), "a private module may be gone when this is loaded"
 
 
 def test_validate_gives_sizes_without_a_tensor(client):

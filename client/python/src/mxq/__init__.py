@@ -55,3 +55,7 @@ __all__ = [
     "load",
     "local_server",
 ]
+
+# Pickles and tracebacks name this module, so that the private ones are free to move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

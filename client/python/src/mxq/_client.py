@@ -114,6 +114,7 @@ class Client:
     def quantize(
         self,
         x: T,
+        /,
         *,
         element: object = "e4m3",
         rule: str = "rceil",
@@ -181,6 +182,7 @@ class Client:
     def dequantize(
         self,
         q: QuantizedTensor[T],
+        /,
         *,
         dtype: object = None,
         direction: str | None = None,
@@ -208,6 +210,7 @@ class Client:
         self,
         a: QuantizedTensor[Any],
         b: QuantizedTensor[Any],
+        /,
         *,
         dtype: object = "f32",
         direction: str | None = None,
@@ -276,6 +279,7 @@ class Client:
     def upload(  # type: ignore[overload-overlap]
         self,
         x: QuantizedTensor[Any],
+        /,
         *,
         device: str | None = None,
         beside: ResidentTensor | None = None,
@@ -287,6 +291,7 @@ class Client:
     def upload(
         self,
         x: object,
+        /,
         *,
         device: str | None = None,
         beside: ResidentTensor | None = None,
@@ -297,6 +302,7 @@ class Client:
     def upload(
         self,
         x: object,
+        /,
         *,
         device: str | None = None,
         beside: ResidentTensor | None = None,
@@ -332,6 +338,7 @@ class Client:
     def download(
         self,
         x: ResidentTensor | QuantizedTensor[ResidentTensor],
+        /,
         *,
         start: int | None = None,
         stop: int | None = None,
@@ -349,6 +356,7 @@ class Client:
     def keep_alive(
         self,
         x: ResidentTensor | QuantizedTensor[ResidentTensor],
+        /,
         *,
         timeout_seconds: float | None = None,
     ) -> None:
@@ -359,6 +367,7 @@ class Client:
     def delete(
         self,
         x: ResidentTensor | QuantizedTensor[ResidentTensor],
+        /,
         *,
         timeout_seconds: float | None = None,
     ) -> None:

@@ -126,7 +126,7 @@ class Connection:
             outbox.close()
 
     def bad_reply(self, problem: str) -> _errors.Error:
-        return _errors.Error(f"its reply is invalid: {problem}", self.server)
+        return _errors.Error(f"its reply is invalid: {problem}", server=self.server)
 
     @contextmanager
     def _call(self, start: Callable[..., Any], request: object, scope: Scope) -> Iterator[Any]:
@@ -145,7 +145,8 @@ class Connection:
             if code == grpc.StatusCode.DEADLINE_EXCEEDED:
                 scope.sleep(_CLOCK_SLACK)
             scope.check()
-            raise _ERRORS.get(code, _errors.Error)(message or code.name, self.server) from None
+            kind = _ERRORS.get(code, _errors.Error)
+            raise kind(message or code.name, server=self.server) from None
         except DecodeError as error:
             raise self.bad_reply(str(error)) from None
         finally:

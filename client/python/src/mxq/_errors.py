@@ -9,7 +9,10 @@ class Error(Exception):
         server: That server's address, or None.
     """
 
-    def __init__(self, message: str, server: str | None = None) -> None:
+    message: str
+    server: str | None
+
+    def __init__(self, message: str, *, server: str | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.server = server

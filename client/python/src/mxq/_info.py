@@ -47,12 +47,12 @@ def ask_info(connection: Connection, scope: Scope) -> ServerInfo:
             reply = connection.ask(QUANTIZATION + "GetServerInfo", b"", patience)
     except DeadlineExceededError:
         scope.check()
-        raise UnavailableError("it does not answer", connection.server) from None
+        raise UnavailableError("it does not answer", server=connection.server) from None
     except UnavailableError as error:
         if "Socket closed" not in error.message and "reset by peer" not in error.message:
             raise
         hint = "does it want TLS, or a client's certificate?"
-        raise UnavailableError(f"{error.message} ({hint})", error.server) from None
+        raise UnavailableError(f"{error.message} ({hint})", server=error.server) from None
 
     info = api.GetServerInfoResponse.FromString(reply)
     return ServerInfo(

@@ -57,7 +57,7 @@ class Matmul:
                 if self._resident:
                     raise
                 # All tensors were this attempt's own, so the server has restarted.
-                raise UnavailableError(error.message, error.server) from None
+                raise UnavailableError(error.message, server=error.server) from None
 
     def _multiply(self, scratch: Scratch) -> Any:
         if not self._keep and fits_in_a_response(self._product.nbytes, self._product.groups):

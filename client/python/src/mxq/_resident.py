@@ -40,6 +40,7 @@ class Place:
         return self.fleet.run(lambda lane: attempt(lane.connection), scope, pinned=self.lane)
 
 
+@dataclass(frozen=True, eq=False, repr=False, match_args=False)
 class ResidentTensor:
     """A tensor in a server's device memory, from `Client.upload` or from a call on such tensors.
 
@@ -49,23 +50,29 @@ class ResidentTensor:
     Attributes:
         name: What the wire API calls it.
         shape: Its shape.
-        dtype: Its type, as it has once downloaded: NumPy's or PyTorch's.
-        server: The address of its server.
-        device: Which of that server's devices holds it.
         ttl_seconds: How long it lives after its last use.
     """
 
-    def __init__(
-        self, name: str, dtype: DType, shape: tuple[int, ...], ttl_seconds: int, place: Place
-    ) -> None:
-        self.name = name
-        self.shape = shape
-        self.dtype = place.home.native(dtype)
-        self.server = place.lane.connection.server
-        self.device = place.device
-        self.ttl_seconds = ttl_seconds
-        self._type = dtype
-        self._place = place
+    name: str
+    _type: DType
+    shape: tuple[int, ...]
+    ttl_seconds: int
+    _place: Place
+
+    @property
+    def dtype(self) -> Any:
+        """Its type, as it has once downloaded: NumPy's or PyTorch's."""
+        return self._place.home.native(self._type)
+
+    @property
+    def server(self) -> str:
+        """The address of its server."""
+        return self._place.lane.connection.server
+
+    @property
+    def device(self) -> str:
+        """Which of that server's devices holds it."""
+        return self._place.device
 
     def __repr__(self) -> str:
         # Whoever has the name may use the tensor, so it stays out of logs.

@@ -19,6 +19,8 @@ import ray.exceptions
 from mxq._credentials import StrPath
 from mxq._errors import Error, InvalidArgumentError
 
+__all__ = ["convert"]
+
 _ROUNDS = 3
 _WRONG_CALL = 2
 
