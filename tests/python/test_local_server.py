@@ -25,7 +25,7 @@ def test_it_serves_for_the_length_of_the_block():
         mxq.Client(server.address) as client,
     ):
         assert client.quantize(gaussian(64)).shape == (64,)
-        assert client.info()[0].devices[0].staging_bytes == 128 << 20
+        assert client.info()[0].devices[0].staging_limit_bytes == 128 << 20
         assert runs(server.pid)
     assert not runs(server.pid)
     assert not runs(second.pid)

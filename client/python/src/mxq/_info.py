@@ -16,16 +16,16 @@ class DeviceInfo:
         name: Such as "cpu" or "cuda:0".
         description: For people.
         memory_bytes: All of the device's memory.
-        staging_bytes: What calls in flight may occupy.
-        resident_bytes: What resident tensors may occupy.
+        staging_limit_bytes: What calls in flight may occupy.
+        resident_limit_bytes: What resident tensors may occupy.
         warning: For people: why it is slower than it could be. Mostly empty.
     """
 
     name: str
     description: str
     memory_bytes: int
-    staging_bytes: int
-    resident_bytes: int
+    staging_limit_bytes: int
+    resident_limit_bytes: int
     warning: str
 
 

@@ -13,7 +13,7 @@ from mxq._methods import MATMUL
 from mxq._scope import Crew, Scope
 from mxq._tensors import Source
 from mxq.v1 import quantization_service_pb2 as api
-from mxq.v1.tensor_service_pb2 import Tensor
+from mxq.v1.tensor_service_pb2 import TensorInfo
 
 R = TypeVar("R")
 
@@ -43,8 +43,8 @@ class Scratch:
         deleting.start()
         deleting.join(_WAIT_SECONDS)
 
-    def upload(self, source: Source, device: str | None) -> Tensor:
-        def call(sending: Scope, listening: Scope) -> Tensor:
+    def upload(self, source: Source, device: str | None) -> TensorInfo:
+        def call(sending: Scope, listening: Scope) -> TensorInfo:
             tensor = _tensor_service.write(
                 self.lane.connection, source, device, None, sending, listening
             )

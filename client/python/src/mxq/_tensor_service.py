@@ -20,7 +20,7 @@ def write(
     ttl_seconds: int | None,
     sending: Scope,
     listening: Scope,
-) -> api.Tensor:
+) -> api.TensorInfo:
     """If `sending` ends first, the server refuses what it has got."""
     allocation = api.TensorAllocation(
         size_bytes=source.nbytes, device=device, ttl_seconds=ttl_seconds
@@ -51,7 +51,7 @@ def read(connection: Connection, name: str, offset: int, sink: Sink, scope: Scop
         raise connection.bad_reply(f"it has {received} of {sink.nbytes} bytes")
 
 
-def describe(connection: Connection, name: str, scope: Scope) -> api.Tensor:
+def describe(connection: Connection, name: str, scope: Scope) -> api.TensorInfo:
     reply = connection.ask(_SERVICE + "GetTensor", api.GetTensorRequest(name=name), scope)
     return api.GetTensorResponse.FromString(reply).tensor
 
