@@ -33,5 +33,7 @@ def test_the_manual(python, server, tmp_path):
 
 
 def test_the_readme(python, server):
-    (script,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)
+    (script,) = re.findall(
+        r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL
+    )
     assert 0 < float(python("-c", script.replace("127.0.0.1:50051", server.address))) < 0.3

@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class DType:
+class Dtype:
     stored: str  # In a safetensors file.
     numpy: np.dtype[Any]
     option: str | None = None  # As a value of `dtype` or `element`.
@@ -28,30 +28,30 @@ class DType:
         return np.dtype(f"<i{self.width}")
 
 
-BF16 = DType("BF16", np.dtype(ml_dtypes.bfloat16), "bf16")
-F16 = DType("F16", np.dtype(np.float16), "f16")
-F32 = DType("F32", np.dtype(np.float32), "f32")
-E4M3 = DType("F8_E4M3", np.dtype(ml_dtypes.float8_e4m3fn), "e4m3")
-E8M0 = DType("F8_E8M0", np.dtype(ml_dtypes.float8_e8m0fnu))
-U8 = DType("U8", np.dtype(np.uint8))
+BF16 = Dtype("BF16", np.dtype(ml_dtypes.bfloat16), "bf16")
+F16 = Dtype("F16", np.dtype(np.float16), "f16")
+F32 = Dtype("F32", np.dtype(np.float32), "f32")
+E4M3 = Dtype("F8_E4M3", np.dtype(ml_dtypes.float8_e4m3fn), "e4m3")
+E8M0 = Dtype("F8_E8M0", np.dtype(ml_dtypes.float8_e8m0fnu))
+U8 = Dtype("U8", np.dtype(np.uint8))
 
 FLOATS = (BF16, F16, F32)
 ELEMENTS = (
     E4M3,
-    DType("F8_E5M2", np.dtype(ml_dtypes.float8_e5m2), "e5m2"),
-    DType("F8_E4M3FNUZ", np.dtype(ml_dtypes.float8_e4m3fnuz), "e4m3fnuz"),
-    DType("F8_E5M2FNUZ", np.dtype(ml_dtypes.float8_e5m2fnuz), "e5m2fnuz"),
+    Dtype("F8_E5M2", np.dtype(ml_dtypes.float8_e5m2), "e5m2"),
+    Dtype("F8_E4M3FNUZ", np.dtype(ml_dtypes.float8_e4m3fnuz), "e4m3fnuz"),
+    Dtype("F8_E5M2FNUZ", np.dtype(ml_dtypes.float8_e5m2fnuz), "e5m2fnuz"),
 )
 SCALES = (U8, E8M0)
 ALL = (
     *FLOATS,
     *ELEMENTS,
     *SCALES,
-    DType("BOOL", np.dtype(np.bool_)),
-    DType("F64", np.dtype(np.float64)),
-    DType("C64", np.dtype(np.complex64)),
-    *(DType(f"I{bits}", np.dtype(f"int{bits}")) for bits in (8, 16, 32, 64)),
-    *(DType(f"U{bits}", np.dtype(f"uint{bits}")) for bits in (16, 32, 64)),
+    Dtype("BOOL", np.dtype(np.bool_)),
+    Dtype("F64", np.dtype(np.float64)),
+    Dtype("C64", np.dtype(np.complex64)),
+    *(Dtype(f"I{bits}", np.dtype(f"int{bits}")) for bits in (8, 16, 32, 64)),
+    *(Dtype(f"U{bits}", np.dtype(f"uint{bits}")) for bits in (16, 32, 64)),
 )
 
 BY_NAME = {dtype.name: dtype for dtype in ALL}

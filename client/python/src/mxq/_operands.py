@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from mxq import _dtypes, _resident, _spread
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
 from mxq._fleet import Fleet
 from mxq._plan import Plan
@@ -22,7 +22,7 @@ def operand(tensor: object, label: str) -> Operand:
     return tensor if isinstance(tensor, ResidentTensor) else Source(tensor, label)
 
 
-def dtype_of(tensor: Operand) -> DType:
+def dtype_of(tensor: Operand) -> Dtype:
     return tensor.dtype if isinstance(tensor, Source) else tensor._type
 
 

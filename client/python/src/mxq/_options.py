@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
 from mxq import _dtypes, _enums
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._errors import InvalidArgumentError
 from mxq._plan import Encoding, Plan, Recipe
 
@@ -17,7 +17,7 @@ _MAX_GROUPS = 65536  # The server's limit, known here so that no huge list is ma
 
 def plan_quantize(
     shape: tuple[int, ...],
-    dtype: DType,
+    dtype: Dtype,
     *,
     element: object = "e4m3",
     rule: str = "rceil",
@@ -44,7 +44,7 @@ def plan_quantize(
 
 
 def make_encoding(
-    shape: tuple[int, ...], element: DType, direction: str, scale_layout: str, groups: Groups
+    shape: tuple[int, ...], element: Dtype, direction: str, scale_layout: str, groups: Groups
 ) -> Encoding:
     if not shape:
         raise InvalidArgumentError("a scalar has no blocks; reshape it to one dimension")
@@ -57,11 +57,11 @@ def make_encoding(
     )
 
 
-def choose_float(dtype: object) -> DType:
+def choose_float(dtype: object) -> Dtype:
     return _choose_type(_enums.DTYPES, dtype)
 
 
-def _choose_type(choices: _enums.Choices, wanted: object) -> DType:
+def _choose_type(choices: _enums.Choices, wanted: object) -> Dtype:
     """Takes "bf16" as well as torch.bfloat16 and its NumPy twin."""
     known = _dtypes.BY_NAME.get(_dtypes.name_of(wanted))
     return _dtypes.BY_OPTION[choices.check(known.option if known and known.option else wanted)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mxq import _dtypes, _enums
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq.v1 import spec_pb2
 
 BLOCK = 32
@@ -27,7 +27,7 @@ class Encoding:
 
     shape: tuple[int, ...]
     groups: tuple[int, ...]  # The rows of each.
-    element: DType
+    element: Dtype
     direction: str
     scale_layout: str
 
@@ -60,7 +60,7 @@ class Plan:
     """A call that quantizes values of `dtype`, or without a recipe, one that dequantizes to it."""
 
     encoding: Encoding
-    dtype: DType
+    dtype: Dtype
     recipe: Recipe | None = None
 
     @cached_property
@@ -98,7 +98,7 @@ class Plan:
                 return cols * _dtypes.F32.width
         return rows * cols * self.dtype_of(part).width
 
-    def dtype_of(self, part: str) -> DType:
+    def dtype_of(self, part: str) -> Dtype:
         match part:
             case "rowwise_data" | "colwise_data":
                 return self.encoding.element

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mxq import _dtypes, _enums, _operands
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._errors import InvalidArgumentError
 from mxq._methods import input_field
 from mxq._operands import Operand
@@ -20,7 +20,7 @@ class Product:
 
     a: Plan
     b: Plan
-    dtype: DType
+    dtype: Dtype
     parts: dict[str, Operand]  # By their fields in a request.
 
     @property
@@ -71,7 +71,7 @@ def _choose_direction(a: QuantizedTensor[Any], b: QuantizedTensor[Any], wanted: 
     return wanted or shared[0]
 
 
-def _choose_type(wanted: object) -> DType:
+def _choose_type(wanted: object) -> Dtype:
     for dtype in _dtypes.F32, _dtypes.BF16:
         if _dtypes.name_of(wanted) in (dtype.name, dtype.option):
             return dtype

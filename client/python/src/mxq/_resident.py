@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from mxq import _tensor_service
 from mxq._connection import CONNECT_SECONDS, Connection
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._errors import (
     CancelledError,
     DeadlineExceededError,
@@ -54,7 +54,7 @@ class ResidentTensor:
     """
 
     name: str
-    _type: DType
+    _type: Dtype
     shape: tuple[int, ...]
     ttl_seconds: int
     _place: Place

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxq import _dtypes, _memory
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._errors import UnsupportedTensorError
 from mxq._plan import ceil_div
 
@@ -33,7 +33,7 @@ class Home:
     def on_host(self) -> bool:
         return self.torch_device in (None, "cpu")
 
-    def native(self, dtype: DType) -> Any:
+    def native(self, dtype: Dtype) -> Any:
         """That type, as the tensors here give it."""
         if self.torch_device is None:
             return dtype.numpy
@@ -103,7 +103,7 @@ class Source:
 class Sink:
     """A new tensor to fill, from any thread."""
 
-    def __init__(self, dtype: DType, shape: tuple[int, ...], home: Home) -> None:
+    def __init__(self, dtype: Dtype, shape: tuple[int, ...], home: Home) -> None:
         self.nbytes = math.prod(shape) * dtype.width
         self._home = home
         self.tensor: Any
@@ -165,7 +165,7 @@ def _check_dense(tensor: Any, label: str) -> None:
     raise UnsupportedTensorError(f"{label} {problem}")
 
 
-def _plain_values(tensor: Any, dtype: DType, home: Home) -> Any:
+def _plain_values(tensor: Any, dtype: Dtype, home: Home) -> Any:
     """The same memory, as a NumPy array if it is the host's."""
     if home.torch_device is None:
         array = np.asarray(tensor)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxq import _dtypes
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._errors import CheckpointError
 from mxq._plan import BLOCK
 from mxq._tensors import Bytes
@@ -61,7 +61,7 @@ def unpack(frame: Bytes, payload_bytes: int) -> Bytes:
     return np.frombuffer(payload, np.uint8)
 
 
-def dequantize(payload: Bytes, count: int, dtype: DType) -> Bytes:
+def dequantize(payload: Bytes, count: int, dtype: Dtype) -> Bytes:
     """`count` e4m3 values and then their scales, to the very bytes that a server would give."""
     data, scales = payload[:count], payload[count:]
     keys = np.repeat(scales.astype(np.uint16) << 8, BLOCK)[:count]
@@ -70,7 +70,7 @@ def dequantize(payload: Bytes, count: int, dtype: DType) -> Bytes:
 
 
 @cache
-def _decoding_table(dtype: DType) -> NDArray[Any]:
+def _decoding_table(dtype: Dtype) -> NDArray[Any]:
     """The bits of each value, by its scale and then its code."""
     every_byte = np.arange(256, dtype=np.uint8)
     with np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ import math
 import re
 
 from mxq import _dtypes
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._statistics import DirectionStatistics
 from mxq._tensors import Bytes, Source
 
@@ -45,6 +45,6 @@ def reason_by_values(found: DirectionStatistics, has_negative: bool) -> str | No
     return None
 
 
-def has_negative(values: Bytes, dtype: DType) -> bool:
+def has_negative(values: Bytes, dtype: Dtype) -> bool:
     minus_zero = 1 << 8 * dtype.width - 1
     return int(values.view(f"<u{dtype.width}").max()) > minus_zero

@@ -8,7 +8,7 @@ from mxq import _dtypes
 from mxq._checkpoint import members
 from mxq._checkpoint.chunks import checksum
 from mxq._checkpoint.safetensors import about
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._errors import CheckpointError
 from mxq._plan import BLOCK, ceil_div
 
@@ -26,7 +26,7 @@ _MAX_CHUNK_BYTES = 16 << 20
 class Entry:
     """One of the original's tensors."""
 
-    dtype: DType
+    dtype: Dtype
     shape: tuple[int, ...]
     lossy: bool
     checksums: list[str] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Entry:
         start, stop = chunk.start // self.dtype.width, chunk.stop // self.dtype.width
         return [range(start, stop), range(start // BLOCK, ceil_div(stop, BLOCK))]
 
-    def parts(self, name: str, zstd: bool) -> dict[str, tuple[DType, tuple[int, ...]]]:
+    def parts(self, name: str, zstd: bool) -> dict[str, tuple[Dtype, tuple[int, ...]]]:
         """The tensors of the file that hold it."""
         if zstd:
             return {f"zstd/{name}": (_dtypes.U8, (sum(self.frames),))}

@@ -6,7 +6,7 @@ import re
 from typing import Any, TypeVar
 
 from mxq import _dtypes
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._errors import CheckpointError
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ def strings(parent: dict[str, Any], key: str) -> dict[str, str]:
     return values
 
 
-def type_and_shape(tensor: object) -> tuple[DType, tuple[int, ...]]:
+def type_and_shape(tensor: object) -> tuple[Dtype, tuple[int, ...]]:
     stored, shape = member(tensor, "dtype", str), counts(tensor, "shape")
     if stored not in _dtypes.BY_STORED:
         raise CheckpointError(f"the dtype {stored!r} is not one that NumPy and PyTorch share")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mxq._checkpoint import members
-from mxq._dtypes import DType
+from mxq._dtypes import Dtype
 from mxq._errors import CheckpointError, InvalidArgumentError
 from mxq._plan import round_up
 
@@ -29,7 +29,7 @@ _IMPOSTORS = {
 
 @dataclass(frozen=True)
 class Stored:
-    dtype: DType
+    dtype: Dtype
     shape: tuple[int, ...]
     offset: int  # From the end of the header.
 
