@@ -107,12 +107,13 @@ void FuzzJournal(const std::string& text) {
   Put(journal / (ChecksumOf("shard") + ".json"), text);
   Put(folder / "shard", "data");
   Put(folder / "stranger", "data");
-  const auto opened = checkpoint::Journal::Open(folder, {{"shard", "print"}}, /*claim=*/{},
-                                                [](const Path&) { return false; });
-  MXQ_REQUIRE(checkpoint::Exists(folder / "stranger"));  // Whatever the record names.
+  const auto opened =
+      checkpoint::Journal::Open(folder, {{"shard", "print"}}, /*claim=*/{},
+                                [](const Path&) { return absl::StatusOr<bool>(false); });
+  MXQ_REQUIRE(checkpoint::Exists(folder / "stranger").value());  // Whatever the record names.
   std::vector<checkpoint::Task> tasks(2);
   const bool kept = !Accepted(opened) || (*opened)->Recall("shard", tasks);
-  MXQ_REQUIRE(checkpoint::Exists(folder / "shard") == kept);
+  MXQ_REQUIRE(checkpoint::Exists(folder / "shard").value() == kept);
 }
 
 }  // namespace

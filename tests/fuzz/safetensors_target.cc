@@ -65,7 +65,7 @@ void QuantizeAndRestore(const Path& input, const Path& folder, size_t variant) {
   if (!Accepted(plan)) return;
   const Path quantized = folder / "quantized";
   Must(CarryOut(*plan, quantized));
-  if (checkpoint::Exists(quantized)) Must(checkpoint::PlanDequantize(quantized, {}));
+  if (checkpoint::Exists(quantized).value()) Must(checkpoint::PlanDequantize(quantized, {}));
 }
 
 }  // namespace

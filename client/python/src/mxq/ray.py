@@ -44,6 +44,8 @@ def convert(
     """
     if parts < 1:
         raise InvalidArgumentError(f"parts is {parts}; expected 1 or more")
+    if isinstance(flags, str):
+        raise InvalidArgumentError(f"flags is the string {flags!r}; expected a list of arguments")
     if "--dry-run" in flags:
         raise InvalidArgumentError("a dry run needs no cluster; run mxq convert --dry-run")
     command = [program, "convert", Path(model_dir).absolute(), Path(out_dir).absolute(), *flags]
