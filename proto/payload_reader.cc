@@ -1,6 +1,7 @@
 #include "mxq/proto/payload_reader.h"
 
 #include <cstring>
+#include <new>
 #include <optional>
 #include <utility>
 
@@ -64,6 +65,7 @@ class Lifter {
       case WireType::kSized:
         return LiftSized(input, field, output);
       case WireType::kBeginGroup:
+        return Spend(kObjectBytes);
       case WireType::kEndGroup:
         return true;
     }
@@ -76,13 +78,13 @@ class Lifter {
     if (!size || encoded_size.size() > kMaxSizeBytes || std::cmp_greater(*size, input.size())) {
       return false;
     }
+    if (!Spend(kObjectBytes)) return false;
     Rope value = input.Take(static_cast<int64_t>(*size));
     std::string lifted;
     if (field != nullptr && field->type() == FieldDescriptor::TYPE_BYTES) {
       const auto ticket = static_cast<Ticket>(ropes_.size());
       ropes_.push_back(std::move(value));
       lifted.assign(reinterpret_cast<const char*>(&ticket), sizeof(ticket));
-      if (!Spend(sizeof(Rope))) return false;
     } else if (field != nullptr && field->type() == FieldDescriptor::TYPE_MESSAGE) {
       if (!Lift(std::move(value), *field->message_type(), lifted)) return false;
     } else if (!Copy(value, value.size(), lifted)) {
@@ -103,6 +105,8 @@ class Lifter {
   bool Spend(int64_t bytes) { return (budget_ -= bytes) >= 0; }
 
   static constexpr size_t kMaxSizeBytes = 5;  // As in the generated parser.
+  // A string, message or group of two bytes on the wire becomes an object on the heap.
+  static constexpr int64_t kObjectBytes = 64;
 
   std::vector<Rope>& ropes_;
   int64_t budget_;
@@ -111,7 +115,7 @@ class Lifter {
 }  // namespace
 
 absl::StatusOr<Payloads> Payloads::Parse(grpc::ByteBuffer& buffer, int64_t max_other_bytes,
-                                         google::protobuf::Message& message) {
+                                         google::protobuf::Message& message) try {
   Payloads payloads;
   payloads.received_ = std::make_unique<Received>();
   auto& [owner, slices] = *payloads.received_;
@@ -130,6 +134,8 @@ absl::StatusOr<Payloads> Payloads::Parse(grpc::ByteBuffer& buffer, int64_t max_o
   if (!lifter.over_budget()) return InvalidArgument("the message is no %s", message.GetTypeName());
   return InvalidArgument("%s has more than the limit of %d bytes besides tensor bytes",
                          message.GetTypeName(), max_other_bytes);
+} catch (const std::bad_alloc&) {  // gRPC would call it UNIMPLEMENTED.
+  return absl::ResourceExhaustedError("there is no memory to parse the message");
 }
 
 Rope Payloads::Of(const std::string& ticket) const {

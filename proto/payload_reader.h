@@ -21,7 +21,7 @@ namespace mxq {
 class Payloads {
  public:
   // Empties `buffer`. INVALID_ARGUMENT if it is malformed, or if its other fields take more than
-  // `max_other_bytes`.
+  // `max_other_bytes`. Each field that is no number counts for the memory it takes once parsed.
   static absl::StatusOr<Payloads> Parse(grpc::ByteBuffer& buffer, int64_t max_other_bytes,
                                         google::protobuf::Message& message);
 

@@ -10,11 +10,11 @@
 #include "mxq/proto/payload_reader.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/targets.h"
+#include "mxq/tests/support/tickets.h"
 
 namespace mxq::fuzz {
 namespace {
 
-using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
 // From the services, so that a new RPC is covered too.
@@ -44,22 +44,6 @@ grpc::ByteBuffer InSlices(std::string_view bytes, size_t slice_bytes) {
   return {slices.data(), slices.size()};
 }
 
-void RedeemTickets(const Payloads& payloads, Message& message) {
-  const google::protobuf::Reflection& reflection = *message.GetReflection();
-  std::vector<const FieldDescriptor*> fields;
-  reflection.ListFields(message, &fields);
-  for (const FieldDescriptor* field : fields) {
-    if (field->type() == FieldDescriptor::TYPE_BYTES) {
-      Rope rope = payloads.Of(reflection.GetString(message, field));
-      std::string bytes(rope.size(), '\0');
-      rope.TakeInto(std::as_writable_bytes(std::span(bytes)));
-      reflection.SetString(&message, field, bytes);
-    } else if (field->type() == FieldDescriptor::TYPE_MESSAGE && !field->is_repeated()) {
-      RedeemTickets(payloads, *reflection.MutableMessage(&message, field));
-    }
-  }
-}
-
 }  // namespace
 
 void FuzzPayload(std::string_view input) {
@@ -77,12 +61,12 @@ void FuzzPayload(std::string_view input) {
   MXQ_REQUIRE(Accepted(payloads) == expected->ParseFromString(std::string(input)));
   if (!payloads.ok()) return;
   const size_t other_bytes = got->ByteSizeLong();
-  RedeemTickets(*payloads, *got);
+  test::RedeemTickets(*payloads, *got);
   MXQ_REQUIRE(got->SerializeAsString() == expected->SerializeAsString());
   Accepted(RefuseUnknownFields(*got));
 
   // What the limit lets through cannot be much larger than the limit.
-  constexpr size_t kLimit = 16;
+  constexpr size_t kLimit = 256;
   constexpr size_t kMaxVarintBytes = 10;
   buffer = InSlices(input, slice_bytes);
   if (Accepted(Payloads::Parse(buffer, kLimit, *got))) {

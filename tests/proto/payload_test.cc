@@ -11,21 +11,14 @@
 #include "mxq/proto/payload_reader.h"
 #include "mxq/proto/payload_writer.h"
 #include "mxq/proto/wire_format.h"
+#include "mxq/tests/support/tickets.h"
 #include "mxq/v1/quantization_service.pb.h"
 #include "mxq/v1/tensor_service.pb.h"
 
 namespace mxq::test {
 namespace {
 
-using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
 using Random = std::mt19937;
-
-std::string TextOf(Rope rope) {
-  std::string text(rope.size(), '\0');
-  rope.TakeInto(std::as_writable_bytes(std::span(text)));
-  return text;
-}
 
 // Fields of every wire type, in any order and with repeats, mostly with numbers that are in use.
 std::string RandomFields(Random& random, int depth) {
@@ -80,20 +73,6 @@ grpc::ByteBuffer CutAnywhere(const std::string& bytes, Random& random) {
   return {slices.data(), slices.size()};
 }
 
-void RedeemTickets(const Payloads& payloads, Message& message) {
-  const google::protobuf::Reflection& reflection = *message.GetReflection();
-  std::vector<const FieldDescriptor*> fields;
-  reflection.ListFields(message, &fields);
-  for (const FieldDescriptor* field : fields) {
-    if (field->type() == FieldDescriptor::TYPE_BYTES) {
-      reflection.SetString(&message, field,
-                           TextOf(payloads.Of(reflection.GetString(message, field))));
-    } else if (field->type() == FieldDescriptor::TYPE_MESSAGE && !field->is_repeated()) {
-      RedeemTickets(payloads, *reflection.MutableMessage(&message, field));
-    }
-  }
-}
-
 template <typename Type>
 class PayloadReading : public testing::Test {};
 
@@ -142,7 +121,7 @@ TEST(Payloads, AreNeitherCopiedNorReleasedEarly) {
   EXPECT_TRUE(std::string(flat.begin(), flat.end()) == expected.SerializeAsString());
   {
     v1::StreamQuantizeResponse got;
-    const Payloads payloads = Payloads::Parse(buffer, 100, got).value();
+    const Payloads payloads = Payloads::Parse(buffer, 200, got).value();
     const Rope::Bytes piece = payloads.Of(got.chunk().content()).TakePiece();
     EXPECT_EQ(static_cast<const void*>(piece.data()), content.data());
     EXPECT_EQ(piece.size(), content.size());

@@ -62,10 +62,21 @@ def test_a_spec_past_a_limit(stubs, encoding, cause):
     [
         (b"\x1a\x00", 8_000_000, "limit of 1048576 bytes"),
         (b"\x7b", 16_000_000, "limit of 1048576 bytes"),
-        (b"\x7b", 1_000_000, "is no mxq.v1.QuantizeRequest"),
-        (b"\x7a\x00", 1_000_000, "has field 15"),
+        (b"\x7b", 10_000, "is no mxq.v1.QuantizeRequest"),
+        (b"\x7b\x7c", 100_000, "limit of 1048576 bytes"),
+        (b"\x7a\x00", 100_000, "limit of 1048576 bytes"),
+        (b"\x7a\x00", 10_000, "has field 15"),
+        (b"\x78\x00", 500_000, "has field 15"),
     ],
-    ids=["empty operands", "the deepest groups", "deep groups", "unknown fields"],
+    ids=[
+        "empty operands",
+        "the deepest groups",
+        "deep groups",
+        "empty groups",
+        "too many unknown strings",
+        "unknown strings",
+        "unknown numbers",
+    ],
 )
 def test_messages_of_tiny_fields_from_many_clients(stubs, field, count, cause):
     call = stubs.channel.unary_unary("/mxq.v1.QuantizationService/Quantize")
