@@ -37,7 +37,17 @@ Caller::Caller(int port, int index, uint64_t seed)
 
 absl::StatusOr<Messages> Caller::Call(const std::string& method, const Messages& requests,
                                       absl::StatusCode expected) {
-  const Mishap mishap = DrawMishap();
+  return Call(method, requests, expected, DrawMishap());
+}
+
+absl::StatusOr<Messages> Caller::CallSlowly(const std::string& method, const Messages& requests,
+                                            absl::StatusCode expected) {
+  const auto delay = std::chrono::duration_cast<std::chrono::microseconds>(4 * usual_latency_);
+  return Call(method, requests, expected, {kStalledWriter, delay});
+}
+
+absl::StatusOr<Messages> Caller::Call(const std::string& method, const Messages& requests,
+                                      absl::StatusCode expected, const Mishap& mishap) {
   const Clock::time_point start = Clock::now();
   Reply reply = connection_.Call(PathOf(method), requests, mishap);
   const Clock::duration took = Clock::now() - start;

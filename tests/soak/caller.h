@@ -43,6 +43,10 @@ class Caller {
   absl::StatusOr<Messages> Call(const std::string& method, const Messages& requests,
                                 absl::StatusCode expected = absl::StatusCode::kOk);
 
+  // As Call, but the last request waits for as long as several calls take.
+  absl::StatusOr<Messages> CallSlowly(const std::string& method, const Messages& requests,
+                                      absl::StatusCode expected);
+
   // The only reply.
   template <typename Response>
   absl::StatusOr<Response> Ask(const std::string& method, const Messages& requests) {
@@ -54,6 +58,8 @@ class Caller {
   }
 
  private:
+  absl::StatusOr<Messages> Call(const std::string& method, const Messages& requests,
+                                absl::StatusCode expected, const Mishap& mishap);
   Mishap DrawMishap();
   bool IsExcused(absl::StatusCode code, const Mishap& mishap, Clock::duration took) const;
 

@@ -107,14 +107,18 @@ absl::Status Info(Caller& caller, const Case& /*work*/) {
   return Expect(info.version() == Version(), "a wrong version");
 }
 
-// Takes as much staging as any stream does, so that others queue, and sends too little.
+// Takes as much staging as any stream does, at times for long enough that others queue, and sends
+// too little.
 absl::Status Hog(Caller& caller, const Case& /*work*/) {
   v1::StreamQuantizeRequest first;
   ToProto(Plan::Create(QuantizeSpec{{{1 << 30}}}).value(), *first.mutable_spec());
   v1::StreamQuantizeRequest second;
   second.set_values("few");
   const Messages requests = {Serialize(first), Serialize(second)};
-  return caller.Call("StreamQuantize", requests, absl::StatusCode::kInvalidArgument).status();
+  constexpr absl::StatusCode kExpected = absl::StatusCode::kInvalidArgument;
+  return caller.random()() % 8 == 0
+             ? caller.CallSlowly("StreamQuantize", requests, kExpected).status()
+             : caller.Call("StreamQuantize", requests, kExpected).status();
 }
 
 // The scenarios that quantize or dequantize.
