@@ -72,7 +72,7 @@ class QuantizationService final : public RawService {
 
   grpc::ServerUnaryReactor* Matmul(CallbackServerContext* context, const ByteBuffer* request,
                                    ByteBuffer* response) override {
-    return Call::Start<MatmulReactor>(backend_, *context, *request, *response);
+    return Call::Start<MatmulReactor>(backend_, Method::kMatmul, *context, *request, *response);
   }
 
   grpc::ServerUnaryReactor* GetServerInfo(CallbackServerContext* context, const ByteBuffer* request,

@@ -1,0 +1,95 @@
+// What Quantize, Dequantize and Matmul share.
+#pragma once
+
+#include <grpcpp/support/server_callback.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "mxq/kernels/device.h"
+#include "mxq/kernels/plan/status.h"
+#include "mxq/server/call.h"
+#include "mxq/server/limits.h"
+#include "mxq/server/request.h"
+
+namespace mxq::server {
+
+// A unary call that is one job on a device.
+template <typename Message>
+class JobReactor : public Reactor<grpc::ServerUnaryReactor> {
+ public:
+  JobReactor(const Backend& backend, Method method, grpc::CallbackServerContext& context,
+             const grpc::ByteBuffer& request, grpc::ByteBuffer& response)
+      : Reactor(backend, method, context), encoded_request_(request), encoded_response_(response) {}
+
+ protected:
+  // These run once each, in this order. The first ends in Respond or in QueueForStaging, the second
+  // in Submit, and the third in Respond.
+  virtual absl::Status Prepare() = 0;
+  virtual void Stage() = 0;
+  virtual void Reply(const StageSeconds& seconds) = 0;
+
+  const Request<Message>& request() const { return request_; }
+
+  absl::Status CheckInlineResponse(int64_t bytes, const std::string& remedy) const {
+    if (request_.fields.ttl_seconds() != 0) {
+      return InvalidArgument("ttl_seconds needs keep_resident");
+    }
+    if (bytes <= kMaxUnaryResponseBytes) return absl::OkStatus();
+    return InvalidArgument("the response would take %d bytes, and the limit is %d; use %s", bytes,
+                           kMaxUnaryResponseBytes, remedy);
+  }
+
+  // `memory` is all that the job works on, which outlives a call that is cancelled.
+  void Submit(Job job, std::shared_ptr<const void> memory, int64_t output_bytes) {
+    // A short reply is sent sooner by the device's thread than it is handed to another.
+    const bool is_short = request_.fields.keep_resident() || output_bytes <= kTinyJobBytes;
+    ending_ = std::make_shared<Ending>();
+    auto done = [ending = ending_, memory = std::move(memory),
+                 wake = is_short ? DirectWaker() : Waker()](auto result) mutable {
+      memory.reset();
+      ending->result = std::move(result);
+      ending->is_known = true;
+      wake();
+    };
+    engine().device()->Submit(std::move(job), std::move(done));
+  }
+
+  void Respond(grpc::ByteBuffer response) {
+    encoded_response_.Swap(&response);
+    Succeed();
+  }
+
+ private:
+  struct Ending {
+    absl::StatusOr<StageSeconds> result;
+    std::atomic<bool> is_known = false;
+  };
+
+  absl::Status Advance() final {
+    if (!std::exchange(is_parsed_, true)) {
+      MXQ_ASSIGN_OR_RETURN(request_, Request<Message>::Parse(encoded_request_));
+      if (!request_.fields.has_spec()) return InvalidArgument("the request has no spec");
+      MXQ_RETURN_IF_ERROR(Prepare());
+      request_.fields.clear_spec();  // It can take MiB, which nothing counts while the call waits.
+    }
+    if (!admitted()) return absl::OkStatus();
+    if (!ending_) Stage();
+    if (!ending_->is_known) return absl::OkStatus();
+    if (ending_->result.ok()) Reply(*ending_->result);
+    return ending_->result.status();
+  }
+
+  bool AwaitsDevice() const final { return ending_ != nullptr; }
+
+  grpc::ByteBuffer encoded_request_;
+  grpc::ByteBuffer& encoded_response_;
+  Request<Message> request_;
+  bool is_parsed_ = false;
+  std::shared_ptr<Ending> ending_;
+};
+
+}  // namespace mxq::server
