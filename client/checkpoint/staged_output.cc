@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 // The hidden folders that now exist.
 struct Stages {
-  std::mutex mutex;
+  std::recursive_mutex mutex;  // A thread may run out of memory while it holds this.
   std::set<Path> folders;
 };
 

@@ -4,10 +4,16 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
+#include <exception>
+#include <new>
+#include <system_error>
 #include <thread>
+#include <utility>
 
 #include "mxq/client/checkpoint/staged_output.h"
+#include "mxq/client/cli/exit_status.h"
 
 namespace mxq::cli {
 namespace {
@@ -38,6 +44,34 @@ void WatchSignals() {
   std::thread(CleanUpAndDie, signals).detach();
 }
 
+// Null if the exception that ends the process is a bug.
+const char* Shortage() {
+  try {
+    if (std::current_exception()) throw;
+  } catch (const std::bad_alloc&) {
+    return "out of memory";
+  } catch (const std::system_error& error) {
+    if (error.code() == std::errc::resource_unavailable_try_again) {
+      return "cannot start a thread: out of memory, or at the limit on processes";
+    }
+  } catch (...) {
+    return nullptr;
+  }
+  return nullptr;
+}
+
+// mxq throws nothing, but the standard library does, on any thread, when the system has no more.
+void CatchShortages() {
+  static const std::terminate_handler kDefault = std::set_terminate([] {
+    thread_local bool is_reentered = false;
+    if (!std::exchange(is_reentered, true)) checkpoint::AbandonStagedOutputs();
+    const char* const shortage = Shortage();
+    if (shortage == nullptr) kDefault();
+    std::fprintf(stderr, "mxq: error: %s\n", shortage);
+    std::_Exit(kExitFailure);
+  });
+}
+
 void RaiseOpenFileLimit() {
   rlimit limit = {};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
@@ -48,6 +82,7 @@ void RaiseOpenFileLimit() {
 }  // namespace
 
 void PrepareProcess() {
+  CatchShortages();
   WatchSignals();
   std::signal(SIGXFSZ, SIG_IGN);  // Passing `ulimit -f` becomes an error, like a full disk.
   RaiseOpenFileLimit();

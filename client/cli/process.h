@@ -3,8 +3,9 @@
 
 namespace mxq::cli {
 
-// Makes SIGINT, SIGTERM and SIGHUP remove any partial output before they end the process, and
-// allows as many open shards as the system will. Call it before any thread starts.
+// Makes SIGINT, SIGTERM, SIGHUP and a lack of memory or threads remove any partial output before
+// they end the process, and allows as many open shards as the system will. Call it before any
+// thread starts.
 void PrepareProcess();
 
 }  // namespace mxq::cli

@@ -3,12 +3,14 @@ looks complete, and works when it is run again. To sweep another command, add it
 
 import shutil
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from support import models, tensors
 from support.faults import FILE_CALLS, JOB_CALLS, sweep
+from support.limits import SANITIZED, cap_memory
 from support.programs import Mxq
 from support.tensors import gaussian
 
@@ -126,6 +128,34 @@ def test_each_call_fails(inputs, job, call):
         assert models.contents(outputs) == whole
 
     assert sweep(call, inputs, attempt) > 0
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer maps terabytes")
+@pytest.mark.parametrize(
+    "job",
+    [
+        pytest.param(job, id=name, marks=[] if name == "compress-file" else [pytest.mark.full])
+        for name, job in JOBS.items()
+    ],
+)
+def test_memory_runs_out(inputs, job):
+    arguments, outputs = set_up(job, inputs)
+    before = models.contents(outputs)
+    CPU.run(*arguments)
+    whole = models.contents(outputs)
+    caps = range(8, 1024)
+    for mib in caps:
+        set_up(job, inputs)
+        result = CPU.run(*arguments, status=None, preexec_fn=partial(cap_memory, mib=mib))
+        left = models.contents(outputs)
+        assert not list(outputs.rglob(".mxq-partial-*"))
+        if result.returncode == 0:
+            break
+        assert result.returncode == 1, (mib, result.stderr)
+        assert "memory" in result.stderr
+        assert "out/config.json" not in left if job.command == "convert" else left == before
+    assert mib > caps[0]
+    assert left == whole
 
 
 @pytest.mark.parametrize("job", REFUSED_JOBS.values(), ids=REFUSED_JOBS)

@@ -8,13 +8,13 @@ from support.programs import BUILD_DIR
 MAX_TEXT_BYTES = 100_000_000
 
 _CACHE = BUILD_DIR / "CMakeCache.txt"
-_SANITIZED = _CACHE.exists() and "-fsanitize" in _CACHE.read_text()
+SANITIZED = _CACHE.exists() and "-fsanitize" in _CACHE.read_text()
 
 
-def cap_memory(pid: int = 0) -> None:
-    """To 1 GiB. Unlike RLIMIT_AS, this leaves out address space that is only reserved."""
-    if not _SANITIZED:  # A sanitizer maps terabytes.
-        resource.prlimit(pid, resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+def cap_memory(pid: int = 0, mib: int = 1024) -> None:
+    """Unlike RLIMIT_AS, this leaves out address space that is only reserved."""
+    if not SANITIZED:  # A sanitizer maps terabytes.
+        resource.prlimit(pid, resource.RLIMIT_DATA, (mib << 20, mib << 20))
 
 
 def repeated(item: str, text_bytes: int = MAX_TEXT_BYTES - 1000) -> str:
