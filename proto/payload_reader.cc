@@ -78,7 +78,7 @@ class Lifter {
     if (!size || encoded_size.size() > kMaxSizeBytes || std::cmp_greater(*size, input.size())) {
       return false;
     }
-    if (!Spend(kObjectBytes)) return false;
+    if ((field == nullptr || !field->is_packable()) && !Spend(kObjectBytes)) return false;
     Rope value = input.Take(static_cast<int64_t>(*size));
     std::string lifted;
     if (field != nullptr && field->type() == FieldDescriptor::TYPE_BYTES) {
