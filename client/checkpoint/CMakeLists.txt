@@ -1,8 +1,8 @@
 mxq_library(checkpoint
   SOURCES
     checksum.cc dequantize_file.cc file.cc floats.cc json.cc manifest.cc matmul_file.cc paths.cc
-    patterns.cc quantize_file.cc report.cc runner.cc safetensors_reader.cc safetensors_writer.cc
-    staged_output.cc tensor.cc transfer.cc tree.cc view.cc
+    patterns.cc quantize_file.cc replacing.cc report.cc runner.cc safetensors_reader.cc
+    safetensors_writer.cc staged_output.cc tensor.cc transfer.cc tree.cc view.cc
     model/block_fp8.cc model/config.cc model/experts.cc model/folder.cc model/index.cc
     model/tensors.cc
     compress/compressed_file.cc compress/compression.cc compress/exactness.cc

@@ -147,4 +147,8 @@ absl::StatusOr<FilePlan> PlanMatmul(const Path& a, const Path& b, const MatmulOp
   return file;
 }
 
+bool IsProduct(const Safetensors& file) {
+  return file.tensors.size() == 1 && file.tensors.contains(kProductName);
+}
+
 }  // namespace mxq::checkpoint

@@ -1,5 +1,6 @@
 #include "mxq/client/checkpoint/staged_output.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "mxq/kernels/plan/status.h"
@@ -32,12 +34,32 @@ Stages& AllStages() {
 
 Path FolderOf(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
+// Gives errno, or 0. Unlike fs::remove_all, it works when memory has run out.
+int RemoveTree(int parent, const char* name) {
+  const int folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (folder < 0) return unlinkat(parent, name, 0) == 0 || errno == ENOENT ? 0 : errno;
+  int error = 0;
+  alignas(dirent64) std::array<char, 1024> entries;
+  ssize_t size = 0;
+  while ((size = getdents64(folder, entries.data(), entries.size())) > 0) {
+    for (ssize_t at = 0; at < size;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(&entries[at]);
+      at += entry->d_reclen;
+      const std::string_view entry_name = entry->d_name;
+      if (entry_name == "." || entry_name == "..") continue;
+      if (const int failed = RemoveTree(folder, entry->d_name); failed != 0) error = failed;
+    }
+  }
+  if (size < 0) error = errno;
+  close(folder);
+  return error != 0 || unlinkat(parent, name, AT_REMOVEDIR) == 0 ? error : errno;
+}
+
 void RemoveStage(const Path& folder) {
   for (int tries_left = 3; tries_left > 0;) {
-    std::error_code error;
-    fs::remove_all(folder, error);
-    if (!error) return;
-    if (error != std::errc::directory_not_empty) --tries_left;  // Or its producer has added a file.
+    const int error = RemoveTree(AT_FDCWD, folder.c_str());
+    if (error == 0) return;
+    if (error != ENOTEMPTY) --tries_left;  // Or its producer has added a file.
   }
 }
 
@@ -89,6 +111,17 @@ absl::Status MoveEntries(const Path& from, const Path& to, const Path& keystone)
   return absl::OkStatus();
 }
 
+absl::Status CheckNoneIs(std::span<const Path> sources, const Path& destination) {
+  for (const Path& source : sources) {
+    MXQ_ASSIGN_OR_RETURN(const bool is_source, IsSameFile(source, destination));
+    if (is_source) {
+      return InvalidArgument("the output %s is the same file as the input %s",
+                             Quoted(destination.native()), Quoted(source.native()));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Stage>> Stage::Open(const Path& parent) {
@@ -131,17 +164,6 @@ absl::Status CheckEmpty(const Path& folder) {
   return absl::AlreadyExistsError(absl::StrFormat("the output folder %s is not empty: it holds %s",
                                                   Quoted(folder.native()),
                                                   Quoted(names.front().native())));
-}
-
-absl::Status CheckNoneIs(std::span<const Path> sources, const Path& destination) {
-  for (const Path& source : sources) {
-    MXQ_ASSIGN_OR_RETURN(const bool is_source, IsSameFile(source, destination));
-    if (is_source) {
-      return InvalidArgument("the output %s is the same file as the input %s",
-                             Quoted(destination.native()), Quoted(source.native()));
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::Status PublishFile(const Path& destination, std::span<const Path> sources,

@@ -48,14 +48,11 @@ absl::Status Move(const Path& from, const Path& to);
 // Makes the names in `folder` outlast a power cut, where the file system can.
 absl::Status SyncFolder(const Path& folder);
 
-// An error if `destination` is one of `sources`, under any name.
-absl::Status CheckNoneIs(std::span<const Path> sources, const Path& destination);
-
 // An error that names what `folder` holds, if anything.
 absl::Status CheckEmpty(const Path& folder);
 
-// For a process that is about to die of a signal: removes all staged output, and blocks for good
-// any thread that would stage or publish more. Call it from a thread, not from a signal handler.
+// For a process that is about to die: removes all staged output, and blocks for good any other
+// thread that would stage or publish more. Call it from a thread, not from a signal handler.
 void AbandonStagedOutputs();
 
 }  // namespace mxq::checkpoint

@@ -8,7 +8,7 @@ namespace mxq::cli {
 
 absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options) {
   MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan, checkpoint::PlanDequantize(call.input, options));
-  return WriteFile(call, std::move(plan), /*sources=*/{call.input});
+  return WriteFile(call, std::move(plan), /*sources=*/{call.input}, /*is_own_kind=*/nullptr);
 }
 
 }  // namespace mxq::cli

@@ -9,7 +9,7 @@ namespace mxq::cli {
 absl::Status Matmul(const Call& call, const MatmulFlags& flags) {
   MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan,
                        checkpoint::PlanMatmul(call.input, flags.b, flags.options));
-  return WriteFile(call, std::move(plan), /*sources=*/{call.input, flags.b});
+  return WriteFile(call, std::move(plan), /*sources=*/{call.input, flags.b}, checkpoint::IsProduct);
 }
 
 }  // namespace mxq::cli

@@ -10,7 +10,6 @@
 #include <new>
 #include <system_error>
 #include <thread>
-#include <utility>
 
 #include "mxq/client/checkpoint/staged_output.h"
 #include "mxq/client/cli/exit_status.h"
@@ -63,8 +62,7 @@ const char* Shortage() {
 // mxq throws nothing, but the standard library does, on any thread, when the system has no more.
 void CatchShortages() {
   static const std::terminate_handler kDefault = std::set_terminate([] {
-    thread_local bool is_reentered = false;
-    if (!std::exchange(is_reentered, true)) checkpoint::AbandonStagedOutputs();
+    checkpoint::AbandonStagedOutputs();
     const char* const shortage = Shortage();
     if (shortage == nullptr) kDefault();
     std::fprintf(stderr, "mxq: error: %s\n", shortage);

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "mxq/client/checkpoint/file_kind.h"
-#include "mxq/client/checkpoint/staged_output.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/group_rows.h"
@@ -42,19 +41,6 @@ absl::Status CheckCombination(QuantizeSpec spec) {
   return WrongCall(Plan::Create(std::move(spec)).status());
 }
 
-// A slip such as `mxq quantize *.safetensors` makes the second shard of a model the output.
-absl::Status CheckNoOriginal(const Path& output) {
-  MXQ_ASSIGN_OR_RETURN(const std::filesystem::file_type type, checkpoint::TypeOf(output));
-  if (type != std::filesystem::file_type::regular) return absl::OkStatus();
-  const auto earlier = checkpoint::OpenSafetensors(output);
-  if (absl::IsInvalidArgument(earlier.status())) return absl::OkStatus();  // No safetensors file.
-  MXQ_RETURN_IF_ERROR(earlier.status());
-  if (checkpoint::IsQuantized(*earlier)) return absl::OkStatus();
-  return absl::AlreadyExistsError(
-      Quoted(output.native()) +
-      " holds tensors that are not quantized; delete it, or name another file");
-}
-
 }  // namespace
 
 absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
@@ -67,9 +53,7 @@ absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
   MXQ_RETURN_IF_ERROR(CheckCombination(options.spec));
   if (flags.groups) MXQ_RETURN_IF_ERROR(ApplyGroups(*flags.groups, options, sources));
   MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan, checkpoint::PlanQuantize(call.input, options));
-  MXQ_RETURN_IF_ERROR(checkpoint::CheckNoneIs(sources, call.output));
-  MXQ_RETURN_IF_ERROR(CheckNoOriginal(call.output));
-  return WriteFile(call, std::move(plan), sources);
+  return WriteFile(call, std::move(plan), sources, checkpoint::IsQuantized);
 }
 
 }  // namespace mxq::cli

@@ -48,9 +48,11 @@ absl::Status WriteOutput(const Call& call, const Work& work) {
 }
 
 absl::Status WriteFile(const Call& call, checkpoint::FilePlan plan,
-                       const std::vector<checkpoint::Path>& sources) {
+                       const std::vector<checkpoint::Path>& sources,
+                       checkpoint::IsOwnKind is_own_kind) {
   return WriteOutput(call, [&](Client& client, Progress& progress) -> absl::StatusOr<Report> {
     const auto write = [&](const checkpoint::Path& staged) {
+      MXQ_RETURN_IF_ERROR(checkpoint::CheckReplaceable(call.output, is_own_kind));
       return checkpoint::RunJobs(std::array{WritingJob(plan, staged)}, client, progress);
     };
     MXQ_RETURN_IF_ERROR(checkpoint::PublishFile(call.output, sources, write));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/replacing.h"
 #include "mxq/client/checkpoint/report.h"
 #include "mxq/client/checkpoint/runner.h"
 #include "mxq/client/cli/commands.h"
@@ -23,7 +24,8 @@ absl::Status WriteOutput(const Call& call, const Work& work);
 
 // WriteOutput for one safetensors file, which may be none of `sources`.
 absl::Status WriteFile(const Call& call, checkpoint::FilePlan plan,
-                       const std::vector<checkpoint::Path>& sources);
+                       const std::vector<checkpoint::Path>& sources,
+                       checkpoint::IsOwnKind is_own_kind);
 
 // The result goes to standard output, and warnings to standard error.
 void Print(const checkpoint::Report& report, bool json, Detail detail = Detail::kSummary);

@@ -150,16 +150,6 @@ def test_refuses_the_wrong_kind_of_file(embedded, refuse, save, tmp_path):
         assert path.read_bytes() == before
 
 
-def test_replaces_no_checkpoint(embedded, save, out):
-    first, second = (save({name: gaussian(*LARGE)}, name=name) for name in "ab")
-    for _ in range(2):
-        embedded.run("compress", first, out)
-    before = first.read_bytes(), second.read_bytes()
-    assert "already exists" in embedded.error("compress", first, second)
-    assert "already exists" in embedded.error("decompress", out, first)
-    assert (first.read_bytes(), second.read_bytes()) == before
-
-
 @pytest.fixture
 def checkpoint(tmp_path):
     folder = tmp_path / "checkpoint"

@@ -45,6 +45,7 @@ def test_the_encoding_travels_with_the_file(mxq, quantized, out, layout):
     source = quantized({"x": x}, "--direction=both", "--scale-layout", layout)
     mxq.run("dequantize", source, out)
     assert_identical(load(out), {"x": reference.round_trip(x)})
+    out.unlink()
     mxq.run("dequantize", source, out, "--direction=colwise", "--dtype=f32")
     assert_identical(load(out), {"x": reference.round_trip(x.T).T.astype(np.float32)})
 
@@ -117,3 +118,4 @@ def test_reads_a_file_of_format_version_1(embedded, out):
         embedded.run("dequantize", source, out, "--direction", direction)
         assert_identical(load(out), {"x": want, "ids": np.arange(3)})
         assert load_metadata(out) == {"origin": "fixture"}
+        out.unlink()

@@ -55,11 +55,26 @@ def test_the_output_is_an_input(embedded, save):
         assert output.read_bytes() == before
 
 
-def test_the_output_is_another_shard(embedded, save):
-    source, shard = save({"x": gaussian(32)}), save({"y": gaussian(32)}, name="shard")
-    before = shard.read_bytes()
-    assert "holds tensors that are not quantized" in embedded.error("quantize", source, shard)
-    assert shard.read_bytes() == before
+@pytest.mark.parametrize("command", ["quantize", "dequantize", "compress", "decompress", "matmul"])
+def test_only_an_empty_file_or_one_of_the_same_kind_is_replaced(embedded, save, tmp_path, command):
+    plain = save({"x": gaussian(32, 32)})
+    quantized, compressed = tmp_path / "quantize", tmp_path / "compress"
+    inputs = {"quantize": [plain], "dequantize": [quantized], "matmul": [quantized, quantized]}
+    inputs |= {"compress": [plain], "decompress": [compressed]}
+    contents = {"empty": b"", "pickle": b"\x80\x04 a pickle", "original": plain.read_bytes()}
+    for maker, sources in inputs.items():
+        embedded.run(maker, *sources, tmp_path / maker)
+        contents[maker] = (tmp_path / maker).read_bytes()
+
+    out = tmp_path / "output"
+    for kind, content in contents.items():
+        out.write_bytes(content)
+        if kind == "empty" or (kind == command and not command.startswith("de")):
+            embedded.run(command, *inputs[command], out)
+            assert out.read_bytes() == contents[command]
+        else:
+            assert "already exists" in embedded.error(command, *inputs[command], out)
+            assert out.read_bytes() == content
 
 
 def test_the_folder_of_the_output_is_absent(embedded, save, out):

@@ -51,6 +51,7 @@ def agree(client, embedded, tmp_path):
                 assert found == pytest.approx(report[way], rel=1e-4)
                 embedded.run("dequantize", out, tmp_path / "back", "--direction", way)
                 back = tensors.load(tmp_path / "back")["x"]
+                (tmp_path / "back").unlink()
                 assert_identical({way: client.dequantize(q, direction=way)}, {way: back})
             else:
                 assert way not in report

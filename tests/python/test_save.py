@@ -163,7 +163,8 @@ def test_patterns_to_keep(client, path):
             client.save(state, path, keep=wrong)
 
 
-def test_only_a_compressed_file_is_replaced(client, path):
+def test_only_an_empty_or_a_compressed_file_is_replaced(client, path):
+    path.touch()
     client.save(1, path)
     client.save(2, path)
     assert mxq.load(path) == 2

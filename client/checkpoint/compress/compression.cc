@@ -4,7 +4,9 @@
 #include <set>
 #include <utility>
 
+#include "mxq/client/checkpoint/file_kind.h"
 #include "mxq/client/checkpoint/model/config.h"
+#include "mxq/client/checkpoint/replacing.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -16,22 +18,6 @@ std::vector<Path> OtherFiles(const Tree& tree, const std::map<Path, Handler>& ha
   std::vector<Path> others = tree.files;
   std::erase_if(others, [&](const Path& name) { return handled.contains(name); });
   return others;
-}
-
-// A slip such as `mxq compress *.safetensors` makes a checkpoint the output, and no lossy copy of
-// it or of another could make up for its loss.
-absl::Status CheckAbsent(const Tree& input, const Path& output) {
-  MXQ_ASSIGN_OR_RETURN(const bool exists, Exists(output));
-  if (input.is_folder || !exists) return absl::OkStatus();
-  return absl::AlreadyExistsError(Quoted(output.native()) +
-                                  " already exists; delete it, or name another file");
-}
-
-absl::Status CheckAbsentOrCompressed(const Tree& input, const Path& output) {
-  absl::Status absent = CheckAbsent(input, output);
-  if (!absl::IsAlreadyExists(absent)) return absent;
-  const absl::StatusOr<Safetensors> earlier = OpenSafetensors(output);
-  return earlier.ok() && IsCompressed(*earlier) ? absl::OkStatus() : absent;
 }
 
 // Makes attempts until each file has had one that stands. `copies` run beside the first.
@@ -150,7 +136,7 @@ absl::StatusOr<Decompression> PlanDecompression(const Path& input) {
 absl::StatusOr<Report> RunCompression(Compression& compression, const Path& output, Client& client,
                                       Progress& progress) {
   MXQ_RETURN_IF_ERROR(PublishTree(compression.tree, output, kListingName, [&](const Path& staged) {
-    MXQ_RETURN_IF_ERROR(CheckAbsentOrCompressed(compression.tree, output));
+    MXQ_RETURN_IF_ERROR(CheckReplaceable(output, IsCompressed));
     return WriteCompressed(compression, staged, client, progress);
   }));
   Report report = {.files = {{"copied", OtherFiles(compression.tree, compression.files)}},
@@ -162,7 +148,7 @@ absl::StatusOr<Report> RunCompression(Compression& compression, const Path& outp
 absl::StatusOr<Report> RunDecompression(Decompression& decompression, const Path& output,
                                         Client& client, Progress& progress) {
   MXQ_RETURN_IF_ERROR(PublishTree(decompression.tree, output, kConfigName, [&](const Path& staged) {
-    MXQ_RETURN_IF_ERROR(CheckAbsent(decompression.tree, output));
+    MXQ_RETURN_IF_ERROR(CheckReplaceable(output, /*is_own_kind=*/nullptr));
     return WriteRestored(decompression, staged, client, progress);
   }));
   Report report = {.files = {{"copied", OtherFiles(decompression.tree, decompression.files)}},

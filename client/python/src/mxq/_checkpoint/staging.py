@@ -16,8 +16,8 @@ from mxq._errors import CheckpointError
 def check_destination(path: Path) -> None:
     if not path.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "There is no such folder", str(path.parent))
-    if path.is_symlink() or (path.exists() and not _is_compressed_file(path)):
-        problem = "Only a compressed file is replaced; delete this, or name another file"
+    if path.is_symlink() or (path.exists() and not _is_replaceable(path)):
+        problem = "Only an empty or a compressed file is replaced; delete this, or name another file"
         raise FileExistsError(errno.EEXIST, problem, str(path))
 
 
@@ -39,7 +39,9 @@ def publishing(path: Path) -> Iterator[BinaryIO]:
     _sync_folder(path.parent)  # The caller may now delete an older checkpoint.
 
 
-def _is_compressed_file(path: Path) -> bool:
+def _is_replaceable(path: Path) -> bool:
+    if path.is_file() and path.stat().st_size == 0:  # From tempfile.
+        return True
     try:
         with safetensors.open_file(path) as file:
             return manifest.is_compressed(safetensors.read_header(file).metadata)
