@@ -17,7 +17,9 @@ def check_destination(path: Path) -> None:
     if not path.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "There is no such folder", str(path.parent))
     if path.is_symlink() or (path.exists() and not _is_replaceable(path)):
-        problem = "Only an empty or a compressed file is replaced; delete this, or name another file"
+        problem = (
+            "Only an empty or a compressed file is replaced; delete this, or name another file"
+        )
         raise FileExistsError(errno.EEXIST, problem, str(path))
 
 
