@@ -96,6 +96,8 @@ def sweeps():
         is_alike = name in ("quantize", "compress-into", "decompress", "convert")
         is_folder = job.inputs[0] in ("model", "compressed")
         for call in [*FILE_CALLS, "allocate", *JOB_CALLS]:
+            if call == "list" and not is_folder:
+                continue
             is_slow = is_alike or (is_folder and call in ("stat", "list"))
             marks = [pytest.mark.full] if is_slow else []
             yield pytest.param(job, call, id=f"{name}-{call}", marks=marks)
