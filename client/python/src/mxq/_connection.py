@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -12,6 +12,8 @@ from mxq import _errors
 from mxq._credentials import Credentials
 from mxq._endpoints import Endpoint
 from mxq._scope import Scope
+
+R = TypeVar("R")
 
 CONNECT_SECONDS = 10
 MESSAGE_BYTES = 2 << 20  # Of each tensor, in a request on a stream.
@@ -94,11 +96,12 @@ class Connection:
     def close(self) -> None:
         self._channel.close()
 
-    def ask(self, method: str, request: Message | bytes, scope: Scope) -> bytes:
+    def ask(
+        self, method: str, request: Message | bytes, parse: Callable[[bytes], R], scope: Scope
+    ) -> R:
         encoded = request if isinstance(request, bytes) else request.SerializeToString()
         with self._call(self._channel.unary_unary(method).future, encoded, scope) as call:
-            response: bytes = call.result()
-            return response
+            return parse(call.result())
 
     @contextmanager
     def stream(

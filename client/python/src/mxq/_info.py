@@ -44,7 +44,9 @@ class ServerInfo:
 def ask_info(connection: Connection, scope: Scope) -> ServerInfo:
     try:
         with scope.inner(CONNECT_SECONDS) as patience:
-            reply = connection.ask(QUANTIZATION + "GetServerInfo", b"", patience)
+            info = connection.ask(
+                QUANTIZATION + "GetServerInfo", b"", api.GetServerInfoResponse.FromString, patience
+            )
     except DeadlineExceededError:
         scope.check()
         raise UnavailableError("it does not answer", server=connection.server) from None
@@ -54,7 +56,6 @@ def ask_info(connection: Connection, scope: Scope) -> ServerInfo:
         hint = "does it want TLS, or a client's certificate?"
         raise UnavailableError(f"{error.message} ({hint})", server=error.server) from None
 
-    info = api.GetServerInfoResponse.FromString(reply)
     return ServerInfo(
         address=connection.server,
         version=info.version,

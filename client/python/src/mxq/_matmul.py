@@ -79,8 +79,8 @@ class Matmul:
 
     def _multiply_inline(self, scratch: Scratch) -> Any:
         connection = scratch.lane.connection
-        reply = connection.ask(MATMUL, self._request(scratch), self._scope)
-        response = api.MatmulResponse.FromString(reply)
+        request = self._request(scratch)
+        response = connection.ask(MATMUL, request, api.MatmulResponse.FromString, self._scope)
         sink, content = self._sink_for(response), response.product.content
         if len(content) != sink.nbytes:
             raise connection.bad_reply(f"it has {len(content)} of {sink.nbytes} bytes")
@@ -110,7 +110,7 @@ class Matmul:
     def _upload(self, scratch: Scratch) -> dict[str, str]:
         # Operands that do not fit together are refused before their bytes move.
         check = api.MatmulRequest(spec=self._product.spec(), validate_only=True)
-        scratch.lane.connection.ask(MATMUL, check, self._scope)
+        scratch.lane.connection.ask(MATMUL, check, api.MatmulResponse.FromString, self._scope)
 
         names, device = {}, self._anchor.device if self._anchor else None
         for field, source in self._sources.items():

@@ -173,8 +173,10 @@ def run(
     request = method.request(
         spec=plan.spec(), keep_resident=True, ttl_seconds=ttl_seconds, **operands
     )
-    reply = first._place.run(lambda connection: connection.ask(method.path, request, scope), scope)
-    response = method.response.FromString(reply)
+    response = first._place.run(
+        lambda connection: connection.ask(method.path, request, method.response.FromString, scope),
+        scope,
+    )
     outputs = {
         part: ResidentTensor(
             getattr(response, part).tensor,

@@ -57,8 +57,8 @@ class Scratch:
         """For a request with keep_resident."""
 
         def call(sending: Scope, listening: Scope) -> api.MatmulResponse:
-            reply = self.lane.connection.ask(MATMUL, request, listening)
-            response = api.MatmulResponse.FromString(reply)
+            connection = self.lane.connection
+            response = connection.ask(MATMUL, request, api.MatmulResponse.FromString, listening)
             self._names.append(response.product.tensor)
             return response
 

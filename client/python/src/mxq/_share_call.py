@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from mxq import _memory, _payloads
 from mxq._connection import MESSAGE_BYTES, Connection
@@ -78,14 +79,8 @@ class _ShareCall:
             content = self._read(part, 0, self._plan.sizes[part])
             operand = _payloads.field(api.Operand.CONTENT_FIELD_NUMBER, content)
             request += _payloads.field(number_of(method.request, input_field(part)), operand)
-        fields = _payloads.parse(self._connection.ask(method.path, _memory.join(request), scope))
-
-        # With no groups at all, the server still gives the sums of one.
-        for part in filter(self._plan.sizes.get, self._plan.outputs):
-            parsed = _payloads.parse(fields.get(number_of(method.response, part), b""))
-            self._deliver(part, 0, parsed.get(api.Operand.CONTENT_FIELD_NUMBER, b""))
-        if (statistics := fields.get(api.QuantizeResponse.STATISTICS_FIELD_NUMBER)) is not None:
-            self._statistics = spec_pb2.Statistics.FromString(bytes(statistics))
+        take = partial(self._take_reply, method)
+        self._connection.ask(method.path, _memory.join(request), take, scope)
 
     def run_stream(self, method: Method, scope: Scope) -> None:
         window = _Window()
@@ -123,6 +118,15 @@ class _ShareCall:
             content = self._read(part, start, min(start + MESSAGE_BYTES, self._plan.sizes[part]))
             pieces += _payloads.field(number_of(method.request, input_field(part)), content)
         return _memory.join(pieces)
+
+    def _take_reply(self, method: Method, message: bytes) -> None:
+        fields = _payloads.parse(message)
+        # With no groups at all, the server still gives the sums of one.
+        for part in filter(self._plan.sizes.get, self._plan.outputs):
+            parsed = _payloads.parse(fields.get(number_of(method.response, part), b""))
+            self._deliver(part, 0, parsed.get(api.Operand.CONTENT_FIELD_NUMBER, b""))
+        if (statistics := fields.get(api.QuantizeResponse.STATISTICS_FIELD_NUMBER)) is not None:
+            self._statistics = spec_pb2.Statistics.FromString(bytes(statistics))
 
     def _take_response(self, method: Method, message: bytes, window: _Window) -> None:
         plan = self._plan

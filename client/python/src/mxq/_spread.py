@@ -24,9 +24,9 @@ def validate(fleet: Fleet, plan: Plan, scope: Scope) -> dict[str, int]:
     """Has a server check the plan. Gives the bytes of each output."""
     method = unary_method(plan)
     request = method.request(spec=plan.spec(), validate_only=True)
-    reply = fleet.run(lambda lane: lane.connection.ask(method.path, request, scope), scope)
-    outputs = method.response.FromString(reply).header.outputs
-    return {PART_NAMES[output.part]: output.size_bytes for output in outputs}
+    parse = method.response.FromString
+    reply = fleet.run(lambda lane: lane.connection.ask(method.path, request, parse, scope), scope)
+    return {PART_NAMES[output.part]: output.size_bytes for output in reply.header.outputs}
 
 
 def is_large(plan: Plan) -> bool:

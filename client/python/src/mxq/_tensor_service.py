@@ -52,10 +52,12 @@ def read(connection: Connection, name: str, offset: int, sink: Sink, scope: Scop
 
 
 def describe(connection: Connection, name: str, scope: Scope) -> api.TensorInfo:
-    reply = connection.ask(_SERVICE + "GetTensor", api.GetTensorRequest(name=name), scope)
-    return api.GetTensorResponse.FromString(reply).tensor
+    request = api.GetTensorRequest(name=name)
+    reply = connection.ask(_SERVICE + "GetTensor", request, api.GetTensorResponse.FromString, scope)
+    return reply.tensor
 
 
 def delete(connection: Connection, name: str, scope: Scope) -> None:
+    request, parse = api.DeleteTensorRequest(name=name), api.DeleteTensorResponse.FromString
     with suppress(NotFoundError):
-        connection.ask(_SERVICE + "DeleteTensor", api.DeleteTensorRequest(name=name), scope)
+        connection.ask(_SERVICE + "DeleteTensor", request, parse, scope)
