@@ -2,12 +2,16 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 
 # Before grpcio loads. It would restart its poller in a forked child, which can abort that child
 # before it runs its program.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+# A shell starts background jobs with SIGINT ignored, and the programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("support")
 

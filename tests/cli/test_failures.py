@@ -92,8 +92,7 @@ def test_there_is_no_room_for_the_output(refuse, long_call):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 def test_a_signal_arrives(mxq, long_call, out, number):
-    # A shell starts background jobs with SIGINT ignored, and mxq would inherit that.
-    with mxq.start(*long_call, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as process:
+    with mxq.start(*long_call) as process:
         wait_for_partial_output(process, out)
         process.send_signal(number)
         assert process.wait(timeout=60) == -number
