@@ -10,11 +10,12 @@ namespace {
 using grpc::ByteBuffer;
 using grpc::CallbackServerContext;
 
-using Api = v1::TensorService;
-using RawService = Api::WithRawCallbackMethod_WriteTensor<Api::WithRawCallbackMethod_ReadTensor<
-    Api::WithRawCallbackMethod_GetTensor<Api::WithRawCallbackMethod_DeleteTensor<Api::Service>>>>;
+using TensorApi = v1::TensorService;
+using RawTensorService = TensorApi::WithRawCallbackMethod_WriteTensor<
+    TensorApi::WithRawCallbackMethod_ReadTensor<TensorApi::WithRawCallbackMethod_GetTensor<
+        TensorApi::WithRawCallbackMethod_DeleteTensor<TensorApi::Service>>>>;
 
-class TensorService final : public RawService {
+class TensorService final : public RawTensorService {
  public:
   explicit TensorService(const Backend& backend) : backend_(backend) {}
 

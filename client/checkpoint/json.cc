@@ -11,10 +11,10 @@
 namespace mxq::checkpoint {
 namespace {
 
-enum class Held : uint8_t { kWhole, kByMember };
+enum class Parsing : uint8_t { kWhole, kByMember };
 
 // Copying and printing JSON are recursive, so its depth must be bounded before it is parsed.
-absl::Status CheckOutline(std::string_view text, Held held) {
+absl::Status CheckOutline(std::string_view text, Parsing parsing) {
   JsonTokens tokens(text);
   if (tokens.Next() != "{") {
     return InvalidArgument("invalid JSON: expected an object, starting with {");
@@ -26,7 +26,7 @@ absl::Status CheckOutline(std::string_view text, Held held) {
     if (tokens.depth() > kMaxJsonDepth) {
       return InvalidArgument("JSON is nested more than %d deep", kMaxJsonDepth);
     }
-    if (held == Held::kByMember && tokens.depth() == 1) values = 1;
+    if (parsing == Parsing::kByMember && tokens.depth() == 1) values = 1;
     if ((token == "," || token == "[" || token == "{") && ++values > kMaxJsonValues) {
       return InvalidArgument("JSON has more than the limit of %d values", kMaxJsonValues);
     }
@@ -75,7 +75,7 @@ std::string WithoutControls(std::string_view json) {
 
 }  // namespace
 
-absl::Status CheckJsonLimits(std::string_view text) { return CheckOutline(text, Held::kWhole); }
+absl::Status CheckJsonLimits(std::string_view text) { return CheckOutline(text, Parsing::kWhole); }
 
 absl::StatusOr<Json> ParseObject(std::string_view text) {
   MXQ_RETURN_IF_ERROR(CheckJsonLimits(text));
@@ -84,7 +84,7 @@ absl::StatusOr<Json> ParseObject(std::string_view text) {
 
 // A callback could pick the members out, but one that keeps any object makes the library quadratic.
 absl::Status ParseMembers(std::string_view text, const MemberVisitor& visit) {
-  MXQ_RETURN_IF_ERROR(CheckOutline(text, Held::kByMember));
+  MXQ_RETURN_IF_ERROR(CheckOutline(text, Parsing::kByMember));
   const auto keep_nothing = [](int, Json::parse_event_t, const Json&) { return false; };
   MXQ_RETURN_IF_ERROR(ParseWith(text, keep_nothing).status());
 

@@ -1,3 +1,5 @@
+set(CMAKE_UNITY_BUILD OFF) # Highway includes each file again for each instruction set.
+
 mxq_library(cpu
   SOURCES cpu_device.cc dequantize.cc matmul.cc quantize.cc scale_table.cc tasks.cc
   PUBLIC mxq::device

@@ -1,4 +1,5 @@
 include(Sources.cmake)
+set(CMAKE_UNITY_BUILD OFF) # Kernels take long to compile, and do so side by side.
 
 mxq_library(kernels SOURCES ${MXQ_KERNEL_SOURCES} ${MXQ_LAUNCH_SOURCES} PUBLIC mxq::plan)
 if(MXQ_HAS_CUDA)

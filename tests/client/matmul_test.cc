@@ -57,7 +57,7 @@ absl::Status Ignore(int64_t /*offset*/, std::span<const std::byte> /*bytes*/) {
   return absl::OkStatus();
 }
 
-absl::Status Zeros(MatmulInput /*input*/, int64_t /*offset*/, std::span<std::byte> into) {
+absl::Status ZeroOperands(MatmulInput /*input*/, int64_t /*offset*/, std::span<std::byte> into) {
   std::ranges::fill(into, std::byte{0});
   return absl::OkStatus();
 }
@@ -197,15 +197,15 @@ TEST_P(Multiplying, AnErrorOrAStopEndsTheCallAndLeavesNoTensor) {
   const absl::Status torn = absl::NotFoundError("torn");
   for (Client* client : {static_cast<Client*>(remote.get()), embedded.get()}) {
     const auto fail_last = [&](MatmulInput input, int64_t at, std::span<std::byte> into) {
-      return input == MatmulInput::kBScales ? torn : Zeros(input, at, into);
+      return input == MatmulInput::kBScales ? torn : ZeroOperands(input, at, into);
     };
     EXPECT_EQ(client->Run(plan, fail_last, Ignore), torn);
-    EXPECT_EQ(client->Run(plan, Zeros, [&](auto...) { return absl::Status(torn); }), torn);
+    EXPECT_EQ(client->Run(plan, ZeroOperands, [&](auto...) { return absl::Status(torn); }), torn);
 
     std::stop_source stop;
     const auto stop_midway = [&](MatmulInput input, int64_t at, std::span<std::byte> into) {
       if (input == MatmulInput::kBData) stop.request_stop();
-      return Zeros(input, at, into);
+      return ZeroOperands(input, at, into);
     };
     EXPECT_EQ(client->Run(plan, stop_midway, Ignore, {.stop = stop.get_token()}).code(),
               absl::StatusCode::kCancelled);
@@ -219,7 +219,7 @@ TEST_P(Multiplying, ADeadlineEndsACallOfManyPieces) {
   const auto embedded = Embedded();
   const MatmulPlan plan = MatmulPlan::Create({{{1 << 30, 1024}}, {{1024, 1024}}}).value();
   for (Client* client : {static_cast<Client*>(remote.get()), embedded.get()}) {
-    EXPECT_EQ(client->Run(plan, Zeros, Ignore, {CallOptions::Clock::now() + 200ms}).code(),
+    EXPECT_EQ(client->Run(plan, ZeroOperands, Ignore, {CallOptions::Clock::now() + 200ms}).code(),
               absl::StatusCode::kDeadlineExceeded);
   }
 }
@@ -283,7 +283,7 @@ TEST_P(Multiplying, RefusesWhatCannotBe) {
   EXPECT_THAT(why(client->Run(problem.plan, problem.bytes(), {})),
               HasSubstr("got 0 bytes for the product, but it takes 1088"));
   const Encoding wide = {.shape = {0, 1 << 20}, .direction = Direction::kColwise};
-  EXPECT_THAT(why(client->Run(MatmulPlan::Create({wide, wide}).value(), Zeros, Ignore)),
+  EXPECT_THAT(why(client->Run(MatmulPlan::Create({wide, wide}).value(), ZeroOperands, Ignore)),
               HasSubstr("needs 4398046511104 bytes of memory at once"));
 }
 

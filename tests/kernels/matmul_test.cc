@@ -35,7 +35,7 @@ MatmulSpec VariableK(int64_t a_lines, int64_t b_lines, const Counts& depth) {
           .b = {.shape = {rows, b_lines}, .group_rows = depth, .direction = kColwise}};
 }
 
-std::string Describe(const Encoding& operand) {
+std::string DescribeOperand(const Encoding& operand) {
   return absl::StrFormat("[%s] in groups of %.80s, %s, %s, %s", absl::StrJoin(operand.shape, ", "),
                          absl::StrJoin(operand.group_rows, ","), NameOf(operand.direction),
                          NameOf(operand.element), NameOf(operand.scale_layout));
@@ -81,7 +81,7 @@ class Matmul : public BackendTest {
   }
 
   void ExpectClose(const MatmulSpec& spec, const Parts& a, const Parts& b, int misalign = 0) {
-    SCOPED_TRACE(Describe(spec.a) + " by " + Describe(spec.b));
+    SCOPED_TRACE(DescribeOperand(spec.a) + " by " + DescribeOperand(spec.b));
     const Doubles got = Multiply(spec, a, b, misalign);
     const Doubles want = reference::Multiply(spec.a, a, spec.b, b);
     ASSERT_EQ(got.size(), want.size());

@@ -59,7 +59,7 @@ absl::StatusOr<std::span<std::byte>> Decode(Worker& worker, const Tensor& tensor
   return values;
 }
 
-absl::StatusOr<CompressedFile> ReadContents(Safetensors& file) {
+absl::StatusOr<CompressedFile> MatchManifest(Safetensors& file) {
   if (!IsCompressed(file)) {
     return InvalidArgument("not a compressed file: its metadata lacks \"%s\"", kCompressedKey);
   }
@@ -82,7 +82,7 @@ absl::StatusOr<CompressedFile> ReadContents(Safetensors& file) {
 }  // namespace
 
 absl::StatusOr<CompressedFile> CompressedFile::Open(Safetensors file) {
-  absl::StatusOr<CompressedFile> result = ReadContents(file);
+  absl::StatusOr<CompressedFile> result = MatchManifest(file);
   MXQ_RETURN_IF_ERROR(WithContext(result.status(), Quoted(file.file->path().native())));
   return result;
 }
