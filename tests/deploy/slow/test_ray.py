@@ -39,8 +39,15 @@ def cluster(tmp_path_factory, private):
     with tempfile.TemporaryDirectory() as temp, Namespace(tmp_path_factory.mktemp("ray")) as inside:
         inside.run(*RAY_START, "--head", "--include-dashboard=false", f"--temp-dir={temp}", env=ENV)
         hide = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs none "$0"; exec "$@"', private]
-        inside.run(*hide, *RAY_START, f"--address={HEAD}", env=ENV)
+        inside.run(*hide, *RAY_START, f"--address={HEAD}", '--resources={"second": 1}', env=ENV)
         yield inside
+
+
+def call_convert(cluster, model, out, status=0, **keywords):
+    code = "import json, sys, mxq.ray; *folders, keywords = sys.argv[1:]; "
+    code += "print(json.dumps(mxq.ray.convert(*folders, **json.loads(keywords))))"
+    command = [sys.executable, "-c", code, model, out, json.dumps(keywords)]
+    return cluster.run(*command, env=ENV, status=status)
 
 
 def parent(pid: int) -> int:
@@ -91,15 +98,27 @@ def test_the_function_replaces_an_earlier_run_and_reports_on_the_whole(
 ):
     out = tmp_path / "out"
     embedded.run("convert", model, out, "--part=2/3", "--rule=floor")
-    call = "import json, sys, mxq.ray; print(json.dumps(mxq.ray.convert(*sys.argv[1:], parts=9)))"
-    report = json.loads(cluster.run(sys.executable, "-c", call, model, out, env=ENV).stdout)
+    report = json.loads(call_convert(cluster, model, out, parts=9).stdout)
     assert models.contents(out) == converted(model)
     assert report["tensors"].keys() == models.load_weights(model).keys()
 
 
-def test_an_output_folder_that_is_not_shared_is_an_error(cluster, model, private):
-    result = cluster.run(*CONVERT, model, private / "out", "--parts=4", env=ENV, status=1)
-    assert "do the nodes share the output folder?" in result.stderr
+def test_shards_in_folders_that_are_not_shared_are_an_error(cluster, model, private, tmp_path):
+    # Each node has one core, so two parts that wait for each other run on both.
+    program = tmp_path / "mxq-in-step"
+    program.write_text(
+        '#!/bin/sh\necho >>"$0.started"\n'
+        'until [ "$(wc -l <"$0.started")" -ge 2 ]; do sleep 0.1; done\nexec mxq "$@"\n'
+    )
+    program.chmod(0o755)
+    result = call_convert(cluster, model, private / "two", status=1, parts=2, program=str(program))
+    assert "no part saw the shards of all the others" in result.stderr
+
+
+def test_a_model_that_only_another_node_can_see_is_an_error(cluster, model, private):
+    out = private / "one"
+    result = call_convert(cluster, model, out, status=1, parts=2, resources={"second": 1})
+    assert f"it is not in {out} on this machine" in result.stderr
 
 
 def test_a_failing_part_gives_its_cause(cluster, tmp_path):

@@ -2,7 +2,8 @@
 
     python -m mxq.ray MODEL_DIR OUT_DIR --parts 8 [--gpus 1] [flags of mxq convert]
 
-Every node needs the program mxq, and both folders under the same paths. None needs this package.
+Every node needs the program mxq, and both folders under the caller's paths. None needs this
+package.
 """
 
 import argparse
@@ -63,7 +64,8 @@ def convert(
         results.update(zip(failed, ray.get([start(index) for index in failed]), strict=True))
         failed = [index for index in failed if results[index].returncode != 0]
         if not failed:
-            return _report_of_whole([json.loads(result.stdout) for result in results.values()])
+            reports = [json.loads(result.stdout) for result in results.values()]
+            return _report_of_whole(reports, Path(out_dir))
         first = results[failed[0]]
         if first.returncode == _WRONG_CALL:
             raise InvalidArgumentError(first.stderr.strip())
@@ -71,11 +73,17 @@ def convert(
     raise Error(f"{len(failed)} of {parts} parts failed; part {failed[0]}: {cause}")
 
 
-def _report_of_whole(reports: list[dict[str, Any]]) -> dict[str, Any]:
+def _report_of_whole(reports: list[dict[str, Any]], out_dir: Path) -> dict[str, Any]:
     whole = [report for report in reports if report.get("pending_files") == []]
     if not whole:
         raise Error(
             "no part saw the shards of all the others; do the nodes share the output folder?"
+        )
+    # Ray may run every part on one node, whose own disk then holds the model.
+    if not (out_dir / "config.json").exists():
+        raise Error(
+            f"the parts wrote the model, but it is not in {out_dir} on this machine; "
+            "do the nodes share the output folder?"
         )
     # One that found the model already complete has measured no errors.
     return max(whole, key=lambda report: "rowwise" in report)
