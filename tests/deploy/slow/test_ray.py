@@ -113,12 +113,14 @@ def test_shards_in_folders_that_are_not_shared_are_an_error(cluster, model, priv
     program.chmod(0o755)
     result = call_convert(cluster, model, private / "two", status=1, parts=2, program=str(program))
     assert "no part saw the shards of all the others" in result.stderr
+    assert "do the nodes share the output folder?" in result.stderr
 
 
 def test_a_model_that_only_another_node_can_see_is_an_error(cluster, model, private):
     out = private / "one"
     result = call_convert(cluster, model, out, status=1, parts=2, resources={"second": 1})
     assert f"it is not in {out} on this machine" in result.stderr
+    assert "do the nodes share the output folder?" in result.stderr
 
 
 def test_a_failing_part_gives_its_cause(cluster, tmp_path):
