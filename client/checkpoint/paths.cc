@@ -47,8 +47,8 @@ absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other) {
 
 bool StaysInside(const std::string& name) {
   const Path path = name;
-  return path.is_relative() && path.has_filename() && name.find('\0') == std::string::npos &&
-         std::count(path.begin(), path.end(), "..") == 0;
+  return path.is_relative() && path.has_filename() && path.filename() != "." &&
+         name.find('\0') == std::string::npos && std::count(path.begin(), path.end(), "..") == 0;
 }
 
 absl::StatusOr<std::vector<Path>> ListFolder(const Path& folder) {

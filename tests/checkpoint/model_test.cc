@@ -163,7 +163,8 @@ TEST(ModelIndexTest, KeepsShardsInsideTheFolder) {
   const auto parse = [](const std::string& shard) {
     return ParseIndex(R"({"weight_map": {"x": ")" + shard + "\"}}");
   };
-  for (const char* shard : {"../x.safetensors", "/x.safetensors", "a/../../x", "", R"(a\u0000)"}) {
+  for (const char* shard :
+       {"../x.safetensors", "/x.safetensors", "a/../../x", "", ".", "a/", "a/.", R"(a\u0000)"}) {
     EXPECT_THAT(MessageOf(parse(shard).status()), HasSubstr("inside the model's folder")) << shard;
   }
   EXPECT_THAT(parse("./a/x..safetensors").value(), ElementsAre(Pair("x", "a/x..safetensors")));

@@ -84,7 +84,7 @@ def model():
     yield folder({"model_type": "llama", "vocab_size": 3}, *dense, "embed.weight F16 3 32")
     yield folder({"text_config": {"quantization_config": None}}, *dense, indexed=True)
     yield folder({}, "encoder.1.attn.q.weight BF16 1 32", "decoder.1.attn.q.weight BF16 1 33")
-    for shard in ("./a/b", "a/./.../b", "..a/b"):
+    for shard in ("./a/b", "a/./.../b", "..a/b", "a/."):
         yield b"{}\0" + compact({"weight_map": {"x": shard}})
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_experts": 1}
     for family, fused in [("qwen3_moe", "64 32"), ("qwen3_vl_moe", "32 64"), ("gpt_oss", "32 64")]:
