@@ -46,7 +46,8 @@ def names_from(hosts):
     if resolver is None:
         pytest.skip("libnss-wrapper is not installed")
     no_dns = {"RES_OPTIONS": "attempts:0"}
-    return {"LD_PRELOAD": str(resolver), "NSS_WRAPPER_HOSTS": str(hosts)} | no_dns
+    for_sanitizers = {"NSS_WRAPPER_DISABLE_DEEPBIND": "1"}
+    return {"LD_PRELOAD": str(resolver), "NSS_WRAPPER_HOSTS": str(hosts)} | no_dns | for_sanitizers
 
 
 def taken_by(server):

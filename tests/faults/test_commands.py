@@ -10,7 +10,7 @@ import pytest
 
 from support import models, tensors
 from support.faults import FILE_CALLS, JOB_CALLS, sweep
-from support.limits import SANITIZED, cap_memory
+from support.limits import cap_memory, needs_real_memory
 from support.programs import Mxq
 from support.tensors import gaussian
 
@@ -134,7 +134,7 @@ def test_each_call_fails(inputs, job, call):
     assert sweep(call, inputs, attempt) > 0
 
 
-@pytest.mark.skipif(SANITIZED, reason="a sanitizer maps terabytes")
+@needs_real_memory
 @pytest.mark.parametrize(
     "job",
     [

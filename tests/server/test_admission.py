@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from support.limits import SANITIZED
 from support.programs import Mxq
 from support.server import wait_until
 from support.wire import (
@@ -144,6 +145,14 @@ def test_a_frozen_client_holds_nothing_for_long(start_server, then):
             client.kill()
 
 
+def assert_grew_by_less(server, before, mib):
+    if SANITIZED:
+        pytest.skip(
+            "all passed but the bound on memory, since a sanitizer holds on to freed blocks"
+        )
+    assert server.peak_memory() - before < mib << 20
+
+
 def test_800_streams_are_served_or_told_to_retry(start_server, values, expected):
     server = start_server()
     requests = list(quantize_stream(spec(*values.shape), values.tobytes()))
@@ -167,7 +176,7 @@ def test_800_streams_are_served_or_told_to_retry(start_server, values, expected)
     refused = Metrics(server)("mxq_requests_total", code="RESOURCE_EXHAUSTED")
     assert refused > 0
     assert results.count(True) == 800 - refused >= 128
-    assert server.peak_memory() - before < 2 << 30  # They bring 9 GiB.
+    assert_grew_by_less(server, before, mib=2048)  # They bring 9 GiB.
     wait_until_idle(server)
     assert Stubs(server).quantize(values) == expected
 
@@ -185,7 +194,7 @@ def test_large_unary_calls_in_the_queue_cannot_fill_memory(start_server, stall, 
     calls = [stubs.quantization.Quantize.future(request, timeout=200) for _ in range(120)]
 
     assert {call.code() for call in calls} <= {Code.OK, Code.RESOURCE_EXHAUSTED}
-    assert server.peak_memory() - before < 1400 << 20  # They bring 1785 MiB.
+    assert_grew_by_less(server, before, mib=1400)  # They bring 1785 MiB.
     for holder in holders:
         holder.cancel()
     wait_until_idle(server)

@@ -3,12 +3,16 @@
 import json
 import resource
 
+import pytest
+
 from support.programs import BUILD_DIR
 
 MAX_TEXT_BYTES = 100_000_000
 
 _CACHE = BUILD_DIR / "CMakeCache.txt"
 SANITIZED = _CACHE.exists() and "-fsanitize" in _CACHE.read_text()
+
+needs_real_memory = pytest.mark.skipif(SANITIZED, reason="a sanitizer maps terabytes")
 
 
 def cap_memory(pid: int = 0, mib: int = 1024) -> None:
