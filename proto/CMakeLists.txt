@@ -22,7 +22,7 @@ set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
 mxq_library(proto
   SOURCES
     host_port.cc mapping.cc operands.cc payload_reader.cc
-    payload_writer.cc secrets.cc tuning.cc ${sources}
+    payload_writer.cc secrets.cc shortage.cc tuning.cc ${sources}
   PUBLIC mxq::plan gRPC::grpc++ protobuf::libprotobuf
   PRIVATE absl::synchronization OpenSSL::Crypto)
 add_dependencies(mxq_proto mxq_generated)

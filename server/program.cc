@@ -8,12 +8,15 @@
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <exception>
+#include <future>
 #include <iostream>
 #include <thread>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "mxq/kernels/plan/status.h"
+#include "mxq/proto/shortage.h"
 #include "mxq/proto/tuning.h"
 #include "mxq/server/address.h"
 #include "mxq/server/flags.h"
@@ -54,13 +57,28 @@ sigset_t BlockStopSignals() {
   return signals;
 }
 
-// Exits after `patience`, or at the next of `signals`, whatever the other threads are doing.
-void ExitAtTheLatest(std::chrono::seconds patience, const sigset_t& signals) {
-  std::thread([limit = timespec{.tv_sec = patience.count()}, signals] {
+void CatchShortages() {
+  static const std::terminate_handler kDefault = std::set_terminate([] {
+    const char* const shortage = Shortage();
+    if (shortage == nullptr) kDefault();
+    if (!Logs(LogLevel::kError)) std::cerr << "mxq-server: error: " << shortage << '\n';
+    Fail(absl::ResourceExhaustedError(shortage));
+    Exit();
+  });
+}
+
+// Once it is given a time, exits after that, or at the next of `signals`, whatever the other
+// threads are doing. It starts early, so that a server which can have no more threads can still
+// stop.
+std::promise<std::chrono::seconds> StartWatchdog(const sigset_t& signals) {
+  std::promise<std::chrono::seconds> promise;
+  std::thread([patience = promise.get_future(), signals]() mutable {
+    const timespec limit = {.tv_sec = patience.get().count()};
     while (sigtimedwait(&signals, nullptr, &limit) < 0 && errno == EINTR) {
     }
     Exit();
   }).detach();
+  return promise;
 }
 
 absl::StatusOr<std::vector<Engine>> OpenEngines(const Flags& flags, const DeviceOpener& open) {
@@ -110,13 +128,14 @@ absl::Status Serve(const Flags& flags, const DeviceOpener& open, const sigset_t&
   };
   MXQ_ASSIGN_OR_RETURN(const auto server,
                        Server::Start(std::move(engines), flags.server, stop_with_failure));
+  std::promise<std::chrono::seconds> watchdog = StartWatchdog(stop_signals);
   Announce(*server, flags.server.security);
 
   int signal = 0;
   sigwait(&stop_signals, &signal);
   Log(LogLevel::kInfo, "stopping", {{"grace_seconds", flags.grace.count()}});
   const std::chrono::seconds linger(exit_status == 0 ? 0 : kLinger.count());
-  ExitAtTheLatest(linger + flags.grace + kClosingTime, stop_signals);
+  watchdog.set_value(linger + flags.grace + kClosingTime);
   std::this_thread::sleep_for(linger);
   server->Drain(flags.grace);
   server->Close();
@@ -133,6 +152,7 @@ int RunProgram(int argc, const char* const* argv, const DeviceOpener& open_devic
     return kWrongCall;
   }
   if (!*flags) return 0;
+  CatchShortages();
   TuneProcess();
   std::signal(SIGPIPE, SIG_IGN);  // A log that nobody reads is no reason to die.
   const sigset_t stop_signals = BlockStopSignals();

@@ -7,12 +7,11 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
-#include <new>
-#include <system_error>
 #include <thread>
 
 #include "mxq/client/checkpoint/staged_output.h"
 #include "mxq/client/cli/exit_status.h"
+#include "mxq/proto/shortage.h"
 
 namespace mxq::cli {
 namespace {
@@ -43,23 +42,6 @@ void WatchSignals() {
   std::thread(CleanUpAndDie, signals).detach();
 }
 
-// Null if the exception that ends the process is a bug.
-const char* Shortage() {
-  try {
-    if (std::current_exception()) throw;
-  } catch (const std::bad_alloc&) {
-    return "out of memory";
-  } catch (const std::system_error& error) {
-    if (error.code() == std::errc::resource_unavailable_try_again) {
-      return "cannot start a thread: out of memory, or at the limit on processes";
-    }
-  } catch (...) {
-    return nullptr;
-  }
-  return nullptr;
-}
-
-// mxq throws nothing, but the standard library does, on any thread, when the system has no more.
 void CatchShortages() {
   static const std::terminate_handler kDefault = std::set_terminate([] {
     checkpoint::AbandonStagedOutputs();

@@ -1,6 +1,7 @@
 """Starting, stopping, and a device that fails."""
 
 import queue
+import resource
 import signal
 import time
 
@@ -8,6 +9,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from support.limits import cap_memory, needs_real_memory
 from support.programs import DEVICE
 from support.server import failed_start, wait_until
 from support.wire import Stubs, join_chunks, messages, quantize_stream, refusal, spec
@@ -113,6 +115,23 @@ def test_a_second_signal_cuts_the_grace_period_short(start_server, stall):
     wait_until(lambda: server.events("stopping"))
     assert server.stop() == 0
     refusal(lambda: next(call), UNAVAILABLE)
+
+
+@needs_real_memory
+def test_a_server_that_can_start_no_more_threads_stops_cleanly(start_server):
+    server = start_server("--device=cpu")
+    cap_memory(server.process.pid, mib=(server.writable_memory() >> 20) + 1)
+    assert server.stop() == 0, server.log()
+
+
+@needs_real_memory
+@pytest.mark.parametrize("mib", [8, 80], ids=["before its log", "after it"])
+def test_a_server_that_runs_out_of_memory_says_so(mib):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_STACK, (8 << 20, 8 << 20))
+        cap_memory(mib=mib)
+
+    assert "out of memory" in failed_start("--device=cpu", preexec_fn=cap)
 
 
 def test_a_device_that_gives_wrong_bytes_never_listens():

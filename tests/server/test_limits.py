@@ -1,5 +1,6 @@
 """Requests far past each limit, to a server that has 1 GiB."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -17,7 +18,8 @@ def stubs(tmp_path_factory):
     log = tmp_path_factory.mktemp("server") / "log"
     server = Server(log, "--device=cpu", "--staging-mib=128", "--resident-mib=16")
     try:
-        cap_memory(server.process.pid)
+        # The cap counts each thread's whole stack, and there are several threads for each core.
+        cap_memory(server.process.pid, mib=1024 + 48 * max(0, os.cpu_count() - 8))
         yield Stubs(server)
         assert server.stop() == 0, server.log()
     finally:

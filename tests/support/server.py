@@ -41,7 +41,7 @@ def _command(name: str, flags) -> list:
     return [program(name), *defaults, *flags]
 
 
-def failed_start(*flags, status: int = 1, name: str = "mxq-server", env=None) -> str:
+def failed_start(*flags, status: int = 1, name: str = "mxq-server", env=None, **options) -> str:
     """Why a server with these flags does not start."""
     result = subprocess.run(
         _command(name, flags),
@@ -49,6 +49,7 @@ def failed_start(*flags, status: int = 1, name: str = "mxq-server", env=None) ->
         capture_output=True,
         text=True,
         timeout=_TIMEOUT_SECONDS,
+        **options,
     )
     assert result.returncode == status, result.stderr
     events = parse_log(result.stderr)
@@ -95,6 +96,10 @@ class Server:
 
     def resident_memory(self) -> int:
         return self._memory("VmRSS")
+
+    def writable_memory(self) -> int:
+        """What a cap counts, used or not."""
+        return self._memory("VmData")
 
     def _memory(self, field: str) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
