@@ -3,8 +3,10 @@
 #include <arpa/inet.h>
 #include <netinet/in.h>
 
+#include <algorithm>
 #include <cstdint>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 
 namespace mxq {
@@ -22,7 +24,9 @@ std::optional<HostPort> HostPort::Parse(const std::string& address) {
   } else if (host == "unix" || host.find_first_of(":/[]") != std::string::npos) {
     return std::nullopt;
   }
-  if (host.empty()) return std::nullopt;
+  // C would read a host only as far as a zero byte, and so take it for another.
+  const auto is_blank = [](uint8_t c) { return c == ' ' || absl::ascii_iscntrl(c); };
+  if (host.empty() || std::ranges::any_of(host, is_blank)) return std::nullopt;
   return HostPort{host, static_cast<int>(port)};
 }
 

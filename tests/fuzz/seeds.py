@@ -124,6 +124,7 @@ def spec():
 def text():
     examples = (
         "127.0.0.1:50051",
+        "127.0.0.1\0x:1",
         "[::1]:0",
         "localhost:1",
         "unix:///run/s",

@@ -132,3 +132,8 @@ def test_too_many_streams(stubs, stall):
 @pytest.mark.parametrize("address", ["[unix]:1", "[a/b]:1", "[[a]]:1", "a]:1"])
 def test_brackets_are_only_for_ipv6(address):
     assert "is no address" in failed_start(f"--listen={address}", status=2)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1 :1", "127.0.0.1\n:1"])
+def test_a_host_has_no_blanks(address):
+    assert "is no address" in failed_start(f"--listen={address}", status=2)
