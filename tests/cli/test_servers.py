@@ -76,6 +76,13 @@ def test_a_server_that_is_down_from_the_start_is_named_and_left_out(server, star
     assert f'warning: cannot reach server "{gone.address}"' in result.stderr
 
 
+def test_spaces_may_follow_the_commas(server, start_server):
+    assert (
+        len(Mxq("--server", f"{server.address}, {start_server().address}").json("info")["devices"])
+        == 2
+    )
+
+
 def test_two_addresses_of_one_server_are_one_server(server):
     alias = server.address.replace("127.0.0.1", "localhost")
     assert len(Mxq("--server", f"{server.address},{alias}").json("info")["devices"]) == 1
