@@ -76,10 +76,10 @@ bool IsProduct(const Report& report) {
 std::string SizeLine(const Report& report) {
   const Outcome& total = report.total;
   std::string text = SizeText(total.input_bytes) + " -> " + SizeText(total.output_bytes);
-  const auto [smaller, larger] = std::minmax(total.input_bytes, total.output_bytes);
-  if (larger > 0 && !IsProduct(report)) {
-    absl::StrAppendFormat(&text, " (%s%.1f%%)", total.input_bytes < larger ? "from " : "",
-                          100 * static_cast<double>(smaller) / static_cast<double>(larger));
+  if (total.input_bytes > 0 && !IsProduct(report)) {
+    absl::StrAppendFormat(
+        &text, " (%.1f%%)",
+        100 * static_cast<double>(total.output_bytes) / static_cast<double>(total.input_bytes));
   }
   return Line("size", text);
 }

@@ -37,6 +37,11 @@ def test_writes_the_parts_of_every_float_tensor(mxq, save, out, element):
     assert_identical(load(out), want)
 
 
+def test_says_when_the_output_is_the_larger(embedded, save, out):
+    result = embedded.run("quantize", save({"x": gaussian(64, 64)}), out, "--direction=both")
+    assert "(103.1%)" in result.stdout  # Twice 33 bytes for each 64.
+
+
 def test_copies_the_rest_and_says_so(embedded, save, out):
     rest = {"ids": np.arange(300_000), "step": np.array(7, np.float32), "wide": np.ones((2, 32))}
     result = embedded.run("quantize", save(rest), out)
