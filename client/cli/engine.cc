@@ -58,7 +58,6 @@ absl::StatusOr<std::unique_ptr<Client>> ConnectRemote(const std::string& servers
                                                       const EngineFlags& flags) {
   MXQ_ASSIGN_OR_RETURN(RemoteOptions options, OptionsFor(flags));
   options.servers = absl::StrSplit(servers, ',');
-  for (std::string& server : options.servers) absl::StripAsciiWhitespace(&server);
   for (std::string& address : options.servers) {
     absl::StripAsciiWhitespace(&address);
     if (address.empty()) {
