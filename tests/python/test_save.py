@@ -35,7 +35,7 @@ def every_kind():
     v[:, ::2] /= 1e6
     late_negative = np.tile(v, (17, 1))
     late_negative[-1, -1] = -1
-    names = json.loads((REPOSITORY / "tests" / "fixtures" / "second-moments.json").read_text())
+    names = json.loads((REPOSITORY / "tests" / "fixtures" / "exact-names.json").read_text())
     return {name: gaussian(*LARGE) for name in names["exact"] + names["lossy"]} | {
         "matrix": gaussian(2100, 1024),
         "late NaN": late_nan,

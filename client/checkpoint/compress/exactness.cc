@@ -23,6 +23,13 @@ bool IsSecondMoment(const std::string& name) {
   return RE2::PartialMatch(name, kNames);
 }
 
+// Rounding the scale or the offset of a weight that is already quantized moves its whole block.
+bool IsScale(const std::string& name) {
+  static const RE2 kNames(
+      R"((?i)(^|[./:_])(scales?(_inv|_2)?|zeros?|zero_points?|absmax|biases)$)");
+  return RE2::PartialMatch(name, kNames);
+}
+
 template <typename Bits>
 bool AnyAboveSignBit(std::span<const std::byte> values) {
   constexpr Bits kSignBit = std::numeric_limits<Bits>::max() / 2 + 1;
@@ -41,6 +48,7 @@ std::optional<std::string> ReasonToKeep(const StoredTensor& tensor) {
   if (!dtype) return "not bf16, f16 or f32";
   if (tensor.bytes / SizeOf(*dtype) < kLeastLossyValues) return "fewer than 65,536 values";
   if (IsSecondMoment(tensor.name)) return "named like a second moment";
+  if (IsScale(tensor.name)) return "named like a scale";
   return std::nullopt;
 }
 

@@ -411,9 +411,9 @@ class Client:
     ) -> SaveReport | Future[SaveReport]:
         """Writes a compressed checkpoint, which `mxq.load` and `mxq decompress` read.
 
-        This is lossy: large float tensors go to MXFP8. Small ones, second moments and those with a
-        NaN or an Inf stay exact. The file appears whole or not at all. A client makes one save at
-        a time, so this first waits for any that is in the background.
+        This is lossy: large float tensors go to MXFP8. Small ones, second moments, scales and those
+        with a NaN or an Inf stay exact. The file appears whole or not at all. A client makes one
+        save at a time, so this first waits for any that is in the background.
 
         Args:
             state: Tensors, numbers, strings and None, nested in dicts, lists and tuples.

@@ -24,6 +24,12 @@ _SECOND_MOMENT = re.compile(
     re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
 
+# Rounding the scale or the offset of a weight that is already quantized moves its whole block.
+_SCALE = re.compile(
+    r"(^|[./:_]) (scales?(_inv|_2)? | zeros? | zero_points? | absmax | biases) \Z",
+    re.ASCII | re.IGNORECASE | re.VERBOSE,
+)
+
 
 def reason_by_header(name: str, tensor: Source) -> str | None:
     """Why a tensor stays exact, if that shows without its values."""
@@ -33,6 +39,8 @@ def reason_by_header(name: str, tensor: Source) -> str | None:
         return "fewer than 65,536 values"
     if _SECOND_MOMENT.search(name):
         return "named like a second moment"
+    if _SCALE.search(name):
+        return "named like a scale"
     return None
 
 
