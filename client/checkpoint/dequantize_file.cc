@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "mxq/client/checkpoint/file_kind.h"
 #include "mxq/client/checkpoint/manifest.h"
 #include "mxq/client/checkpoint/transfer.h"
 #include "mxq/kernels/plan/status.h"
@@ -114,6 +115,7 @@ absl::StatusOr<std::vector<QuantizedParts>> TakeQuantized(Safetensors& file) {
 
 absl::StatusOr<FilePlan> PlanDequantize(const Path& input, const DequantizeOptions& options) {
   MXQ_ASSIGN_OR_RETURN(Safetensors source, OpenSafetensors(input));
+  MXQ_RETURN_IF_ERROR(CheckNotCompressed(source));
   const std::string context = ContextOf(source);
   absl::StatusOr<FilePlan> plan = PlanFile(std::move(source), options);
   MXQ_RETURN_IF_ERROR(WithContext(plan.status(), context));

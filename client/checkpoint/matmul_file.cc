@@ -13,6 +13,7 @@ namespace mxq::checkpoint {
 namespace {
 
 constexpr char kProductName[] = "product";
+constexpr char kProductKey[] = "mxq.product";  // Tells our file from a user's with such a tensor.
 
 struct Operand {
   std::string file;  // Quoted, for errors.
@@ -144,11 +145,13 @@ absl::StatusOr<FilePlan> PlanMatmul(const Path& a, const Path& b, const MatmulOp
   }
   FilePlan file = {.tasks = {ProductTask(plan, inputs)}};
   MarkForPyTorch(file.metadata);
+  file.metadata[kProductKey] = "1";
   return file;
 }
 
 bool IsProduct(const Safetensors& file) {
-  return file.tensors.size() == 1 && file.tensors.contains(kProductName);
+  return file.metadata.contains(kProductKey) && file.tensors.size() == 1 &&
+         file.tensors.contains(kProductName);
 }
 
 }  // namespace mxq::checkpoint

@@ -89,8 +89,8 @@ def test_the_second_moment_of_adam_stays_exact(round_trip, flags):
     assert growth.max() <= 2  # What rounding `m` up to the least subnormal can do.
 
 
-def test_second_moments_are_known_by_name(round_trip):
-    names = json.loads((REPOSITORY / "tests" / "fixtures" / "second-moments.json").read_text())
+def test_second_moments_and_scales_are_known_by_name(round_trip):
+    names = json.loads((REPOSITORY / "tests" / "fixtures" / "exact-names.json").read_text())
     kept, lossy = names["exact"], names["lossy"]
     values = abs(gaussian(*LARGE)) + 1  # Nothing in these asks to be kept.
     _, back = round_trip(dict.fromkeys(kept + lossy, values))
@@ -142,7 +142,7 @@ def test_refuses_the_wrong_kind_of_file(embedded, refuse, save, tmp_path):
     source = save({"w": gaussian(*LARGE)})
     assert "not a compressed file" in refuse("decompress", source)
     embedded.run("compress", source, tmp_path / "packed")
-    for command in "compress", "quantize":
+    for command in "compress", "quantize", "dequantize":
         assert "already compressed" in refuse(command, tmp_path / "packed")
     for command, path in ("compress", source), ("decompress", tmp_path / "packed"):
         before = path.read_bytes()

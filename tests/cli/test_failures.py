@@ -57,7 +57,7 @@ def test_the_output_is_an_input(embedded, save):
 
 @pytest.mark.parametrize("command", ["quantize", "dequantize", "compress", "decompress", "matmul"])
 def test_only_an_empty_file_or_one_of_the_same_kind_is_replaced(embedded, save, tmp_path, command):
-    plain = save({"x": gaussian(32, 32)})
+    plain = save({"product": gaussian(32, 32)})  # The name alone makes it no output of matmul.
     quantized, compressed = tmp_path / "quantize", tmp_path / "compress"
     inputs = {"quantize": [plain], "dequantize": [quantized], "matmul": [quantized, quantized]}
     inputs |= {"compress": [plain], "decompress": [compressed]}
