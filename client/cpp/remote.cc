@@ -105,6 +105,12 @@ absl::StatusOr<std::unique_ptr<RemoteClient>> NewRemoteClient(const RemoteOption
   if (options.servers.empty() || std::ranges::count(options.servers, "") > 0) {
     return InvalidArgument("a server's address is missing; expected HOST:PORT");
   }
+  for (const std::string& address : options.servers) {
+    // gRPC would read only as far as a zero byte, and so call another address.
+    if (absl::StrContains(address, '\0')) {
+      return InvalidArgument("the address %s holds a zero byte", Quoted(address));
+    }
+  }
   if (options.connections < 1 || options.connections > kMaxConnections) {
     return InvalidArgument("%d connections were asked for; expected 1 to %d", options.connections,
                            kMaxConnections);

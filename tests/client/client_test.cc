@@ -175,5 +175,10 @@ TEST_P(Clients, NameTheDeviceAndAServerThatIsGone) {
   }
 }
 
+TEST(RemoteClientTest, RefusesAnAddressWithAZeroByte) {
+  const absl::Status status = NewRemoteClient({.servers = {std::string("unix:a\0b", 8)}}).status();
+  EXPECT_THAT(std::string(status.message()), HasSubstr("zero byte"));
+}
+
 }  // namespace
 }  // namespace mxq::test

@@ -254,6 +254,7 @@ def test_a_forked_child_is_told_what_to_do(python, server):
         ({"server": []}, "an address is missing"),
         ({"server": "localhost"}, "expected HOST:PORT"),
         ({"server": "http://localhost:1"}, "expected HOST:PORT"),
+        ({"server": "unix:a\0b"}, "expected HOST:PORT"),
         ({"server": "unix:a", "connections": 0}, "connections is 0"),
         ({"server": "unix:a", "retry_seconds": float("nan")}, "retry_seconds is nan"),
     ],

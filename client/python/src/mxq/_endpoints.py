@@ -30,7 +30,9 @@ class Resolver:
         if not self.addresses or "" in self.addresses:
             raise InvalidArgumentError(f"an address is missing in {server!r}; expected HOST:PORT")
         for address in self.addresses:
-            if ":" not in address or address.startswith(("http://", "https://", "grpc://")):
+            is_url = address.startswith(("http://", "https://", "grpc://"))
+            # gRPC would read only as far as a zero byte, and so call another address.
+            if ":" not in address or is_url or "\0" in address:
                 raise InvalidArgumentError(
                     f"the address is {address!r}; expected HOST:PORT or unix:PATH"
                 )
