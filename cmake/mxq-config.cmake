@@ -8,6 +8,14 @@ find_dependency(absl CONFIG)
 find_dependency(Threads)
 include(${CMAKE_CURRENT_LIST_DIR}/mxq-plan.cmake)
 
+# A function, so that the caller's own minimum version stays as it is.
+function(_mxq_find package)
+  # For a project that requires 3.25, CMake 3.25.1 deprecates nvToolsExt, and fails if CUDA has none.
+  set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
+  find_package(${package} QUIET)
+  set(${package}_FOUND ${${package}_FOUND} PARENT_SCOPE)
+endfunction()
+
 set(_mxq_client_needs Protobuf gRPC OpenSSL)
 set(_mxq_kernels_needs CUDAToolkit)
 if(NOT mxq_FIND_COMPONENTS)
@@ -19,7 +27,7 @@ foreach(_mxq_component IN LISTS mxq_FIND_COMPONENTS)
   set(_mxq_problem "")
   if(EXISTS ${_mxq_targets})
     foreach(_mxq_need IN LISTS _mxq_${_mxq_component}_needs)
-      find_package(${_mxq_need} QUIET)
+      _mxq_find(${_mxq_need})
       if(NOT ${_mxq_need}_FOUND)
         set(_mxq_problem "needs ${_mxq_need}, which was not found")
       endif()
