@@ -39,7 +39,8 @@ class Prometheus:
     def __enter__(self):
         try:
             wait_until(lambda: "Server is ready" in self._log.read_text(), self._log.read_text)
-            self._address = re.search(r'"Listening on" address=(\S+)', self._log.read_text())[1]
+            listening = re.compile(r'"Listening on" address=(\S+)\s')  # It may be logged second.
+            self._address = wait_until(lambda: listening.search(self._log.read_text()))[1]
             wait_until(lambda: self.get("query", query="up == 1")["result"], self._log.read_text)
         except BaseException:
             self.__exit__()
