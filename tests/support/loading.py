@@ -1,10 +1,11 @@
 """Models in transformers. Only tests/interop has the packages for this."""
 
+import re
 from pathlib import Path
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, model_info
 from safetensors.torch import load_file, save_file
 
 from support import reference
@@ -20,8 +21,12 @@ DECODER = TINY | {"num_key_value_heads": 2, "head_dim": 32, "pad_token_id": 0, "
 
 
 def download(name: str) -> Path:
-    wanted = ["*.json", "*.txt", "*.model", "model.safetensors"]
-    return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*"))
+    """The folder with a model's configuration, tokenizer and weights."""
+    wanted = re.compile(r"\w*(config|token|vocab|merges|spiece)\w*\.\w+|model\.safetensors")
+    files = filter(wanted.fullmatch, (file.rfilename for file in model_info(name).siblings))
+    # File by file, as transformers does: snapshot_download lists a commit, which a mirror may lack.
+    (folder,) = {Path(hf_hub_download(name, file)).parent for file in files}
+    return folder
 
 
 def save_random(auto_class, model_type, settings, folder):
