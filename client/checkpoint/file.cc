@@ -11,7 +11,6 @@
 #include <atomic>
 #include <cerrno>
 #include <utility>
-#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "mxq/kernels/plan/status.h"
@@ -93,7 +92,7 @@ absl::StatusOr<File> File::Open(const Path& path) {
                            S_ISDIR(facts.st_mode) ? "folder" : "pipe or device");
   }
   file.size_ = facts.st_size;
-  file.opened_stamp_ = StampOf(facts);
+  file.stamp_ = StampOf(facts);
   return file;
 }
 
@@ -114,23 +113,11 @@ File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       descriptor_(std::exchange(other.descriptor_, -1)),
       size_(other.size_),
-      opened_stamp_(std::move(other.opened_stamp_)),
+      stamp_(std::move(other.stamp_)),
       bypass_(std::move(other.bypass_)) {}
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
-}
-
-absl::StatusOr<std::string> File::Stamp() const {
-  struct stat facts = {};
-  if (fstat(descriptor_, &facts) != 0) return FileStatus(LastError(), "read", path_);
-  return StampOf(facts);
-}
-
-absl::Status File::CheckUnchanged() const {
-  MXQ_ASSIGN_OR_RETURN(const std::string stamp, Stamp());
-  if (stamp == opened_stamp_) return absl::OkStatus();
-  return absl::AbortedError(Quoted(path_.native()) + " changed while it was read");
 }
 
 absl::Status File::Read(int64_t offset, std::span<std::byte> into) const {
@@ -190,26 +177,6 @@ absl::Status WriteTextFile(const Path& path, std::string_view text) {
   MXQ_ASSIGN_OR_RETURN(const File file, File::Create(path, std::ssize(text)));
   MXQ_RETURN_IF_ERROR(file.Write(0, std::as_bytes(std::span(text))));
   return file.Sync();
-}
-
-absl::Status ForEachChunk(const File& file, const ChunkVisitor& visit) {
-  constexpr int64_t kChunkBytes = int64_t{1} << 20;
-  std::vector<std::byte> buffer(std::min(file.size(), kChunkBytes));
-  for (int64_t offset = 0; offset < file.size(); offset += kChunkBytes) {
-    const std::span chunk = std::span(buffer).first(std::min(file.size() - offset, kChunkBytes));
-    MXQ_RETURN_IF_ERROR(file.Read(offset, chunk));
-    MXQ_RETURN_IF_ERROR(visit(offset, chunk));
-  }
-  return file.CheckUnchanged();
-}
-
-absl::Status CopyFile(const File& from, const Path& to, const ChunkVisitor& watch) {
-  MXQ_ASSIGN_OR_RETURN(const File copy, File::Create(to, from.size()));
-  MXQ_RETURN_IF_ERROR(ForEachChunk(from, [&](int64_t offset, std::span<const std::byte> chunk) {
-    if (watch) MXQ_RETURN_IF_ERROR(watch(offset, chunk));
-    return copy.Write(offset, chunk);
-  }));
-  return copy.Sync();
 }
 
 }  // namespace mxq::checkpoint

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -33,11 +32,8 @@ class File {
   // As it was opened or created.
   int64_t size() const { return size_; }
 
-  // Text that differs once the file has been written to or replaced.
-  absl::StatusOr<std::string> Stamp() const;
-
-  // For a file that has been read: an error if its stamp is not the one that it was opened with.
-  absl::Status CheckUnchanged() const;
+  // Text that will differ if the file is opened again after it has been written to or replaced.
+  const std::string& stamp() const { return stamp_; }
 
   absl::Status Read(int64_t offset, std::span<std::byte> into) const;
   absl::StatusOr<std::string> ReadText(int64_t offset, int64_t length) const;
@@ -54,7 +50,7 @@ class File {
   Path path_;
   int descriptor_;
   int64_t size_ = 0;
-  std::string opened_stamp_;
+  std::string stamp_;
   std::unique_ptr<Bypass> bypass_;  // Of a file that was created in memory.
 };
 
@@ -73,12 +69,5 @@ auto ParseFile(const Path& path, Parser parse) -> decltype(parse("")) {
   MXQ_RETURN_IF_ERROR(WithContext(parsed.status(), Quoted(path.native())));
   return parsed;
 }
-
-// Gives `visit` all of a file's bytes, in order. It is an error if they change meanwhile.
-using ChunkVisitor = std::function<absl::Status(int64_t offset, std::span<const std::byte> bytes)>;
-absl::Status ForEachChunk(const File& file, const ChunkVisitor& visit);
-
-// Creates the file `to`, and shows `watch` each chunk.
-absl::Status CopyFile(const File& from, const Path& to, const ChunkVisitor& watch = nullptr);
 
 }  // namespace mxq::checkpoint

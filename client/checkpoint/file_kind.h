@@ -1,5 +1,7 @@
-// The metadata by which the files that mxq writes are told from plain ones.
+// The marks by which the files that mxq writes are told from plain ones.
 #pragma once
+
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "mxq/client/checkpoint/safetensors.h"
@@ -8,6 +10,14 @@
 namespace mxq::checkpoint {
 
 inline constexpr char kManifestKey[] = "mxq";
+
+// A compressed file starts and ends with this. As a header's length it is absurd, so safetensors
+// refuses the file, and a transfer that changes line ends shows in it.
+inline constexpr std::string_view kCompressedMagic = "\x89MXQ\r\n\x1A\n";
+// What a compressed file's name gains in a folder, where loaders go by names.
+inline constexpr char kCompressedExtension[] = ".mxq";
+
+// Version 1 of the compressed file is a safetensors file with these keys.
 inline constexpr char kCompressedKey[] = "mxq.compressed";
 inline constexpr char kCompressedChecksumKey[] = "mxq.compressed.checksum";
 

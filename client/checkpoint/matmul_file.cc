@@ -13,7 +13,7 @@ namespace mxq::checkpoint {
 namespace {
 
 constexpr char kProductName[] = "product";
-constexpr char kProductKey[] = "mxq.product";  // Tells our file from a user's with such a tensor.
+constexpr char kProductKey[] = "mxq.product";
 
 struct Operand {
   std::string file;  // Quoted, for errors.
@@ -147,11 +147,6 @@ absl::StatusOr<FilePlan> PlanMatmul(const Path& a, const Path& b, const MatmulOp
   MarkForPyTorch(file.metadata);
   file.metadata[kProductKey] = "1";
   return file;
-}
-
-bool IsProduct(const Safetensors& file) {
-  return file.metadata.contains(kProductKey) && file.tensors.size() == 1 &&
-         file.tensors.contains(kProductName);
 }
 
 }  // namespace mxq::checkpoint

@@ -18,7 +18,4 @@ struct MatmulOptions {
 // The output holds the tensor "product".
 absl::StatusOr<FilePlan> PlanMatmul(const Path& a, const Path& b, const MatmulOptions& options);
 
-// Whether `file` looks like the output of such a plan.
-bool IsProduct(const Safetensors& file);
-
 }  // namespace mxq::checkpoint

@@ -38,11 +38,23 @@ absl::StatusOr<bool> IsFolder(const Path& path) {
   return facts && S_ISDIR(facts->st_mode);
 }
 
+absl::StatusOr<std::optional<FileId>> IdOf(const Path& path) {
+  MXQ_ASSIGN_OR_RETURN(const auto facts, FactsOf(path));
+  if (!facts) return std::nullopt;
+  return FileId(facts->st_dev, facts->st_ino);
+}
+
 // std::filesystem::equivalent would answer no if it could look at only one of them.
 absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other) {
-  MXQ_ASSIGN_OR_RETURN(const auto a, FactsOf(one));
-  MXQ_ASSIGN_OR_RETURN(const auto b, FactsOf(other));
-  return a && b && a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+  MXQ_ASSIGN_OR_RETURN(const std::optional<FileId> a, IdOf(one));
+  MXQ_ASSIGN_OR_RETURN(const std::optional<FileId> b, IdOf(other));
+  return a && a == b;
+}
+
+absl::StatusOr<int64_t> FileSize(const Path& path) {
+  struct stat facts = {};
+  if (stat(path.c_str(), &facts) == 0) return facts.st_size;
+  return FileStatus(LastError(), "look for", path);
 }
 
 bool StaysInside(const std::string& name) {
@@ -63,6 +75,16 @@ absl::StatusOr<std::vector<Path>> ListFolder(const Path& folder) {
   return names;
 }
 
+bool IsLeftover(const Path& name) {
+  return name.native().starts_with(kStagePrefix) || name == kJournalName || name == kSuccessorName;
+}
+
+absl::StatusOr<std::vector<Path>> ListContents(const Path& folder) {
+  MXQ_ASSIGN_OR_RETURN(std::vector<Path> names, ListFolder(folder));
+  std::erase_if(names, [](const Path& name) { return IsLeftover(name) || name == "lost+found"; });
+  return names;
+}
+
 absl::StatusOr<Path> PrepareEntry(const Path& root, const Path& name) {
   Path folder = root;
   for (const Path& component : name.parent_path()) {
@@ -73,6 +95,12 @@ absl::StatusOr<Path> PrepareEntry(const Path& root, const Path& name) {
     }
   }
   return root / name;
+}
+
+absl::Status RemoveAll(const Path& path) {
+  std::error_code error;
+  std::filesystem::remove_all(path, error);
+  return FileStatus(error, "remove", path);
 }
 
 absl::Status FileStatus(std::error_code error, std::string_view action, const Path& path) {

@@ -1,10 +1,15 @@
 // Looks at what a path names, and lists and makes folders. Every error names the path.
 #pragma once
 
+#include <sys/types.h>
+
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,13 +17,22 @@
 namespace mxq::checkpoint {
 
 using Path = std::filesystem::path;
+using FileId = std::pair<dev_t, ino_t>;
+
+// What mxq keeps beside or in an output until that is whole.
+inline constexpr char kStagePrefix[] = ".mxq-partial-";
+inline constexpr char kJournalName[] = ".mxq-resume";
+inline constexpr char kSuccessorName[] = ".mxq-next";
 
 // These take only "no such file" for absence. Any other failure to look is an error, or a guard
 // against overwriting would open when a disk falters.
 absl::StatusOr<std::filesystem::file_type> TypeOf(const Path& path);  // Of a link itself.
 absl::StatusOr<bool> Exists(const Path& path);    // Anything of this name, even a broken link.
 absl::StatusOr<bool> IsFolder(const Path& path);  // Or a link to one.
+absl::StatusOr<std::optional<FileId>> IdOf(const Path& path);  // Of what it leads to.
 absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other);
+
+absl::StatusOr<int64_t> FileSize(const Path& path);
 
 // Whether `name` is a relative path to a file, and cannot leave the folder that it is taken in.
 bool StaysInside(const std::string& name);
@@ -26,8 +40,21 @@ bool StaysInside(const std::string& name);
 // The names in a folder, sorted.
 absl::StatusOr<std::vector<Path>> ListFolder(const Path& folder);
 
+// Whether this is the name of mxq's own work in progress, which is no part of any folder.
+bool IsLeftover(const Path& name);
+
+// ListFolder, less those, and the lost+found that a fresh volume has.
+absl::StatusOr<std::vector<Path>> ListContents(const Path& folder);
+
+// Whether this is the file in which macOS keeps another's attributes, under that one's extension.
+inline bool IsAppleDouble(const Path& name) { return name.filename().native().starts_with("._"); }
+
+inline Path FolderOf(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
 // Creates the folders between `root`, which must exist, and `root / name`. Gives the latter.
 absl::StatusOr<Path> PrepareEntry(const Path& root, const Path& name);
+
+absl::Status RemoveAll(const Path& path);
 
 // "cannot <action> "<path>": <error>", or OK if there is no error.
 absl::Status FileStatus(std::error_code error, std::string_view action, const Path& path);

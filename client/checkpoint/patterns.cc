@@ -33,12 +33,14 @@ bool Patterns::Match(std::initializer_list<std::string_view> names) {
   return any;
 }
 
-void Patterns::WarnOfUnused(std::vector<std::string>& warnings) const {
+std::vector<std::string> Patterns::Unused() const {
+  std::vector<std::string> complaints;
   for (const Pattern& pattern : patterns_) {
     if (pattern.used) continue;
-    warnings.push_back(
+    complaints.push_back(
         absl::StrFormat("%s %s matches nothing", flag_, Quoted(pattern.regex->pattern())));
   }
+  return complaints;
 }
 
 }  // namespace mxq::checkpoint

@@ -25,8 +25,8 @@ class Patterns {
   // Whether a pattern is found anywhere in one of a tensor's names.
   bool Match(std::initializer_list<std::string_view> names);
 
-  // Adds a warning for each pattern that has never matched, and so is likely mistyped.
-  void WarnOfUnused(std::vector<std::string>& warnings) const;
+  // A complaint about each pattern that has never matched, and so is likely mistyped.
+  std::vector<std::string> Unused() const;
 
  private:
   struct Pattern {

@@ -33,6 +33,14 @@ absl::StatusOr<StoredTensor> FindActivationInput(const StoredTensor& tensor,
   return found->second;
 }
 
+absl::Status RefuseNonfinite(const Task& task) {
+  const uint64_t blocks = task.statistics.nonfinite_blocks();
+  if (blocks == 0) return absl::OkStatus();
+  return InvalidArgument(
+      "NaN or Inf in %d of its blocks, which would become all NaN; --allow-nonfinite lets them",
+      blocks);
+}
+
 absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOptions& options,
                                 const TensorMap& activations, Manifest& manifest) {
   const std::optional<Dtype> dtype = AsDtype(tensor.type);
@@ -64,7 +72,9 @@ absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOption
     outputs[Part::kDbias] = {
         {NameOfPart(tensor.name, Part::kDbias), StoredType::kF32, {0, plan.cols()}}};
   }
-  return PlanTask(tensor, plan, std::move(inputs), outputs);
+  Task task = PlanTask(tensor, plan, std::move(inputs), outputs);
+  if (!options.allow_nonfinite) task.finish = RefuseNonfinite;
+  return task;
 }
 
 }  // namespace

@@ -17,6 +17,8 @@ struct QuantizeOptions {
   bool leading_groups = false;
   // For a backward activation: a file with tensors of the same names, types and shapes.
   std::optional<Path> activation_input;
+  // Let a block with a NaN or an Inf become all NaN, where it would be an error.
+  bool allow_nonfinite = false;
 };
 
 // Each bf16, f16 or f32 tensor of rank 1 or more becomes its parts. The rest are copied.

@@ -1,16 +1,31 @@
-// Which files an output may replace.
+// What an output may replace.
 #pragma once
 
-#include "absl/status/status.h"
-#include "mxq/client/checkpoint/safetensors.h"
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/inputs.h"
 
 namespace mxq::checkpoint {
 
-// Whether a file is of the kind that a command writes. Null where that cannot be told.
-using IsOwnKind = bool (*)(const Safetensors& file);
+struct Output {
+  Path path;
+  // Replace a file, or a folder that mxq wrote. An input is not replaced even so.
+  bool force = false;
+};
 
-// An error if there is a regular file at `output`, unless it is empty or of the command's own kind.
-// A slip such as `mxq quantize *.safetensors` makes the second shard of a model the output.
-absl::Status CheckReplaceable(const Path& output, IsOwnKind is_own_kind);
+// Whether there is a file at the output's path. It is an error unless that is empty, as from
+// mktemp, or may be replaced.
+absl::StatusOr<bool> FindReplacedFile(const Output& output, const Inputs& inputs);
+
+// The entries of the output's folder, which must exist. It is an error unless all may be replaced.
+absl::StatusOr<std::vector<Path>> FindReplacedEntries(const Output& output, const Inputs& inputs);
+
+// A restored folder must hold just what the original did, and so cannot have a listing to show that
+// mxq wrote it. It gets an extended attribute instead, which holds until one of its files changes.
+// The mark stays the same when the files move.
+absl::StatusOr<std::string> MarkFor(const Path& folder);
+void SetMark(const Path& folder, const std::string& mark);
 
 }  // namespace mxq::checkpoint

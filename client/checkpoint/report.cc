@@ -64,6 +64,10 @@ std::string ReportJson(const Report& report, int digits) {
   Json json = SizesAndErrors(report.total, digits);
   for (const auto& [key, text] : report.facts) json[key] = text;
   for (const auto& [fate, names] : report.files) json[fate + "_files"] = names;
+  if (report.file_bytes) {
+    json["input_file_bytes"] = report.file_bytes->input;
+    json["output_file_bytes"] = report.file_bytes->output;
+  }
   if (report.seconds) json["seconds"] = *report.seconds;
   json["warnings"] = report.warnings;
   // A line for each tensor suits grep, and spares holding them all as a tree.

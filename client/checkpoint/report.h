@@ -14,6 +14,11 @@
 
 namespace mxq::checkpoint {
 
+struct Sizes {
+  int64_t input = 0;
+  int64_t output = 0;
+};
+
 struct Report {
   // The tasks must outlive the report.
   void Add(std::span<const Task> tasks);
@@ -22,6 +27,7 @@ struct Report {
   std::vector<std::pair<std::string, std::string>> facts;
   std::vector<const Outcome*> tensors;
   Outcome total;
+  std::optional<Sizes> file_bytes;  // Of all files, whole, where there may be more than tensors.
   // Files other than those of tensors, by what became of them: "copied", "omitted" or "resumed".
   std::map<std::string, std::vector<Path>> files;
   std::vector<std::string> warnings;

@@ -1,6 +1,7 @@
 #include "mxq/client/checkpoint/runner.h"
 
 #include <algorithm>
+#include <array>
 #include <condition_variable>
 #include <list>
 #include <map>
@@ -94,9 +95,7 @@ struct Underway {
   absl::Status Finish() const {
     task.statistics = {};
     for (const Statistics& result : results) task.statistics += result;
-    const uint64_t blocks = task.statistics.nonfinite_blocks();
-    if (!task.require_finite || blocks == 0) return absl::OkStatus();
-    return InvalidArgument("NaN or Inf in %d of its blocks", blocks);
+    return task.finish ? task.finish(task) : absl::OkStatus();
   }
 };
 
@@ -178,7 +177,7 @@ class Runner {
     MXQ_RETURN_IF_ERROR(About(underway->task, result.status()));
     underway->results[step] = *result;
     if (++underway->ended < underway->steps.size()) return absl::OkStatus();
-    return About(underway->task, underway->Finish());
+    return About(underway->task, Unlocked(lock, [&] { return underway->Finish(); }));
   }
 
   // Cuts tasks until the lane has a step to offer, or is drained.
@@ -241,6 +240,10 @@ absl::Status RunJobs(std::span<const Job> jobs, Client& client, Progress& progre
   return Runner(jobs, client, progress).Run();
 }
 
+absl::Status RunTasks(std::span<Task> tasks, Client& client, Progress& progress) {
+  return RunJobs(std::array{Job{tasks}}, client, progress);
+}
+
 Job WritingJob(FilePlan& plan, const Path& path) {
   std::vector<StoredTensor*> tensors;
   for (Task& task : plan.tasks) {
@@ -248,7 +251,9 @@ Job WritingJob(FilePlan& plan, const Path& path) {
   }
   const auto file = std::make_shared<std::shared_ptr<const File>>();
   const auto open = [=, &plan] {
-    MXQ_ASSIGN_OR_RETURN(*file, CreateSafetensors(path, tensors, plan.metadata));
+    MXQ_ASSIGN_OR_RETURN(*file, plan.header.empty()
+                                    ? CreateSafetensors(path, tensors, plan.metadata)
+                                    : RecreateSafetensors(path, tensors, plan.header));
     return absl::OkStatus();
   };
   const auto close = [=] {

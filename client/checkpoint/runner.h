@@ -30,6 +30,9 @@ struct Progress {
 // the number of threads. The first error stops all jobs.
 absl::Status RunJobs(std::span<const Job> jobs, Client& client, Progress& progress);
 
+// As one job.
+absl::Status RunTasks(std::span<Task> tasks, Client& client, Progress& progress);
+
 // Creates `path`, fills it and syncs it. An error leaves it incomplete, so it should be staged
 // (staged_output.h). `plan` must outlive the job.
 Job WritingJob(FilePlan& plan, const Path& path);

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "mxq/client/checkpoint/file_kind.h"
 #include "mxq/client/checkpoint/json.h"
 #include "mxq/client/checkpoint/safetensors.h"
 #include "mxq/kernels/plan/status.h"
@@ -19,6 +20,7 @@ struct Impostor {
 };
 
 constexpr Impostor kImpostors[] = {
+    {kCompressedMagic, "this file is already compressed; `mxq decompress` restores it"},
     {"version ", "this is a Git LFS pointer, not the file itself; run `git lfs pull`"},
     {"GGUF", "this is a GGUF file; expected safetensors"},
     {"PK\x03\x04", "this is a zip archive, such as a PyTorch pickle; save it as safetensors"},
@@ -73,7 +75,8 @@ absl::Status ParseTensor(const Json& json, int64_t data_start, StoredTensor& ten
   return absl::OkStatus();
 }
 
-absl::Status CheckCoverage(const TensorMap& tensors, int64_t data_start, int64_t file_size) {
+// Gives where the last tensor ends.
+absl::StatusOr<int64_t> CheckCoverage(const TensorMap& tensors, int64_t data_start) {
   std::vector<const StoredTensor*> in_order;
   for (const auto& [name, tensor] : tensors) in_order.push_back(&tensor);
   std::ranges::sort(in_order, {}, [](const auto* t) { return std::pair(t->offset, t->bytes); });
@@ -88,32 +91,51 @@ absl::Status CheckCoverage(const TensorMap& tensors, int64_t data_start, int64_t
     }
     end += tensor->bytes;
   }
-  if (end > file_size) return Truncated(file_size, end);
-  if (end < file_size) {
-    return InvalidArgument("%d trailing bytes belong to no tensor", file_size - end);
-  }
-  return absl::OkStatus();
+  return end;
 }
 
-absl::Status ReadContents(Safetensors& contents) {
-  MXQ_ASSIGN_OR_RETURN(const std::string header, ReadHeader(*contents.file));
-  const int64_t data_start = kHeaderLengthBytes + std::ssize(header);
-  MXQ_RETURN_IF_ERROR(ParseMembers(header, [&](const std::string& key, const Json& value) {
+// Gives the size of the file that `text` is the header of.
+absl::StatusOr<int64_t> ParseHeader(std::string_view text, Safetensors& contents) {
+  contents.data_start = kHeaderLengthBytes + std::ssize(text);
+  MXQ_RETURN_IF_ERROR(ParseMembers(text, [&](const std::string& key, const Json& value) {
     if (key == kMetadataKey) return WithContext(ParseMetadata(value, contents.metadata), key);
     StoredTensor& tensor = contents.tensors[key];
     tensor.name = key;
     tensor.file = contents.file;
-    return AboutTensor(ParseTensor(value, data_start, tensor), key);
+    return AboutTensor(ParseTensor(value, contents.data_start, tensor), key);
   }));
-  return CheckCoverage(contents.tensors, data_start, contents.file->size());
+  return CheckCoverage(contents.tensors, contents.data_start);
+}
+
+absl::Status ReadContents(Safetensors& contents) {
+  MXQ_ASSIGN_OR_RETURN(const std::string header, ReadHeader(*contents.file));
+  MXQ_ASSIGN_OR_RETURN(const int64_t end, ParseHeader(header, contents));
+  const int64_t size = contents.file->size();
+  if (end > size) return Truncated(size, end);
+  if (end < size) return InvalidArgument("%d trailing bytes belong to no tensor", size - end);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<Safetensors> OpenSafetensors(const Path& path) {
   MXQ_ASSIGN_OR_RETURN(File file, File::Open(path));
-  Safetensors contents = {.file = std::make_shared<const File>(std::move(file))};
-  MXQ_RETURN_IF_ERROR(WithContext(ReadContents(contents), Quoted(path.native())));
+  return OpenSafetensors(std::make_shared<const File>(std::move(file)));
+}
+
+absl::StatusOr<Safetensors> OpenSafetensors(std::shared_ptr<const File> file) {
+  Safetensors contents = {.file = std::move(file)};
+  MXQ_RETURN_IF_ERROR(WithContext(ReadContents(contents), Quoted(contents.file->path().native())));
+  return contents;
+}
+
+absl::StatusOr<Safetensors> DecodeHeader(std::string_view header) {
+  const int64_t length = std::ssize(header) - kHeaderLengthBytes;
+  if (length < 0 || std::memcmp(header.data(), &length, sizeof(length)) != 0) {
+    return InvalidArgument("it does not start with its length");
+  }
+  Safetensors contents;
+  MXQ_RETURN_IF_ERROR(ParseHeader(header.substr(kHeaderLengthBytes), contents).status());
   return contents;
 }
 

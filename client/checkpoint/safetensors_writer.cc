@@ -33,7 +33,7 @@ absl::StatusOr<int64_t> LayOut(std::span<StoredTensor* const> tensors) {
 }
 
 absl::StatusOr<std::string> EncodeHeader(std::span<StoredTensor* const> tensors,
-                                         const Metadata& metadata, int64_t least_bytes) {
+                                         const Metadata& metadata) {
   std::vector<std::string> members;
   if (!metadata.empty()) members.push_back(Dump(kMetadataKey) + ":" + Dump(metadata));
   for (const StoredTensor* tensor : tensors) {
@@ -44,7 +44,7 @@ absl::StatusOr<std::string> EncodeHeader(std::span<StoredTensor* const> tensors,
   }
   std::string text =
       std::string(kHeaderLengthBytes, '\0') + "{" + absl::StrJoin(members, ",") + "}";
-  text.resize(RoundUp(std::max<int64_t>(std::ssize(text), least_bytes), kHeaderLengthBytes), ' ');
+  text.resize(RoundUp(std::ssize(text), kHeaderLengthBytes), ' ');
   const int64_t length = std::ssize(text) - kHeaderLengthBytes;
   if (length > kMaxHeaderBytes) {
     return InvalidArgument("the output's header would have %d bytes; the limit is %d", length,
@@ -56,15 +56,20 @@ absl::StatusOr<std::string> EncodeHeader(std::span<StoredTensor* const> tensors,
 
 absl::StatusOr<std::shared_ptr<const File>> CreateSafetensors(
     const Path& path, std::span<StoredTensor* const> tensors, const Metadata& metadata) {
-  MXQ_ASSIGN_OR_RETURN(const int64_t data_bytes, LayOut(tensors));
+  MXQ_RETURN_IF_ERROR(LayOut(tensors).status());
   MXQ_ASSIGN_OR_RETURN(const std::string header, EncodeHeader(tensors, metadata));
-  MXQ_ASSIGN_OR_RETURN(File file, File::Create(path, std::ssize(header) + data_bytes));
+  for (StoredTensor* tensor : tensors) tensor->offset += std::ssize(header);
+  return RecreateSafetensors(path, tensors, header);
+}
+
+absl::StatusOr<std::shared_ptr<const File>> RecreateSafetensors(
+    const Path& path, std::span<StoredTensor* const> tensors, std::string_view header) {
+  int64_t size = std::ssize(header);
+  for (const StoredTensor* tensor : tensors) size += tensor->bytes;
+  MXQ_ASSIGN_OR_RETURN(File file, File::Create(path, size));
   MXQ_RETURN_IF_ERROR(file.Write(0, std::as_bytes(std::span(header))));
   auto shared = std::make_shared<const File>(std::move(file));
-  for (StoredTensor* tensor : tensors) {
-    tensor->file = shared;
-    tensor->offset += std::ssize(header);
-  }
+  for (StoredTensor* tensor : tensors) tensor->file = shared;
   return shared;
 }
 

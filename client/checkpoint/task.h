@@ -75,14 +75,17 @@ struct Task : Outcome {
   std::vector<StoredTensor> outputs;
   // Called when the task's turn comes, after which the task does not move. Null if it has no work.
   std::function<absl::StatusOr<Steps>(Task& task)> cut;
-  bool require_finite = false;  // A NaN or an Inf is an error, not a counted block.
-  bool is_file = false;         // It handles a whole file that holds no tensors.
+  // Called after the last of its steps, if it has any, with its statistics set. It may be null.
+  std::function<absl::Status(const Task& task)> finish;
+  bool is_file = false;  // It handles a whole file, and not a tensor.
 };
 
 // One safetensors file to be written.
 struct FilePlan {
   Metadata metadata;
   std::vector<Task> tasks;
+  // If this is set, the file starts with it, and the tasks' outputs have their places already.
+  std::string header;
 };
 
 }  // namespace mxq::checkpoint

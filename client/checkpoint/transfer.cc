@@ -15,7 +15,7 @@ constexpr int64_t kStepBytes = 24 << 20;
 // A copy makes no call, and is fastest while it stays in a core's own cache.
 constexpr int64_t kCopyBytes = 1 << 20;
 
-using Inputs = std::shared_ptr<const std::map<Part, View>>;
+using SharedViews = std::shared_ptr<const std::map<Part, View>>;
 using Outputs = PerPart<std::span<const StoredTensor>>;
 
 absl::Status WriteAcross(std::span<const StoredTensor> tensors, int64_t at,
@@ -93,7 +93,7 @@ void RestoreGroups(const Plan& plan, std::vector<Slab>& slabs) {
 }
 
 // Only a plain plan is cut. The pieces of any other have sums and padding in common.
-Steps PlanSteps(const Plan& plan, const Inputs& inputs, const Outputs& outputs) {
+Steps PlanSteps(const Plan& plan, const SharedViews& inputs, const Outputs& outputs) {
   std::vector<Slab> slabs = plan.plain() ? AllSlabs(plan) : std::vector{WholeSlab(plan)};
   if (plan.plain()) RestoreGroups(plan, slabs);
   Steps steps;
@@ -147,7 +147,7 @@ Steps ReadSteps(const View& view, const Consumer& consume) {
 }
 
 Steps DecodeSteps(const Plan& plan, const std::map<Part, View>& inputs, const Consumer& consume) {
-  const Inputs shared = std::make_shared<const std::map<Part, View>>(inputs);
+  const SharedViews shared = std::make_shared<const std::map<Part, View>>(inputs);
   Steps steps;
   for (Slab& slab : AllSlabs(plan)) {
     steps.emplace_back([=, slab = std::move(slab)](Worker& worker) -> absl::StatusOr<Statistics> {
@@ -201,7 +201,7 @@ Task PlanTask(const TensorHeader& tensor, const Plan& plan, std::map<Part, View>
     counts[part] = headers.size();
     for (const TensorHeader& header : headers) task.outputs.push_back({header});
   }
-  const Inputs shared = std::make_shared<const std::map<Part, View>>(std::move(inputs));
+  const SharedViews shared = std::make_shared<const std::map<Part, View>>(std::move(inputs));
   task.cut = [plan, shared, counts](Task& self) {
     Outputs by_part;
     const StoredTensor* next = self.outputs.data();

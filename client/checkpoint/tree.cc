@@ -1,7 +1,5 @@
 #include "mxq/client/checkpoint/tree.h"
 
-#include <algorithm>
-
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -19,13 +17,13 @@ absl::Status CheckNoCircle(const Path& root, const Path& folder) {
 }
 
 absl::Status Collect(const Path& within, Tree& tree) {
-  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListFolder(Under(tree.root, within)));
+  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListContents(Under(tree.root, within)));
   for (const Path& name : names) {
     const Path entry = within / name;
     MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(tree.root / entry));
     if (!is_folder) {
       tree.files.push_back(entry);
-    } else if (entry != "lost+found") {
+    } else {
       MXQ_RETURN_IF_ERROR(CheckNoCircle(tree.root, entry));
       tree.folders.push_back(entry);
       MXQ_RETURN_IF_ERROR(Collect(entry, tree));
@@ -38,23 +36,20 @@ absl::Status Collect(const Path& within, Tree& tree) {
 
 absl::StatusOr<Tree> ListTree(const Path& root) {
   MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(root));
-  if (!is_folder) return Tree{root, false, {Path()}};
+  if (!is_folder) return Tree{.root = root, .files = {Path()}};
   Tree tree = {.root = root, .is_folder = true};
   MXQ_RETURN_IF_ERROR(Collect("", tree));
   return tree;
 }
 
-absl::Status PublishTree(const Tree& like, const Path& destination, const Path& keystone,
-                         const Producer& produce) {
-  if (!like.is_folder) return PublishFile(destination, {&like.root, 1}, produce);
-  return PublishFolder(destination, keystone, [&](const Path& staged) {
-    for (const Path& folder : like.folders) {
-      MXQ_RETURN_IF_ERROR(PrepareEntry(staged, folder / "").status());
-    }
-    MXQ_RETURN_IF_ERROR(produce(staged));
-    for (const Path& folder : like.folders) MXQ_RETURN_IF_ERROR(SyncFolder(staged / folder));
-    return SyncFolder(staged);
-  });
+absl::StatusOr<int64_t> CountBytesUnder(const Path& root) {
+  MXQ_ASSIGN_OR_RETURN(const Tree tree, ListTree(root));
+  int64_t total = 0;
+  for (const Path& name : tree.files) {
+    MXQ_ASSIGN_OR_RETURN(const int64_t bytes, FileSize(Under(root, name)));
+    total += bytes;
+  }
+  return total;
 }
 
 }  // namespace mxq::checkpoint

@@ -18,7 +18,7 @@ namespace mxq::cli {
 struct Call {
   EngineFlags engine;
   std::string input;
-  std::string output;
+  checkpoint::Output output;
   bool json = false;
 };
 
@@ -46,7 +46,7 @@ absl::Status Quantize(const Call& call, const QuantizeFlags& flags);
 absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options);
 absl::Status Matmul(const Call& call, const MatmulFlags& flags);
 absl::Status Convert(const Call& call, const ConvertFlags& flags);
-absl::Status Compress(const Call& call, const checkpoint::CompressOptions& options);
+absl::Status Compress(Call call, const checkpoint::CompressOptions& options);
 absl::Status Decompress(Call call);
 absl::Status Inspect(const Call& call, const InspectFlags& flags);
 absl::Status Info(const Call& call);

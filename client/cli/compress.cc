@@ -6,9 +6,10 @@
 
 namespace mxq::cli {
 
-absl::Status Compress(const Call& call, const checkpoint::CompressOptions& options) {
+absl::Status Compress(Call call, const checkpoint::CompressOptions& options) {
   MXQ_ASSIGN_OR_RETURN(checkpoint::Compression compression,
                        checkpoint::PlanCompression(call.input, options));
+  if (options.lossy.empty()) call.engine = CpuByDefault(call.engine);
   return WriteOutput(
       call, std::bind_front(checkpoint::RunCompression, std::ref(compression), call.output));
 }

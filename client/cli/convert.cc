@@ -9,15 +9,17 @@
 namespace mxq::cli {
 
 absl::Status Convert(const Call& call, const ConvertFlags& flags) {
-  if (call.output.empty() && !flags.dry_run) {
+  if (call.output.path.empty() && !flags.dry_run) {
     return WrongCall(InvalidArgument("OUT_DIR is required"));
   }
   checkpoint::ConvertOptions options = flags.options;
+  options.force = call.output.force;
   options.on_wait = [&call] {
-    std::cerr << "mxq: waiting for another mxq that is writing to " + Quoted(call.output) + "\n";
+    std::cerr << "mxq: waiting for another mxq that is writing to " +
+                     Quoted(call.output.path.native()) + "\n";
   };
   MXQ_ASSIGN_OR_RETURN(checkpoint::Conversion conversion,
-                       checkpoint::PlanConversion(call.input, call.output, options));
+                       checkpoint::PlanConversion(call.input, call.output.path, options));
   if (!flags.dry_run) {
     return WriteOutput(call, std::bind_front(checkpoint::RunConversion, std::ref(conversion)));
   }

@@ -50,10 +50,18 @@ void AddRule(CLI::App& app, ScaleRule& rule) {
   AddChoice(app, "--rule", rule, "How a block's largest magnitude becomes its scale");
 }
 
+CLI::Option* AddOutput(Parser& parser, CLI::App& app, const std::string& name,
+                       const std::string& help) {
+  checkpoint::Output& output = parser.call.output;
+  app.add_flag("--force", output.force, "Replace the output: a file, or a folder that mxq wrote");
+  return app.add_option_function<std::string>(
+      name, [&output](const std::string& path) { output.path = path; }, help);
+}
+
 CLI::App& AddFileCommand(Parser& parser, const std::string& name, const std::string& help) {
   CLI::App& app = parser.AddCommand(name, help);
   app.add_option("IN", parser.call.input, "A safetensors file")->required();
-  app.add_option("OUT", parser.call.output, "The safetensors file to write")->required();
+  AddOutput(parser, app, "OUT", "The safetensors file to write")->required();
   return app;
 }
 
@@ -89,8 +97,8 @@ void AddConvert(Parser& parser) {
   app.add_option("MODEL_DIR", parser.call.input,
                  "A folder with config.json and safetensors weights")
       ->required();
-  app.add_option("OUT_DIR", parser.call.output,
-                 "A new or empty folder, or that of an interrupted run, which then resumes");
+  AddOutput(parser, app, "OUT_DIR",
+            "A new or empty folder, or that of an interrupted run, which then resumes");
   AddChoice(app, "--dialect", options.dialect, "How engines are told of the quantization");
   app.add_flag("--weights-only", options.weights_only,
                "Tell engines to leave activations unquantized");
@@ -107,17 +115,17 @@ void AddConvert(Parser& parser) {
 CLI::App& AddTreeCommand(Parser& parser, const std::string& name, const std::string& help) {
   CLI::App& app = parser.AddCommand(name, help);
   app.add_option("IN", parser.call.input, "A safetensors file, or a folder")->required();
-  app.add_option("OUT", parser.call.output, "The file, or the new or empty folder, to write")
-      ->required();
+  AddOutput(parser, app, "OUT", "The file, or the new or empty folder, to write")->required();
   return app;
 }
 
 void AddCompress(Parser& parser) {
   const auto flags = std::make_shared<checkpoint::CompressOptions>();
   CLI::App& app =
-      AddTreeCommand(parser, "compress", "Shrink a checkpoint for storage, with loss where safe");
-  app.add_flag("--zstd", flags->zstd, "Shrink it further with zstd, at no further loss");
-  AddPatterns(app, "--keep", flags->keep, "Also keep these tensors exact");
+      AddTreeCommand(parser, "compress", "Shrink a checkpoint for storage, with no loss");
+  app.add_flag("--zstd,!--no-zstd", flags->zstd, "Code the bytes with zstd (default: on)");
+  AddPatterns(app, "--lossy", flags->lossy, "Round these tensors to MXFP8, where that is safe");
+  AddPatterns(app, "--keep", flags->keep, "Keep these tensors exact even so");
   app.callback(
       [&parser, flags] { parser.command = std::bind_front(Compress, parser.call, *flags); });
 }
@@ -171,6 +179,8 @@ void AddQuantize(Parser& parser) {
   AddText(app, "--groups", "N,N,...|@FILE|leading", flags->groups,
           "The rows of each group, or one group for each index of the first dimension");
   AddFusions(app, flags->options);
+  app.add_flag("--allow-nonfinite", flags->options.allow_nonfinite,
+               "Let a block with a NaN or an Inf become all NaN");
   app.add_flag("--report-errors", spec.report_errors, "Measure each tensor's error");
   app.callback(
       [&parser, flags] { parser.command = std::bind_front(Quantize, parser.call, *flags); });
@@ -193,7 +203,7 @@ void AddMatmul(Parser& parser) {
   CLI::App& app = parser.AddCommand("matmul", "Multiply two quantized tensors, group by group");
   app.add_option("A", parser.call.input, "A file from quantize, with one tensor")->required();
   app.add_option("B", flags->b, "Another")->required();
-  app.add_option("OUT", parser.call.output, "The safetensors file to write")->required();
+  AddOutput(parser, app, "OUT", "The safetensors file to write")->required();
   AddChoice<Dtype>(app, "--dtype", flags->options.dtype, {Dtype::kF32, Dtype::kBf16},
                    "The product's type (default: f32)");
   AddChoice<Direction>(

@@ -9,7 +9,7 @@
 #include <exception>
 #include <thread>
 
-#include "mxq/client/checkpoint/staged_output.h"
+#include "mxq/client/checkpoint/stage.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/proto/shortage.h"
 

@@ -2,7 +2,6 @@
 #include <utility>
 #include <vector>
 
-#include "mxq/client/checkpoint/file_kind.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/group_rows.h"
@@ -12,11 +11,9 @@
 namespace mxq::cli {
 namespace {
 
-using checkpoint::Path;
-
-// Adds any file that it reads to `sources`.
+// Adds any file that it reads to `inputs`.
 absl::Status ApplyGroups(const std::string& groups, checkpoint::QuantizeOptions& options,
-                         std::vector<Path>& sources) {
+                         checkpoint::Inputs& inputs) {
   if (groups == "leading") {
     options.leading_groups = true;
     return absl::OkStatus();
@@ -24,11 +21,12 @@ absl::Status ApplyGroups(const std::string& groups, checkpoint::QuantizeOptions&
   const bool in_file = groups.starts_with('@');
   std::string text = groups;
   if (in_file) {
-    MXQ_ASSIGN_OR_RETURN(text, checkpoint::ReadTextFile(sources.emplace_back(groups.substr(1))));
+    MXQ_RETURN_IF_ERROR(inputs.Add(groups.substr(1)));
+    MXQ_ASSIGN_OR_RETURN(text, checkpoint::ReadTextFile(groups.substr(1)));
   }
   absl::StatusOr<std::vector<int64_t>> group_rows = ParseGroupRows(text);
   if (!group_rows.ok()) {
-    return in_file ? WithContext(group_rows.status(), Quoted(sources.back().native()))
+    return in_file ? WithContext(group_rows.status(), Quoted(groups.substr(1)))
                    : WrongCall(WithContext(group_rows.status(), "--groups"));
   }
   options.spec.encoding.group_rows = *std::move(group_rows);
@@ -45,15 +43,14 @@ absl::Status CheckCombination(QuantizeSpec spec) {
 
 absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
   checkpoint::QuantizeOptions options = flags.options;
-  std::vector<Path> sources = {call.input};
-  if (options.activation_input) {
-    options.spec.fusion.backward = true;
-    sources.push_back(*options.activation_input);
-  }
+  options.spec.fusion.backward = options.activation_input.has_value();
   MXQ_RETURN_IF_ERROR(CheckCombination(options.spec));
-  if (flags.groups) MXQ_RETURN_IF_ERROR(ApplyGroups(*flags.groups, options, sources));
+  checkpoint::Inputs inputs;
+  if (flags.groups) MXQ_RETURN_IF_ERROR(ApplyGroups(*flags.groups, options, inputs));
+  MXQ_RETURN_IF_ERROR(inputs.Add(call.input));
+  if (options.activation_input) MXQ_RETURN_IF_ERROR(inputs.Add(*options.activation_input));
   MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan, checkpoint::PlanQuantize(call.input, options));
-  return WriteFile(call, std::move(plan), sources, checkpoint::IsQuantized);
+  return WriteFile(call, std::move(plan), inputs);
 }
 
 }  // namespace mxq::cli

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "mxq/client/checkpoint/convert/conversion_report.h"
 #include "mxq/client/cli/units.h"
 #include "mxq/kernels/plan/status.h"
 
@@ -73,15 +74,23 @@ bool IsProduct(const Report& report) {
   return report.tensors.size() == 1 && report.tensors[0]->action == checkpoint::Action::kMultiplied;
 }
 
+bool IsInspection(const Report& report) {
+  return std::ranges::any_of(report.facts, [](const auto& fact) { return fact.first == "kind"; });
+}
+
+std::string ShareText(int64_t part, int64_t whole) {
+  if (whole == 0) return "";
+  return absl::StrFormat(" (%.1f%%)", 100 * static_cast<double>(part) / static_cast<double>(whole));
+}
+
 std::string SizeLine(const Report& report) {
-  const Outcome& total = report.total;
-  std::string text = SizeText(total.input_bytes) + " -> " + SizeText(total.output_bytes);
-  if (total.input_bytes > 0 && !IsProduct(report)) {
-    absl::StrAppendFormat(
-        &text, " (%.1f%%)",
-        100 * static_cast<double>(total.output_bytes) / static_cast<double>(total.input_bytes));
+  const auto [input, output] = report.file_bytes.value_or(
+      checkpoint::Sizes{report.total.input_bytes, report.total.output_bytes});
+  if (IsInspection(report)) {
+    return Line("size", SizeText(input) + ", for " + SizeText(output) + ShareText(input, output));
   }
-  return Line("size", text);
+  const std::string share = IsProduct(report) ? "" : ShareText(output, input);
+  return Line("size", SizeText(input) + " -> " + SizeText(output) + share);
 }
 
 std::string ErrorLines(const Report& report, Direction direction) {
@@ -105,6 +114,7 @@ std::string ErrorLines(const Report& report, Direction direction) {
 
 // Paths and the model's type are the user's text.
 std::string FactLine(const std::string& key, const std::string& value) {
+  if (key == checkpoint::kFingerprintKey) return "";
   if (key == "output") return Line("wrote", Quoted(value));
   return Line(key, key == "path" || key == "model_type" ? Quoted(value) : value);
 }

@@ -42,20 +42,19 @@ absl::StatusOr<Report> RunWork(const EngineFlags& engine, const Work& work) {
 
 absl::Status WriteOutput(const Call& call, const Work& work) {
   MXQ_ASSIGN_OR_RETURN(Report report, RunWork(call.engine, work));
-  report.facts.insert(report.facts.begin(), {"output", call.output});
+  report.facts.insert(report.facts.begin(), {"output", call.output.path});
   Print(report, call.json);
   return absl::OkStatus();
 }
 
 absl::Status WriteFile(const Call& call, checkpoint::FilePlan plan,
-                       const std::vector<checkpoint::Path>& sources,
-                       checkpoint::IsOwnKind is_own_kind) {
+                       const checkpoint::Inputs& inputs) {
   return WriteOutput(call, [&](Client& client, Progress& progress) -> absl::StatusOr<Report> {
     const auto write = [&](const checkpoint::Path& staged) {
-      MXQ_RETURN_IF_ERROR(checkpoint::CheckReplaceable(call.output, is_own_kind));
-      return checkpoint::RunJobs(std::array{WritingJob(plan, staged)}, client, progress);
+      MXQ_RETURN_IF_ERROR(RunJobs(std::array{WritingJob(plan, staged)}, client, progress));
+      return ReadyToPublish(inputs, staged);
     };
-    MXQ_RETURN_IF_ERROR(checkpoint::PublishFile(call.output, sources, write));
+    MXQ_RETURN_IF_ERROR(checkpoint::PublishFile(call.output, inputs, write));
     return ReportOf(plan);
   });
 }

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <functional>
-#include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/replacing.h"
+#include "mxq/client/checkpoint/inputs.h"
 #include "mxq/client/checkpoint/report.h"
 #include "mxq/client/checkpoint/runner.h"
 #include "mxq/client/cli/commands.h"
@@ -22,15 +21,14 @@ absl::StatusOr<checkpoint::Report> RunWork(const EngineFlags& engine, const Work
 // RunWork, for work that writes the call's output, and Print.
 absl::Status WriteOutput(const Call& call, const Work& work);
 
-// WriteOutput for one safetensors file, which may be none of `sources`.
+// WriteOutput for one safetensors file.
 absl::Status WriteFile(const Call& call, checkpoint::FilePlan plan,
-                       const std::vector<checkpoint::Path>& sources,
-                       checkpoint::IsOwnKind is_own_kind);
+                       const checkpoint::Inputs& inputs);
 
 // The result goes to standard output, and warnings to standard error.
 void Print(const checkpoint::Report& report, bool json, Detail detail = Detail::kSummary);
 
-// The CPU, unless a flag names another engine. Reading a file back must not depend on MXQ_SERVER.
+// The CPU, unless a flag names another engine. For work that must not depend on MXQ_SERVER.
 EngineFlags CpuByDefault(EngineFlags flags);
 
 }  // namespace mxq::cli

@@ -6,7 +6,6 @@ and room in FOLDER for four times the model. A wrong output stops it.
 """
 
 import argparse
-import filecmp
 import os
 import shutil
 import statistics
@@ -150,19 +149,22 @@ def bench_convert(model: Path, work: Path, device: str, repeats: int) -> None:
 
 
 def bench_compress(model: Path, work: Path, repeats: int) -> None:
-    size, packed, out = size_of(model), work / "first", work / "out"
-    for flags in ([], ["--zstd"]):
+    size, packed, rounded, out = size_of(model), work / "first", work / "rounded", work / "out"
+    for flags in ([], ["--lossy=."], ["--lossy=.", "--no-zstd"]):
         timing = measure(mxq("compress", model, packed, "--device=cpu", *flags), packed, repeats)
-        show(" ".join(["compress", *flags]), size, timing, f"to {size_of(packed) / size:.1%}")
+        share = sum(file.stat().st_size for file in packed.iterdir()) / size
+        show(" ".join(["compress", *flags]), size, timing, f"to {share:.1%}")
         show("  decompress", size, measure(mxq("decompress", packed, out), out, repeats))
-        restored = work / ("restored-zstd" if flags else "restored")
-        restored.mkdir()
-        shards_of(out)[0].rename(restored / "first.safetensors")
+        if not flags:
+            check_same(model, out)
+        elif not rounded.exists():
+            rounded.mkdir()
+            shards_of(out)[0].rename(rounded / shards_of(out)[0].name)
+        else:
+            check_same(rounded, out)
         clear(out)
-    if not filecmp.cmp(restored / "first.safetensors", work / "restored/first.safetensors", False):
-        sys.exit("zstd changed what is restored")
-    for folder in (packed, restored, work / "restored"):
-        clear(folder)
+    clear(packed)
+    clear(rounded)
 
 
 def bench_extremes(work: Path, device: str, gib: float, repeats: int) -> None:

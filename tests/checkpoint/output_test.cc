@@ -1,9 +1,11 @@
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "gmock/gmock.h"
+#include "mxq/client/checkpoint/stage.h"
 #include "mxq/client/checkpoint/staged_output.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/tests/checkpoint/scratch.h"
@@ -27,21 +29,42 @@ Producer FailAfter(const Producer& produce) {
   };
 }
 
-TEST_F(StagedOutputTest, ReplacesAFileOnlyOnSuccess) {
-  const Path out = Write("out", "old");
-  EXPECT_EQ(PublishFile(out, {}, FailAfter(WriteNew)), absl::AbortedError("failed"));
+// Writes the output, and meanwhile does what another process might.
+Producer WriteNewWhile(const std::function<void()>& intrude) {
+  return [=](const Path& staged) {
+    intrude();
+    return WriteNew(staged);
+  };
+}
+
+TEST_F(StagedOutputTest, ReplacesAFileOnlyByForceAndOnSuccess) {
+  const Output forced = {Write("out", "old"), /*force=*/true};
+  EXPECT_THAT(MessageOf(PublishFile({forced.path}, {}, WriteNew)), HasSubstr("--force"));
+  EXPECT_EQ(PublishFile(forced, {}, FailAfter(WriteNew)), absl::AbortedError("failed"));
   EXPECT_EQ(Read("out"), "old");
-  EXPECT_EQ(PublishFile(out, {}, WriteNew), absl::OkStatus());
+  EXPECT_EQ(PublishFile(forced, {}, WriteNew), absl::OkStatus());
   EXPECT_EQ(Read("out"), "new");
   EXPECT_THAT(List(), ElementsAre("out"));
 }
 
+TEST_F(StagedOutputTest, SparesAFileThatAppearsOrIsFilledMeanwhile) {
+  for (const Path& out : {folder_ / "absent", Write("empty", "")}) {
+    const auto status = PublishFile({out}, {}, WriteNewWhile([&] { Write(out, "theirs"); }));
+    EXPECT_TRUE(absl::IsAlreadyExists(status)) << status;
+    EXPECT_EQ(Read(out), "theirs");
+  }
+  EXPECT_THAT(List(), ElementsAre("absent", "empty"));
+}
+
 TEST_F(StagedOutputTest, RefusesItsSourceUnderAnyName) {
-  const Path sources[] = {Write("in", "old")};
-  std::filesystem::create_hard_link(sources[0], folder_ / "hard");
-  std::filesystem::create_symlink(sources[0], folder_ / "soft");
+  const Path source = Write("in", "old");
+  Inputs inputs;
+  ASSERT_EQ(inputs.Add(source), absl::OkStatus());
+  std::filesystem::create_hard_link(source, folder_ / "hard");
+  std::filesystem::create_symlink(source, folder_ / "soft");
   for (const char* name : {"in", "./in", "hard", "soft"}) {
-    EXPECT_THAT(MessageOf(PublishFile(folder_ / name, sources, WriteNew)), HasSubstr("same file"));
+    const Output forced = {folder_ / name, /*force=*/true};
+    EXPECT_THAT(MessageOf(PublishFile(forced, inputs, WriteNew)), HasSubstr("same file"));
   }
   EXPECT_EQ(Read("in"), "old");
 }
@@ -49,23 +72,25 @@ TEST_F(StagedOutputTest, RefusesItsSourceUnderAnyName) {
 TEST_F(StagedOutputTest, ReplacesNoLinkOrFolderWithAFile) {
   std::filesystem::create_symlink(Write("blob", "old"), folder_ / "link");
   for (const Path& out : {folder_ / "link", folder_, folder_ / "absent/"}) {
-    EXPECT_THAT(MessageOf(PublishFile(out, {}, WriteNew)), HasSubstr("expected a file's name"));
+    EXPECT_THAT(MessageOf(PublishFile({out, /*force=*/true}, {}, WriteNew)),
+                HasSubstr("expected a file's name"));
   }
 }
 
 TEST_F(StagedOutputTest, CreatesAFolderOnlyOnSuccess) {
-  EXPECT_FALSE(PublishFolder(folder_ / "out", "config", FailAfter(WriteConfig)).ok());
+  EXPECT_FALSE(PublishFolder({folder_ / "out"}, {}, "config", FailAfter(WriteConfig)).ok());
   EXPECT_THAT(List(), IsEmpty());
-  EXPECT_EQ(PublishFolder(folder_ / "out/", "config", WriteConfig), absl::OkStatus());
+  EXPECT_EQ(PublishFolder({folder_ / "out/"}, {}, "config", WriteConfig), absl::OkStatus());
   EXPECT_THAT(List(), ElementsAre("out"));
   EXPECT_EQ(Read("out/config"), "new");
 }
 
 TEST_F(StagedOutputTest, FillsAFolderOnlyIfItIsEmpty) {
-  EXPECT_FALSE(PublishFolder(folder_, "config", FailAfter(WriteConfig)).ok());
+  const Output output = {folder_};
+  EXPECT_FALSE(PublishFolder(output, {}, "config", FailAfter(WriteConfig)).ok());
   EXPECT_THAT(List(), IsEmpty());
-  EXPECT_EQ(PublishFolder(folder_, "config", WriteConfig), absl::OkStatus());
-  EXPECT_THAT(MessageOf(PublishFolder(folder_, "config", WriteConfig)), HasSubstr("not empty"));
+  EXPECT_EQ(PublishFolder(output, {}, "config", WriteConfig), absl::OkStatus());
+  EXPECT_THAT(MessageOf(PublishFolder(output, {}, "config", WriteConfig)), HasSubstr("not empty"));
   EXPECT_THAT(List(), ElementsAre("config"));
 }
 

@@ -128,7 +128,7 @@ TEST_F(RunnerTest, PublishesNoShardWhoseSourceChangedMeanwhile) {
     std::filesystem::last_write_time(shard, {});
     return engine_->Run(plan, source, sink);
   });
-  EXPECT_THAT(MessageOf(Convert(client)), HasSubstr("changed while it was being converted"));
+  EXPECT_THAT(MessageOf(Convert(client)), HasSubstr("changed while it was read"));
   EXPECT_THAT(List(), ElementsAre("config.json", "model.safetensors"));
 }
 
@@ -144,8 +144,9 @@ TEST_F(RunnerTest, AFailedChunkReleasesTheFramesAfterIt) {
     second_done.wait();
     return absl::StatusOr<Statistics>(absl::UnavailableError("gone"));
   });
-  Compression compression = PlanCompression(input, {.zstd = true}).value();
-  EXPECT_THAT(MessageOf(RunCompression(compression, folder_ / "out", client, progress_).status()),
+  Compression compression =
+      PlanCompression(input, {.lossy = Patterns::Create("--lossy", {"."}).value()}).value();
+  EXPECT_THAT(MessageOf(RunCompression(compression, {folder_ / "out"}, client, progress_).status()),
               HasSubstr("gone"));
   EXPECT_THAT(List(), ElementsAre("in"));
 }

@@ -2,18 +2,19 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
 
-from support import models, reference, tensors
-from support.programs import REPOSITORY, Mxq
+from support import compressed, models, reference, tensors
+from support.programs import Mxq
 from support.tensors import BF16, E4M3, assert_identical, flip_bit, gaussian, load, load_metadata
 
 LARGE = (256, 256)  # The least that is lossy.
 PLAIN = Mxq()
 
-both_ways = pytest.mark.parametrize("flags", [[], ["--zstd"]], ids=["plain", "zstd"])
+both_ways = pytest.mark.parametrize("flags", [["--no-zstd"], []], ids=["plain", "zstd"])
 
 
 def rounded(values):
@@ -35,6 +36,20 @@ def round_trip(embedded, save, out, tmp_path):
 
 
 @both_ways
+def test_nothing_is_lost_by_default(round_trip, tmp_path, flags):
+    every_bf16 = np.arange(1 << 16, dtype=np.uint16).repeat(3).view(BF16)
+    arrays = {name: gaussian(1100, 2048, dtype=dtype) for name, dtype in tensors.DTYPES.items()}
+    result, _ = round_trip(arrays | {"every": every_bf16}, *flags, metadata={"b": "", "a": "名"})
+    assert (tmp_path / "back").read_bytes() == (tmp_path / "in").read_bytes()
+    assert {tensor["action"] for tensor in result["tensors"].values()} == {"exact"}
+
+
+def test_lossless_work_needs_no_server(save, out):
+    PLAIN.run("compress", save({"w": gaussian(*LARGE)}), out, env={"MXQ_SERVER": "unix:/dev/null"})
+    assert_identical(compressed.File.read(out).arrays(), {"w": gaussian(*LARGE)})
+
+
+@both_ways
 def test_everything_comes_back(mxq, round_trip, out, flags):
     lossy = {
         "matrix": gaussian(2100, 1024),
@@ -51,14 +66,15 @@ def test_everything_comes_back(mxq, round_trip, out, flags):
         "": np.zeros((0, 3), BF16),
     }
     metadata = {"DCP_SHARDING_INFO": '{"a": {"saved_offsets": [0]}}', "mxq": "名\n"}
-    result, back = round_trip(lossy | exact, *flags, metadata=metadata, mxq=mxq)
+    result, back = round_trip(lossy | exact, "--lossy=.", *flags, metadata=metadata, mxq=mxq)
     assert_identical(back, exact | {name: rounded(values) for name, values in lossy.items()})
     assert {name for name, t in result["tensors"].items() if t["action"] == "lossy"} == set(lossy)
-    assert sum(part.nbytes for part in load(out).values()) == result["output_bytes"]
+    assert len(compressed.File.read(out).body) == result["output_bytes"]
 
 
 def test_the_summary_says_what_is_lossy(embedded, save, out):
-    text = embedded.run("compress", save({"w": gaussian(*LARGE), "b": gaussian(8)}), out).stdout
+    source = save({"w": gaussian(*LARGE), "b": gaussian(8)})
+    text = embedded.run("compress", source, out, "--lossy=.").stdout
     assert re.search(r'lossy +1 tensor \(MXFP8\): "w"', text)
     assert re.search(r'exact +1 tensor \(fewer than 65,536 values\): "b"', text)
     assert re.search(r'worst +2\.\d\d% "w"', text)
@@ -66,7 +82,7 @@ def test_the_summary_says_what_is_lossy(embedded, save, out):
 
 @pytest.mark.parametrize("shape", [LARGE, (512, 1024), (300_001,), (256, 128, 3, 3), (99_999, 1)])
 @pytest.mark.parametrize(
-    ("flags", "most"), [([], 0.52), (["--zstd"], 0.43), (["--zstd", "--keep=w"], 0.72)]
+    ("flags", "most"), [([], 0.675), (["--lossy=w"], 0.43), (["--lossy=w", "--no-zstd"], 0.52)]
 )
 def test_sizes(embedded, save, out, shape, flags, most):
     source = save({"w": (gaussian(*shape, dtype=np.float32) * 0.02).astype(BF16)})
@@ -74,68 +90,42 @@ def test_sizes(embedded, save, out, shape, flags, most):
     assert out.stat().st_size <= most * source.stat().st_size
 
 
-@both_ways
-def test_the_second_moment_of_adam_stays_exact(round_trip, flags):
-    gradient = gaussian(*LARGE, dtype=np.float32)
-    gradient[:, ::2] /= 1000
-    m, v = 0.1 * gradient, 0.001 * gradient**2
-    assert (rounded(v) == 0).mean() > 0.2, "MXFP8 would not have harmed this"
-    v_with_minus_zero = np.where(np.arange(256) == 3, np.float32(-0.0), v)
-    state = {"exp_avg": m, "exp_avg_sq": v, "unnamed": v, "unnamed too": v_with_minus_zero}
-    result, back = round_trip(state, *flags)
-    assert_identical(back, state | {"exp_avg": rounded(m)})
-    assert "a nonzero would become zero" in result["tensors"]["unnamed"]["reason"]
-    growth = (back["exp_avg"] / np.sqrt(back["unnamed"])) / (m / np.sqrt(v))
-    assert growth.max() <= 2  # What rounding `m` up to the least subnormal can do.
-
-
-def test_second_moments_and_scales_are_known_by_name(round_trip):
-    names = json.loads((REPOSITORY / "tests" / "fixtures" / "exact-names.json").read_text())
-    kept, lossy = names["exact"], names["lossy"]
-    values = abs(gaussian(*LARGE)) + 1  # Nothing in these asks to be kept.
-    _, back = round_trip(dict.fromkeys(kept + lossy, values))
-    assert_identical(back, dict.fromkeys(kept, values) | dict.fromkeys(lossy, rounded(values)))
-
-
-@both_ways
-@pytest.mark.parametrize("value", [np.nan, -np.inf])
-def test_a_tensor_with_nan_or_inf_anywhere_stays_exact(round_trip, flags, value):
-    mask, after = gaussian(3 << 20), gaussian(*LARGE)
-    mask[-1] = value
-    result, back = round_trip({"mask": mask, "next": after}, *flags)
-    assert_identical(back, {"mask": mask, "next": rounded(after)})
-    assert result["tensors"]["mask"]["reason"] == "holds NaN or Inf"
-    assert result["rowwise"]["nonfinite_blocks"] == 0
-
-
-def test_keep(round_trip):
+def test_only_the_tensors_that_are_named_and_not_kept_are_rounded(round_trip):
     values = gaussian(*LARGE)
-    arrays = dict.fromkeys(["embed.weight", "head.weight", "fc.weight"], values)
-    result, back = round_trip(arrays, "--keep=^embed", "--keep", "head", "--keep=nothing")
-    assert_identical(back, arrays | {"fc.weight": rounded(values)})
-    assert result["warnings"] == ['--keep "nothing" matches nothing']
+    arrays = dict.fromkeys(["embed.weight", "head.weight", "fc.weight", "fc.m", "other"], values)
+    flags = ["--lossy=weight$", "--lossy", r"\.m", "--keep=^embed", "--keep", "head"]
+    _, back = round_trip(arrays, *flags)
+    assert_identical(back, arrays | dict.fromkeys(["fc.weight", "fc.m"], rounded(values)))
+
+
+@pytest.mark.parametrize("flag", ["--keep", "--lossy"])
+def test_a_pattern_that_matches_nothing_is_an_error(refuse, save, flag):
+    message = refuse("compress", save({"embed": gaussian(*LARGE)}), "--lossy=.", flag, "embde")
+    assert f'{flag} "embde" matches nothing' in message
 
 
 @both_ways
 def test_a_flipped_bit_names_the_tensor(embedded, refuse, save, tmp_path, flags):
     packed = tmp_path / "packed"
     embedded.run("compress", save({"w": gaussian(3 << 20), "b": gaussian(9)}), packed, *flags)
-    for part, offsets in tensors.ranges(packed).items():
+    for name, offsets in compressed.File.read(packed).ranges().items():
         for offset in (offsets[0], offsets[-1]):
             flip_bit(packed, offset)
             for message in refuse("decompress", packed), embedded.error("inspect", packed):
-                assert f'tensor "{part[-1]}": it is damaged' in message
+                assert f'tensor "{name}": it is damaged' in message
             flip_bit(packed, offset)
 
 
-def test_a_flipped_bit_anywhere_in_the_header_is_an_error(embedded, refuse, save, tmp_path):
+def test_a_flipped_bit_anywhere_is_an_error(embedded, refuse, save, tmp_path):
     packed = tmp_path / "packed"
-    embedded.run("compress", save({"b": gaussian(9)}, {"step": "7"}), packed, "--zstd")
+    embedded.run("compress", save({"b": gaussian(9)}, {"step": "7"}), packed)
     intact = packed.read_bytes()
-    for offset in range(min(offsets.start for offsets in tensors.ranges(packed).values())):
+    for offset in range(len(intact)):
         flip_bit(packed, offset, bit=offset % 8)
         assert str(packed) in refuse("decompress", packed, mxq=PLAIN)
         packed.write_bytes(intact)
+    packed.write_bytes(intact[:-1])
+    assert "truncated" in refuse("decompress", packed)
 
 
 def test_refuses_the_wrong_kind_of_file(embedded, refuse, save, tmp_path):
@@ -144,10 +134,6 @@ def test_refuses_the_wrong_kind_of_file(embedded, refuse, save, tmp_path):
     embedded.run("compress", source, tmp_path / "packed")
     for command in "compress", "quantize", "dequantize":
         assert "already compressed" in refuse(command, tmp_path / "packed")
-    for command, path in ("compress", source), ("decompress", tmp_path / "packed"):
-        before = path.read_bytes()
-        assert "the same file as the input" in embedded.error(command, path, path)
-        assert path.read_bytes() == before
 
 
 @pytest.fixture
@@ -164,7 +150,7 @@ def checkpoint(tmp_path):
 
 @both_ways
 def test_a_folder(mxq, checkpoint, out, tmp_path, flags):
-    result = mxq.json("compress", checkpoint, out, "--keep=^rank 1/", *flags)
+    result = mxq.json("compress", checkpoint, out, "--lossy=w", "--keep=^rank 1/", *flags)
     assert {name: tensor["action"] for name, tensor in result["tensors"].items()} == {
         "a.safetensors:w": "lossy",
         "rank 1/b.safetensors:w": "exact",
@@ -183,11 +169,14 @@ def test_a_folder(mxq, checkpoint, out, tmp_path, flags):
     ("damage", "cause"),
     [
         (lambda f: flip_bit(f / "__0_0.distcp", 1 << 20), '__0_0.distcp" is damaged'),
-        (lambda f: flip_bit(f / "a.safetensors", -1), 'tensor "a.safetensors:w": it is damaged'),
-        (lambda f: (f / "a.safetensors").unlink(), 'lacks "a.safetensors"'),
         (
-            lambda f: (f / "a.safetensors").write_bytes((f / "rank 1/b.safetensors").read_bytes()),
-            'a.safetensors" is damaged or was replaced',
+            lambda f: flip_bit(f / "a.safetensors.mxq", 999),
+            'tensor "a.safetensors:w": it is damaged',
+        ),
+        (lambda f: (f / "a.safetensors.mxq").unlink(), 'lacks "a.safetensors.mxq"'),
+        (
+            lambda f: shutil.copy(f / "rank 1/b.safetensors.mxq", f / "a.safetensors.mxq"),
+            'a.safetensors.mxq" is damaged or was replaced',
         ),
     ],
 )
@@ -223,7 +212,7 @@ def test_a_folder_without_its_listing(embedded, refuse, sharded, tmp_path):
     for call in ["inspect", packed], ["decompress", packed, tmp_path / "back"]:
         (warning,) = embedded.json(*call)["warnings"]
         assert "no mxq-compressed.json lists" in warning
-    (packed / "model-00002-of-00002.safetensors").unlink()
+    (packed / "model-00002-of-00002.safetensors.mxq").unlink()
     assert 'lacks "model-00002-of-00002.safetensors"' in refuse("decompress", packed)
 
 
@@ -242,6 +231,32 @@ def test_refuses_a_folder(embedded, refuse, checkpoint):
     assert "does not read pickles" in refuse("compress", checkpoint / "rank 1/empty")
 
 
+def test_a_model_that_lacks_a_shard_is_refused(refuse, sharded):
+    (sharded / "model-00002-of-00002.safetensors").unlink()
+    assert 'lacks "model-00002-of-00002.safetensors"' in refuse("compress", sharded)
+
+
+def test_sizes_count_every_file(embedded, checkpoint, out, tmp_path):
+    def size(folder):
+        return sum(map(len, models.contents(folder).values()))
+
+    text = embedded.run("compress", checkpoint, out, "--lossy=.").stdout
+    share = f"{size(out) / size(checkpoint):.1%}"
+    assert share in text
+    inspected = re.search(r"size .*\((.*)%\)", embedded.run("inspect", out).stdout)[1]
+    assert float(inspected) == pytest.approx(100 * size(out) / size(checkpoint), abs=0.1)
+    result = embedded.json("decompress", out, tmp_path / "back")
+    assert (result["input_file_bytes"], result["output_file_bytes"]) == (
+        size(out),
+        size(checkpoint),
+    )
+
+
+def test_two_files_that_would_get_one_name_are_refused(refuse, checkpoint):
+    (checkpoint / "a.safetensors.mxq").write_text("mine")
+    assert 'would both become "a.safetensors.mxq"' in refuse("compress", checkpoint)
+
+
 def test_a_compressed_model_is_not_converted(embedded, refuse, sharded, tmp_path):
     embedded.run("compress", sharded, tmp_path / "packed")
     assert "`mxq decompress` restores it" in refuse("convert", tmp_path / "packed")
@@ -249,5 +264,5 @@ def test_a_compressed_model_is_not_converted(embedded, refuse, sharded, tmp_path
 
 def test_a_newer_listing_is_refused(embedded, refuse, checkpoint, tmp_path):
     embedded.run("compress", checkpoint, tmp_path / "packed")
-    (tmp_path / "packed/mxq-compressed.json").write_text(json.dumps({"version": 2}))
-    assert "version 2 needs a newer mxq" in refuse("decompress", tmp_path / "packed")
+    (tmp_path / "packed/mxq-compressed.json").write_text(json.dumps({"version": 3}))
+    assert "version 3 needs a newer mxq" in refuse("decompress", tmp_path / "packed")

@@ -4,11 +4,12 @@ import json
 import re
 import shutil
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from support import models, reference
-from support.models import DIALECTS, INDEX, REPORT
+from support import models, reference, tensors
+from support.models import CHECKSUMS, DIALECTS, INDEX, REPORT
 from support.programs import Mxq
 from support.tensors import BF16, assert_identical, gaussian, load, load_metadata, save_zeros
 
@@ -137,7 +138,7 @@ def test_flags(embedded, make, out, weights_only):
     assert ("input_activations" not in group) == weights_only
     assert models.load_weights(out)["fc.weight_scale"].tolist() == [[127]]
     assert load_metadata(out / "model.safetensors") == {"format": "pt"}
-    assert models.list_files(out) == ["config.json", "model.safetensors", REPORT]
+    assert models.list_files(out) == ["config.json", "model.safetensors", CHECKSUMS, REPORT]
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -221,7 +222,7 @@ def test_copies_side_files_but_no_other_weights(embedded, sharded, out):
         (sharded / name).parent.mkdir(exist_ok=True)
         (sharded / name).write_text(name)
     result = embedded.json("convert", sharded, out)
-    assert models.list_files(out) == sorted([*before, *copied, REPORT])
+    assert models.list_files(out) == sorted([*before, *copied, CHECKSUMS, REPORT])
     assert [(out / name).read_text() for name in copied] == result["copied_files"] == copied
     assert result["omitted_files"] == sorted([*other_weights, ".git", "original"])
     assert "not model.safetensors" in result["warnings"][0]
@@ -243,7 +244,7 @@ def test_reads_through_links_and_writes_real_files(embedded, sharded, out, tmp_p
     for blob in sharded.iterdir():
         (snapshot / blob.name).symlink_to(f"../model/{blob.name}")
     embedded.run("convert", snapshot, out)
-    assert models.list_files(out) == sorted([*models.list_files(sharded), REPORT])
+    assert models.list_files(out) == sorted([*models.list_files(sharded), CHECKSUMS, REPORT])
     assert not any(path.is_symlink() for path in out.iterdir())
 
 
@@ -262,6 +263,17 @@ def test_refuses_a_weight_that_is_not_finite(mxq, refuse, make, value):
     broken[3, 40] = value
     message = refuse("convert", make(LINEAR | {"fc.weight": broken}), mxq=mxq)
     assert 'tensor "fc.weight": NaN or Inf in 1 of its blocks' in message
+
+
+@pytest.mark.parametrize("dtype", tensors.DTYPES.values(), ids=tensors.DTYPES)
+def test_refuses_a_weight_that_an_engine_would_decode_to_inf(embedded, refuse, make, out, dtype):
+    weight = gaussian(8, 64, dtype=dtype)
+    weight[3, 40] = -ml_dtypes.finfo(dtype).max  # It rounds up to the next power of two.
+    model = make({"fc.weight": weight})
+    assert "an engine would decode to Inf" in refuse("convert", model)
+    weight[3, 40] *= 0.9
+    tensors.save(model / "model.safetensors", {"fc.weight": weight})
+    embedded.run("convert", model, out)
 
 
 @pytest.mark.parametrize(

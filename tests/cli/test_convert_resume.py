@@ -1,5 +1,6 @@
 """An interrupted `mxq convert` leaves no model, and the same command finishes it."""
 
+import json
 import os
 import resource
 import shutil
@@ -9,7 +10,7 @@ import time
 
 import pytest
 
-from support import file_systems, models, tensors
+from support import compressed, file_systems, models, tensors
 from support.models import INDEX
 from support.programs import DEVICE, program
 from support.tensors import gaussian
@@ -36,6 +37,10 @@ def fresh(converted, model):
     return lambda *flags: converted(model, *flags)
 
 
+def limit_room():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (ROOM, ROOM))
+
+
 def finished(out):
     return sorted(path.name for path in out.glob("*.safetensors"))
 
@@ -43,11 +48,7 @@ def finished(out):
 @pytest.fixture
 def interrupted(embedded, model, out):
     """Runs out of room, and gives the shards that were finished."""
-
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (ROOM, ROOM))
-
-    message = embedded.error("convert", model, out, preexec_fn=limit_file_size)
+    message = embedded.error("convert", model, out, preexec_fn=limit_room)
     assert "File too large; the next run will keep what is finished" in message
     assert sorted(path.name for path in out.iterdir()) == [".mxq-resume", *finished(out)]
     assert finished(out)
@@ -60,6 +61,47 @@ def test_resumes_when_there_is_room(mxq, model, out, interrupted, fresh):
     assert mxq.json("convert", model, out)["resumed_files"] == interrupted
     assert [(out / name).stat().st_ino for name in interrupted] == inodes
     assert models.contents(out) == fresh()
+
+
+def zero_the_end(path):
+    path.write_bytes(path.read_bytes()[:-100] + bytes(100))
+
+
+def cut_short(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+@pytest.mark.parametrize("damage", [zero_the_end, cut_short, os.unlink])
+def test_a_damaged_shard_is_made_again(embedded, model, out, interrupted, fresh, damage):
+    damage(out / interrupted[0])
+    assert embedded.json("convert", model, out)["resumed_files"] == interrupted[1:]
+    assert models.contents(out) == fresh()
+
+    damage(out / "z.safetensors")
+    assert "z.safetensors" in embedded.error("inspect", out)
+    assert 'made again: 1, such as "z.' in embedded.json("convert", model, out)["warnings"][-1]
+    assert models.contents(out) == fresh()
+
+
+def test_inspect_verifies_every_file(embedded, model, out):
+    embedded.run("convert", model, out)
+    files = models.contents(out)
+    checksums = json.loads(files.pop(models.CHECKSUMS))["checksums"]
+    assert checksums == {name: compressed.file_checksum(content) for name, content in files.items()}
+    for name in "z.safetensors", "tokenizer.json", models.REPORT:
+        tensors.flip_bit(out / name, -1)
+        assert f'{name}" is damaged' in embedded.error("inspect", out)
+        tensors.flip_bit(out / name, -1)
+
+
+def test_a_forced_conversion_keeps_the_last_until_it_is_whole(embedded, model, out, fresh):
+    embedded.run("convert", model, out)
+    flags = ["--dialect=fp8", "--force"]
+    assert "File too large" in embedded.error("convert", model, out, *flags, preexec_fn=limit_room)
+    assert fresh().items() < models.contents(out).items()
+    embedded.run("inspect", out)
+    assert embedded.json("convert", model, out, *flags)["resumed_files"]
+    assert models.contents(out) == fresh("--dialect=fp8")
 
 
 def test_resumes_on_another_disk(embedded, model, out, interrupted, tmp_path):
@@ -159,8 +201,9 @@ def test_a_finished_conversion_is_left_alone(embedded, model, out):
     assert "already finished" in embedded.json("convert", model, out)["warnings"][0]
     assert "with other options" in embedded.error("convert", model, out, "--weights-only")
     assert models.contents(out) == before
-    (out / "0.safetensors").unlink()
+    (out / "tokenizer.json").write_text("mine")
     assert "no longer whole" in embedded.error("convert", model, out)
+    assert (out / "tokenizer.json").read_text() == "mine"
     tensors.save(model / "1.safetensors", {"layers.1.fc.weight": gaussian(8, 64, seed=99)})
     assert "from other input" in embedded.error("convert", model, out)
 

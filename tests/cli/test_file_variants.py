@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import models, reference
+from support import models
 from support.tensors import assert_identical, gaussian, load, save_raw
 
 WEIGHT = gaussian(256, 256)
@@ -64,10 +64,10 @@ def test_an_ordinary_file(embedded, shard, tmp_path, variant):
     assert_identical(models.load_weights(tmp_path / "converted"), want)
     embedded.run("compress", shard, tmp_path / "packed")
     embedded.run("decompress", tmp_path / "packed", tmp_path / "back")
-    assert_identical(load(tmp_path / "back"), others | {"fc.weight": reference.round_trip(WEIGHT)})
+    assert (tmp_path / "back").read_bytes() == shard.read_bytes()
 
 
-@pytest.mark.parametrize("flags", [[], ["--zstd"]])
+@pytest.mark.parametrize("flags", [[], ["--no-zstd"]])
 @pytest.mark.parametrize(
     "entries", [{}, {"x": {"dtype": "F6_E2M3", "shape": [4], "data_offsets": [0, 3]}}]
 )

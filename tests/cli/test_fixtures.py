@@ -7,7 +7,7 @@ import pytest
 
 from support import models, reference
 from support.programs import REPOSITORY
-from support.tensors import assert_identical, load, load_metadata, sawtooth
+from support.tensors import DTYPES, assert_identical, load, load_metadata, sawtooth
 
 FIXTURES = REPOSITORY / "tests" / "fixtures"
 
@@ -32,9 +32,11 @@ STATE = {
 }
 
 
-@pytest.mark.parametrize("name", ["compressed-v1", "compressed-zstd-v1"])
+@pytest.mark.parametrize(
+    "name", ["compressed-v1.safetensors", "compressed-zstd-v1.safetensors", "compressed-v2.mxq"]
+)
 def test_a_compressed_file(embedded, out, name):
-    embedded.run("decompress", FIXTURES / f"{name}.safetensors", out)
+    embedded.run("decompress", FIXTURES / name, out)
     assert_identical(load(out), RESTORED)
     assert load_metadata(out) == {"format": "pt", "名": "値"}
 
@@ -51,8 +53,16 @@ def test_a_state_that_the_python_client_saved(embedded, out):
     assert_identical(load(out), {f"model.{name}": values for name, values in RESTORED.items()})
 
 
-def test_a_compressed_folder(embedded, out):
-    embedded.run("decompress", FIXTURES / "compressed-folder-v1", out)
+def test_a_small_file_in_every_exact_encoding(embedded, out):
+    embedded.run("decompress", FIXTURES / "compressed-small-v2.mxq", out)
+    assert_identical(
+        load(out), {name: sawtooth(404, dtype=dtype) for name, dtype in DTYPES.items()}
+    )
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_compressed_folder(embedded, out, version):
+    embedded.run("decompress", FIXTURES / f"compressed-folder-v{version}", out)
     assert models.list_files(out) == [".metadata", "rank0/model.safetensors"]
     assert (out / ".metadata").read_bytes() == b"\x80\x04N."
     assert_identical(load(out / "rank0/model.safetensors"), RESTORED)

@@ -34,8 +34,8 @@ def test_a_plain_file(embedded, save):
 @pytest.mark.parametrize(
     ("command", "kind", "checksums"),
     [
-        (["compress"], "compressed file", "verified"),
-        (["compress", "--zstd"], "compressed file", "verified"),
+        (["compress", "--lossy=."], "compressed file", "verified"),
+        (["compress", "--lossy=.", "--no-zstd"], "compressed file", "verified"),
         (["quantize", "--scale-layout=swizzled"], "quantized file", "none"),
     ],
 )
@@ -63,6 +63,7 @@ def test_a_converted_model(embedded, sharded, out, dialect):
     made = embedded.json("convert", sharded, out, "--dialect", dialect)
     result = embedded.json("inspect", out, "--original", sharded)
     assert (result["kind"], result["dialect"], result["warnings"]) == ("MXFP8 model", dialect, [])
+    assert result["checksums"] == "verified"
     assert result["tensors"].keys() == made["tensors"].keys()
     for name, tensor in made["tensors"].items():
         want = error_of(made, name) if tensor["action"] == "quantized" else 0
@@ -71,7 +72,7 @@ def test_a_converted_model(embedded, sharded, out, dialect):
 
 def test_a_model_and_its_compressed_folder(embedded, sharded, out):
     assert embedded.json("inspect", sharded)["kind"] == "model"
-    embedded.run("compress", sharded, out)
+    embedded.run("compress", sharded, out, "--lossy=.")
     result = embedded.json("inspect", out, "--original", sharded)
     assert (result["kind"], result["checksums"]) == ("compressed folder", "verified")
     assert error_of(result, "model-00001-of-00002.safetensors:model.embed_tokens.weight") > 0.02

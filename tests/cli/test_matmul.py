@@ -61,7 +61,7 @@ def test_the_result_and_bf16(mxq, files, out):
     assert result.items() >= (sizes | {"output": str(out)}).items()
     about = {"action": "multiplied", "reason": "rowwise", "dtype": "BF16", "shape": [17, 16]}
     assert result["tensors"] == {"product": sizes | about}
-    text = mxq.run("matmul", *paths, out).stdout
+    text = mxq.run("matmul", *paths, out, "--force").stdout
     assert 'multiplied   1 tensor (rowwise): "product"' in text
     assert re.search(r"\nsize +1.1 KiB -> 1.1 KiB\ntime +[\d.]+ s\n$", text)
 
@@ -72,9 +72,9 @@ def test_the_direction(embedded, files, out, tmp_path):
     paths = files(a, b, "--direction=both")
     embedded.run("matmul", *paths, out)
     assert_product(product_in(out), a, b)
-    embedded.run("matmul", *paths, out, "--direction=colwise")
+    embedded.run("matmul", *paths, out, "--direction=colwise", "--force")
     assert_product(product_in(out), *turned)
-    embedded.run("matmul", paths[0], turned[1].save(embedded, tmp_path / "colwise"), out)
+    embedded.run("matmul", paths[0], turned[1].save(embedded, tmp_path / "colwise"), out, "--force")
     assert_product(product_in(out), *turned)
 
 
@@ -98,7 +98,7 @@ def test_what_is_too_large_for_a_message_or_for_the_store(start_server, files, o
     paths = files(a, b)
     for store_mib, cut in [(256, False), (9, True)]:
         server = start_server(f"--resident-mib={store_mib}")
-        Mxq("--server", server.address).run("matmul", *paths, out)
+        Mxq("--server", server.address).run("matmul", *paths, out, "--force")
         assert_product(product_in(out), a, b)
         metric = Metrics(server)
         assert (metric("mxq_requests_total", method="Matmul") > 1) == cut
@@ -150,9 +150,9 @@ def test_a_file_without_exactly_one_quantized_tensor(embedded, files, refuse, sa
     a, b = files(A, B)
     plain = save({"x": A.values, "y": B.values})
     assert f'"{plain}", which has no mxq metadata: no tensor is named' in refuse(plain, b)
-    embedded.run("quantize", plain, b)
+    embedded.run("quantize", plain, b, "--force")
     assert f'"{b}": it holds 2 quantized tensors ("x", "y")' in refuse(a, b)
-    embedded.run("quantize", save({"step": np.arange(3)}), b)
+    embedded.run("quantize", save({"step": np.arange(3)}), b, "--force")
     assert f'"{b}": it holds no quantized tensor' in refuse(a, b)
     b.write_bytes(a.read_bytes()[:-1])
     assert f'"{b}": the file is truncated' in refuse(a, b)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import models, tensors
+from support import compressed, models, tensors
 from support.tensors import gaussian
 
 # Each name, and how people are shown it.
@@ -95,12 +95,13 @@ def test_errors_and_warnings(run, make, save, out, name, shown):
     shard = model / "model.safetensors"
     assert names_it("convert", model, out)
     assert names_it("quantize", shard, out, "--groups=3")
-    assert names_it("quantize", shard, out, status=0)
+    assert names_it("quantize", shard, out)
+    assert names_it("quantize", shard, out, "--allow-nonfinite", status=0)
     assert names_it("inspect", out, "--original", save({}), status=0)
     out.unlink()
 
     run("compress", shard, out)
-    tensors.flip_bit(out, -1)
+    tensors.flip_bit(out, 8 + len(compressed.File.read(out).header))
     assert names_it("decompress", out, out.with_name("back"))
 
     (model / models.INDEX).write_text(json.dumps({"weight_map": {name: shard.name}}))

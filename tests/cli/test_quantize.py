@@ -86,7 +86,7 @@ def test_groups_from_a_list_a_file_or_the_shape_agree(embedded, save, out, tmp_p
     (tmp_path / "groups").write_text(text)
     outputs = set()
     for groups in ["5,5,5", f"@{tmp_path / 'groups'}", "leading"]:
-        embedded.run("quantize", source, out, "--direction=colwise", "--groups", groups)
+        embedded.run("quantize", source, out, "--direction=colwise", "--groups", groups, "--force")
         outputs.add(out.read_bytes())
     assert len(outputs) == 1
     assert load(out)["x.colwise_scales"].shape == (3, 64)
@@ -119,13 +119,15 @@ def test_reports_the_error(mxq, save, out):
     }
     assert (result["input_bytes"], result["output_bytes"]) == (x.nbytes + 32, 64 * 264 + 32)
     assert result["tensors"]["ids"]["action"] == "copied"
-    assert mxq.json("quantize", source, out)["rowwise"] == {"nonfinite_blocks": 0}
+    assert mxq.json("quantize", source, out, "--force")["rowwise"] == {"nonfinite_blocks": 0}
 
 
-def test_warns_of_blocks_that_are_not_finite(mxq, save, out):
+def test_blocks_that_are_not_finite_are_refused_unless_allowed(mxq, refuse, save, out):
     x = gaussian(3, 32)
     x[0, 5], x[2, 0] = np.nan, -np.inf
-    result = mxq.run("quantize", save({"mask\n": x}), out, "--json")
+    source = save({"mask\n": x})
+    assert 'tensor "mask\\n": NaN or Inf in 2 of its blocks' in refuse("quantize", source, mxq=mxq)
+    result = mxq.run("quantize", source, out, "--allow-nonfinite", "--json")
     assert 'tensor "mask\\n": 2 blocks held NaN or Inf' in result.stderr
     assert json.loads(result.stdout)["rowwise"]["nonfinite_blocks"] == 2
 

@@ -90,7 +90,7 @@ def test_progress_goes_to_a_terminal_only(embedded, save, out):
     assert embedded.run("quantize", source, out).stderr == ""
     screen, terminal = pty.openpty()
     with open(screen, "rb", buffering=0), open(terminal, "wb"):  # noqa: PTH123
-        embedded.run("quantize", source, out, stderr=terminal)
+        embedded.run("quantize", source, out, "--force", stderr=terminal)
         assert b"% of 64 B" in os.read(screen, 4096)
 
 

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -36,19 +37,22 @@ bool IsWatched(int descriptor) {
 
 bool IsWatched(DIR* folder) { return IsWatched(dirfd(folder)); }
 
-// Calls the C library's function `name`, unless this is the `call` to fail.
-template <typename Result = int, typename File, typename... Arguments>
-Result Forward(const char* call, const char* name, File file, Arguments... arguments) {
-  if (!IsWatched(file) || !mxq::test::IsOrderedToFail(call)) {
-    const auto real = reinterpret_cast<Result (*)(File, Arguments...)>(dlsym(RTLD_NEXT, name));
-    return real(file, arguments...);
-  }
+template <typename Result>
+Result Fail() {
   errno = EIO;
   if constexpr (std::is_pointer_v<Result>) {
     return nullptr;
   } else {
     return -1;
   }
+}
+
+// Calls the C library's function `name`, unless this is the `call` to fail.
+template <typename Result = int, typename File, typename... Arguments>
+Result Forward(const char* call, const char* name, File file, Arguments... arguments) {
+  if (IsWatched(file) && mxq::test::IsOrderedToFail(call)) return Fail<Result>();
+  const auto real = reinterpret_cast<Result (*)(File, Arguments...)>(dlsym(RTLD_NEXT, name));
+  return real(file, arguments...);
 }
 
 }  // namespace
@@ -80,6 +84,12 @@ int ftruncate(int file, off_t bytes) { return Forward("write", __func__, file, b
 int fsync(int file) { return Forward("sync", __func__, file); }
 int fdatasync(int file) { return Forward("sync", __func__, file); }
 int rename(const char* from, const char* to) { return Forward("rename", __func__, from, to); }
+int renameat2(int from_folder, const char* from, int to_folder, const char* to, unsigned flags) {
+  if (IsWatched(from) && mxq::test::IsOrderedToFail("rename")) return Fail<int>();
+  return static_cast<int>(syscall(SYS_renameat2, from_folder, from, to_folder, to, flags));
+}
+
+int chmod(const char* path, mode_t mode) { return Forward("write", __func__, path, mode); }
 int mkdir(const char* path, mode_t mode) { return Forward("mkdir", __func__, path, mode); }
 char* mkdtemp(char* path) { return Forward<char*>("mkdir", __func__, path); }
 int stat(const char* path, struct stat* facts) { return Forward("stat", __func__, path, facts); }

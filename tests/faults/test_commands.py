@@ -28,28 +28,31 @@ class Job:
 
 JOBS = {
     "quantize": Job("quantize", ["file"], ["--direction=both"]),
-    "quantize-over": Job("quantize", ["file"], before="quantized"),
+    "quantize-over": Job("quantize", ["file"], ["--force"], before="quantized"),
     "dequantize": Job("dequantize", ["quantized"]),
     "matmul": Job("matmul", ["operand", "operand"]),
-    "compress-file": Job("compress", ["file"], ["--zstd"]),
+    "compress-file": Job("compress", ["file"], ["--lossy=."]),
     "decompress-file": Job("decompress", ["compressed-file"]),
-    "compress": Job("compress", ["model"]),
-    "compress-into": Job("compress", ["model"], before="empty"),
+    "compress": Job("compress", ["model"], ["--lossy=."]),
+    "compress-into": Job("compress", ["model"], ["--lossy=."], before="empty"),
+    "compress-over": Job("compress", ["model"], ["--lossy=0", "--force"], before="compressed"),
     "decompress": Job("decompress", ["compressed"]),
     "decompress-into": Job("decompress", ["compressed"], before="empty"),
     "convert": Job("convert", ["model"]),
     "convert-resumed": Job("convert", ["model"], before="half-converted"),
+    "convert-over": Job("convert", ["model"], ["--dialect=fp8", "--force"], before="converted"),
 }
 
 # Each of these would destroy what is at the output's path.
 REFUSED_JOBS = {
-    "quantize-its-input": Job("quantize", ["outputs/out"], before="file"),
+    "quantize-its-input": Job("quantize", ["outputs/out"], ["--force"], before="file"),
     "quantize-over": Job("quantize", ["file"], before="compressed-file"),
     "dequantize-over": Job("dequantize", ["quantized"], before="file"),
     "matmul-over": Job("matmul", ["operand", "operand"], before="quantized"),
     "compress-over": Job("compress", ["file"], before="quantized"),
     "decompress-over": Job("decompress", ["compressed-file"], before="file"),
-    "decompress-into": Job("decompress", ["compressed"], before="model"),
+    "decompress-into": Job("decompress", ["compressed"], ["--force"], before="model"),
+    "convert-over-a-model": Job("convert", ["model"], ["--force"], before="model"),
     "convert-into": Job("convert", ["model"], before="compressed"),
     "convert-over-a-stranger": Job("convert", ["model"], before="half-converted-and-edited"),
 }
@@ -67,8 +70,9 @@ def inputs(tmp_path_factory):
     (folder / "empty").mkdir()
     CPU.run("quantize", folder / "file", folder / "quantized")
     CPU.run("quantize", model / "0.safetensors", folder / "operand")
-    CPU.run("compress", folder / "file", folder / "compressed-file", "--zstd")
-    CPU.run("compress", model, folder / "compressed")
+    CPU.run("compress", folder / "file", folder / "compressed-file", "--lossy=.")
+    CPU.run("compress", model, folder / "compressed", "--lossy=.")
+    CPU.run("convert", model, folder / "converted")
     CPU.run("convert", model, folder / "half-converted", "--part=1/2")
     edited = shutil.copytree(folder / "half-converted", folder / "half-converted-and-edited")
     (edited / models.INDEX).write_text("mine")
@@ -87,13 +91,14 @@ def set_up(job: Job, inputs: Path) -> tuple[list, Path]:
 
 
 def visible(files: dict[str, bytes]) -> dict[str, bytes]:
-    return {name: content for name, content in files.items() if "/.mxq-resume/" not in name}
+    return {name: content for name, content in files.items() if "/.mxq-" not in name}
 
 
 def sweeps():
     """Some are left to `scripts/test --full`: jobs much like another, and long walks of folders."""
     for name, job in JOBS.items():
-        is_alike = name in ("quantize", "compress-into", "decompress", "convert")
+        is_alike = name in ("quantize", "compress", "compress-into", "decompress", "convert")
+        is_alike |= name == "convert-over"
         is_folder = job.inputs[0] in ("model", "compressed")
         for call in [*FILE_CALLS, "allocate", *JOB_CALLS]:
             if call == "list" and not is_folder:
@@ -123,7 +128,9 @@ def test_each_call_fails(inputs, job, call):
             return
         assert (result.returncode, result.stdout, fault.fired) == (1, "", True), result.stderr
         assert fault.message in result.stderr
-        if job.command == "convert":  # It keeps the files that it has finished.
+        if job.before == "converted":
+            assert visible(left) == before
+        elif job.command == "convert":  # It keeps the files that it has finished.
             assert visible(before).items() <= visible(left).items() <= whole.items()
             assert "out/config.json" not in left
         else:
@@ -157,7 +164,8 @@ def test_memory_runs_out(inputs, job):
             break
         assert result.returncode == 1, (mib, result.stderr)
         assert "memory" in result.stderr
-        assert "out/config.json" not in left if job.command == "convert" else left == before
+        is_resumable = job.command == "convert" and job.before != "converted"
+        assert "out/config.json" not in left if is_resumable else visible(left) == before
     assert mib > caps[0]
     assert left == whole
 

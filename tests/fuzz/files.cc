@@ -74,8 +74,13 @@ Path Put(const Path& path, std::string_view bytes) {
   return path;
 }
 
+std::string WithLength(std::string_view header) {
+  const uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)).append(header);
+}
+
 bool PutTensors(const Path& path, const std::vector<checkpoint::TensorHeader>& headers,
-                const checkpoint::Metadata& metadata, std::string_view data) {
+                const checkpoint::Metadata& metadata) {
   std::vector<StoredTensor> tensors(headers.size());
   std::vector<StoredTensor*> pointers(headers.size());
   for (size_t i = 0; i < headers.size(); ++i) {
@@ -85,11 +90,6 @@ bool PutTensors(const Path& path, const std::vector<checkpoint::TensorHeader>& h
   const absl::StatusOr<int64_t> bytes = LayOut(pointers);
   if (!Accepted(bytes) || *bytes > kMaxDataBytes) return false;
   Must(CreateSafetensors(path, pointers, metadata));
-  for (const StoredTensor& tensor : tensors) {
-    const std::string_view taken = data.substr(0, tensor.bytes);
-    Must(tensor.Write(0, std::as_bytes(std::span(taken))));
-    data.remove_prefix(taken.size());
-  }
   return true;
 }
 

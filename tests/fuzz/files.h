@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,10 +19,12 @@ const checkpoint::Path& EmptyFolder();
 // Unlike the product's writers, this does not wait for the disk.
 checkpoint::Path Put(const checkpoint::Path& path, std::string_view bytes);
 
-// A safetensors file with `data` at the start of its tensors, taken in their order, and then zeros.
-// False if they make no file, or too large a one.
+// A safetensors file's start.
+std::string WithLength(std::string_view header);
+
+// A safetensors file of zeros. False if the tensors make no file, or too large a one.
 bool PutTensors(const checkpoint::Path& path, const std::vector<checkpoint::TensorHeader>& headers,
-                const checkpoint::Metadata& metadata, std::string_view data = {});
+                const checkpoint::Metadata& metadata);
 
 // Runs every step, on an engine that moves all bytes and computes none. The report must be plain
 // text, and `output` a valid file. A plan for too large a file is only reported.

@@ -7,10 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_replace.h"
 #include "mxq/client/checkpoint/checksum.h"
 #include "mxq/client/checkpoint/compress/compression.h"
 #include "mxq/client/checkpoint/convert/journal.h"
 #include "mxq/client/checkpoint/dequantize_file.h"
+#include "mxq/client/checkpoint/json.h"
 #include "mxq/client/checkpoint/manifest.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/files.h"
@@ -20,6 +22,8 @@ namespace mxq::fuzz {
 namespace {
 
 using checkpoint::ChecksumOf;
+using checkpoint::Dump;
+using checkpoint::Json;
 using checkpoint::Path;
 using checkpoint::TensorHeader;
 
@@ -43,61 +47,58 @@ void FuzzQuantized(const std::string& text) {
   Must(CarryOut(plan, folder / "out"));
 }
 
-// Gives each chunk the checksum of what `file` holds for it.
-void Vouch(const checkpoint::Safetensors& file, checkpoint::CompressedManifest& manifest) {
-  using Stream = checkpoint::ChunkLayout::Stream;
-  for (checkpoint::CompressedTensor& tensor : manifest.tensors) {
-    const std::vector<TensorHeader> parts = StoredPartsOf(tensor, manifest.zstd);
-    Stream frame = {0, 0};
-    for (int64_t chunk = 0; chunk < std::ssize(tensor.chunks); ++chunk) {
-      frame = {frame.at + frame.bytes, tensor.chunks[chunk].frame_bytes};
-      const std::vector<Stream> streams =
-          manifest.zstd ? std::vector{frame}
-                        : checkpoint::ChunkLayout(tensor, manifest.chunk_bytes, chunk).streams;
-      checkpoint::RunningChecksum checksum;
-      for (size_t i = 0; i < streams.size(); ++i) {
-        std::vector<std::byte> bytes(streams[i].bytes);
-        Must(file.tensors.at(parts[i].name).Read(streams[i].at, bytes));
-        checksum.Add(bytes);
-      }
-      tensor.chunks[chunk].checksum = checksum.text();
+// Restores a file, once each chunk has the checksum of what the file holds for it.
+void Restore(const std::string& bytes) {
+  const Path& folder = EmptyFolder();
+  auto restoring = checkpoint::PlanDecompression(Put(folder / "in", bytes));
+  if (!Accepted(restoring)) return;
+  checkpoint::CompressedFile& compressed = restoring->files.at("");
+  bool has_frames = false;
+  for (checkpoint::CompressedTensor& tensor : compressed.manifest.tensors) {
+    for (checkpoint::StoredChunk& chunk : tensor.chunks) {
+      std::string stored;
+      for (const auto [at, size] : chunk.runs) stored += Must(compressed.file->ReadText(at, size));
+      chunk.checksum = ChecksumOf(stored);
+      has_frames |= chunk.packed;
     }
   }
+  const bool restored = Accepted(CarryOut(restoring->plans.at(""), folder / "out"));
+  MXQ_REQUIRE(restored || has_frames);  // Only a frame can still be wrong.
 }
 
-void FuzzCompressed(const std::string& text, std::string_view data) {
-  auto manifest = checkpoint::DecodeCompressed(
-      {{checkpoint::kCompressedKey, text}, {checkpoint::kCompressedChecksumKey, ChecksumOf(text)}});
-  if (!Accepted(manifest)) return;
-  std::vector<TensorHeader> parts;
-  for (const checkpoint::CompressedTensor& tensor : manifest->tensors) {
-    std::ranges::move(StoredPartsOf(tensor, manifest->zstd), std::back_inserter(parts));
-  }
-  const Path& folder = EmptyFolder();
-  if (!PutTensors(folder / "draft", parts, {}, data)) return;
-  Vouch(Must(checkpoint::OpenSafetensors(folder / "draft")), *manifest);
-  PutTensors(folder / "in", parts, EncodeCompressed(*manifest), data);
+// The original's header comes before the data. In the manifest, HEADER stands for what is said of
+// it.
+void FuzzCompressed(const std::string& draft, std::string_view rest) {
+  const std::string header = WithLength(TakeUntil('\0', rest));
+  const Json about_header = {{"size", header.size()}, {"checksum", ChecksumOf(header)}};
+  const std::string text = absl::StrReplaceAll(draft, {{"HEADER", Dump(about_header)}});
+  const std::string magic(checkpoint::kCompressedMagic);
+  const std::string length = WithLength(text).substr(0, checkpoint::kHeaderLengthBytes);
+  Restore(magic + header + std::string(rest) + text + ChecksumOf(text) + length + magic);
+}
 
-  checkpoint::Decompression restoring = Must(checkpoint::PlanDecompression(folder / "in"));
-  const bool restored = Accepted(CarryOut(restoring.plans.at(""), folder / "out"));
-  MXQ_REQUIRE(restored || manifest->zstd);  // Only a frame can still be wrong.
+// The file's own header comes before the data. In it, METADATA stands for the manifest.
+void FuzzCompressedVersion1(const std::string& text, std::string_view rest) {
+  const Json metadata = {{checkpoint::kCompressedKey, text},
+                         {checkpoint::kCompressedChecksumKey, ChecksumOf(text)}};
+  const std::string draft(TakeUntil('\0', rest));
+  Restore(WithLength(absl::StrReplaceAll(draft, {{"METADATA", Dump(metadata)}})).append(rest));
 }
 
 void FuzzListing(const std::string& text) {
   const Path& folder = EmptyFolder();
-  Put(folder / checkpoint::kListingName, text);
+  const Path own = checkpoint::kCompressedListingName;
+  Put(folder / own, text);
   const std::vector<Path> present = {".metadata", "rank0/model.safetensors", "z"};
   checkpoint::Tree tree = {folder, /*is_folder=*/true, present, /*folders=*/{"rank0"}};
-  tree.files.insert(tree.files.begin() + 1, checkpoint::kListingName);
-  std::vector<std::string> warnings;
-  const auto listing = TakeListing(tree, warnings);
-  if (!Accepted(listing)) return;
+  tree.files.insert(tree.files.begin() + 1, own);
+  const auto listed = checkpoint::ListedTree::Open(tree);
+  if (!Accepted(listed)) return;
   // Each file is listed or warned of, and nothing else is either.
-  for (const auto& [name, checksum] : *listing) {
-    MXQ_REQUIRE(name == checkpoint::kListingName || std::ranges::count(present, name) == 1);
+  for (const auto& [name, entry] : listed->listing()) {
+    MXQ_REQUIRE(std::ranges::count(present, name) == 1);
   }
-  const size_t listed = listing->size() - listing->count(checkpoint::kListingName);
-  MXQ_REQUIRE(listed + warnings.size() == present.size());
+  MXQ_REQUIRE(listed->listing().size() + listed->warnings().size() == present.size());
 }
 
 void FuzzJournal(const std::string& text) {
@@ -125,6 +126,7 @@ void FuzzManifest(std::string_view input) {
   const std::string text(TakeUntil('\0', input));
   if (kind == 'q') FuzzQuantized(text);
   if (kind == 'c') FuzzCompressed(text, input);
+  if (kind == '1') FuzzCompressedVersion1(text, input);
   if (kind == 'l') FuzzListing(text);
   if (kind == 'j') FuzzJournal(text);
 }

@@ -22,11 +22,8 @@ using checkpoint::Path;
 // A mutation seldom leaves the header's length right.
 std::string FileOf(std::string_view input) {
   if (!input.starts_with('{')) return std::string(input);
-  const std::string_view header = TakeUntil('\0', input);
-  const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof(length))
-      .append(header)
-      .append(input);
+  std::string header = WithLength(TakeUntil('\0', input));
+  return header.append(input);
 }
 
 // The reader takes the header member by member. This takes it whole.
@@ -74,15 +71,16 @@ void FuzzSafetensors(std::string_view input) {
   const Path& folder = EmptyFolder();
   const std::string bytes = FileOf(input);
   const Path path = Put(folder / "in", bytes);
+  if (auto restoring = checkpoint::PlanDecompression(path); Accepted(restoring)) {
+    Accepted(CarryOut(restoring->plans.at(""), folder / "out"));
+  }
   const auto file = checkpoint::OpenSafetensors(path);
   if (!Accepted(file)) return;
   CheckAgainstHeader(*file, bytes);
 
   Accepted(checkpoint::PlanInspection(path, /*original=*/path));
-  if (IsCompressed(*file)) {
-    auto restoring = checkpoint::PlanDecompression(path);
-    if (Accepted(restoring)) Accepted(CarryOut(restoring->plans.at(""), folder / "out"));
-  } else if (auto plan = checkpoint::PlanDequantize(path, {}); Accepted(plan)) {
+  if (IsCompressed(*file)) return;
+  if (auto plan = checkpoint::PlanDequantize(path, {}); Accepted(plan)) {
     Must(CarryOut(*plan, folder / "out"));
   } else {
     QuantizeAndRestore(path, folder, /*variant=*/input.size());

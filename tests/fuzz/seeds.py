@@ -45,6 +45,7 @@ def safetensors():
 
     for header, data in stored_files():
         yield compact(header) + b"\0" + data
+    yield (FIXTURES / "compressed-small-v2.mxq").read_bytes()
     yield file(a=("BF16", [2, 3], 12), b=("F32", [], 4))
     yield file(empty=("BF16", [3, 0, 33], 0))
     yield file(**{"x.rowwise_data": ("F8_E4M3", [2], 2), "x.rowwise_scales": ("U8", [1], 1)})
@@ -57,19 +58,30 @@ def manifest():
         if "mxq" in metadata:
             yield b"q" + metadata["mxq"].encode()
         if text := metadata.get("mxq.compressed"):
-            # Parts in the manifest's order: by their owners' names, and data before scales.
-            parts = sorted(header.keys() - {"__metadata__"}, key=lambda n: n.split("/", 1)[::-1])
-            content = b"".join(data[slice(*header[name]["data_offsets"])] for name in parts)
-            yield b"c" + text.encode() + b"\0" + content
-    for encoding in ("mxfp8", "exact"):
-        entry = {"dtype": "F32", "shape": [50], "encoding": encoding, "checksums": ["", ""]}
-        yield b"c" + compact({"version": 1, "chunk_bytes": 128, "tensors": {"x": entry}})
+            draft = compact(header | {"__metadata__": "METADATA"})
+            yield b"1" + b"\0".join(
+                [text.encode(), draft.replace(b'"METADATA"', b"METADATA"), data]
+            )
+    for encoding, sizes in ("mxfp8", [66, 38]), ("exact", [128, 72]), ("rotated", [128, 9]):
+        header = {"x": {"dtype": "BF16", "shape": [100], "data_offsets": [0, 200]}}
+        entry = {"name": "x", "encoding": encoding, "sizes": sizes, "checksums": ["", ""]}
+        text = compact({"version": 2, "chunk_bytes": 128, "header": "HEADER", "tensors": [entry]})
+        parts = [text.replace(b'"HEADER"', b"HEADER"), compact(header), bytes(sum(sizes))]
+        yield b"c" + b"\0".join(parts)
     spec = {"shape": [4, 33], "dtype": "f32", "element": "e5m2", "direction": "colwise"}
     spec |= {"scale_layout": "compact", "group_rows": [1, 0, 3], "act": "gelu"}
     yield b"q" + compact({"version": 1, "tensors": {"x": spec}})
     yield b"l" + (FIXTURES / "compressed-folder-v1" / "mxq-compressed.json").read_bytes()
+    compressed = {"rank0/model.safetensors": ""}
+    yield b"l" + compact({"version": 2, "checksums": {"z": ""}, "compressed": compressed})
     outcome = {"action": "quantized", "sums": [1.5, 0.1, 2], "counts": [0, 1]}
-    record = {"version": 1, "fingerprint": "print", "bytes": 4, "tensors": [outcome]}
+    record = {
+        "version": 1,
+        "fingerprint": "print",
+        "bytes": 4,
+        "checksum": "",
+        "tensors": [outcome],
+    }
     for name in ("shard", "stranger"):
         yield b"j" + compact(record | {"name": name})
 

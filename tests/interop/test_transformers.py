@@ -120,7 +120,7 @@ def test_a_real_model_gives_the_logits_of_its_dequantized_self(
 def test_gpt2_is_refused_and_compresses(remote, tmp_path):
     source = download("distilbert/distilgpt2")
     assert "`mxq compress`" in remote.error("convert", source, tmp_path / "out")
-    remote.run("compress", source, tmp_path / "packed", "--zstd")
+    remote.run("compress", source, tmp_path / "packed", "--lossy=.")
     remote.run("decompress", tmp_path / "packed", tmp_path / "back")
     assert loss(tmp_path / "back") == pytest.approx(loss(source), rel=0.02)
 

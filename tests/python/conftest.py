@@ -47,7 +47,7 @@ def freeze():
 
 @pytest.fixture
 def path(tmp_path):
-    return tmp_path / "checkpoint.safetensors"
+    return tmp_path / "checkpoint.mxq"
 
 
 @pytest.fixture

@@ -136,5 +136,5 @@ def test_more_than_2_gib_in_one_stream_resident_and_saved(start_server, path):
         )
         with client.upload(x) as resident:
             assert np.array_equal(client.download(resident, start=-1)[0], period)
-        client.save({"x": x}, path)
+        client.save({"x": x}, path, lossy="x")
     assert all(np.array_equal(piece, want) for piece in mxq.load(path)["x"])

@@ -41,7 +41,7 @@ def test_resident_tensors_and_saves(server, path):
         async with mxq.AsyncClient(server.address) as client:
             async with await client.upload(x) as resident, await client.quantize(resident) as q:
                 data = await client.download(q.rowwise_data)
-            saving = await client.save({"x": x}, path, background=True)
+            saving = await client.save({"x": x}, path, lossy="x", background=True)
             return data, await asyncio.wrap_future(saving)
 
     data, report = asyncio.run(main())
@@ -56,7 +56,7 @@ def test_the_loop_runs_during_a_call_and_can_cancel_it(start_server, freeze, pat
     async def main():
         async with mxq.AsyncClient(server.address) as client:
             with freeze(server):
-                for call in client.quantize(x), client.save({"x": x}, path):
+                for call in client.quantize(x), client.save({"x": x}, path, lossy="x"):
                     with pytest.raises(TimeoutError):
                         await asyncio.wait_for(call, 0.3)
             return await client.quantize(x)

@@ -16,12 +16,12 @@ def test_moe(python):
 
 def test_a_resumed_model_follows_the_loss_of_an_exact_one(python, server):
     printed = python(EXAMPLES / "train.py", env={"MXQ_SERVER": server.address})
-    assert "In MXFP8: model.0.weight, model.2.weight, optimizer.state.0.exp_avg," in printed
+    assert "In MXFP8: optimizer.state.0.exp_avg, optimizer.state.2.exp_avg\n" in printed
     start = float(re.search(r"at the start: (.*)", printed)[1])
     spans = [tuple(map(float, s)) for s in re.findall(r"loss (\S+), resumed \S+, (\S+)%", printed)]
     assert len(spans) == 4
-    assert all(loss < start / 50 and abs(gap) < 3 for loss, gap in spans), printed
-    assert abs(spans[-1][1]) < 0.5, printed
+    assert all(loss < start / 50 and abs(gap) < 0.5 for loss, gap in spans), printed
+    assert spans[0][1] == 0
 
 
 def test_the_manual(python, server, tmp_path):

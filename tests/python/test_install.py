@@ -26,7 +26,7 @@ USE = """if True:
         assert (client.dequantize(client.quantize(x[:2], direction="both")) == x[:2]).all()
         assert (client.download(client.upload(x.T)) == x.T).all()
         assert (asyncio.run(in_a_task(server.address)) == x).all()
-        client.save({"x": x, "v": x}, "state", zstd=True, background=True)
+        client.save({"x": x, "v": x}, "state", lossy=".", background=True)
     assert all((tensor == x).all() for tensor in mxq.load("state").values())
     assert mxq.load(sys.argv[1])["step"] == np.array(7)
     print("works")

@@ -10,7 +10,7 @@ import torch
 import xxhash
 
 import mxq
-from support import reference, tensors
+from support import compressed, reference, tensors
 from support.programs import REPOSITORY
 from support.tensors import BF16, DTYPES, E4M3, assert_identical, gaussian
 
@@ -29,13 +29,18 @@ def write(path, stored, entries, **fields):
 
 @pytest.mark.parametrize(
     "name",
-    ["compressed-v1", "compressed-zstd-v1", "compressed-folder-v1/rank0/model"],
+    [
+        "compressed-v1.safetensors",
+        "compressed-zstd-v1.safetensors",
+        "compressed-folder-v1/rank0/model.safetensors",
+        "compressed-v2.mxq",
+    ],
 )
 def test_the_stored_files_of_mxq_compress(embedded, path, name):
-    embedded.run("decompress", FIXTURES / f"{name}.safetensors", path)
-    loaded = mxq.load(FIXTURES / f"{name}.safetensors", framework="numpy")
+    embedded.run("decompress", FIXTURES / name, path)
+    loaded = mxq.load(FIXTURES / name, framework="numpy")
     assert_identical(loaded, tensors.load(path))
-    assert mxq.load(FIXTURES / f"{name}.safetensors")["weight"].dtype == torch.bfloat16
+    assert mxq.load(FIXTURES / name)["weight"].dtype == torch.bfloat16
 
 
 def test_a_stored_state_in_small_chunks():
@@ -89,17 +94,16 @@ def test_every_code_under_every_scale_decodes_as_on_a_server(client, path, dtype
 
 @pytest.mark.parametrize("zstd", [False, True])
 def test_no_flipped_bit_goes_unnoticed(client, path, zstd):
-    client.save({"w": gaussian(256, 256), "b": [gaussian(8), 1]}, path, zstd=zstd)
-    places = tensors.ranges(path)
-    header_bytes = min(place.start for place in places.values())
-    for offset in range(header_bytes):
+    client.save({"w": gaussian(256, 256), "b": [gaussian(8), 1]}, path, lossy="w", zstd=zstd)
+    places = compressed.File.read(path).ranges()
+    for offset in [*range(places["w"].start), *range(places["b.0"].stop, path.stat().st_size)]:
         tensors.flip_bit(path, offset, offset % 8)
         with pytest.raises(mxq.CheckpointError, match=path.name):
             mxq.load(path)
         tensors.flip_bit(path, offset, offset % 8)
-    for part, place in places.items():
+    for name, place in places.items():
         tensors.flip_bit(path, place[-1])
-        with pytest.raises(mxq.CheckpointError, match=f"'{part.split('/')[1]}': it is damaged"):
+        with pytest.raises(mxq.CheckpointError, match=f"'{name}': it is damaged"):
             mxq.load(path)
         tensors.flip_bit(path, place[-1])
     assert mxq.load(path)["b"][1] == 1
@@ -110,7 +114,7 @@ def test_no_flipped_bit_goes_unnoticed(client, path, zstd):
     [
         (lambda path: path.write_bytes(b""), "truncated"),
         (lambda path: os.truncate(path, path.stat().st_size - 1), "truncated"),
-        (lambda path: os.truncate(path, path.stat().st_size + 1), "1 trailing bytes"),
+        (lambda path: os.truncate(path, path.stat().st_size + 1), "its end is damaged"),
         (lambda path: torch.save({}, path), "mxq reads no pickles"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "git lfs"),
         (lambda path: tensors.save(path, {"x": gaussian(4)}), "a plain safetensors file"),
@@ -126,6 +130,30 @@ def test_other_files_are_named_for_what_they_are(client, path, make, cause):
     make(path)
     with pytest.raises(mxq.CheckpointError, match=cause):
         mxq.load(path)
+
+
+@pytest.mark.parametrize(
+    ("fields", "entry", "cause"),
+    [
+        ({"version": 3}, {}, "version 3 needs a newer mxq"),
+        ({"tensors": []}, {}, "tensor 'x' is missing"),
+        ({"header": {"size": 1 << 50, "checksum": ""}}, {}, "the header is damaged"),
+        ({}, {"name": "y"}, "tensor 'y' is repeated, or not in the header"),
+        ({}, {"encoding": "delta"}, "the encoding 'delta' needs a newer mxq"),
+        ({}, {"encoding": "rotated"}, "U8 has no encoding 'rotated'"),
+        ({}, {"sizes": [1 << 62]}, "'sizes' must be 1 sizes"),
+        ({}, {"sizes": [3]}, "its chunks end at byte"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_manifest_that_is_wrong_under_a_right_checksum(path, fields, entry, cause):
+    file = compressed.File.of({"x": np.zeros(64, np.uint8)}, {})
+    file.manifest["tensors"][0] |= {"a later key": 1}
+    assert mxq.load(file.write(path))["x"].shape == (64,)
+    file.manifest["tensors"][0] |= entry
+    file.manifest |= fields
+    with pytest.raises(mxq.CheckpointError, match=cause):
+        mxq.load(file.write(path))
 
 
 @pytest.mark.parametrize(
@@ -151,8 +179,8 @@ def test_other_files_are_named_for_what_they_are(client, path, make, cause):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_manifest_that_is_wrong_under_a_right_checksum(client, path, fields, entry, cause):
-    client.save({"x": np.zeros(64, np.uint8)}, path, zstd=True)
+def test_likewise_in_version_1(path, fields, entry, cause):
+    compressed.write_version_1(path, {"x": np.zeros(64, np.uint8)}, lossy={})
     stored, manifest = tensors.load(path), json.loads(tensors.load_metadata(path)[KEY])
     entries = {"x": manifest["tensors"]["x"] | {"a later key": 1}}
     assert mxq.load(write(path, stored, entries, zstd=True))["x"].shape == (64,)

@@ -7,6 +7,7 @@ import xxhash
 
 import mxq
 from support import tensors
+from support.compressed import File
 from support.limits import MAX_TEXT_BYTES, cap_memory, header, nested, repeated
 from support.tensors import assert_identical, gaussian
 
@@ -61,7 +62,7 @@ def test_any_name_comes_back_and_stays_text_in_errors(client, path):
     state = {"\x1b[2J\r\n\x00\x9b\u202e \"'\\ ../../x": gaussian(8)}
     client.save(state, path)
     assert_identical(mxq.load(path), state)
-    tensors.flip_bit(path, -1)
+    tensors.flip_bit(path, 8 + len(File.read(path).header))
     with pytest.raises(mxq.CheckpointError, match=r"\\x1b\[2J.*it is damaged") as caught:
         mxq.load(path)
     assert str(caught.value).isprintable()

@@ -41,7 +41,7 @@ def agree(client, embedded, tmp_path):
             flag = "--" + name.replace("_", "-")
             flags.append(flag if value is True else f"{flag}={value}")
         source, out = tensors.save(tmp_path / "in", {"x": x}), tmp_path / "out"
-        report = embedded.json("quantize", source, out, *flags)["tensors"]["x"]
+        report = embedded.json("quantize", source, out, "--allow-nonfinite", *flags)["tensors"]["x"]
         want = {name.removeprefix("x."): part for name, part in tensors.load(out).items()}
         assert_identical(q.parts, want)
 

@@ -166,7 +166,7 @@ def test_a_training_state_is_saved_and_loaded(client, device, path, background):
     state = {name: part.state_dict() for name, part in parts.items()}
     weight, v = model[0].weight.detach().clone(), state["optimizer"]["state"][0]["exp_avg_sq"].cpu()
 
-    report = client.save(state, path, background=background)
+    report = client.save(state, path, lossy=".", background=background)
     model[0].weight.data.zero_()
     report = report.result() if background else report
     assert set(report.lossy) == {"model.0.weight", "optimizer.state.0.exp_avg"}
@@ -201,7 +201,7 @@ def test_a_schedule_that_is_resumed_during_its_warm_up(client, path):
         optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1.0)
         phases = [schedules.LinearLR(optimizer), schedules.MultiStepLR(optimizer, [2])]
         schedule = schedules.SequentialLR(optimizer, phases, [2])
-        client.save(schedule.state_dict(), path)
+        client.save(schedule.state_dict(), path, overwrite=True)
         if state:
             schedule.load_state_dict(state)
         for _ in range(6):
@@ -218,7 +218,8 @@ def test_keeping_a_tied_weight_keeps_it_under_each_name(client, device, path):
     model = torch.nn.ModuleDict(layers).to(device)
     model.head.weight = model.embed.weight
     want = model.embed.weight.detach().clone()
-    assert list(client.save(model.state_dict(), path, keep="embed").lossy) == ["other.weight"]
+    report = client.save(model.state_dict(), path, lossy=".", keep="embed")
+    assert list(report.lossy) == ["other.weight"]
     model.load_state_dict(mxq.load(path))
     assert torch.equal(model.embed.weight, want)
 

@@ -96,7 +96,7 @@ def test_device_code_sees_only_the_format():
         ("server/server.cc", "mxq/client/cpp/client.h"),
         ("server/server.cc", "mxq/tests/support/inputs.h"),
         ("client/cpp/remote.cc", "mxq/kernels/open_device.h"),
-        ("client/checkpoint/compress/listing.cc", "mxq/client/checkpoint/convert/journal.h"),
+        ("client/checkpoint/compress/folder.cc", "mxq/client/checkpoint/convert/journal.h"),
         ("kernels/gpu/launch.cc", "cuda_runtime_api.h"),
     ],
 )

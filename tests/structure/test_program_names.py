@@ -14,8 +14,8 @@ def help_of(name, *command):
 
 
 def flags(name, *command):
-    found = re.findall(r"^  (?:-\w,)?(--[a-z-]+)", help_of(name, *command), re.MULTILINE)
-    return {" ".join([name, *command, flag]) for flag in found}
+    found = re.findall(r"^  (?:-\w,)?(--[a-z,-]+)", help_of(name, *command), re.MULTILINE)
+    return {" ".join([name, *command, flag]) for line in found for flag in line.split(",")}
 
 
 def test_none_is_lost_and_none_is_unlisted(server):

@@ -32,12 +32,22 @@ int fstat(int descriptor, struct stat *facts) {
 }
 """
 
+# So slow that a test can act between a program's first look at its input and its reading of values.
+STOP_AT_FIRST_LARGE_READ = """
+ssize_t pread(int descriptor, void *into, size_t bytes, off_t offset) {
+  static _Atomic int large_reads;
+  if (bytes >= 32768 && large_reads++ == 0) raise(SIGSTOP);
+  return syscall(SYS_pread64, descriptor, into, bytes, offset);
+}
+"""
+
 _PRELUDE = """
 #define _GNU_SOURCE
 #define fcntl declared_fcntl
 #include <fcntl.h>
 #undef fcntl
 #include <errno.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>

@@ -14,6 +14,7 @@ from support.programs import REPOSITORY
 
 INDEX = "model.safetensors.index.json"
 REPORT = "mxq-report.json"
+CHECKSUMS = "mxq-checksums.json"
 DIALECTS = {"compressed-tensors": "_scale", "modelopt": "_scale", "fp8": "_scale_inv"}
 
 

@@ -1,8 +1,8 @@
-// Reads a compressed file.
+// Reads a compressed file, of any version.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <memory>
+#include <variant>
 
 #include "absl/status/statusor.h"
 #include "mxq/client/checkpoint/compress/format.h"
@@ -11,25 +11,17 @@
 namespace mxq::checkpoint {
 
 struct CompressedFile {
-  struct Tensor {
-    CompressedTensor entry;
-    std::vector<StoredTensor> parts;
-    bool zstd = false;
-    int64_t chunk_bytes = 0;
+  // What is reported of a tensor before it is read: its stored bytes are the input.
+  static Outcome Describe(const CompressedTensor& tensor, const Path& name);
 
-    // What is reported of it before it is read: its stored bytes are the input.
-    Outcome Describe(const Path& file) const;
+  // Each step checks a chunk's checksum, and then restores it. This object must outlive them.
+  Steps Restore(const CompressedTensor& tensor, const Consumer& consume) const;
 
-    // Each step checks a chunk's checksum, and then restores it. The tensor must outlive them.
-    Steps Restore(const Consumer& consume) const;
-  };
-
-  // Checks the manifest, and that the file holds just what it describes.
-  static absl::StatusOr<CompressedFile> Open(Safetensors file);
-
-  Metadata metadata;     // The original's.
-  std::string checksum;  // The manifest's.
-  std::vector<Tensor> tensors;
+  std::shared_ptr<const File> file;
+  CompressedManifest manifest;
 };
+
+// Whichever of the two the file is, by its contents.
+absl::StatusOr<std::variant<Safetensors, CompressedFile>> OpenTensorFile(const Path& path);
 
 }  // namespace mxq::checkpoint

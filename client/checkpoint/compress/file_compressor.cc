@@ -1,14 +1,11 @@
 #include "mxq/client/checkpoint/compress/file_compressor.h"
 
-#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
 
 #include "mxq/client/checkpoint/checksum.h"
-#include "mxq/client/checkpoint/compress/exactness.h"
 #include "mxq/client/checkpoint/compress/frames.h"
-#include "mxq/client/checkpoint/json.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -18,11 +15,22 @@ using Buffer = Worker::Buffer;
 
 void SetEncoding(const std::optional<std::string>& reason_to_keep, Task& task,
                  CompressedTensor& tensor) {
-  tensor.lossy = !reason_to_keep;
-  task.action = tensor.lossy ? Action::kLossy : Action::kExact;
+  const bool lossy = !reason_to_keep;
+  const TensorEncoding exact =
+      tensor.original.type == StoredType::kBf16 ? TensorEncoding::kRotated : TensorEncoding::kExact;
+  tensor.encoding = lossy ? TensorEncoding::kMxfp8 : exact;
+  task.action = lossy ? Action::kLossy : Action::kExact;
   task.reason = reason_to_keep.value_or("MXFP8");
-  task.counted = tensor.lossy ? std::optional(Direction::kRowwise) : std::nullopt;
-  task.measured = tensor.lossy;
+  task.counted = lossy ? std::optional(Direction::kRowwise) : std::nullopt;
+  task.measured = lossy;
+}
+
+// One that nobody asked to round needs no reason.
+std::optional<std::string> ReasonByOptions(const StoredTensor& tensor, const std::string& full_name,
+                                           CompressOptions& options) {
+  const bool kept = options.keep.Match({tensor.name, full_name});
+  if (!options.lossy.Match({tensor.name, full_name})) return "";
+  return kept ? "matches --keep" : ReasonToKeep(tensor);
 }
 
 // Blocks run over the flattened values, so that every shape shrinks alike.
@@ -42,10 +50,12 @@ absl::StatusOr<Statistics> Quantize(Client& client, std::span<const std::byte> v
 
 }  // namespace
 
-// Gives frames their places, in order, as their sizes become known. Steps start in the order of
+// Gives chunks their places, in order, as their sizes become known. Steps start in the order of
 // their turns, so no wait is for a step that has not started.
 class FileCompressor::Appender {
  public:
+  explicit Appender(int64_t start) : end_(start) {}
+
   int64_t NextTurn() { return turns_++; }
 
   int64_t Place(int64_t turn, int64_t bytes) {
@@ -61,21 +71,20 @@ class FileCompressor::Appender {
   std::mutex mutex_;
   std::condition_variable changed_;
   int64_t placed_ = 0;
-  int64_t end_ = 0;
+  int64_t end_;
 };
 
-FileCompressor::FileCompressor(const Safetensors& source, const Path& name, bool zstd,
-                               Patterns& keep)
-    : source_file_(source.file),
-      has_negative_(source.tensors.size()),
-      manifest_{.zstd = zstd, .metadata = source.metadata} {
+FileCompressor::FileCompressor(const Safetensors& source, const Path& name,
+                               CompressOptions& options)
+    : source_(source.file),
+      header_bytes_(source.data_start),
+      zstd_(options.zstd),
+      surveys_(source.tensors.size()) {
   for (const auto& [tensor_name, tensor] : source.tensors) {
     Task task = {{.tensor = tensor, .file = name, .input_bytes = tensor.bytes}};
     task.cut = [this, index = tasks_.size()](Task&) { return Cut(index); };
-    CompressedTensor entry = {tensor, tensor.bytes};
-    const bool kept = keep.Match({tensor_name, task.FullName()});
-    SetEncoding(kept ? "matches --keep" : ReasonToKeep(tensor), task, entry);
-    sources_.push_back(tensor);
+    CompressedTensor entry = {tensor};
+    SetEncoding(ReasonByOptions(tensor, task.FullName(), options), task, entry);
     tasks_.push_back(std::move(task));
     manifest_.tensors.push_back(std::move(entry));
   }
@@ -90,7 +99,8 @@ Job FileCompressor::Attempt(const Path& path) {
 bool FileCompressor::Reconsider() {
   bool changed = false;
   for (size_t i = 0; i < tasks_.size(); ++i) {
-    const auto reason = ReasonToKeep(tasks_[i].statistics, has_negative_[i]);
+    if (tasks_[i].action != Action::kLossy) continue;
+    const auto reason = std::exchange(surveys_[i], {}).ReasonToKeep(tasks_[i].statistics);
     if (!reason) continue;
     SetEncoding(reason, tasks_[i], manifest_.tensors[i]);
     changed = true;
@@ -98,56 +108,37 @@ bool FileCompressor::Reconsider() {
   return changed;
 }
 
-// The header is written last, in the room that it would take with the longest numbers.
 absl::Status FileCompressor::Open(const Path& path) {
-  const StoredChunk longest = {ChecksumOf(""), FrameBound(kChunkBytes)};
+  MXQ_ASSIGN_OR_RETURN(manifest_.header, source_->ReadText(0, header_bytes_));
+  const std::string lead = EncodeLead(manifest_);
+  int64_t unpacked_bytes = std::ssize(lead);
   for (CompressedTensor& tensor : manifest_.tensors) {
-    tensor.chunks.assign(CeilDiv(tensor.bytes, kChunkBytes), longest);
+    tensor.chunks.resize(CeilDiv(tensor.original.bytes, kChunkBytes));
+    for (int64_t i = 0; i < std::ssize(tensor.chunks); ++i) {
+      const int64_t bytes = ChunkLayout(tensor, kChunkBytes, i).payload_bytes;
+      tensor.chunks[i] = {.runs = {{.bytes = bytes}}, .checksum = ChecksumOf("")};
+      unpacked_bytes += bytes;
+    }
   }
-  header_bytes_ = 0;
-  const Metadata metadata = EncodeCompressed(manifest_);
-  MXQ_RETURN_IF_ERROR(
-      WithContext(CheckJsonLimits(metadata.at(kCompressedKey)), "the output's manifest"));
-  MXQ_ASSIGN_OR_RETURN(const std::string header, LayOutFile(metadata));
-  header_bytes_ = std::ssize(header);
-  int64_t size = header_bytes_;
-  for (const Task& task : tasks_) size += manifest_.zstd ? 0 : task.output_bytes;
-  MXQ_ASSIGN_OR_RETURN(File file, File::Create(path, size));
-  file_ = std::make_shared<const File>(std::move(file));
-  appender_ = std::make_unique<Appender>();
-  return absl::OkStatus();
+  // No chunk will be larger, so a manifest past the limits is refused before the work.
+  MXQ_RETURN_IF_ERROR(EncodeTrailer(manifest_).status());
+  MXQ_ASSIGN_OR_RETURN(File file, File::Create(path, zstd_ ? 0 : unpacked_bytes));
+  file_ = std::make_unique<const File>(std::move(file));
+  appender_ = std::make_unique<Appender>(lead.size());
+  return file_->Write(0, std::as_bytes(std::span(lead)));
 }
 
 absl::Status FileCompressor::Close() {
-  // The checksums would vouch for a mixture of two checkpoints.
-  MXQ_RETURN_IF_ERROR(source_file_->CheckUnchanged());
-  const Metadata metadata = EncodeCompressed(manifest_);
-  checksum_ = metadata.at(kCompressedChecksumKey);
-  MXQ_ASSIGN_OR_RETURN(const std::string header, LayOutFile(metadata));
-  if (std::ssize(header) != header_bytes_) {
-    return absl::InternalError("the header outgrew its room");
-  }
-  MXQ_RETURN_IF_ERROR(file_->Write(0, std::as_bytes(std::span(header))));
-  return std::exchange(file_, nullptr)->Sync();
-}
-
-// Sets the tasks' outputs from the manifest, and gives the header.
-absl::StatusOr<std::string> FileCompressor::LayOutFile(const Metadata& metadata) {
-  std::vector<StoredTensor*> parts;
   for (size_t i = 0; i < tasks_.size(); ++i) {
-    std::vector<StoredTensor>& outputs = tasks_[i].outputs;
-    outputs.clear();
-    for (const TensorHeader& part : StoredPartsOf(manifest_.tensors[i], manifest_.zstd)) {
-      outputs.push_back({part});
+    tasks_[i].output_bytes = 0;
+    for (const StoredChunk& chunk : manifest_.tensors[i].chunks) {
+      tasks_[i].output_bytes += chunk.bytes();
     }
-    for (StoredTensor& output : outputs) parts.push_back(&output);
   }
-  MXQ_RETURN_IF_ERROR(LayOut(parts).status());
-  for (Task& task : tasks_) {
-    task.output_bytes = 0;
-    for (const StoredTensor& output : task.outputs) task.output_bytes += output.bytes;
-  }
-  return EncodeHeader(parts, metadata, header_bytes_);
+  MXQ_ASSIGN_OR_RETURN(const std::string trailer, EncodeTrailer(manifest_));
+  const int64_t end = appender_->Place(appender_->NextTurn(), std::ssize(trailer));
+  MXQ_RETURN_IF_ERROR(file_->Write(end, std::as_bytes(std::span(trailer))));
+  return std::exchange(file_, nullptr)->Sync();
 }
 
 Steps FileCompressor::Cut(size_t tensor) {
@@ -163,48 +154,46 @@ Steps FileCompressor::Cut(size_t tensor) {
 absl::StatusOr<Statistics> FileCompressor::Store(Worker& worker, size_t tensor, int64_t chunk,
                                                  int64_t turn) {
   const ChunkLayout layout(manifest_.tensors[tensor], kChunkBytes, chunk);
-  Statistics statistics;
-  const auto encoded = Encode(worker, tensor, layout, statistics);
+  const absl::StatusOr<Encoded> encoded = Encode(worker, tensor, layout);
   // Even a step that has failed takes its turn, or the next would wait for good.
-  const int64_t place =
-      manifest_.zstd ? appender_->Place(turn, encoded.ok() ? encoded->size() : 0) : 0;
-  MXQ_ASSIGN_OR_RETURN(std::span<const std::byte> bytes, encoded);
-  manifest_.tensors[tensor].chunks[chunk] = {ChecksumOf(bytes), std::ssize(bytes)};
-  if (manifest_.zstd) {
-    MXQ_RETURN_IF_ERROR(file_->Write(header_bytes_ + place, bytes));
-    return statistics;
-  }
-  for (size_t i = 0; i < layout.streams.size(); ++i) {
-    const auto [at, count] = layout.streams[i];
-    MXQ_RETURN_IF_ERROR(
-        file_->Write(header_bytes_ + tasks_[tensor].outputs[i].offset + at, bytes.first(count)));
-    bytes = bytes.subspan(count);
-  }
-  return statistics;
+  const int64_t bytes = encoded.ok() ? std::ssize(encoded->bytes) : 0;
+  const int64_t place = appender_->Place(turn, bytes);
+  MXQ_RETURN_IF_ERROR(encoded.status());
+  manifest_.tensors[tensor].chunks[chunk] = {.runs = {{place, bytes}},
+                                             .packed = bytes < layout.payload_bytes,
+                                             .checksum = ChecksumOf(encoded->bytes)};
+  MXQ_RETURN_IF_ERROR(file_->Write(place, encoded->bytes));
+  return encoded->statistics;
 }
 
-absl::StatusOr<std::span<const std::byte>> FileCompressor::Encode(Worker& worker, size_t tensor,
-                                                                  const ChunkLayout& layout,
-                                                                  Statistics& statistics) {
-  const StoredTensor& source = sources_[tensor];
-  const bool lossy = manifest_.tensors[tensor].lossy;
+absl::StatusOr<FileCompressor::Encoded> FileCompressor::Encode(Worker& worker, size_t tensor,
+                                                               const ChunkLayout& layout) {
+  const StoredTensor& original = manifest_.tensors[tensor].original;
   const std::span values = worker.Borrow(Buffer::kValues, layout.bytes);
-  MXQ_RETURN_IF_ERROR(source.Read(layout.at, values));
-  if (!lossy && !manifest_.zstd) return values;
+  const std::span payload = worker.Borrow(Buffer::kPayload, layout.payload_bytes);
+  MXQ_RETURN_IF_ERROR(original.Read(layout.at, values));
 
-  const std::span payload = worker.Borrow(Buffer::kPayload, layout.payload_bytes());
-  const int width = WidthOf(source.type);
-  if (lossy) {
-    const Dtype dtype = *AsDtype(source.type);
-    if (!has_negative_[tensor] && HasNegative(values, dtype)) has_negative_[tensor] = true;
-    MXQ_ASSIGN_OR_RETURN(statistics, Quantize(worker.client(), values, dtype, payload));
-  } else {
-    SplitPlanes(values, width, payload);
+  Encoded encoded = {values};
+  const TensorEncoding encoding = manifest_.tensors[tensor].encoding;
+  if (encoding == TensorEncoding::kMxfp8) {
+    const ValueSurvey survey(original, values);
+    MXQ_ASSIGN_OR_RETURN(encoded.statistics,
+                         Quantize(worker.client(), values, *AsDtype(original.type), payload));
+    encoded.bytes = payload;
+    const std::scoped_lock lock(surveys_mutex_);
+    surveys_[tensor] += survey;
+  } else if (zstd_ && encoding == TensorEncoding::kRotated) {
+    SplitRotated(values, payload);
+  } else if (zstd_) {
+    SplitPlanes(values, WidthOf(original.type), payload);
   }
-  if (!manifest_.zstd) return payload;
+  if (!zstd_) return encoded;
+
   // A plane has a byte for each value, and so has MXFP8's data.
-  return Pack(payload, layout.bytes / width,
-              worker.Borrow(Buffer::kFrame, FrameBound(std::ssize(payload))));
+  const std::span room = worker.Borrow(Buffer::kFrame, FrameBound(layout.payload_bytes));
+  MXQ_ASSIGN_OR_RETURN(const auto frame, Pack(payload, layout.values, room));
+  if (frame.size() < payload.size()) encoded.bytes = frame;
+  return encoded;
 }
 
 }  // namespace mxq::checkpoint

@@ -1,25 +1,32 @@
 // Compresses one safetensors file.
 #pragma once
 
-#include <atomic>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/compress/exactness.h"
 #include "mxq/client/checkpoint/compress/format.h"
 #include "mxq/client/checkpoint/patterns.h"
 #include "mxq/client/checkpoint/runner.h"
 
 namespace mxq::checkpoint {
 
+struct CompressOptions {
+  bool zstd = true;
+  Patterns lossy;  // The tensors that may be rounded.
+  Patterns keep;   // Those that stay exact even so.
+};
+
 // That a tensor is unsafe in MXFP8 may show only in its values. This is rare, so instead of reading
 // every file twice it makes an attempt, and another if Reconsider asks for one.
 class FileCompressor {
  public:
-  // `name` is the file's path within its folder, or empty.
-  FileCompressor(const Safetensors& source, const Path& name, bool zstd, Patterns& keep);
+  // `name` is the file's path within its folder, or empty. The patterns learn what they match.
+  FileCompressor(const Safetensors& source, const Path& name, CompressOptions& options);
   ~FileCompressor();
 
   // Creates the file `path`.
@@ -31,32 +38,35 @@ class FileCompressor {
   std::span<const Task> tasks() const { return tasks_; }
 
   // Of the manifest, and through it of the whole file.
-  const std::string& checksum() const { return checksum_; }
+  const std::string& checksum() const { return manifest_.checksum; }
 
  private:
   class Appender;
 
+  // What the file is to hold of a chunk.
+  struct Encoded {
+    std::span<const std::byte> bytes;
+    Statistics statistics;
+  };
+
   absl::Status Open(const Path& path);
   absl::Status Close();
-  absl::StatusOr<std::string> LayOutFile(const Metadata& metadata);
   Steps Cut(size_t tensor);
   absl::StatusOr<Statistics> Store(Worker& worker, size_t tensor, int64_t chunk, int64_t turn);
-  absl::StatusOr<std::span<const std::byte>> Encode(Worker& worker, size_t tensor,
-                                                    const ChunkLayout& layout,
-                                                    Statistics& statistics);
+  absl::StatusOr<Encoded> Encode(Worker& worker, size_t tensor, const ChunkLayout& layout);
 
-  std::shared_ptr<const File> source_file_;
+  const std::shared_ptr<const File> source_;
+  const int64_t header_bytes_;
+  const bool zstd_;
 
-  // These four have one entry for each tensor.
-  std::vector<StoredTensor> sources_;
-  std::vector<Task> tasks_;
-  std::vector<std::atomic<bool>> has_negative_;
+  // These three have one entry for each tensor.
   CompressedManifest manifest_;
+  std::vector<Task> tasks_;
+  std::vector<ValueSurvey> surveys_;
+  std::mutex surveys_mutex_;
 
-  std::shared_ptr<const File> file_;
-  int64_t header_bytes_ = 0;
+  std::unique_ptr<const File> file_;
   std::unique_ptr<Appender> appender_;
-  std::string checksum_;
 };
 
 }  // namespace mxq::checkpoint

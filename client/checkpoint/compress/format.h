@@ -1,8 +1,8 @@
-// The manifest of a compressed file. docs/compression.md defines the format.
+// What a compressed file holds, and where. docs/compression.md defines the format.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -13,53 +13,69 @@
 
 namespace mxq::checkpoint {
 
-// Raise this when a reader of the last version would misread a file.
-inline constexpr int kCompressedVersion = 1;
-
 // A tensor is checked and compressed in chunks of its original bytes.
 inline constexpr int64_t kChunkBytes = 4 << 20;
 
+// How a chunk becomes its payload. A reader refuses one that it does not know, so the format can
+// gain more without a new version.
+enum class TensorEncoding : uint8_t { kExact, kRotated, kMxfp8 };
+
 struct StoredChunk {
-  std::string checksum;     // Of what is stored.
-  int64_t frame_bytes = 0;  // With zstd.
+  struct Run {
+    int64_t at = 0;  // In the compressed file.
+    int64_t bytes = 0;
+  };
+
+  int64_t bytes() const;
+
+  std::vector<Run> runs;  // One, but for version 1's data and scales.
+  bool packed = false;    // Whether they hold a zstd frame of the payload, or the payload.
+  std::string checksum;   // Of what they hold.
 };
 
 struct CompressedTensor {
-  TensorHeader original;
-  int64_t bytes = 0;  // Likewise.
-  bool lossy = false;
+  bool lossy() const { return encoding == TensorEncoding::kMxfp8; }
+
+  StoredTensor original;  // With its place in the original file.
+  TensorEncoding encoding = TensorEncoding::kExact;
   std::vector<StoredChunk> chunks;
 };
 
 struct CompressedManifest {
-  bool zstd = false;
   int64_t chunk_bytes = kChunkBytes;
-  Metadata metadata;  // The original's.
+  std::string header;  // The original's, byte for byte. Version 1 kept only its metadata.
+  Metadata metadata;
   std::vector<CompressedTensor> tensors;
+  std::string checksum;  // The manifest's, and through it the whole file's.
 };
 
-// The metadata of the compressed file, and back. Decoding checks the manifest's checksum.
-Metadata EncodeCompressed(const CompressedManifest& manifest);
-absl::StatusOr<CompressedManifest> DecodeCompressed(const Metadata& metadata);
-
-// The tensors that hold `tensor`: its frames, or one for each stream of its chunks.
-std::vector<TensorHeader> StoredPartsOf(const CompressedTensor& tensor, bool zstd);
-
-// Where one chunk stands. Its payload is its streams, one after the other: MXFP8 data and then
-// scales, or the exact bytes.
+// Where one chunk stands in the original tensor, and how large its payload is.
 struct ChunkLayout {
-  struct Stream {
-    int64_t at;  // In the stream's own tensor, without zstd.
-    int64_t bytes;
-  };
-
   ChunkLayout(const CompressedTensor& tensor, int64_t chunk_bytes, int64_t index);
 
-  int64_t payload_bytes() const;
-
-  int64_t at;  // In the original.
+  int64_t at;
   int64_t bytes;
-  std::vector<Stream> streams;
+  int64_t values;
+  int64_t payload_bytes;
 };
 
+// A file is its lead, the chunks of its tensors in order, and its trailer. The trailer sets the
+// manifest's checksum, and is an error if no reader would take so large a manifest.
+std::string EncodeLead(const CompressedManifest& manifest);
+absl::StatusOr<std::string> EncodeTrailer(CompressedManifest& manifest);
+
+absl::StatusOr<bool> StartsAsCompressed(const File& file);
+
+// Checks the manifest and the header against their checksums, and that every byte has a place.
+absl::StatusOr<CompressedManifest> ReadManifest(const File& file);
+
+// Of a file of version 1, which is a safetensors file.
+absl::StatusOr<CompressedManifest> ReadManifest(Safetensors file);
+
 }  // namespace mxq::checkpoint
+
+template <>
+struct mxq::EnumNames<mxq::checkpoint::TensorEncoding> {
+  static constexpr const char* kKind = "encoding";
+  static constexpr std::array kNames = {"exact", "rotated", "mxfp8"};
+};

@@ -61,6 +61,31 @@ void JoinPlanes(std::span<const std::byte> planes, int width, std::span<std::byt
   });
 }
 
+void SplitRotated(std::span<const std::byte> values, std::span<std::byte> planes) {
+  const size_t count = values.size() / 2;
+  const std::byte* const from = values.data();
+  std::byte* const noise = planes.data();
+  std::byte* const exponents = noise + count;
+  for (size_t i = 0; i < count; ++i) {
+    const std::byte low = from[2 * i];
+    const std::byte high = from[2 * i + 1];
+    noise[i] = low << 1 | high >> 7;
+    exponents[i] = high << 1 | low >> 7;
+  }
+}
+
+void JoinRotated(std::span<const std::byte> planes, std::span<std::byte> values) {
+  const size_t count = values.size() / 2;
+  const std::byte* const from = planes.data();
+  std::byte* const to = values.data();
+  for (size_t i = 0; i < count; ++i) {
+    const std::byte noise = from[i];
+    const std::byte exponent = from[count + i];
+    to[2 * i] = noise >> 1 | exponent << 7;
+    to[2 * i + 1] = exponent >> 1 | noise << 7;
+  }
+}
+
 int64_t FrameBound(int64_t payload_bytes) {
   constexpr int64_t kRunHeaders = 64;
   return static_cast<int64_t>(ZSTD_compressBound(payload_bytes)) + kRunHeaders;

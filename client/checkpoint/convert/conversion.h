@@ -24,6 +24,7 @@ struct ConvertOptions {
   Dialect dialect = Dialect::kCompressedTensors;
   ScaleRule rule = ScaleRule::kRceil;
   bool weights_only = false;  // Tell engines to leave activations unquantized.
+  bool force = false;         // Replace a folder that mxq wrote.
   Choices choices;
   std::optional<ModelPart> part;  // Convert only its shards, and leave the rest to other processes.
   std::function<void()> on_wait = [] {};  // A part has to wait for another process.
@@ -34,6 +35,7 @@ struct ConvertOptions {
 struct Conversion {
   Path destination;
   ConvertOptions options;
+  Inputs inputs;
   // Files keep the names that they have in the source.
   std::map<Path, FilePlan> shards;
   std::vector<Path> side_files;
@@ -56,7 +58,8 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
 Report PreviewConversion(Conversion& conversion);
 
 // Writes the destination, which must be absent, empty, or what an earlier run left. Files appear
-// whole, and the config last. Those that an earlier run made from the same origin are kept.
+// whole, and the config last. Those that an earlier run made from the same origin are read, and
+// kept if they are intact.
 //
 // A part reports on its own shards, unless it finds all the others' finished. Then it completes the
 // model, and reports on the whole. It is an error if one of theirs has another origin.

@@ -9,6 +9,8 @@
 #include "absl/strings/escaping.h"
 #include "mxq/client/checkpoint/checksum.h"
 #include "mxq/client/checkpoint/json.h"
+#include "mxq/client/checkpoint/renames.h"
+#include "mxq/client/checkpoint/replacing.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -46,20 +48,18 @@ absl::StatusOr<Outcome> DecodeOutcome(const Json& json) {
   return outcome;
 }
 
-absl::Status RemoveAll(const Path& path) {
-  std::error_code error;
-  fs::remove_all(path, error);
-  return FileStatus(error, "remove", path);
-}
-
-absl::Status InTheWay(const Path& path, const char* why) {
-  return absl::AlreadyExistsError(absl::StrFormat("%s %s; move it away or delete it, and run again",
-                                                  Quoted(path.native()), why));
+absl::Status ChangedSince(const Path& path) {
+  return InTheWay(Quoted(path.native()) + " has changed since this conversion wrote it");
 }
 
 Path PartialName(const Path& name) { return ChecksumOf(name.native()) + ".partial"; }
 
 }  // namespace
+
+absl::Status InTheWay(absl::string_view problem) {
+  return absl::AlreadyExistsError(
+      absl::StrFormat("%s; move it away or delete it, and run again", problem));
+}
 
 absl::StatusOr<bool> ExistsByNow(const Path& path) {
   std::error_code absent;
@@ -86,7 +86,7 @@ Journal::Journal(Path folder, std::map<Path, std::string> wanted, Claim claim)
     : folder_(std::move(folder)), wanted_(std::move(wanted)), claim_(std::move(claim)) {}
 
 Journal::~Journal() {
-  const bool is_useless = stage_ && !claim_.names && finished_files() == 0;
+  const bool is_useless = stage_ && !claim_.names && finished_.empty() && damaged_.empty();
   stage_ = nullptr;
   lock_ = nullptr;  // NFS keeps a file that is open, and so its folder.
   if (is_useless) Remove(folder_).IgnoreError();
@@ -98,7 +98,7 @@ absl::Status Journal::Enter() {
   created_folder_ = fs::create_directories(folder_, error);
   MXQ_RETURN_IF_ERROR(FileStatus(error, "create the folder", folder_));
   // In this order, since another process may start the journal at any moment.
-  absl::Status empty = CheckEmpty(folder_);
+  absl::Status empty = FindReplacedEntries({folder_}, /*inputs=*/{}).status();
   MXQ_ASSIGN_OR_RETURN(const bool has_journal, Exists(folder_ / kJournalName));
   if (!empty.ok() && !has_journal) return empty;
 
@@ -129,8 +129,10 @@ absl::Status Journal::ReviewClaimedFiles() {
   for (const Path& name : names) {
     Record record;
     MXQ_ASSIGN_OR_RETURN(const State state, Review(name, record));
-    if (state == State::kFinished) recalled_[name] = std::move(record);
     if (state == State::kOutdated) outdated_.push_back(name);
+    if (state != State::kFinished) continue;
+    finished_[name] = {record.checksum};
+    recalled_[name] = std::move(record);
   }
   for (const Path& name : outdated_) {
     MXQ_RETURN_IF_ERROR(RemoveAll(folder_ / name));
@@ -145,15 +147,15 @@ absl::StatusOr<Journal::State> Journal::Review(const Path& name, Record& record)
   MXQ_ASSIGN_OR_RETURN(const bool exists, ExistsByNow(path));
   if (!exists) return State::kAbsent;
   MXQ_ASSIGN_OR_RETURN(const bool has_record, ExistsByNow(RecordPath(name)));
-  if (!has_record) return InTheWay(path, "was not written by this conversion");
+  if (!has_record) return InTheWay(Quoted(path.native()) + " was not written by this conversion");
   MXQ_ASSIGN_OR_RETURN(record, ParseFile(RecordPath(name), ParseRecord));
-  MXQ_ASSIGN_OR_RETURN(const File file, File::Open(path));
-  if (file.size() != record.bytes) {
-    return InTheWay(path, "has changed since this conversion wrote it");
-  }
   const auto wanted = wanted_.find(name);
-  const bool is_wanted = wanted != wanted_.end() && wanted->second == record.fingerprint;
-  return is_wanted ? State::kFinished : State::kOutdated;
+  if (wanted != wanted_.end() && wanted->second == record.fingerprint && !record.checksum.empty()) {
+    return State::kFinished;
+  }
+  MXQ_ASSIGN_OR_RETURN(const int64_t bytes, FileSize(path));
+  if (bytes != record.bytes) return ChangedSince(path);
+  return State::kOutdated;
 }
 
 absl::StatusOr<Journal::State> Journal::StateOf(const Path& name) const {
@@ -173,6 +175,7 @@ absl::StatusOr<Journal::Record> Journal::ParseRecord(const std::string& text) {
   record.name = name;
   MXQ_ASSIGN_OR_RETURN(record.fingerprint, StringMember(json, "fingerprint"));
   MXQ_ASSIGN_OR_RETURN(record.bytes, CountMember(json, "bytes"));
+  record.checksum = StringMember(json, "checksum").value_or("");  // With none, it is made again.
   for (const Json& tensor : Member(json, "tensors")) {
     MXQ_ASSIGN_OR_RETURN(record.outcomes.emplace_back(), DecodeOutcome(tensor));
   }
@@ -188,6 +191,12 @@ bool Journal::Recall(const Path& name, std::span<Task> tasks) const {
     tasks[i].statistics = outcomes[i].statistics;
   }
   return true;
+}
+
+void Journal::Forget(const Path& name) {
+  recalled_.erase(name);
+  finished_.erase(name);
+  damaged_.insert(name);
 }
 
 absl::Status Journal::RemovePartials(std::span<const Path> names) const {
@@ -208,30 +217,41 @@ Path Journal::RecordPath(const Path& name) const {
   return folder_ / kJournalName / (ChecksumOf(name.native()) + kRecordExtension);
 }
 
-absl::Status Journal::Commit(const Path& name, std::span<const Task> tasks) {
-  const Path staged = StagedPath(name);
-  MXQ_ASSIGN_OR_RETURN(const File file, File::Open(staged));
+absl::Status Journal::Commit(const Path& name, const std::string& checksum,
+                             std::span<const Task> tasks) {
+  MXQ_ASSIGN_OR_RETURN(const int64_t bytes, FileSize(StagedPath(name)));
   Json record = {{"version", kRecordVersion},
                  {"name", absl::CEscape(name.native())},  // A file's name need not be UTF-8.
                  {"fingerprint", wanted_.at(name)},
-                 {"bytes", file.size()}};
+                 {"bytes", bytes},
+                 {"checksum", checksum}};
   for (const Task& task : tasks) record["tensors"].push_back(EncodeOutcome(task));
-  const Path staged_record = Path(staged).replace_extension(kRecordExtension);
+  const Path staged_record = StagedPath(name).replace_extension(kRecordExtension);
   MXQ_RETURN_IF_ERROR(WriteTextFile(staged_record, Dump(record)));
-
-  MXQ_ASSIGN_OR_RETURN(const Path path, PrepareEntry(folder_, name));
-  MXQ_ASSIGN_OR_RETURN(const State state, StateOf(name));
-  // Where there are no locks, another process may have come first.
-  if (state == State::kOutdated) return InTheWay(path, "was written by another conversion");
-  if (state == State::kAbsent) {
-    MXQ_RETURN_IF_ERROR(Move(staged_record, RecordPath(name)));
-    MXQ_RETURN_IF_ERROR(Move(staged, path));
-  }
-  ++committed_;
+  MXQ_RETURN_IF_ERROR(MoveIntoPlace(name, staged_record, {.bytes = bytes, .checksum = checksum}));
+  const std::scoped_lock lock(finished_mutex_);
+  finished_[name] = {checksum};
   return absl::OkStatus();
 }
 
-size_t Journal::finished_files() const { return recalled_.size() + committed_; }
+absl::Status Journal::MoveIntoPlace(const Path& name, const Path& staged_record,
+                                    const Record& ours) const {
+  MXQ_ASSIGN_OR_RETURN(const Path path, PrepareEntry(folder_, name));
+  Record theirs = ours;
+  MXQ_ASSIGN_OR_RETURN(const State state, Review(name, theirs));
+  if (state == State::kAbsent || damaged_.contains(name)) {
+    MXQ_RETURN_IF_ERROR(MoveOver(staged_record, RecordPath(name)));
+    if (state != State::kAbsent) return MoveOver(StagedPath(name), path);
+    absl::Status moved = MoveToNewName(StagedPath(name), path);
+    if (!absl::IsAlreadyExists(moved)) return moved;
+  }
+  // Where there are no locks, another process may have come first.
+  MXQ_ASSIGN_OR_RETURN(const int64_t bytes, FileSize(path));
+  if (state != State::kOutdated && theirs.checksum == ours.checksum && bytes == ours.bytes) {
+    return absl::OkStatus();
+  }
+  return InTheWay(Quoted(path.native()) + " was written by another process");
+}
 
 absl::Status Journal::Remove(const Path& folder) {
   const Path path = folder / kJournalName;

@@ -1,16 +1,16 @@
 // A folder that is filled file by file, over as many runs as it takes, and by several at once.
 //
 // Each file has a record of its own in the hidden folder kJournalName, written before the file is
-// renamed into place. So a file with a record is whole and is ours, and one with none is not ours.
+// renamed into place. So a file with a record was whole and ours, and one with none is not ours.
 //
 // Locks spare processes from doing the same work, and keep apart those that want different files
 // under one name. Processes that want the same files need none to fill the folder correctly.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <set>
 #include <span>
 #include <string>
@@ -19,12 +19,14 @@
 #include "absl/status/statusor.h"
 #include "mxq/client/checkpoint/convert/name_lock.h"
 #include "mxq/client/checkpoint/file.h"
-#include "mxq/client/checkpoint/staged_output.h"
+#include "mxq/client/checkpoint/listing.h"
+#include "mxq/client/checkpoint/stage.h"
 #include "mxq/client/checkpoint/task.h"
 
 namespace mxq::checkpoint {
 
-inline constexpr char kJournalName[] = ".mxq-resume";
+// `problem`, and what to do about the file that it names.
+absl::Status InTheWay(absl::string_view problem);
 
 // Exists, but sees what another machine has just made, which an NFS client's cache may not.
 absl::StatusOr<bool> ExistsByNow(const Path& path);
@@ -51,6 +53,9 @@ class Journal {
   // Whether an earlier run finished `name`. If so, `tasks` get the outcomes that it recorded.
   bool Recall(const Path& name, std::span<Task> tasks) const;
 
+  // For one of those that turns out to be damaged. Commit will replace it.
+  void Forget(const Path& name);
+
   // How any file stands at this moment, claimed or not.
   absl::StatusOr<State> StateOf(const Path& name) const;
 
@@ -59,9 +64,11 @@ class Journal {
 
   // Where to write `name`. Commit then moves it into place, from any thread.
   Path StagedPath(const Path& name) const;
-  absl::Status Commit(const Path& name, std::span<const Task> tasks = {});
+  absl::Status Commit(const Path& name, const std::string& checksum,
+                      std::span<const Task> tasks = {});
 
-  size_t finished_files() const;
+  // The claimed files that are, by this run or an earlier one. Not while threads commit.
+  const Listing& finished() const { return finished_; }
 
   // Removes the journal of a folder that is complete, if it has one. A process that still has it
   // open may keep it from going, so each that finds the folder complete calls this after closing.
@@ -72,6 +79,7 @@ class Journal {
     Path name;
     std::string fingerprint;
     int64_t bytes = 0;
+    std::string checksum;
     std::vector<Outcome> outcomes;  // Only their actions and statistics.
   };
 
@@ -81,6 +89,7 @@ class Journal {
   absl::StatusOr<std::set<Path>> ClaimedNames() const;
   absl::Status ReviewClaimedFiles();
   absl::StatusOr<State> Review(const Path& name, Record& record) const;
+  absl::Status MoveIntoPlace(const Path& name, const Path& staged_record, const Record& ours) const;
   Path RecordPath(const Path& name) const;
 
   const Path folder_;
@@ -91,7 +100,9 @@ class Journal {
   std::unique_ptr<Stage> stage_;  // Set once the folder is this run's to change.
   std::map<Path, Record> recalled_;
   std::vector<Path> outdated_;
-  std::atomic<size_t> committed_ = 0;
+  std::set<Path> damaged_;
+  std::mutex finished_mutex_;
+  Listing finished_;
 };
 
 }  // namespace mxq::checkpoint

@@ -28,15 +28,9 @@ absl::StatusOr<std::string> SampleOf(const File& file) {
 
 }  // namespace
 
-absl::Status Origin::AddSource(const File& file) {
-  if (stamps.contains(file.path())) return absl::OkStatus();
-  MXQ_ASSIGN_OR_RETURN(stamps[file.path()], file.Stamp());
-  return absl::OkStatus();
-}
-
 absl::StatusOr<std::string> Origin::Fingerprint() const {
   std::string text = recipe;
-  for (const auto& [path, stamp] : stamps) {
+  for (const auto& [path, stamp] : sources.stamps()) {
     // Stamps alone do not tell two fine-tunes apart where times are coarse or fixed, as in an
     // image.
     MXQ_ASSIGN_OR_RETURN(const File file, File::Open(path));
@@ -44,16 +38,6 @@ absl::StatusOr<std::string> Origin::Fingerprint() const {
     absl::StrAppend(&text, stamp, ChecksumOf(sample));
   }
   return ChecksumOf(text);
-}
-
-absl::Status Origin::CheckUnchanged() const {
-  for (const auto& [path, planned] : stamps) {
-    MXQ_ASSIGN_OR_RETURN(const File file, File::Open(path));
-    MXQ_ASSIGN_OR_RETURN(const std::string stamp, file.Stamp());
-    if (stamp == planned) continue;
-    return absl::AbortedError(Quoted(path.native()) + " changed while it was being converted");
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace mxq::checkpoint

@@ -43,7 +43,7 @@ absl::Status AddShard(const Path& path, const ModelFolder& model, const ModelTen
   FilePlan plan = {.metadata = shard.metadata};
   MarkForPyTorch(plan.metadata);
   Origin origin;
-  MXQ_RETURN_IF_ERROR(origin.AddSource(*shard.file));
+  origin.sources.Add(*shard.file);
   for (const auto& [name, stored] : shard.tensors) {
     const auto found = tensors.find(name);
     if (found == tensors.end()) {
@@ -54,7 +54,7 @@ absl::Status AddShard(const Path& path, const ModelFolder& model, const ModelTen
     absl::StatusOr<Task> task = planner.PlanTensor(tensor, options.rule, options.dialect);
     MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), name));
     plan.tasks.push_back(*std::move(task));
-    if (tensor.scales) MXQ_RETURN_IF_ERROR(origin.AddSource(*tensor.scales->tensor.file));
+    if (tensor.scales) origin.sources.Add(*tensor.scales->tensor.file);
   }
   if (std::ranges::all_of(plan.tasks, [](const Task& task) { return task.outputs.empty(); })) {
     std::ranges::move(plan.tasks, std::back_inserter(conversion.unsharded));
@@ -87,7 +87,8 @@ absl::Status AddSideFiles(const ModelFolder& model, Conversion& conversion) {
   MXQ_ASSIGN_OR_RETURN(SideFiles files, ChooseSideFiles(model, conversion.destination));
   for (const Path& name : files.copied) {
     MXQ_ASSIGN_OR_RETURN(const File file, File::Open(model.path / name));
-    MXQ_RETURN_IF_ERROR(conversion.origins[name].AddSource(file));
+    conversion.origins[name].sources.Add(file);
+    conversion.inputs.Add(file);
   }
   if (absl::c_linear_search(files.omitted, kLoneShardName)) {
     conversion.warnings.emplace_back(
@@ -146,6 +147,7 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
   Conversion conversion = {
       .destination = destination,
       .options = options,
+      .inputs = model.inputs,
       .documents = {description.files.begin(), description.files.end()},
       .config_text = WithQuantizationConfig(model.config, description.quantization_config),
       .warnings = Caveats(planner.linears(), tensors, model.config, options.dialect)};

@@ -93,9 +93,8 @@ class Bonds {
 std::vector<std::string> Select(std::span<Linear> linears, const ModelConfig& config,
                                 Choices choices) {
   for (Linear& linear : linears) linear.skipped = ReasonToSkip(linear, config, choices);
-  std::vector<std::string> warnings;
-  choices.skip.WarnOfUnused(warnings);
-  choices.only.WarnOfUnused(warnings);
+  std::vector<std::string> warnings = choices.skip.Unused();
+  std::ranges::move(choices.only.Unused(), std::back_inserter(warnings));
 
   Bonds bonds(linears);
   const std::span<Linear* const> bound = bonds.SkipWholeSets();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mxq/client/checkpoint/listing.h"
 #include "mxq/client/checkpoint/model/index.h"
 #include "mxq/kernels/plan/status.h"
 #include "re2/re2.h"
@@ -19,6 +20,10 @@ bool IsWeights(const Path& file) {
          !RE2::PartialMatch(file.native(), kLaterStage);
 }
 
+bool DescribesEarlierConversion(const Path& name) {
+  return name == kModelOptConfigName || name == kReportName || name == kConvertedListingName;
+}
+
 bool IsRewritten(const ModelFolder& model, const Path& name) {
   return name == kConfigName || name == kIndexName || model.shards.contains(name);
 }
@@ -26,11 +31,12 @@ bool IsRewritten(const ModelFolder& model, const Path& name) {
 // Adds what is in the subfolder `within` to `files`.
 absl::Status Collect(const ModelFolder& model, const Path& output, const Path& within,
                      SideFiles& files) {
-  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListFolder(model.path / within));
+  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListContents(model.path / within));
   std::vector<Path> entries;
   for (const Path& name : names) {
     MXQ_ASSIGN_OR_RETURN(const bool is_output, IsSameFile(model.path / within / name, output));
-    if (!is_output && !IsRewritten(model, within / name)) entries.push_back(within / name);
+    if (is_output || IsAppleDouble(name) || IsRewritten(model, within / name)) continue;
+    entries.push_back(within / name);
   }
   if (!within.empty() && std::ranges::any_of(entries, IsWeights)) {
     files.omitted.push_back(within);
@@ -40,8 +46,8 @@ absl::Status Collect(const ModelFolder& model, const Path& output, const Path& w
     MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(model.path / entry));
     MXQ_ASSIGN_OR_RETURN(const std::filesystem::file_type type, TypeOf(model.path / entry));
     if (!is_folder) {
-      const bool outdated = entry == kModelOptConfigName || entry == kReportName;
-      (IsWeights(entry) || outdated ? files.omitted : files.copied).push_back(entry);
+      (IsWeights(entry) || DescribesEarlierConversion(entry) ? files.omitted : files.copied)
+          .push_back(entry);
     } else if (entry.filename().native().starts_with('.') ||
                type == std::filesystem::file_type::symlink) {  // A link may lead in a circle.
       files.omitted.push_back(entry);
@@ -59,7 +65,7 @@ bool MayBeNeeded(const Path& omitted) {
       R"(\..*|original|metal|onnx|openvino|coreml|checkpoint-\d+|.*\.(gguf|onnx|onnx_data|tflite)|)"
       R"(model\..*|(consolidated|(pytorch|tf|flax|rust|openvino)_model)\b.*|)"
       R"((training_args|optimizer|scheduler|scaler|rng_state\w*)\.\w+)");
-  return omitted != kModelOptConfigName && omitted != kReportName &&
+  return !DescribesEarlierConversion(omitted) &&
          !RE2::FullMatch(omitted.filename().native(), kSpare);
 }
 

@@ -10,7 +10,8 @@ namespace mxq::checkpoint {
 
 inline constexpr char kReportName[] = "mxq-report.json";
 
-// Paths within the model's folder. With its config, index and shards, they account for all of it.
+// Paths within the model's folder. With its config, index and shards, they account for all of
+// it, but for what mxq and macOS leave in folders.
 struct SideFiles {
   std::vector<Path> copied;
   // Other copies of the weights, which an engine might load instead; folders that hold such

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "mxq/client/checkpoint/convert/module_names.h"
+#include "mxq/client/checkpoint/convert/overflow.h"
 #include "mxq/client/checkpoint/transfer.h"
 #include "mxq/kernels/plan/status.h"
 
@@ -39,7 +40,7 @@ absl::StatusOr<Task> PlanMatrices(const StoredTensor& tensor, const View& values
   Task task = PlanTask(tensor, plan, {{Part::kValues, values}},
                        {{Part::kRowwiseData, matrices}, {Part::kRowwiseScales, scales}});
   task.input_bytes = tensor.bytes;
-  task.require_finite = true;
+  task.finish = CheckFiniteInEngines;
   return task;
 }
 

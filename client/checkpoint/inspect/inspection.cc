@@ -1,11 +1,9 @@
 #include "mxq/client/checkpoint/inspect/inspection.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
-#include "mxq/client/checkpoint/compress/listing.h"
-#include "mxq/client/checkpoint/convert/journal.h"
+#include "mxq/client/checkpoint/compress/folder.h"
 #include "mxq/client/checkpoint/dequantize_file.h"
 #include "mxq/client/checkpoint/inspect/compare.h"
 #include "mxq/client/checkpoint/inspect/originals.h"
@@ -73,6 +71,8 @@ class Inspector {
   absl::StatusOr<Inspection> Inspect(const Path& path) && {
     MXQ_ASSIGN_OR_RETURN(const bool is_model, IsModel(path));
     MXQ_RETURN_IF_ERROR(is_model ? AddModel(path) : AddTree(path));
+    // A broken link in a model's folder is no fault of the model.
+    if (const auto bytes = CountBytesUnder(path); bytes.ok()) inspection_.stored_bytes = *bytes;
     return std::move(inspection_);
   }
 
@@ -86,7 +86,8 @@ class Inspector {
       return absl::FailedPreconditionError(
           Quoted(path.native()) + " is an unfinished conversion; run the same `mxq convert` again");
     }
-    return has(kConfigName) && !has(kListingName) && (has(kIndexName) || has(kLoneShardName));
+    return has(kConfigName) && !has(kCompressedListingName) &&
+           (has(kIndexName) || has(kLoneShardName));
   }
 
   absl::Status AddModel(const Path& folder) {
@@ -110,59 +111,76 @@ class Inspector {
                                NameOf(tensor.scales->tensor.type));
       }
     }
+    inspection_.inputs.Add(model.inputs);
+    MXQ_RETURN_IF_ERROR(AddConvertedFiles(folder));
     return original_ ? Add(held, Originals::OfModel(*original_)) : Add(held);
   }
 
-  absl::Status AddTree(const Path& path) {
-    MXQ_ASSIGN_OR_RETURN(Tree tree, ListTree(path));
-    MXQ_ASSIGN_OR_RETURN(const Listing listing, TakeListing(tree, inspection_.findings.warnings));
-    if (std::ranges::none_of(tree.files, IsSafetensors)) {
-      return InvalidArgument("%s holds no .safetensors file", Quoted(path.native()));
-    }
-    const auto check = std::make_shared<const std::pair<Listing, Tree>>(listing, tree);
-    for (const Path& name : tree.files) {
-      const auto check_listed = [check, name](const std::string& checksum) {
-        return CheckListed(check->first, check->second, name, checksum);
-      };
-      if (IsSafetensors(name)) {
-        const size_t compressed = inspection_.compressed.size();
-        MXQ_RETURN_IF_ERROR(AddFile(Under(path, name), name, check_listed));
-        if (inspection_.compressed.size() > compressed) {
-          WarnIfUnlisted(listing, name, inspection_.findings.warnings);
-        }
-        continue;
-      }
-      inspection_.findings.files["other"].push_back(name);
-      if (!listing.contains(name)) continue;
+  absl::Status AddConvertedFiles(const Path& folder) {
+    const Path list = folder / kConvertedListingName;
+    MXQ_ASSIGN_OR_RETURN(const bool has_listing, Exists(list));
+    if (!has_listing) return absl::OkStatus();
+    inspection_.has_checksums = true;
+    MXQ_ASSIGN_OR_RETURN(const Listing listing, ParseFile(list, ParseListing));
+    for (const auto& [name, listed] : listing) {
+      MXQ_RETURN_IF_ERROR(inspection_.inputs.Add(folder / name));
       MXQ_ASSIGN_OR_RETURN(inspection_.tasks.emplace_back(),
-                           ChecksumTask(path / name, std::nullopt, check_listed));
-    }
-    if (tree.is_folder) {
-      inspection_.kind = inspection_.has_checksums ? "compressed folder" : "folder";
+                           VerifyingTask(folder / name, listed, kConvertedListingName));
     }
     return absl::OkStatus();
   }
 
-  absl::Status AddFile(const Path& path, const Path& name,
-                       const std::function<absl::Status(const std::string&)>& check_listed) {
-    MXQ_ASSIGN_OR_RETURN(Safetensors file, OpenSafetensors(path));
-    MXQ_RETURN_IF_ERROR(
-        check_listed(IsCompressed(file) ? file.metadata[kCompressedChecksumKey] : "none"));
-    MXQ_ASSIGN_OR_RETURN(const std::vector<Held> held,
-                         IsCompressed(file) ? ListCompressed(std::move(file), name)
-                                            : ListUncompressed(std::move(file), name));
+  absl::Status AddTree(const Path& path) {
+    MXQ_ASSIGN_OR_RETURN(Tree tree, ListTree(path));
+    MXQ_ASSIGN_OR_RETURN(ListedTree source, ListedTree::Open(std::move(tree)));
+    const std::vector<Path>& names = source.tree().files;
+    MXQ_RETURN_IF_ERROR(CheckShards(source.tree(), names));
+    for (const Path& name : names) MXQ_RETURN_IF_ERROR(AddMember(source, name));
+    if (inspection_.kind.empty()) {
+      return InvalidArgument("%s holds no .safetensors file", Quoted(path.native()));
+    }
+    for (const std::string& warning : source.warnings()) Warn(warning);
+    if (source.tree().is_folder) {
+      inspection_.kind = inspection_.compressed.empty() ? "folder" : "compressed folder";
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddMember(ListedTree& source, const Path& name) {
+    const Path path = Under(source.tree().root, name);
+    MXQ_ASSIGN_OR_RETURN(ListedTree::Member member, source.OpenMember(name));
+    if (auto* const compressed = std::get_if<CompressedFile>(&member)) {
+      return AddFile(ListCompressed(std::move(*compressed), RestoredName(name)),
+                     RestoredName(name));
+    }
+    if (auto* const plain = std::get_if<Safetensors>(&member)) {
+      MXQ_ASSIGN_OR_RETURN(const std::vector<Held> held, ListUncompressed(std::move(*plain), name));
+      return AddFile(held, name);
+    }
+    inspection_.findings.files["other"].push_back(name);
+    if (!source.listing().contains(name)) {
+      const bool is_listing = name.filename() == kConvertedListingName;
+      return is_listing ? AddConvertedFiles(path.parent_path()) : absl::OkStatus();
+    }
+    MXQ_RETURN_IF_ERROR(inspection_.inputs.Add(path));
+    MXQ_ASSIGN_OR_RETURN(inspection_.tasks.emplace_back(), source.ReadingTask(name, std::nullopt));
+    return absl::OkStatus();
+  }
+
+  absl::Status AddFile(const std::vector<Held>& held, const Path& name) {
     return original_ ? Add(held, Originals::OfFile(Under(*original_, name))) : Add(held);
   }
 
-  absl::StatusOr<std::vector<Held>> ListCompressed(Safetensors file, const Path& name) {
+  std::vector<Held> ListCompressed(CompressedFile opened, const Path& name) {
     inspection_.kind = "compressed file";
     inspection_.has_checksums = true;
-    MXQ_ASSIGN_OR_RETURN(inspection_.compressed.emplace_back(),
-                         CompressedFile::Open(std::move(file)));
+    const CompressedFile& file = inspection_.compressed.emplace_back(std::move(opened));
+    inspection_.inputs.Add(*file.file);
     std::vector<Held> held;
-    for (const CompressedFile::Tensor& tensor : inspection_.compressed.back().tensors) {
-      held.push_back({.outcome = tensor.Describe(name),
-                      .read = std::bind_front(&CompressedFile::Tensor::Restore, &tensor),
+    held.reserve(file.manifest.tensors.size());
+    for (const CompressedTensor& tensor : file.manifest.tensors) {
+      held.push_back({.outcome = CompressedFile::Describe(tensor, name),
+                      .read = std::bind_front(&CompressedFile::Restore, &file, std::cref(tensor)),
                       .has_checksums = true});
     }
     return held;
@@ -171,6 +189,7 @@ class Inspector {
   absl::StatusOr<std::vector<Held>> ListUncompressed(Safetensors file, const Path& name) {
     const bool is_quantized = IsQuantized(file);
     inspection_.kind = is_quantized ? "quantized file" : "safetensors file";
+    inspection_.inputs.Add(*file.file);
     std::vector<Held> held;
     if (is_quantized) {
       const auto quantized = TakeQuantized(file);
@@ -192,6 +211,7 @@ class Inspector {
 
   absl::Status Add(const std::vector<Held>& held, absl::StatusOr<Originals> originals) {
     MXQ_RETURN_IF_ERROR(WithContext(originals.status(), "the original"));
+    inspection_.inputs.Add(originals->inputs());
     for (const Held& tensor : held) {
       const TensorHeader& header = tensor.outcome.tensor;
       const View* original = originals->Find(header.name);
@@ -232,11 +252,15 @@ absl::StatusOr<Inspection> PlanInspection(const Path& path, const std::optional<
 }
 
 absl::StatusOr<Report> RunInspection(Inspection& inspection, Client& client, Progress& progress) {
-  MXQ_RETURN_IF_ERROR(RunJobs(std::array{Job{inspection.tasks}}, client, progress));
+  MXQ_RETURN_IF_ERROR(RunTasks(inspection.tasks, client, progress));
+  MXQ_RETURN_IF_ERROR(inspection.inputs.CheckUnchanged());
   Report report = inspection.findings;
   report.facts.insert(report.facts.begin(), {"kind", inspection.kind});
   report.facts.emplace_back("checksums", inspection.has_checksums ? "verified" : "none");
   report.Add(inspection.tasks);
+  if (const std::optional<int64_t> stored = inspection.stored_bytes) {
+    report.file_bytes = {*stored, *stored - report.total.input_bytes + report.total.output_bytes};
+  }
   for (const Outcome* outcome : report.tensors) {
     if (outcome->statistics.nonfinite_blocks() == 0) continue;
     report.warnings.push_back(absl::StrFormat("tensor %s differs from the original in NaN or Inf",

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "mxq/client/checkpoint/compress/compressed_file.h"
+#include "mxq/client/checkpoint/inputs.h"
 #include "mxq/client/checkpoint/report.h"
 #include "mxq/client/checkpoint/runner.h"
 
@@ -18,6 +19,8 @@ struct Inspection {
   std::string kind;  // "compressed file", "MXFP8 model" and so on.
   Report findings;   // So far, without the tasks.
   bool has_checksums = false;
+  std::optional<int64_t> stored_bytes;  // Of all files.
+  Inputs inputs;
   std::vector<Task> tasks;
   std::list<CompressedFile> compressed;  // What the tasks read.
 };

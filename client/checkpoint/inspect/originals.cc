@@ -12,6 +12,7 @@ namespace mxq::checkpoint {
 absl::StatusOr<Originals> Originals::OfFile(const Path& path) {
   MXQ_ASSIGN_OR_RETURN(const Safetensors file, OpenSafetensors(path));
   Originals originals;
+  originals.inputs_.Add(*file.file);
   for (const auto& [name, tensor] : file.tensors) originals.Add(ViewOf(tensor), name);
   return originals;
 }
@@ -20,6 +21,7 @@ absl::StatusOr<Originals> Originals::OfModel(const Path& folder) {
   MXQ_ASSIGN_OR_RETURN(const ModelFolder model, OpenModelFolder(folder));
   MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
   Originals originals;
+  originals.inputs_ = model.inputs;
   for (const auto& [name, tensor] : tensors) {
     const View values = tensor.Values(Dtype::kF32);
     originals.Add(values, name);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/inputs.h"
 #include "mxq/client/checkpoint/view.h"
 
 namespace mxq::checkpoint {
@@ -17,6 +18,8 @@ class Originals {
 
   // Block-FP8 is decoded, and fused experts are there both whole and split.
   static absl::StatusOr<Originals> OfModel(const Path& folder);
+
+  const Inputs& inputs() const { return inputs_; }
 
   // Null if there is none.
   const View* Find(const std::string& name);
@@ -32,6 +35,7 @@ class Originals {
 
   void Add(View view, const std::string& stored_name);
 
+  Inputs inputs_;
   std::map<std::string, Entry> entries_;
   std::set<std::string> unclaimed_;
 };

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "mxq/client/checkpoint/file_kind.h"
+#include "mxq/client/checkpoint/listing.h"
 #include "mxq/client/checkpoint/model/index.h"
 #include "mxq/kernels/plan/status.h"
 
@@ -18,7 +19,7 @@ absl::Status ExplainNoWeights(const Path& folder, const std::vector<Path>& names
   for (const Path& name : names) {
     const Path extension = name.extension();
     const bool pickle = extension == ".bin" || extension == ".pt" || extension == ".pth";
-    if (pickle || extension == ".gguf") {
+    if ((pickle || extension == ".gguf") && !IsAppleDouble(name)) {
       absl::StrAppendFormat(&message, "; %s is a %s file, which mxq does not read",
                             Quoted(name.native()), pickle ? "pickle" : "GGUF");
       break;
@@ -31,11 +32,13 @@ absl::Status OpenShard(ModelFolder& model, const Path& name) {
   if (model.shards.contains(name)) return absl::OkStatus();
   MXQ_ASSIGN_OR_RETURN(Safetensors shard, OpenSafetensors(model.path / name));
   MXQ_RETURN_IF_ERROR(CheckNotCompressed(shard));
+  model.inputs.Add(*shard.file);
   model.shards.emplace(name, std::move(shard));
   return absl::OkStatus();
 }
 
 absl::Status OpenIndexedShards(ModelFolder& model) {
+  MXQ_RETURN_IF_ERROR(model.inputs.Add(model.path / kIndexName));
   MXQ_ASSIGN_OR_RETURN(const WeightMap weight_map, ParseFile(model.path / kIndexName, ParseIndex));
   for (const auto& [tensor, shard] : weight_map) {
     MXQ_RETURN_IF_ERROR(WithContext(OpenShard(model, shard), "a shard that the index lists"));
@@ -65,10 +68,14 @@ absl::Status CheckNamesAreUnique(const ModelFolder& model) {
 absl::StatusOr<ModelFolder> OpenModelFolder(const Path& path) {
   MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListFolder(path));
   const auto has = [&](const Path& name) { return std::ranges::binary_search(names, name); };
+  if (has(kCompressedListingName)) {
+    return InvalidArgument("%s is compressed; `mxq decompress` restores it", Quoted(path.native()));
+  }
   if (!has(kIndexName) && !has(kLoneShardName)) return ExplainNoWeights(path, names);
 
-  MXQ_ASSIGN_OR_RETURN(ModelConfig config, ParseFile(path / kConfigName, ParseModelConfig));
-  ModelFolder model = {.path = path, .config = std::move(config), .indexed = has(kIndexName)};
+  ModelFolder model = {.path = path, .indexed = has(kIndexName)};
+  MXQ_RETURN_IF_ERROR(model.inputs.Add(path / kConfigName));
+  MXQ_ASSIGN_OR_RETURN(model.config, ParseFile(path / kConfigName, ParseModelConfig));
   MXQ_RETURN_IF_ERROR(model.indexed ? OpenIndexedShards(model) : OpenShard(model, kLoneShardName));
   MXQ_RETURN_IF_ERROR(CheckNamesAreUnique(model));
   return model;

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/file.h"
+#include "mxq/client/checkpoint/inputs.h"
 #include "mxq/client/checkpoint/model/config.h"
 #include "mxq/client/checkpoint/safetensors.h"
 
@@ -17,6 +17,7 @@ struct ModelFolder {
   ModelConfig config;
   bool indexed = false;
   std::map<Path, Safetensors> shards;  // By their paths within the folder.
+  Inputs inputs;                       // Those, the config and the index.
 };
 
 // Follows the index if there is one. Each tensor that it lists must be where it says, and no two

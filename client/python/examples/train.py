@@ -41,7 +41,7 @@ optimizer = torch.optim.AdamW(model.parameters())
 with contextlib.ExitStack() as stack:
     address = os.environ.get("MXQ_SERVER") or stack.enter_context(mxq.local_server()).address
     client = stack.enter_context(mxq.Client(address))
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "step-500.safetensors"
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "step-500.mxq"
 
     print(f"Loss at the start: {train(model, optimizer, 500)[0]:.5f}")
     state = {
@@ -49,7 +49,8 @@ with contextlib.ExitStack() as stack:
         "optimizer": optimizer.state_dict(),
         "random": torch.get_rng_state(),
     }
-    saving = client.save(state, path, zstd=True, background=True)
+    # The weights stay exact. Adam's first moments are soon renewed, and so can be rounded.
+    saving = client.save(state, path, lossy="exp_avg$", background=True)
     exact = train(model, optimizer, 200)  # Training goes on meanwhile.
     report = saving.result()
     print(f"Saved in {report.output_bytes / report.input_bytes:.0%} of the size.")

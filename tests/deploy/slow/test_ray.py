@@ -116,8 +116,11 @@ def test_shards_in_folders_that_are_not_shared_are_an_error(cluster, model, priv
     assert "do the nodes share the output folder?" in result.stderr
 
 
-def test_a_model_that_only_another_node_can_see_is_an_error(cluster, model, private):
+def test_a_model_that_only_another_node_can_see_is_an_error(cluster, embedded, model, private):
     out = private / "one"
+    embedded.run(
+        "convert", model, out, "--rule=floor"
+    )  # On this node, an earlier one stands there.
     result = call_convert(cluster, model, out, status=1, parts=2, resources={"second": 1})
     assert f"it is not in {out} on this machine" in result.stderr
     assert "do the nodes share the output folder?" in result.stderr

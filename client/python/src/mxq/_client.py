@@ -381,8 +381,10 @@ class Client:
         state: object,
         path: StrPath,
         *,
-        zstd: bool = False,
+        zstd: bool = True,
+        lossy: Patterns = None,
         keep: Patterns = None,
+        overwrite: bool = False,
         background: Literal[False] = False,
         timeout_seconds: float | None = None,
     ) -> SaveReport: ...
@@ -393,8 +395,10 @@ class Client:
         state: object,
         path: StrPath,
         *,
-        zstd: bool = False,
+        zstd: bool = True,
+        lossy: Patterns = None,
         keep: Patterns = None,
+        overwrite: bool = False,
         background: Literal[True],
         timeout_seconds: float | None = None,
     ) -> Future[SaveReport]: ...
@@ -404,27 +408,30 @@ class Client:
         state: object,
         path: StrPath,
         *,
-        zstd: bool = False,
+        zstd: bool = True,
+        lossy: Patterns = None,
         keep: Patterns = None,
+        overwrite: bool = False,
         background: bool = False,
         timeout_seconds: float | None = None,
     ) -> SaveReport | Future[SaveReport]:
         """Writes a compressed checkpoint, which `mxq.load` and `mxq decompress` read.
 
-        This is lossy: large float tensors go to MXFP8. Small ones, second moments, scales and those
-        with a NaN or an Inf stay exact. The file appears whole or not at all. A client makes one
-        save at a time, so this first waits for any that is in the background.
+        Nothing is lost, unless `lossy` names tensors. The file appears whole or not at all. A
+        client makes one save at a time, so this first waits for any that is in the background.
 
         Args:
             state: Tensors, numbers, strings and None, nested in dicts, lists and tuples.
-            path: A new file, or a compressed one to replace.
-            zstd: Also compress every tensor with zstd, at no further loss.
-            keep: Regular expressions. A tensor stays exact if one is found in its name, which is
-                its keys joined with dots.
+            path: The file to write.
+            zstd: Code the bytes with zstd. Without it, only lossy tensors shrink.
+            lossy: Regular expressions. A tensor goes to MXFP8 if one is found in its name, which is
+                its keys joined with dots, and if rounding would not ruin it.
+            keep: Likewise, for tensors that stay exact even so. Every pattern must match a tensor.
+            overwrite: Replace the file at `path`.
             background: Copy the tensors to the host's memory, and return a future of the report.
             timeout_seconds: A deadline for the whole save. The client's is for each 4 MiB.
         """
-        save = Save(state, Path(path), bool(zstd), keep)
+        save = Save(state, Path(path), zstd=zstd, lossy=lossy, keep=keep, overwrite=overwrite)
         return self._saver.submit(save, background, timeout_seconds)
 
 

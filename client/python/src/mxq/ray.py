@@ -80,13 +80,20 @@ def _report_of_whole(reports: list[dict[str, Any]], out_dir: Path) -> dict[str, 
             "no part saw the shards of all the others; do the nodes share the output folder?"
         )
     # Ray may run every part on one node, whose own disk then holds the model.
-    if not (out_dir / "config.json").exists():
+    if not _holds(out_dir, whole[0]["fingerprint"]):
         raise Error(
             f"the parts wrote the model, but it is not in {out_dir} on this machine; "
             "do the nodes share the output folder?"
         )
     # One that found the model already complete has measured no errors.
     return max(whole, key=lambda report: "rowwise" in report)
+
+
+def _holds(out_dir: Path, fingerprint: str) -> bool:
+    """Whether that very conversion is there, and not an earlier one."""
+    report = out_dir / "mxq-report.json"
+    is_finished = report.exists() and (out_dir / "config.json").exists()
+    return is_finished and fingerprint.encode() in report.read_bytes()
 
 
 def _main() -> None:

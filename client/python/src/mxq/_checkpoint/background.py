@@ -1,13 +1,18 @@
 """Saves that go on while the caller does."""
 
+import atexit
+import ctypes
 import gc
 import logging
+import multiprocessing.util
+import os
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 from mxq._checkpoint.saving import SaveReport
 from mxq._scope import Scope, thread_for
@@ -56,6 +61,7 @@ class SaveQueue:
         outcome = _Outcome()
         thread_for(partial(_run_and_let_go, [save]), outcome).start()
         self._outcomes.append(outcome)
+        _watched_until_exit(os.getpid()).add(outcome)
         return outcome
 
     def finish(self) -> None:
@@ -64,6 +70,45 @@ class SaveQueue:
         outcomes, self._outcomes = self._outcomes, []
         for outcome in filter(_unseen_failure, outcomes):
             outcome.result()
+
+
+class _ExitWatch:
+    """Fails the process if a save has failed and nobody has asked, so that its scheduler knows."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._outcomes: set[_Outcome] = set()
+        if multiprocessing.parent_process() is None:
+            atexit.register(self._check, _fail_once_python_has_ended)
+        else:  # A forked worker may end without running those handlers.
+            multiprocessing.util.Finalize(None, self._check, [_fail_now], exitpriority=-100)
+
+    def add(self, outcome: _Outcome) -> None:
+        self._outcomes.add(outcome)
+        outcome.add_done_callback(
+            lambda _: _unseen_failure(outcome) or self._outcomes.remove(outcome)
+        )
+
+    def _check(self, fail: Callable[[], None]) -> None:
+        if os.getpid() == self._pid and any(map(_unseen_failure, list(self._outcomes))):
+            print("mxq: a save in the background failed, and nobody asked", file=sys.stderr)
+            fail()
+
+
+@cache
+def _watched_until_exit(_pid: int) -> _ExitWatch:
+    return _ExitWatch()
+
+
+def _fail_once_python_has_ended() -> None:
+    """A handler cannot set the exit status, and to exit at once would skip the program's own."""
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
+
+
+def _fail_now() -> None:
+    sys.stdout.flush()
+    os._exit(1)
 
 
 def _run_and_let_go(only: list[Callable[[], SaveReport]]) -> SaveReport:

@@ -23,16 +23,23 @@ def checksum(content: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(content)
 
 
-def split_planes(values: Bytes, width: int) -> Bytes:
+def split_planes(values: Bytes, width: int, rotated: bool) -> Bytes:
     """A float's high byte takes few values, which zstd can use only if they stand together."""
+    if rotated:
+        values = _rotate(values, left=1)
     return np.concatenate([values[plane::width] for plane in range(width)])
 
 
-def join_planes(planes: Bytes, width: int) -> Bytes:
+def join_planes(planes: Bytes, width: int, rotated: bool) -> Bytes:
     values = np.empty_like(planes)
     for index, plane in enumerate(planes.reshape(width, -1)):
         values[index::width] = plane
-    return values
+    return _rotate(values, left=15) if rotated else values
+
+
+def _rotate(values: Bytes, left: int) -> Bytes:
+    bits = values.view(np.uint16)
+    return np.bitwise_or(bits << left, bits >> 16 - left).view(np.uint8)
 
 
 def pack(payload: Bytes, run_bytes: int) -> Bytes:

@@ -1,7 +1,6 @@
 """Restores a compressed file, with no server."""
 
 import importlib.util
-import itertools
 import os
 from functools import cache, partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 
 from mxq._checkpoint import chunks, manifest, safetensors, state
-from mxq._checkpoint.manifest import Entry
+from mxq._checkpoint.manifest import Chunk, Entry
 from mxq._checkpoint.safetensors import about
 from mxq._credentials import StrPath
 from mxq._errors import CheckpointError, InvalidArgumentError
@@ -77,38 +76,19 @@ def _choose_framework(wanted: str | None, origin: str | None) -> str:
 class _Reader:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._header = safetensors.read_header(file)
-        self.manifest = manifest.decode(self._header.metadata)
-
-        unclaimed = {name: (t.dtype, t.shape) for name, t in self._header.tensors.items()}
-        for name, entry in self.manifest.tensors.items():
-            for part, (dtype, shape) in entry.parts(name, self.manifest.zstd).items():
-                if unclaimed.pop(part, None) != (dtype, shape):
-                    raise CheckpointError(f"it lacks {part!r} as {dtype.stored} {list(shape)}")
-        if unclaimed:
-            raise CheckpointError(f"tensor {next(iter(unclaimed))!r} is not in the manifest")
+        self.manifest = manifest.read(file)
 
     def restore(self, name: str, home: Home) -> Any:
         if (entry := self.manifest.tensors.get(name)) is None:
             raise CheckpointError(f"the state names a tensor {name!r} that the file lacks")
         sink = Sink(entry.dtype, entry.shape, home)
-        ranges = entry.chunks(self.manifest.chunk_bytes)
-        if self.manifest.zstd:
-            ends = itertools.accumulate(entry.frames, initial=0)
-            places = [[range(*frame)] for frame in itertools.pairwise(ends)]
-        else:
-            places = [entry.streams(chunk) for chunk in ranges]
+        ranges = entry.cut(self.manifest.chunk_bytes)
 
         def restore_chunks(first: int, scope: Scope) -> None:
             for index in range(first, len(ranges), _THREADS):
                 scope.check()
-                stored = self._read(name, entry, places[index])
-                if chunks.checksum(stored.data) != entry.checksums[index]:
-                    raise CheckpointError(
-                        f"it is damaged: what the file holds for its bytes {ranges[index].start} "
-                        f"to {ranges[index].stop} does not match the checksum"
-                    )
-                sink.write(ranges[index].start, self._decode(entry, ranges[index], stored))
+                values = self._restore_chunk(entry, entry.chunks[index], ranges[index])
+                sink.write(ranges[index].start, values)
 
         with about(f"tensor {name!r}"), Crew(Scope()) as crew:
             for first in range(1, min(len(ranges), _THREADS)):
@@ -117,17 +97,16 @@ class _Reader:
             crew.finish()
         return sink.tensor
 
-    def _read(self, name: str, entry: Entry, places: list[range]) -> Bytes:
-        """A range of each of the tensor's parts."""
-        pieces = []
-        for part, place in zip(entry.parts(name, self.manifest.zstd), places, strict=True):
-            start = self._header.size + self._header.tensors[part].offset + place.start
-            pieces.append(os.pread(self._file.fileno(), len(place), start))
-        return np.frombuffer(b"".join(pieces), np.uint8)
-
-    def _decode(self, entry: Entry, chunk: range, stored: Bytes) -> Bytes:
-        zstd, width = self.manifest.zstd, entry.dtype.width
-        payload = chunks.unpack(stored, sum(map(len, entry.streams(chunk)))) if zstd else stored
+    def _restore_chunk(self, entry: Entry, chunk: Chunk, original: range) -> Bytes:
+        stored = b"".join(os.pread(self._file.fileno(), len(run), run.start) for run in chunk.runs)
+        if chunks.checksum(stored) != chunk.checksum:
+            raise CheckpointError(
+                f"it is damaged: what the file holds for its bytes {original.start} "
+                f"to {original.stop} does not match the checksum"
+            )
+        payload, width = np.frombuffer(stored, np.uint8), entry.dtype.width
+        if chunk.packed:
+            payload = chunks.unpack(payload, entry.payload_bytes(original))
         if entry.lossy:
-            return chunks.dequantize(payload, len(chunk) // width, entry.dtype)
-        return chunks.join_planes(payload, width) if zstd else payload
+            return chunks.dequantize(payload, len(original) // width, entry.dtype)
+        return chunks.join_planes(payload, width, entry.rotated) if chunk.packed else payload

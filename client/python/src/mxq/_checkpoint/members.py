@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 _KINDS = {dict: "an object", list: "a list", str: "a string", int: "a whole number"}
 
+MAX_TEXT_BYTES = 100_000_000
 _MAX_DEPTH = 64
 _MAX_VALUES = 8_000_000
 # All up to the next bracket or comma that is in no string, and then that mark.
@@ -21,6 +22,8 @@ _NEXT_MARK = re.compile(rb'(?:[^][{},"]++|"(?:[^"\\]++|\\.?)*+"?)*+(.?)', re.DOT
 
 def check_limits(text: bytes, what: str) -> None:
     """Before parsing, since a value can take 30 times the room of its text."""
+    if len(text) > MAX_TEXT_BYTES:
+        raise CheckpointError(f"{what} has {len(text)} bytes; the limit is {MAX_TEXT_BYTES}")
     depth, values = 0, 1
     for match in _NEXT_MARK.finditer(text):
         mark = match[1]

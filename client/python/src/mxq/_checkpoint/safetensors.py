@@ -3,7 +3,7 @@
 import math
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,12 @@ from mxq._checkpoint import members
 from mxq._dtypes import Dtype
 from mxq._errors import CheckpointError, InvalidArgumentError
 from mxq._plan import round_up
+from mxq._tensors import Source
 
 METADATA_KEY = "__metadata__"
 
 _LENGTH_BYTES = 8
-_MAX_HEADER_BYTES = 100_000_000
+_MAX_HEADER_BYTES = members.MAX_TEXT_BYTES
 _IMPOSTORS = {
     b"version ": "this is a Git LFS pointer, not the file itself; run `git lfs pull`",
     b"GGUF": "this is a GGUF file",
@@ -43,6 +44,10 @@ class Header:
     metadata: dict[str, str]
     tensors: dict[str, Stored]
     size: int
+
+    @property
+    def file_size(self) -> int:
+        return self.size + max((tensor.end for tensor in self.tensors.values()), default=0)
 
 
 @contextmanager
@@ -71,17 +76,26 @@ def read_header(file: BinaryIO) -> Header:
         known = (what for magic, what in _IMPOSTORS.items() if first_bytes.startswith(magic))
         too_long = f"its header would have {length} bytes; the limit is {_MAX_HEADER_BYTES}"
         raise CheckpointError(next(known, f"this is not a safetensors file: {too_long}"))
-    size = _LENGTH_BYTES + length
-    _check_holds(file_size, size)
+    _check_holds(file_size, _LENGTH_BYTES + length)
+    header = decode(first_bytes + file.read(length))
+    _check_holds(file_size, header.file_size)
+    if file_size > header.file_size:
+        raise CheckpointError(f"{file_size - header.file_size} trailing bytes belong to no tensor")
+    return header
 
-    text = file.read(length)
+
+def decode(header: bytes) -> Header:
+    """Of all that comes before a file's data."""
+    text = header[_LENGTH_BYTES:]
+    if header[:_LENGTH_BYTES] != len(text).to_bytes(_LENGTH_BYTES, "little"):
+        raise CheckpointError("the header does not start with its length")
     members.check_limits(text, "the header")
     entries = members.parse(text, "the header")
     if not isinstance(entries, dict):
         raise CheckpointError("the header must be an object")
     metadata = members.strings(entries, METADATA_KEY)
     tensors = {
-        name: _decode(name, entry) for name, entry in entries.items() if name != METADATA_KEY
+        name: _decode_tensor(name, entry) for name, entry in entries.items() if name != METADATA_KEY
     }
 
     end = 0
@@ -89,28 +103,27 @@ def read_header(file: BinaryIO) -> Header:
         if tensor.offset != end:
             raise CheckpointError(f"tensor {name!r} does not start where the one before it ends")
         end = tensor.end
-    _check_holds(file_size, size + end)
-    if file_size > size + end:
-        raise CheckpointError(f"{file_size - size - end} trailing bytes belong to no tensor")
-    return Header(metadata, tensors, size)
+    return Header(metadata, tensors, len(header))
 
 
-def encode_header(metadata: dict[str, str], tensors: dict[str, Stored], least_size: int) -> bytes:
-    entries = {
-        name: {"dtype": t.dtype.stored, "shape": t.shape, "data_offsets": [t.offset, t.end]}
-        for name, t in tensors.items()
-    }
+def encode(metadata: dict[str, str], tensors: Mapping[str, Source]) -> bytes:
+    """Wider types go first, so that they are aligned without padding."""
+    entries, end = {}, 0
+    for name, t in sorted(tensors.items(), key=lambda named: -named[1].dtype.width):
+        offsets = [end, end := end + t.nbytes]
+        entries[name] = {"dtype": t.dtype.stored, "shape": t.shape, "data_offsets": offsets}
     text = members.dump({METADATA_KEY: metadata} | entries).encode()
-    length = round_up(max(len(text), least_size - _LENGTH_BYTES), _LENGTH_BYTES)
+    length = round_up(len(text), _LENGTH_BYTES)
     if length > _MAX_HEADER_BYTES:
         raise InvalidArgumentError(
             f"the file's header would have {length} bytes; the limit is {_MAX_HEADER_BYTES}. "
             "Long lists of numbers take less room as tensors"
         )
+    members.check_limits(text, "the file's header")  # Or no reader would take it.
     return length.to_bytes(_LENGTH_BYTES, "little") + text.ljust(length)
 
 
-def _decode(name: str, entry: object) -> Stored:
+def _decode_tensor(name: str, entry: object) -> Stored:
     with about(f"tensor {name!r}"):
         dtype, shape = members.type_and_shape(entry)
         offsets = members.counts(entry, "data_offsets")

@@ -2,19 +2,17 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
-from mxq import _options, _statistics
-from mxq._checkpoint import chunks, exactness, staging, state
-from mxq._checkpoint.manifest import CHUNK_BYTES, Entry, Manifest
-from mxq._checkpoint.writer import Writer, header_room
+from mxq import _dtypes, _options, _statistics
+from mxq._checkpoint import chunks, exactness, manifest, safetensors, staging, state
+from mxq._checkpoint.manifest import CHUNK_BYTES, MAGIC, Chunk, Entry
 from mxq._errors import InvalidArgumentError
 from mxq._scope import Crew, Scope
 from mxq._share_call import Work
@@ -34,7 +32,7 @@ class SaveReport:
         lossy: Each tensor that went to MXFP8, with its relative RMS error.
         exact: Each of the others, with the reason. The wording may change.
         input_bytes: The bytes of all tensors.
-        output_bytes: What they take in the file, without its header.
+        output_bytes: What they take in the file, without its header and manifest.
     """
 
     path: Path
@@ -52,105 +50,129 @@ class _Tensor:
 
     @property
     def entry(self) -> Entry:
-        return Entry(self.source.dtype, self.source.shape, lossy=self.reason_to_keep is None)
+        exact = "rotated" if self.source.dtype == _dtypes.BF16 else "exact"
+        return Entry(
+            self.source.dtype, self.source.shape, exact if self.reason_to_keep else "mxfp8"
+        )
 
     def chunks(self) -> list[tuple["_Tensor", range]]:
-        return [(self, chunk) for chunk in self.entry.chunks(CHUNK_BYTES)]
+        return [(self, chunk) for chunk in self.entry.cut(CHUNK_BYTES)]
 
 
 @dataclass(frozen=True)
 class _Encoded:
-    chunk: range
     content: Bytes
     checksum: str
     statistics: list[spec_pb2.Statistics]
-    has_negative: bool
+    survey: exactness.Survey | None
 
 
 class Save:
     """Making one finds all that is wrong with the arguments. `run` does the work."""
 
-    def __init__(self, nested: object, path: Path, zstd: bool, keep: Patterns) -> None:
+    def __init__(
+        self,
+        nested: object,
+        path: Path,
+        *,
+        zstd: bool,
+        lossy: Patterns,
+        keep: Patterns,
+        overwrite: bool,
+    ) -> None:
         self._path = path.absolute()  # The working folder may change before `run`.
-        staging.check_destination(self._path)
+        self._zstd, self._overwrite = zstd, overwrite
+        staging.find_replaced(self._path, overwrite)
         text, leaves = state.flatten(nested)
-        self._manifest = Manifest(zstd, metadata={"format": "pt", state.STATE_KEY: text})
+        paths = [leaf.path for leaf in leaves]
+        named, kept = _matching("lossy", lossy, paths), _matching("keep", keep, paths)
 
-        kept = _matching(keep, [leaf.path for leaf in leaves])
-        tensors = [
-            _Tensor(name, source, "matches keep")
-            if path in kept
-            else _Tensor(name, source, exactness.reason_by_header(path, source))
-            for name, path, source in leaves
-        ]
-        self._tensors = _with_ties_alike(tensors)
-        # Wider types go first, so that they are aligned without padding.
-        self._tensors.sort(key=lambda t: -1 if t.entry.lossy else -t.source.dtype.width)
-        entries = {tensor.name: tensor.entry for tensor in self._tensors}
-        self._header_bytes = header_room(self._manifest, entries)
+        def reason_to_keep(leaf: state.Leaf) -> str | None:
+            if leaf.path not in named:
+                return "not named by lossy"
+            if leaf.path in kept:
+                return "matches keep"
+            return exactness.reason_by_header(leaf.path, leaf.tensor)
+
+        self._tensors = _with_ties_alike(
+            [_Tensor(leaf.name, leaf.tensor, reason_to_keep(leaf)) for leaf in leaves]
+        )
+        self._header = safetensors.encode(
+            {"format": "pt", state.STATE_KEY: text}, {leaf.name: leaf.tensor for leaf in leaves}
+        )
 
     def snapshot(self) -> None:
         for tensor in self._tensors:
             tensor.source.snapshot()
 
     def run(self, engine: Engine, chunks_at_once: int, scope: Scope) -> SaveReport:
-        lossy, exact = {}, {}
-        with staging.publishing(self._path) as file, Crew(scope) as crew:
-            writer = Writer(file, self._manifest, self._header_bytes)
+        entries, lossy, exact = {}, {}, {}
+        with staging.publishing(self._path, self._overwrite) as file, Crew(scope) as crew:
+            lead = _append(file, memoryview(MAGIC + self._header))
             encode = partial(self._encode, engine, crew.scope)
             every_chunk = (chunk for tensor in self._tensors for chunk in tensor.chunks())
             encoded = crew.map(encode, every_chunk, chunks_at_once)
 
             for tensor in self._tensors:
-                found, has_negative = _write(writer, tensor, encoded)
-                if reason := exactness.reason_by_values(found, has_negative):
+                start = file.tell()
+                entry, surveys, found = _write(file, tensor, encoded)
+                if entry.lossy and (reason := exactness.reason_by_values(surveys, found)):
                     tensor = replace(tensor, reason_to_keep=reason)
-                    _write(writer, tensor, crew.map(encode, tensor.chunks(), chunks_at_once))
-                writer.commit()
+                    file.truncate(file.seek(start))
+                    again = crew.map(encode, tensor.chunks(), chunks_at_once)
+                    entry, _, _ = _write(file, tensor, again)
+                entries[tensor.name] = entry
                 if tensor.reason_to_keep:
                     exact[tensor.name] = tensor.reason_to_keep
                 else:
                     lossy[tensor.name] = found.relative_rms_error or 0.0
-            output_bytes = writer.finish()
+            trailer = _append(file, memoryview(manifest.encode_trailer(self._header, entries)))
             scope.check()
         return SaveReport(
             path=self._path,
             lossy=lossy,
             exact=exact,
             input_bytes=sum(tensor.source.nbytes for tensor in self._tensors),
-            output_bytes=output_bytes,
+            output_bytes=trailer.start - lead.stop,
         )
 
     def _encode(self, engine: Engine, scope: Scope, job: tuple[_Tensor, range]) -> _Encoded:
         tensor, chunk = job
-        dtype = tensor.source.dtype
-        count = len(chunk) // dtype.width
+        width = tensor.source.dtype.width
         content = tensor.source.read(chunk.start, chunk.stop)
         statistics: list[spec_pb2.Statistics] = []
-        has_negative = False
+        survey = None
         if tensor.entry.lossy:
-            has_negative = exactness.has_negative(content, dtype)
+            survey = exactness.Survey(tensor.source, content)
             content, statistics = _quantize(engine, content, tensor.source, scope)
-        elif self._manifest.zstd:
-            content = chunks.split_planes(content, dtype.width)
-        else:
+        if self._zstd:
+            payload = (
+                content if survey else chunks.split_planes(content, width, tensor.entry.rotated)
+            )
+            frame = chunks.pack(payload, run_bytes=len(chunk) // width)  # A plane, or MXFP8's data.
+            content = frame if frame.size < payload.size else content
+        if content.size == len(chunk):
             content = content.copy()  # The checksum must hold even if the tensor changes.
-        if self._manifest.zstd:
-            content = chunks.pack(content, run_bytes=count)  # A plane, or MXFP8's data.
-        return _Encoded(chunk, content, chunks.checksum(content.data), statistics, has_negative)
+        return _Encoded(content, chunks.checksum(content.data), statistics, survey)
 
 
 def _write(
-    writer: Writer, tensor: _Tensor, encoded: Iterator[_Encoded]
-) -> tuple[_statistics.DirectionStatistics, bool]:
-    """Takes the tensor's own chunks. Gives what they found, and whether any had a negative."""
-    statistics, has_negative = [], False
-    writer.begin(tensor.name, tensor.entry)
+    file: BinaryIO, tensor: _Tensor, encoded: Iterator[_Encoded]
+) -> tuple[Entry, list[exactness.Survey], _statistics.DirectionStatistics]:
+    """Takes the tensor's own chunks. Gives its entry, and what they found."""
+    entry, surveys, statistics = tensor.entry, [], []
     for each in itertools.islice(encoded, len(tensor.chunks())):
-        writer.write(each.chunk, each.content, each.checksum)
+        entry.chunks.append(Chunk(each.checksum, [_append(file, each.content.data)]))
+        surveys += [each.survey] if each.survey else []
         statistics += each.statistics
-        has_negative |= each.has_negative
-    return _statistics.add_up(statistics, "rowwise"), has_negative
+    return entry, surveys, _statistics.add_up(statistics, "rowwise")
+
+
+def _append(file: BinaryIO, content: memoryview) -> range:
+    start = file.tell()
+    while content:
+        content = content[file.write(content) :]
+    return range(start, file.tell())
 
 
 def _quantize(
@@ -180,18 +202,20 @@ def _with_ties_alike(tensors: list[_Tensor]) -> list[_Tensor]:
     ]
 
 
-def _matching(keep: Patterns, names: list[str]) -> set[str]:
-    if keep is None:
+def _matching(option: str, patterns: Patterns, names: list[str]) -> set[str]:
+    if patterns is None:
         return set()
+    if isinstance(patterns, str) or not isinstance(patterns, Iterable):
+        patterns = [patterns]
     matched = set()
-    for pattern in keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]:
+    for pattern in patterns:
         try:
             found = set(filter(re.compile(pattern).search, names))
         except (re.error, TypeError) as error:
             raise InvalidArgumentError(
-                f"keep has the invalid pattern {pattern!r}: {error}"
+                f"{option} has the invalid pattern {pattern!r}: {error}"
             ) from None
-        if not found:
-            warnings.warn(f"keep's pattern {pattern!r} matches no tensor", stacklevel=4)
+        if not found:  # A mistyped `keep` would cost the tensors that it was meant for.
+            raise InvalidArgumentError(f"{option}'s pattern {pattern!r} matches no tensor")
         matched |= found
     return matched
