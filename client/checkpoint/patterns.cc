@@ -11,6 +11,8 @@ namespace mxq::checkpoint {
 absl::StatusOr<Patterns> Patterns::Create(std::string flag, const std::vector<std::string>& texts) {
   Patterns result;
   for (const std::string& text : texts) {
+    // It would match all, and is most often a variable that was not set.
+    if (text.empty()) return InvalidArgument("%s: the pattern is empty; \".\" matches all", flag);
     auto regex = std::make_shared<const RE2>(text, RE2::Quiet);
     if (!regex->ok()) {
       return InvalidArgument("%s: %s is not a regular expression: %s", flag, Quoted(text),
@@ -29,6 +31,18 @@ bool Patterns::Match(std::initializer_list<std::string_view> names) {
       return RE2::PartialMatch({name.data(), name.size()}, *pattern.regex);
     };
     if (std::ranges::any_of(names, found)) any = pattern.used = true;
+  }
+  return any;
+}
+
+bool Patterns::MatchQualified(std::string_view file_and_name) {
+  static const RE2 kSyntaxWithColon(R"(\(\?[-a-zA-Z]*:|\[:\^?[a-z]+:\])");
+  bool any = false;
+  for (Pattern& pattern : patterns_) {
+    std::string text = pattern.regex->pattern();
+    RE2::GlobalReplace(&text, kSyntaxWithColon, "");
+    if (text.find(':') == std::string::npos) continue;
+    if (RE2::PartialMatch(std::string(file_and_name), *pattern.regex)) any = pattern.used = true;
   }
   return any;
 }

@@ -25,6 +25,10 @@ class Patterns {
   // Whether a pattern is found anywhere in one of a tensor's names.
   bool Match(std::initializer_list<std::string_view> names);
 
+  // The same, by those patterns alone that spell out a colon. To any other, the "model" of
+  // "model.safetensors:lm_head.weight" would look like the start of a tensor's name.
+  bool MatchQualified(std::string_view file_and_name);
+
   // A complaint about each pattern that has never matched, and so is likely mistyped.
   std::vector<std::string> Unused() const;
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <system_error>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "mxq/client/checkpoint/checksum.h"
 #include "mxq/client/checkpoint/listing.h"
@@ -53,7 +54,11 @@ absl::StatusOr<std::optional<Path>> FindStranger(const Tree& tree) {
   for (const Path& name : tree.files) {
     if (!ours.contains(name)) return name;
   }
-  return std::nullopt;
+  // Another model that is copied over a converted one takes the very same names.
+  const Path config = "config.json";
+  if (tree.Has(kCompressedListingName) || !tree.Has(config)) return std::nullopt;
+  MXQ_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(tree.root / config));
+  return absl::StrContains(text, "quantization_config") ? std::nullopt : std::optional(config);
 }
 
 }  // namespace

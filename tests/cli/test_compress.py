@@ -102,6 +102,14 @@ def test_only_the_tensors_that_are_named_and_not_kept_are_rounded(round_trip):
 def test_a_pattern_that_matches_nothing_is_an_error(refuse, save, flag):
     message = refuse("compress", save({"embed": gaussian(*LARGE)}), "--lossy=.", flag, "embde")
     assert f'{flag} "embde" matches nothing' in message
+    assert "the pattern is empty" in refuse("compress", save({}), flag, "", status=2)
+
+
+@pytest.mark.parametrize("pattern", ["^model", "^(?:model)", r"safetensors:model"])
+def test_the_name_of_a_file_does_not_make_its_tensors_lossy(embedded, make, out, pattern):
+    model = make(dict.fromkeys(["model.fc.weight", "lm_head.weight"], gaussian(*LARGE)))
+    result = embedded.json("compress", model, out, "--lossy", pattern)
+    assert [tensor["action"] for tensor in result["tensors"].values()] == ["exact", "lossy"]
 
 
 @both_ways
@@ -234,6 +242,10 @@ def test_refuses_a_folder(embedded, refuse, checkpoint):
 def test_a_model_that_lacks_a_shard_is_refused(refuse, sharded):
     (sharded / "model-00002-of-00002.safetensors").unlink()
     assert 'lacks "model-00002-of-00002.safetensors"' in refuse("compress", sharded)
+    variant = (sharded / models.INDEX).rename(sharded / "model.safetensors.index.fp16.json")
+    assert 'lacks "model-00002-of-00002.safetensors"' in refuse("compress", sharded)
+    variant.unlink()
+    assert 'only 1 of the 2 shards of "model"' in refuse("compress", sharded)
 
 
 def test_sizes_count_every_file(embedded, checkpoint, out, tmp_path):

@@ -92,6 +92,8 @@ def test_inspect_verifies_every_file(embedded, model, out):
         tensors.flip_bit(out / name, -1)
         assert f'{name}" is damaged' in embedded.error("inspect", out)
         tensors.flip_bit(out / name, -1)
+    shutil.copy(model / "0.safetensors", out / "model.safetensors")
+    assert "no part of the conversion" in embedded.error("inspect", out)
 
 
 def test_a_forced_conversion_keeps_the_last_until_it_is_whole(embedded, model, out, fresh):

@@ -147,6 +147,11 @@ def test_a_folder_of_another_is_never_replaced(embedded, call, make):
     assert models.contents(theirs) == before
 
 
+def test_nor_is_a_model_that_was_copied_over_a_converted_one(embedded, inputs):
+    over = shutil.copytree(inputs / "model", inputs / "converted", dirs_exist_ok=True)
+    assert "as mxq wrote it" in embedded.error("convert", inputs / "model", over, "--force")
+
+
 def test_a_restored_folder_is_replaced_until_it_changes(embedded, inputs, out):
     embedded.run("decompress", inputs / "compressed", out)
     if not os.listxattr(out):
@@ -247,6 +252,12 @@ def test_leftovers_and_macos_sidecars_are_no_part_of_a_model(embedded, inputs, o
 def test_an_output_is_no_more_readable_than_its_input(embedded, call, out):
     weights_of(call[-1]).chmod(0o600)
     embedded.run(*call, out, umask=0)
+    assert mode_of(weights_of(out)) == 0o600
+
+
+def test_the_weights_of_a_private_folder_stay_private(embedded, inputs, out):
+    (inputs / "model").chmod(0o700)
+    embedded.run("convert", inputs / "model", out, umask=0)
     assert mode_of(weights_of(out)) == 0o600
 
 

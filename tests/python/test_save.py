@@ -182,6 +182,8 @@ def test_a_wrong_pattern_is_an_error(client, path, option):
     for wrong in "(", True, [None], [b"a"]:
         with pytest.raises(mxq.InvalidArgumentError, match=f"{option} has the invalid pattern"):
             client.save({"a": gaussian(8)}, path, **{option: wrong})
+    with pytest.raises(mxq.InvalidArgumentError, match="empty pattern"):
+        client.save({"a": gaussian(8)}, path, **{option: ""})
     assert files_beside(path) == []
 
 
@@ -284,7 +286,7 @@ def test_saves_take_turns(frozen, path):
 
 
 def test_a_file_that_appears_meanwhile_is_not_replaced(frozen, path):
-    saving = frozen.save(gaussian(*LARGE), path, lossy="", background=True)
+    saving = frozen.save(gaussian(*LARGE), path, lossy=".*", background=True)
     path.write_text("notes")
     frozen.thaw()
     assert isinstance(saving.exception(), FileExistsError)
@@ -292,7 +294,7 @@ def test_a_file_that_appears_meanwhile_is_not_replaced(frozen, path):
 
 
 def test_a_failure_that_nobody_asked_about_is_raised_on_closing(frozen, path, caplog):
-    frozen.save(gaussian(*LARGE), path, lossy="", background=True, timeout_seconds=0.5)
+    frozen.save(gaussian(*LARGE), path, lossy=".*", background=True, timeout_seconds=0.5)
     frozen.save("a later success hides nothing", path)
     with pytest.raises(mxq.DeadlineExceededError):
         frozen.close()
@@ -317,6 +319,7 @@ def test_a_script_that_ends_without_closing_finishes_its_save(python, server, pa
         ("fail()", 1),
         ("fail(); sys.exit(0)", 1),
         ("fail().exception()", 0),
+        ("atexit.register(fail)", 1),
         ("in_a_worker('fork')", 1),
         ("in_a_worker('spawn')", 1),
     ],
@@ -352,7 +355,7 @@ def test_children_that_fork_during_a_save_leave_it_alone(python, start_server, p
             os.kill(server, signal.SIGSTOP)
             try:
                 x = np.ones(1 << 16, np.float32)
-                saving = client.save(x, sys.argv[2], lossy="", background=True)
+                saving = client.save(x, sys.argv[2], lossy=".*", background=True)
                 while not glob.glob(".mxq-partial-*/*") and not saving.done():
                     time.sleep(0.01)
                 worker = multiprocessing.get_context("fork").Process()  # As a DataLoader's.
@@ -380,7 +383,7 @@ def test_saves_that_failed_hold_no_snapshot(start_server, path):
         gc.disable()  # It may not come by for many saves.
         tracemalloc.start()
         try:
-            failures = [client.save(x, path, lossy="", background=True) for _ in range(3)]
+            failures = [client.save(x, path, lossy=".*", background=True) for _ in range(3)]
             assert all(isinstance(each.exception(), mxq.UnavailableError) for each in failures)
             held, _ = tracemalloc.get_traced_memory()
         finally:
@@ -402,7 +405,7 @@ def test_a_signal_handler_saves_in_the_middle_of_a_save(frozen, path):
     sender = threading.Thread(target=signal_once_begun)
     sender.start()
     try:
-        frozen.save(gaussian(*LARGE), path, lossy="")
+        frozen.save(gaussian(*LARGE), path, lossy=".*")
     finally:
         sender.join()
         signal.signal(signal.SIGUSR1, previous)

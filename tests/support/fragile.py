@@ -37,6 +37,7 @@ def by_values() -> dict[str, tuple[np.ndarray, str]]:
         "rotary": (angles, _STEPS),
         "rotary, transposed": (angles.T.copy(), _STEPS),
         "rotary, wrapped": (angles % np.float32(2 * np.pi), _STEPS),
+        "rotary, flattened": (angles.ravel(), _STEPS),
         "times": (np.linspace(0, 1, 100_000, dtype=np.float32), _STEPS),
     }
 

@@ -47,6 +47,8 @@ std::vector<int64_t> StridesOf(const TensorHeader& tensor) {
   for (auto size = tensor.shape.rbegin(); size != tensor.shape.rend(); stride *= *size++) {
     if (*size > 1) strides.push_back(stride);
   }
+  // A table may have been flattened. Its rows' usual widths all divide one of these.
+  if (strides.size() == 1) strides.insert(strides.end(), {256, 480});
   return strides;
 }
 

@@ -29,7 +29,8 @@ void SetEncoding(const std::optional<std::string>& reason_to_keep, Task& task,
 std::optional<std::string> ReasonByOptions(const StoredTensor& tensor, const std::string& full_name,
                                            CompressOptions& options) {
   const bool kept = options.keep.Match({tensor.name, full_name});
-  if (!options.lossy.Match({tensor.name, full_name})) return "";
+  const bool named_with_file = options.lossy.MatchQualified(full_name);
+  if (!options.lossy.Match({tensor.name}) && !named_with_file) return "";
   return kept ? "matches --keep" : ReasonToKeep(tensor);
 }
 

@@ -1,11 +1,13 @@
 #include "mxq/client/checkpoint/compress/folder.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
 #include "mxq/client/checkpoint/model/index.h"
 #include "mxq/kernels/plan/status.h"
+#include "re2/re2.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -23,11 +25,35 @@ bool HasInEitherForm(const Tree& tree, const Path& name) {
   return tree.Has(name) || tree.Has(CompressedName(name));
 }
 
-// Loaders go by "X.safetensors.index.json" only if there is no "X.safetensors".
+// Loaders go by "X.safetensors.index.json" only if there is no "X.safetensors". Likewise for a
+// variant, "X.safetensors.index.V.json" and "X.V.safetensors".
 bool IsIndexInUse(const Tree& tree, const Path& name) {
-  const Path lone_shard = name.parent_path() / name.stem().stem();
-  return name.native().ends_with(".safetensors.index.json") && !IsAppleDouble(name) &&
-         !HasInEitherForm(tree, lone_shard);
+  static const RE2 kIndex(R"((?s)(.*)\.safetensors\.index(\.\w+)?\.json)");
+  std::string stem;
+  std::string variant;
+  return RE2::FullMatch(name.native(), kIndex, &stem, &variant) && !IsAppleDouble(name) &&
+         !HasInEitherForm(tree, stem + variant + kShardExtension);
+}
+
+// A save that was cut short has no index yet, but its shards' names say how many there should be.
+absl::Status CheckNumberedShards(const Tree& tree, const std::vector<Path>& names) {
+  static const RE2 kNumbered(R"((?s)(.*)-\d{5}-of-(\d{5})\.safetensors(?:\.mxq)?)");
+  std::map<std::pair<std::string, int>, int> found;
+  for (const Path& name : names) {
+    std::pair<std::string, int> set;
+    if (IsAppleDouble(name)) continue;
+    if (RE2::FullMatch(name.native(), kNumbered, &set.first, &set.second)) ++found[set];
+  }
+  for (const auto& [set, count] : found) {
+    const auto& [stem, total] = set;
+    const bool is_described =
+        tree.Has(stem + ".safetensors.index.json") || HasInEitherForm(tree, stem + kShardExtension);
+    if (is_described || count >= total) continue;
+    return absl::DataLossError(
+        absl::StrFormat("%s has only %d of the %d shards of %s, and no index",
+                        Quoted(tree.root.native()), count, total, Quoted(stem)));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -50,7 +76,7 @@ absl::Status CheckShards(const Tree& tree, const std::vector<Path>& names) {
       if (!HasInEitherForm(tree, index.parent_path() / shard)) return Lacks(tree, index, shard);
     }
   }
-  return absl::OkStatus();
+  return CheckNumberedShards(tree, names);
 }
 
 absl::StatusOr<ListedTree> ListedTree::Open(Tree tree) {

@@ -18,7 +18,7 @@ Path CompressedName(const Path& name);
 Path RestoredName(const Path& name);
 
 // An error if a safetensors index among `names`, files of `tree`, lists a shard that the tree has
-// neither plain nor compressed.
+// neither plain nor compressed; or if there is no index, and numbered shards are too few.
 absl::Status CheckShards(const Tree& tree, const std::vector<Path>& names);
 
 // A file, or a folder that may be or hold compressed folders.

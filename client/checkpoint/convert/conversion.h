@@ -33,6 +33,7 @@ struct ConvertOptions {
 // All that the output will hold. Each tensor of the model has exactly one task, and no shard's
 // tasks depend on another's.
 struct Conversion {
+  Path source;
   Path destination;
   ConvertOptions options;
   Inputs inputs;

@@ -145,6 +145,7 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
   const Description description =
       Describe(options.dialect, ListSkipped(planner.linears()), options.weights_only);
   Conversion conversion = {
+      .source = source,
       .destination = destination,
       .options = options,
       .inputs = model.inputs,

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "mxq/client/checkpoint/convert/journal.h"
+#include "mxq/client/checkpoint/permissions.h"
 #include "mxq/client/checkpoint/staged_output.h"
 #include "mxq/kernels/plan/status.h"
 
@@ -33,11 +34,12 @@ absl::StatusOr<bool> WasMadeFrom(const FilePlan& plan, const Path& path) {
 Job ShardJob(Conversion& conversion, const Path& name, const Path& staged, Client& client,
              ChecksumTaker done) {
   Job job = WritingJob(conversion.shards.at(name), staged);
-  job.close = [&client, &origin = conversion.origins.at(name), staged, sync = job.close,
-               done = std::move(done)] {
+  job.close = [&client, &conversion, &origin = conversion.origins.at(name), staged,
+               sync = job.close, done = std::move(done)] {
     MXQ_RETURN_IF_ERROR(sync());
     MXQ_ASSIGN_OR_RETURN(const std::string checksum, ChecksumOfFile(staged, client));
     MXQ_RETURN_IF_ERROR(ReadyToPublish(origin.sources, staged));
+    MXQ_RETURN_IF_ERROR(KeepPrivate(conversion.source, staged));
     return done(checksum);
   };
   return job;

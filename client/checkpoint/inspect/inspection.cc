@@ -112,16 +112,22 @@ class Inspector {
       }
     }
     inspection_.inputs.Add(model.inputs);
-    MXQ_RETURN_IF_ERROR(AddConvertedFiles(folder));
+    MXQ_RETURN_IF_ERROR(AddConvertedFiles(folder, model.shards));
     return original_ ? Add(held, Originals::OfModel(*original_)) : Add(held);
   }
 
-  absl::Status AddConvertedFiles(const Path& folder) {
+  absl::Status AddConvertedFiles(const Path& folder,
+                                 const std::map<Path, Safetensors>& shards = {}) {
     const Path list = folder / kConvertedListingName;
     MXQ_ASSIGN_OR_RETURN(const bool has_listing, Exists(list));
     if (!has_listing) return absl::OkStatus();
     inspection_.has_checksums = true;
     MXQ_ASSIGN_OR_RETURN(const Listing listing, ParseFile(list, ParseListing));
+    for (const auto& [name, shard] : shards) {
+      if (listing.contains(name) || !CanBeListed(name)) continue;
+      return absl::DataLossError(Quoted((folder / name).native()) +
+                                 " is no part of the conversion, but engines would load it");
+    }
     for (const auto& [name, listed] : listing) {
       MXQ_RETURN_IF_ERROR(inspection_.inputs.Add(folder / name));
       MXQ_ASSIGN_OR_RETURN(inspection_.tasks.emplace_back(),

@@ -59,6 +59,9 @@ class SaveQueue:
     def start(self, save: Callable[[], SaveReport]) -> futures.Future[SaveReport]:
         """Call it during a turn."""
         outcome = _Outcome()
+        if threading.current_thread() is threading.main_thread() and _is_exiting():
+            outcome.set_result(_save_while_exiting(save))
+            return outcome
         thread_for(partial(_run_and_let_go, [save]), outcome).start()
         self._outcomes.append(outcome)
         _watched_until_exit(os.getpid()).add(outcome)
@@ -104,6 +107,19 @@ def _fail_once_python_has_ended() -> None:
     """A handler cannot set the exit status, and to exit at once would skip the program's own."""
     libc = ctypes.CDLL(None)
     libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
+
+
+def _is_exiting() -> bool:
+    return not threading.main_thread().is_alive()
+
+
+def _save_while_exiting(save: Callable[[], SaveReport]) -> SaveReport:
+    """In an exit handler, nothing would wait for a thread, and an exception leaves the status 0."""
+    try:
+        return save()
+    except Exception:
+        _fail_once_python_has_ended()
+        raise
 
 
 def _fail_now() -> None:

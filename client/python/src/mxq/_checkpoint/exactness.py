@@ -38,6 +38,7 @@ _SCALE = re.compile(
 _ANGLE = re.compile(r"(^|[./:_])(angle|freq|phase|theta)s?(_cached?)?\Z", re.ASCII | re.IGNORECASE)
 
 _SAMPLE_STEP = 251
+_STRIDES_OF_FLAT_TABLES = (1, 256, 480)
 
 
 def reason_by_header(name: str, tensor: Source) -> str | None:
@@ -68,8 +69,9 @@ class Survey:
         self.exponents[(values.view(np.uint32) >> 23).astype(np.uint8)] = True
         # Along each axis: how many more of the sampled neighbours that differ are close than far.
         self.closeness = []
-        for axis in (axis for axis, size in enumerate(tensor.shape) if size > 1):
-            seconds = values[math.prod(tensor.shape[axis + 1 :]) :: _SAMPLE_STEP]
+        strides = [math.prod(tensor.shape[i + 1 :]) for i, n in enumerate(tensor.shape) if n > 1]
+        for stride in strides if len(strides) > 1 else _STRIDES_OF_FLAT_TABLES:
+            seconds = values[stride::_SAMPLE_STEP]
             firsts = values[::_SAMPLE_STEP][: seconds.size]
             gaps = abs(seconds - firsts)
             close = (gaps > 0) & (gaps <= abs(firsts) / 16)

@@ -209,6 +209,8 @@ def _matching(option: str, patterns: Patterns, names: list[str]) -> set[str]:
         patterns = [patterns]
     matched = set()
     for pattern in patterns:
+        if pattern == "":  # It would match all, and reads like none.
+            raise InvalidArgumentError(f"{option} has an empty pattern; '.*' matches all")
         try:
             found = set(filter(re.compile(pattern).search, names))
         except (re.error, TypeError) as error:
