@@ -82,7 +82,7 @@ void Call::TakeDevice(int device, int64_t bytes) {
 }
 
 absl::Status Call::QueueForStaging(int64_t bytes) {
-  auto reservation = engine().staging().Reserve(bytes, Waker());
+  auto reservation = engine().staging().Reserve(bytes, Waker(), LaneFor(bytes));
   if (absl::IsFailedPrecondition(reservation.status())) {
     return WithContext(reservation.status(), "the server's --staging-mib is too small");
   }
@@ -91,6 +91,14 @@ absl::Status Call::QueueForStaging(int64_t bytes) {
   queued_since_ = Clock::now();
   expiry_ = *queued_since_ + backend_.calls.limits().queue_timeout;
   return absl::OkStatus();
+}
+
+// A unary call has all of its input. A stream can stall, so it must be so small that the most
+// streams there can be would leave half of the express lane free.
+StagingPool::Lane Call::LaneFor(int64_t bytes) const {
+  const int64_t share = engine().options().express_bytes / 2 / backend_.calls.limits().max_streams;
+  const bool may_clog = TraitsOf(method_).streams && bytes > share;
+  return may_clog ? StagingPool::Lane::kOrdinary : StagingPool::Lane::kExpress;
 }
 
 void Call::LeaveQueue() {

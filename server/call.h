@@ -89,6 +89,7 @@ class Call : public std::enable_shared_from_this<Call> {
   void Step();
   absl::Status Proceed();
   absl::Status Explain(const absl::Status& error) const;
+  StagingPool::Lane LaneFor(int64_t bytes) const;
   void LeaveQueue();
   void RestartTimeout() { expiry_ = Clock::now() + backend_.calls.limits().idle_timeout; }
   bool expired() const { return Clock::now() > expiry_.load(); }

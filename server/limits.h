@@ -18,6 +18,10 @@ inline constexpr int64_t kMaxSpecBytes = 1 << 20;
 // RESOURCE_EXHAUSTED, so it is a backstop: twice what 128 stalled streams hold at first.
 inline constexpr int64_t kTransportBytes = int64_t{1} << 30;
 
+// One part in so many of a device's staging is kept for small calls. By default that holds two of
+// the largest unary ones.
+inline constexpr int64_t kExpressShare = 16;
+
 // A client holds further ones back.
 inline constexpr int kMaxCallsOnAConnection = 2048;
 

@@ -20,6 +20,7 @@
 #include "mxq/proto/tuning.h"
 #include "mxq/server/address.h"
 #include "mxq/server/flags.h"
+#include "mxq/server/limits.h"
 #include "mxq/server/log.h"
 #include "mxq/server/server.h"
 
@@ -83,10 +84,12 @@ std::promise<std::chrono::seconds> StartWatchdog(const sigset_t& signals) {
 
 absl::StatusOr<std::vector<Engine>> OpenEngines(const Flags& flags, const DeviceOpener& open) {
   MXQ_ASSIGN_OR_RETURN(std::vector<std::unique_ptr<Device>> devices, open(flags.devices));
+  EngineOptions options = flags.engine;
+  options.express_bytes = options.staging_bytes / kExpressShare;
   std::vector<Engine> engines;
   for (std::unique_ptr<Device>& device : devices) {
     const DeviceInfo info = device->info();
-    MXQ_ASSIGN_OR_RETURN(Engine engine, Engine::Create(std::move(device), flags.engine));
+    MXQ_ASSIGN_OR_RETURN(Engine engine, Engine::Create(std::move(device), options));
     engines.push_back(std::move(engine));
     Log(LogLevel::kInfo, "device opened",
         {{"device", info.name}, {"description", info.description}});

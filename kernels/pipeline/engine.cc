@@ -8,7 +8,8 @@ namespace mxq {
 
 absl::StatusOr<Engine> Engine::Create(std::shared_ptr<Device> device,
                                       const EngineOptions& options) {
-  auto staging = StagingPool::Create(*device, options.staging_bytes, options.max_waiting_calls);
+  auto staging = StagingPool::Create(*device, options.staging_bytes, options.max_waiting_calls,
+                                     options.express_bytes);
   MXQ_RETURN_IF_ERROR(WithContext(staging.status(), "cannot allocate staging memory"));
   return Engine(std::move(device), *std::move(staging), options);
 }

@@ -17,6 +17,7 @@ struct EngineOptions {
   int64_t slab_bytes = 6 << 20;
   // One each to fill, upload, download and drain.
   int slabs_in_flight = 4;
+  int64_t express_bytes = 0;  // How much of the staging is kept for small calls.
 };
 
 // Threads may share an Engine. It must outlive the calls that run on it.

@@ -2,19 +2,30 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 
 namespace mxq {
 
-std::optional<int64_t> FreeRanges::Take(int64_t bytes) {
-  const auto gap = std::ranges::find_if(gaps_, [bytes](const auto& candidate) {
-    return candidate.second - candidate.first >= bytes;
-  });
-  if (gap == gaps_.end()) return std::nullopt;
-  const auto [begin, end] = *gap;
-  gaps_.erase(gap);
-  if (begin + bytes < end) gaps_[begin + bytes] = end;
+std::optional<int64_t> FreeRanges::Take(int64_t bytes, int64_t ceiling) {
+  for (const auto& [begin, end] : gaps_) {
+    if (std::min(end, ceiling) - begin >= bytes) return Cut(begin, begin, bytes);
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> FreeRanges::TakeHighest(int64_t bytes, int64_t floor) {
+  for (const auto& [begin, end] : std::views::reverse(gaps_)) {
+    if (end - std::max(begin, floor) >= bytes) return Cut(begin, end - bytes, bytes);
+  }
+  return std::nullopt;
+}
+
+int64_t FreeRanges::Cut(int64_t gap_begin, int64_t offset, int64_t bytes) {
+  const int64_t gap_end = gaps_.extract(gap_begin).mapped();
+  if (gap_begin < offset) gaps_[gap_begin] = offset;
+  if (offset + bytes < gap_end) gaps_[offset + bytes] = gap_end;
   taken_bytes_ += bytes;
-  return begin;
+  return offset;
 }
 
 void FreeRanges::Return(int64_t offset, int64_t bytes) {

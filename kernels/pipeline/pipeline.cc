@@ -22,7 +22,7 @@ Pipeline::Layout Pipeline::LayOut(const Engine& engine, const Plan& plan, int64_
   // As many slots as help, but fewer where slabs are so large that the pool cannot hold that many.
   const int64_t slabs =
       cutter.needs_several_slabs() ? CeilDiv(plan.total_bytes(), cutter.max_slab_bytes()) : 1;
-  const int64_t fit = (engine.staging().capacity() - layout.bytes()) / layout.slot_bytes;
+  const int64_t fit = (engine.staging().ordinary_capacity() - layout.bytes()) / layout.slot_bytes;
   layout.slots = std::clamp<int64_t>(std::min(fit, slabs), 1, engine.options().slabs_in_flight);
   return layout;
 }

@@ -1,6 +1,7 @@
 #include "mxq/kernels/pipeline/staging.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -8,30 +9,32 @@
 
 namespace mxq {
 
-StagingPool::Reservation::Reservation(std::shared_ptr<StagingPool> pool, int64_t bytes,
+StagingPool::Reservation::Reservation(std::shared_ptr<StagingPool> pool, int64_t bytes, Lane lane,
                                       std::function<void()> on_granted)
-    : pool_(std::move(pool)), bytes_(bytes), on_granted_(std::move(on_granted)) {}
+    : pool_(std::move(pool)), bytes_(bytes), lane_(lane), on_granted_(std::move(on_granted)) {}
 
 StagingPool::Reservation::~Reservation() { pool_->Release(*this); }
 
 absl::StatusOr<std::shared_ptr<StagingPool>> StagingPool::Create(Device& device, int64_t bytes,
-                                                                 int max_waiting_calls) {
+                                                                 int max_waiting_calls,
+                                                                 int64_t express_bytes) {
   MXQ_ASSIGN_OR_RETURN(Memory host, device.AllocatePinned(bytes));
   Memory twin;
   if (!device.uses_host_memory()) {
     MXQ_ASSIGN_OR_RETURN(twin, device.Allocate(bytes));
   }
   return std::make_shared<StagingPool>(std::move(host), std::move(twin),
-                                       device.computes_on_pinned_memory(), bytes,
-                                       max_waiting_calls);
+                                       device.computes_on_pinned_memory(), bytes, max_waiting_calls,
+                                       express_bytes);
 }
 
 StagingPool::StagingPool(Memory host, Memory device, bool host_suits_kernels, int64_t bytes,
-                         int max_waiting_calls)
+                         int max_waiting_calls, int64_t express_bytes)
     : host_(std::move(host)),
       device_(std::move(device)),
       host_suits_kernels_(host_suits_kernels),
       capacity_(bytes),
+      ordinary_capacity_(bytes - express_bytes),
       max_waiting_calls_(max_waiting_calls),
       free_(bytes) {}
 
@@ -41,16 +44,16 @@ StagingPool::Usage StagingPool::usage() const {
 }
 
 absl::StatusOr<std::shared_ptr<StagingPool::Reservation>> StagingPool::Reserve(
-    int64_t bytes, std::function<void()> on_granted) {
+    int64_t bytes, std::function<void()> on_granted, Lane lane) {
   bytes = RoundUp(std::max<int64_t>(bytes, 1), kPoolAlignment);
   if (bytes > capacity_) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "this call needs %d bytes of staging memory, but there are only %d", bytes, capacity_));
   }
   auto reservation =
-      std::make_shared<Reservation>(shared_from_this(), bytes, std::move(on_granted));
+      std::make_shared<Reservation>(shared_from_this(), bytes, lane, std::move(on_granted));
   const std::lock_guard lock(mutex_);
-  if (waiting_.empty() && TryGrant(*reservation)) return reservation;
+  if (TryGrant(*reservation, /*is_first=*/waiting_.empty())) return reservation;
   if (std::ssize(waiting_) >= max_waiting_calls_) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("staging memory is full and %d calls are waiting for it; try again later",
@@ -69,16 +72,25 @@ void StagingPool::Release(Reservation& reservation) {
     } else {
       waiting_.remove(&reservation);
     }
-    // Strictly in order, so that small calls cannot starve a large one.
-    for (; !waiting_.empty() && TryGrant(*waiting_.front()); waiting_.pop_front()) {
-      granted.push_back(waiting_.front()->on_granted_);
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+      if (TryGrant(**next, /*is_first=*/next == waiting_.begin())) {
+        granted.push_back((*next)->on_granted_);
+        next = waiting_.erase(next);
+      } else {
+        ++next;
+      }
     }
   }
   for (const auto& on_granted : granted) on_granted();
 }
 
-bool StagingPool::TryGrant(Reservation& reservation) {
-  reservation.offset_ = free_.Take(reservation.bytes_).value_or(-1);
+// The ordinary lane goes strictly in order, so that small calls cannot starve a large one.
+bool StagingPool::TryGrant(Reservation& reservation, bool is_first) {
+  const int64_t bytes = reservation.bytes_;
+  std::optional<int64_t> offset;
+  if (reservation.lane_ == Lane::kExpress) offset = free_.TakeHighest(bytes, ordinary_capacity_);
+  if (!offset && is_first) offset = free_.Take(bytes, std::max(ordinary_capacity_, bytes));
+  reservation.offset_ = offset.value_or(-1);
   return reservation.granted();
 }
 

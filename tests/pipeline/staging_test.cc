@@ -56,5 +56,47 @@ TEST_F(Staging, RefusesWhatCannotFitAndWhatCannotWait) {
   EXPECT_EQ(Reserve(1).status().code(), absl::StatusCode::kResourceExhausted);
 }
 
+class ExpressLane : public Staging {
+ protected:
+  ExpressLane() {
+    pool_ = StagingPool::Create(*cpu::OpenDevice(1), 10 * 1024, /*max_waiting_calls=*/3,
+                                /*express_bytes=*/3 * 1024)
+                .value();
+  }
+
+  auto Express(int kib) {
+    const auto wake = [this, kib] { woken_.push_back(kib); };
+    return pool_->Reserve(kib * 1024, wake, StagingPool::Lane::kExpress).value();
+  }
+};
+
+TEST_F(ExpressLane, IsKeptFromOrdinaryCallsAndPassesThem) {
+  const auto holder = Reserve(7).value();
+  const auto ordinary = Reserve(1).value();
+  auto first = Express(3);
+  const auto second = Express(2);
+  EXPECT_TRUE(first->granted());
+  EXPECT_FALSE(second->granted());
+  first.reset();
+  EXPECT_THAT(woken_, ElementsAre(2));
+  EXPECT_FALSE(ordinary->granted());
+}
+
+TEST_F(ExpressLane, OverflowsOnlyIntoWhatNobodyWaitsFor) {
+  const auto full = Express(3);
+  auto overflow = Express(2);
+  EXPECT_TRUE(overflow->granted());
+  const auto large = Reserve(7).value();
+  const auto late = Express(1);
+  EXPECT_FALSE(late->granted());
+  overflow.reset();
+  EXPECT_THAT(woken_, ElementsAre(7));
+}
+
+TEST_F(ExpressLane, YieldsToACallThatFitsNowhereElse) {
+  const auto small = Express(1);
+  EXPECT_TRUE(Reserve(9).value()->granted());
+}
+
 }  // namespace
 }  // namespace mxq::test

@@ -33,15 +33,15 @@ def expected(values):
 
 @pytest.fixture
 def stall():
-    """stall(stubs) opens a call that holds four slabs and sends no bytes."""
+    """stall(stubs) opens a call that sends no bytes. By default it holds four slabs."""
     released = threading.Event()
 
-    def requests():
-        yield messages.StreamQuantizeRequest(spec=spec(1 << 30))
+    def requests(values):
+        yield messages.StreamQuantizeRequest(spec=spec(values))
         released.wait(120)
 
-    def start(stubs, admitted=True):
-        call = stubs.quantization.StreamQuantize(requests())
+    def start(stubs, admitted=True, values=1 << 30):
+        call = stubs.quantization.StreamQuantize(requests(values))
         if admitted:
             assert next(call).HasField("header")
         return call

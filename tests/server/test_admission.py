@@ -85,6 +85,30 @@ def test_a_stream_too_many_is_refused_and_unary_calls_go_on(start_server, stall,
     assert stubs.quantize(values) == expected
 
 
+@pytest.mark.parametrize("stalled_values", [1 << 30, 1 << 21])
+def test_stalled_streams_do_not_hold_up_small_calls(
+    start_server, stall, values, expected, stalled_values
+):
+    server = start_server("--max-queue-seconds=600", "--max-idle-seconds=600")
+    others, stubs = Stubs(server), Stubs(server)
+    stalled = [stall(others, admitted=False, values=stalled_values) for _ in range(126)]
+    wait_for_gauge(server, "mxq_requests_in_flight", len(stalled))
+    queued = Metrics(server)("mxq_requests_queued")
+    assert queued > 0
+
+    for part in (values[0, :32], values[:900]):
+        request = messages.QuantizeRequest(spec=spec(*part.shape), values=operand(part))
+        response = stubs.quantization.Quantize(request, timeout=60)
+        assert response.rowwise_data.content == expected[: part.size]
+    assert stubs.quantize(values[:4]) == expected[: 4 * 4096]
+    assert stubs.read(stubs.write(b"four").name) == b"four"
+
+    assert all(call.is_active() for call in stalled)
+    assert Metrics(server)("mxq_requests_queued") == queued
+    for call in stalled:
+        call.cancel()
+
+
 def test_a_call_that_could_never_fit_is_refused(start_server):
     stub = Stubs(start_server(ROOM_FOR_TWO)).quantization
     wanted = spec(128, 1 << 20, encoding={"direction": "DIRECTION_COLWISE"})
