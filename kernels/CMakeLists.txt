@@ -1,6 +1,6 @@
 mxq_library(plan
   SOURCES
-    plan/buffers.cc plan/common.cc plan/copy.cc plan/info.cc plan/matmul_cutter.cc
+    plan/buffers.cc plan/common.cc plan/copy.cc plan/host.cc plan/info.cc plan/matmul_cutter.cc
     plan/matmul_plan.cc plan/plan.cc plan/slabs.cc plan/status.cc
   PUBLIC absl::status absl::statusor absl::str_format absl::strings)
 set_source_files_properties(plan/info.cc PROPERTIES

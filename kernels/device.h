@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <stop_token>
 #include <vector>
 
@@ -81,6 +82,10 @@ class Device {
 
   // Host memory that this device copies to and from at full speed, without blocking.
   virtual absl::StatusOr<Memory> AllocatePinned(int64_t bytes) = 0;
+
+  // Says that the contents of a range from either of those are of no more use. The range stays
+  // allocated, but a device whose pages cost only once they are touched gives them back.
+  virtual void Discard(std::span<std::byte> /*unused*/) {}
 
   // Starts `job`. Jobs overlap, and may end in any order. `done` runs exactly once, on any thread,
   // when the device has stopped touching the job's memory; for a job that is tiny or is refused,

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_split.h"
 #include "mxq/kernels/cpu/cpu_device.h"
+#include "mxq/kernels/plan/host.h"
 #include "mxq/kernels/plan/status.h"
 
 #ifdef MXQ_GPU_PLATFORM
@@ -79,7 +80,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(std::string_vie
   for (std::string name : list) {
     if (name == "cpu" && cpus > 1) name += ":" + std::to_string(devices.size());
     if (NamesCpu(name)) {
-      devices.push_back(cpu::OpenDevice(std::max(1, cpu::UsableCores() / cpus), name));
+      devices.push_back(cpu::OpenDevice(std::max(1, UsableCores() / cpus), name));
     } else {
       MXQ_ASSIGN_OR_RETURN(devices.emplace_back(), OpenDevice(name));
     }

@@ -7,6 +7,7 @@
 
 #include "mxq/kernels/plan/info.h"
 #include "mxq/server/address.h"
+#include "mxq/server/memory_shares.h"
 
 namespace mxq::server {
 namespace {
@@ -27,11 +28,10 @@ void AddSeconds(CLI::App& app, const char* flag, std::chrono::seconds& target, i
       ->default_str(std::to_string(target.count()));
 }
 
-template <typename Target>
-CLI::Option* AddMib(CLI::App& app, const char* flag, Target& bytes, int64_t least,
-                    const char* help) {
-  return app.add_option_function<int64_t>(
-                flag, [&bytes](int64_t mib) { bytes = mib << 20; }, help)
+void AddMib(CLI::App& app, const char* flag, std::optional<int64_t>& bytes, int64_t least,
+            const char* help) {
+  app.add_option_function<int64_t>(
+         flag, [&bytes](int64_t mib) { bytes = mib << 20; }, help)
       ->check(CLI::Range(least, kMaxMib));
 }
 
@@ -79,9 +79,10 @@ void AddSecurity(CLI::App& app, Security& security) {
 
 void AddLimits(CLI::App& app, Flags& flags) {
   CallLimits& limits = flags.server.limits;
-  AddMib(app, "--staging-mib", flags.engine.staging_bytes, 64,
-         "Memory for the calls in flight, on each device")
-      ->default_str(std::to_string(flags.engine.staging_bytes >> 20));
+  limits.max_streams = MemoryShares().max_streams();
+  AddMib(
+      app, "--staging-mib", flags.staging_bytes, kLeastStagingMib,
+      "Memory for the calls in flight, on each device (default: 768, or less if memory is short)");
   AddMib(app, "--resident-mib", flags.server.resident_bytes, 0,
          "Memory for resident tensors, on each device (default: an eighth of its free memory)");
   app.add_option("--max-streams", limits.max_streams, "Streaming calls open at once")

@@ -14,7 +14,8 @@ namespace mxq::server {
 
 struct Flags {
   std::string devices = "auto";
-  EngineOptions engine;
+  EngineOptions engine;  // But for its staging, whose default depends on the devices.
+  std::optional<int64_t> staging_bytes;
   ServerOptions server;
   std::chrono::seconds grace{10};
   LogLevel log_level = LogLevel::kInfo;

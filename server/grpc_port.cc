@@ -15,6 +15,7 @@
 #include "mxq/proto/transport.h"
 #include "mxq/server/address.h"
 #include "mxq/server/limits.h"
+#include "mxq/server/memory_shares.h"
 
 namespace mxq::server {
 namespace {
@@ -46,8 +47,9 @@ absl::StatusOr<std::unique_ptr<GrpcPort>> GrpcPort::Open(
   for (const auto& service : port->services_) builder.RegisterService(service.get());
   const auto dead_after_ms = static_cast<int>(std::chrono::milliseconds(dead_after).count());
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes)
-      .SetResourceQuota(
-          grpc::ResourceQuota().Resize(kTransportBytes).SetMaxThreads(kReflectionThreads))
+      .SetResourceQuota(grpc::ResourceQuota()
+                            .Resize(MemoryShares().transport_bytes())
+                            .SetMaxThreads(kReflectionThreads))
       .AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, kReadChunkBytes)
       // Cancelling a call cannot take back replies that are stuck in a socket; closing it does.
       .AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, dead_after_ms)

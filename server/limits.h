@@ -14,10 +14,6 @@ inline constexpr int64_t kMaxUnaryResponseBytes = 4 << 20;
 // Room for the most groups in any encoding. Parsed, a spec can take ten times its size.
 inline constexpr int64_t kMaxSpecBytes = 1 << 20;
 
-// What gRPC may hold of messages that no call has consumed. Past this it ends calls at random, with
-// RESOURCE_EXHAUSTED, so it is a backstop: twice what 128 stalled streams hold at first.
-inline constexpr int64_t kTransportBytes = int64_t{1} << 30;
-
 // One part in so many of a device's staging is kept for small calls. By default that holds two of
 // the largest unary ones.
 inline constexpr int64_t kExpressShare = 16;

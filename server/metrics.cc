@@ -91,6 +91,17 @@ Metrics::~Metrics() = default;
 
 std::shared_ptr<prometheus::Collectable> Metrics::collectable() const { return series_->registry; }
 
+double Metrics::moved_bytes() const {
+  double bytes = 0;
+  for (const Series::OfDevice& device : series_->devices) {
+    for (size_t method = 0; method < kMethods.size(); ++method) {
+      if (kMethods[method].operation == nullptr) continue;
+      bytes += device.input_bytes[method]->Value() + device.output_bytes[method]->Value();
+    }
+  }
+  return bytes;
+}
+
 void Metrics::AddRequest(Method method, absl::StatusCode code, double seconds) {
   const Series::OfMethod& series = series_->methods[static_cast<int>(method)];
   series.requests[static_cast<int>(code)]->Increment();

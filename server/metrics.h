@@ -24,6 +24,7 @@ class Metrics {
   ~Metrics();
 
   std::shared_ptr<prometheus::Collectable> collectable() const;
+  double moved_bytes() const;  // In and out, on all devices.
 
   void AddRequest(Method method, absl::StatusCode code, double seconds);
   void AddInputBytes(Method method, int device, int64_t bytes);

@@ -22,6 +22,7 @@
 #include "mxq/server/flags.h"
 #include "mxq/server/limits.h"
 #include "mxq/server/log.h"
+#include "mxq/server/memory_shares.h"
 #include "mxq/server/server.h"
 
 namespace mxq::server {
@@ -85,6 +86,8 @@ std::promise<std::chrono::seconds> StartWatchdog(const sigset_t& signals) {
 absl::StatusOr<std::vector<Engine>> OpenEngines(const Flags& flags, const DeviceOpener& open) {
   MXQ_ASSIGN_OR_RETURN(std::vector<std::unique_ptr<Device>> devices, open(flags.devices));
   EngineOptions options = flags.engine;
+  options.staging_bytes =
+      flags.staging_bytes.value_or(MemoryShares().staging_bytes(std::ssize(devices)));
   options.express_bytes = options.staging_bytes / kExpressShare;
   std::vector<Engine> engines;
   for (std::unique_ptr<Device>& device : devices) {

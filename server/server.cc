@@ -6,12 +6,14 @@
 #include <condition_variable>
 #include <utility>
 
+#include "mxq/kernels/plan/host.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/transport.h"
 #include "mxq/server/address.h"
 #include "mxq/server/call.h"
 #include "mxq/server/credentials.h"
 #include "mxq/server/services.h"
+#include "mxq/server/trimmer.h"
 
 namespace mxq::server {
 namespace {
@@ -21,7 +23,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kTick{200};
 
 // Each can be sending on a connection of its own.
-int WorkerCount() { return std::clamp<int>(std::thread::hardware_concurrency() / 2, 2, 16); }
+int WorkerCount() { return std::clamp(UsableCores() / 2, 2, 16); }
 
 }  // namespace
 
@@ -65,7 +67,8 @@ absl::Status Server::Open(const ServerOptions& options,
   if (!options.health_listen.empty()) {
     MXQ_ASSIGN_OR_RETURN(probes_, GrpcPort::OpenForProbes(options.health_listen));
   }
-  timekeeper_ = std::jthread([this](const std::stop_token& stop) { KeepTime(stop); });
+  timekeeper_ =
+      std::jthread([this, backend](const std::stop_token& stop) { KeepTime(backend, stop); });
   return absl::OkStatus();
 }
 
@@ -90,13 +93,15 @@ void Server::StopTakingCalls() {
   if (probes_) probes_->ReportNotServing();
 }
 
-void Server::KeepTime(const std::stop_token& stop) {
+void Server::KeepTime(const Backend& backend, const std::stop_token& stop) {
+  Trimmer trimmer(backend);
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any sleeper;
   while (!sleeper.wait_for(lock, stop, kTick, [&stop] { return stop.stop_requested(); })) {
     for (const std::shared_ptr<Call>& call : calls_.Calls()) call->CheckTime();
     tensors_->DeleteExpired();
+    trimmer.TrimIfQuiet();
   }
 }
 

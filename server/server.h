@@ -43,7 +43,7 @@ class Server {
   absl::Status Open(const ServerOptions& options,
                     std::function<void(const absl::Status&)> on_failure);
   void StopTakingCalls();
-  void KeepTime(const std::stop_token& stop);
+  void KeepTime(const Backend& backend, const std::stop_token& stop);
 
   // Each member may use those above it. The ports' calls use the monitor too, so Close ends them.
   DevicePool devices_;

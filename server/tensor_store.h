@@ -45,7 +45,7 @@ class TensorStore {
 
   explicit TensorStore(const DevicePool& devices) : devices_(devices) {}
 
-  const ResidentPool& pool(int device) const { return *pools_[device]; }
+  ResidentPool& pool(int device) const { return *pools_[device]; }
   int RoomiestDevice() const;
 
   // A tensor that holds someone else's old bytes, and so cannot be found until it has been filled

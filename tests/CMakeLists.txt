@@ -37,7 +37,7 @@ mxq_test(engine_test
     kernels/sharing_test.cc plan/matmul_cutter_test.cc
     pipeline/free_ranges_test.cc pipeline/pipeline_test.cc pipeline/self_test_test.cc
     pipeline/staging_test.cc
-    plan/copy_test.cc plan/matmul_plan_test.cc plan/plan_test.cc
+    plan/copy_test.cc plan/host_test.cc plan/matmul_plan_test.cc plan/plan_test.cc
   LINK mxq::test_backends mxq::pipeline)
 mxq_test(client_test
   SOURCES client/client_test.cc client/matmul_test.cc client/remote_test.cc proto/payload_test.cc

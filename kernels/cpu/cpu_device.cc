@@ -1,6 +1,5 @@
 #include "mxq/kernels/cpu/cpu_device.h"
 
-#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,11 +8,14 @@
 #include <cfenv>
 #include <chrono>
 #include <cstring>
+#include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "mxq/kernels/cpu/matmul.h"
 #include "mxq/kernels/cpu/tasks.h"
+#include "mxq/kernels/plan/host.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/kernels/worker_pool.h"
 
@@ -96,7 +98,7 @@ class CpuDevice final : public Device {
   DeviceInfo info() const override {
     return {.name = name_,
             .description = absl::StrFormat("%d threads, %s", threads_, SimdTargetName()),
-            .memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)};
+            .memory_bytes = memory_bytes_};
   }
 
   bool uses_host_memory() const override { return true; }
@@ -113,6 +115,13 @@ class CpuDevice final : public Device {
   }
 
   absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override { return Allocate(bytes); }
+
+  void Discard(std::span<std::byte> unused) override {
+    const size_t page = sysconf(_SC_PAGESIZE);
+    void* first = unused.data();
+    size_t bytes = unused.size();
+    if (std::align(page, page, first, bytes)) madvise(first, bytes / page * page, MADV_DONTNEED);
+  }
 
   void Submit(Job job, Done done) override {
     if (absl::Status status = CheckJob(job); !status.ok()) return done(std::move(status));
@@ -134,16 +143,11 @@ class CpuDevice final : public Device {
  private:
   const std::string name_;
   const int threads_;
+  const int64_t memory_bytes_ = UsableMemory();
   WorkerPool pool_;
 };
 
 }  // namespace
-
-int UsableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
 
 std::unique_ptr<Device> OpenDevice(int threads, std::string name) {
   return std::make_unique<CpuDevice>(threads > 0 ? threads : UsableCores(), std::move(name));

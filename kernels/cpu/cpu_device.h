@@ -8,10 +8,7 @@
 
 namespace mxq::cpu {
 
-// The cores that this process may run on.
-int UsableCores();
-
-// With `threads` zero, one for each of them.
+// With `threads` zero, one for each usable core.
 std::unique_ptr<Device> OpenDevice(int threads = 0, std::string name = "cpu");
 
 }  // namespace mxq::cpu

@@ -22,6 +22,7 @@ class FreeRanges {
   void Return(int64_t offset, int64_t bytes);
 
   int64_t taken_bytes() const { return taken_bytes_; }
+  const std::map<int64_t, int64_t>& gaps() const { return gaps_; }
   int64_t LargestGap() const;
 
  private:

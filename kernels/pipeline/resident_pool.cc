@@ -41,6 +41,13 @@ absl::StatusOr<std::shared_ptr<std::byte>> ResidentPool::Allocate(int64_t bytes)
       [self = shared_from_this(), taken](const std::byte* first) { self->Release(first, taken); });
 }
 
+void ResidentPool::Trim(Device& device) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [begin, end] : free_.gaps()) {
+    device.Discard({memory_.get() + begin, memory_.get() + end});
+  }
+}
+
 void ResidentPool::Release(const std::byte* first, int64_t bytes) {
   const std::lock_guard lock(mutex_);
   free_.Return(first - memory_.get(), bytes);

@@ -32,6 +32,9 @@ class ResidentPool : public std::enable_shared_from_this<ResidentPool> {
   // if there is no room.
   absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes);
 
+  // Lets `device`, which made the pool, have the pages that no tensor holds.
+  void Trim(Device& device);
+
  private:
   void Release(const std::byte* first, int64_t bytes);
 

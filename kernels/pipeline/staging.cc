@@ -63,6 +63,13 @@ absl::StatusOr<std::shared_ptr<StagingPool::Reservation>> StagingPool::Reserve(
   return reservation;
 }
 
+void StagingPool::Trim(Device& device) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [begin, end] : free_.gaps()) {
+    device.Discard({host_.get() + begin, host_.get() + end});
+  }
+}
+
 void StagingPool::Release(Reservation& reservation) {
   std::vector<std::function<void()>> granted;
   {

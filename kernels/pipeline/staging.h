@@ -78,6 +78,9 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
                                                        std::function<void()> on_granted,
                                                        Lane lane = Lane::kOrdinary);
 
+  // Lets `device`, which made the pool, have the pages that no call holds.
+  void Trim(Device& device);
+
  private:
   void Release(Reservation& reservation);
   bool TryGrant(Reservation& reservation, bool is_first);

@@ -20,6 +20,7 @@ class ForwardingDevice : public Device {
   absl::StatusOr<Memory> AllocatePinned(int64_t bytes) override {
     return real_->AllocatePinned(bytes);
   }
+  void Discard(std::span<std::byte> unused) override { real_->Discard(unused); }
   void Submit(Job job, Done done) override { real_->Submit(std::move(job), std::move(done)); }
 
  private:

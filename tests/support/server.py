@@ -64,11 +64,12 @@ class DidNotStartError(AssertionError):
 class Server:
     """Ready once constructed. Listens on free ports, unless `flags` name others."""
 
-    def __init__(self, log_path: Path, *flags, name: str = "mxq-server", env=None):
+    def __init__(self, log_path: Path, *flags, name: str = "mxq-server", env=None, under=()):
+        """`under` is the start of a command that becomes the one that follows it."""
         self._log_path = log_path
         with log_path.open("w") as log:
             self.process = subprocess.Popen(
-                _command(name, flags), stderr=log, env=os.environ | (env or {})
+                [*under, *_command(name, flags)], stderr=log, env=os.environ | (env or {})
             )
         try:
             wait_until(lambda: self.events("listening") or self.process.poll() is not None)
