@@ -11,14 +11,11 @@
 #include "mxq/proto/host_port.h"
 
 namespace mxq::server {
-namespace {
 
 std::optional<std::string> SocketPath(const std::string& address) {
   if (!address.starts_with("unix:")) return std::nullopt;
   return address.substr(address.starts_with("unix:///") ? 7 : 5);
 }
-
-}  // namespace
 
 absl::Status CheckTcpAddress(const std::string& address) {
   if (HostPort::Parse(address)) return absl::OkStatus();

@@ -1,11 +1,15 @@
 // The addresses that a server listens on.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 
 namespace mxq::server {
+
+// The PATH of unix:PATH.
+std::optional<std::string> SocketPath(const std::string& address);
 
 // INVALID_ARGUMENT unless `address` is HOST:PORT. A bare port would mean every interface.
 absl::Status CheckTcpAddress(const std::string& address);

@@ -5,6 +5,7 @@
 #include "mxq/server/call_registry.h"
 #include "mxq/server/device_monitor.h"
 #include "mxq/server/device_pool.h"
+#include "mxq/server/intake.h"
 #include "mxq/server/metrics.h"
 #include "mxq/server/tensor_store.h"
 
@@ -16,6 +17,7 @@ struct Backend {
   DeviceMonitor& monitor;
   TensorStore& tensors;
   CallRegistry& calls;
+  Intake& intake;
   Metrics& metrics;
   WorkerPool& workers;  // Step the calls that are woken by a thread with other duties.
 };

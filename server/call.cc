@@ -4,7 +4,9 @@
 
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/status.h"
+#include "mxq/server/limits.h"
 #include "mxq/server/log.h"
+#include "mxq/server/socket_meter.h"
 
 namespace mxq::server {
 namespace {
@@ -19,12 +21,17 @@ Call::Call(const Backend& backend, Method method, grpc::CallbackServerContext& c
     : backend_(backend), method_(method), context_(&context) {}
 
 Call::~Call() {
+  account_.reset();  // The server may go as soon as the last call has left.
   if (entry_) backend_.calls.Leave(*entry_);
 }
 
 void Call::Begin() {
   self_ = shared_from_this();
   ++wakes_;  // Others can find the call from here on, and must not step it yet.
+  account_.emplace(backend_.intake, SocketMeter::ConnectionOf(context_->peer()),
+                   [weak = weak_from_this()](const absl::Status& why) {
+                     if (const std::shared_ptr<Call> call = weak.lock()) call->Refuse(why);
+                   });
   const auto entry = backend_.calls.Enter(self_, TraitsOf(method_).streams);
   if (entry.ok()) {
     entry_ = *entry;
@@ -66,12 +73,19 @@ void Call::Abort() {
   Wake();
 }
 
-void Call::Cancel() {
+void Call::Refuse(const absl::Status& why) {
+  if (refused_) return;
+  refusal_ = why;
+  refused_ = true;
+  Wake();
+}
+
+void Call::OnCancel() {
   cancelled_ = true;
   Wake();
 }
 
-void Call::Retire() {
+void Call::OnDone() {
   const std::shared_ptr<Call> last = std::move(self_);
   const std::lock_guard lock(context_mutex_);
   context_ = nullptr;
@@ -88,6 +102,7 @@ absl::Status Call::QueueForStaging(int64_t bytes) {
   }
   MXQ_ASSIGN_OR_RETURN(staging_, std::move(reservation));
   if (staging_->granted()) return absl::OkStatus();
+  MXQ_RETURN_IF_ERROR(backend_.calls.AddQueuedBytes(*message_bytes_));
   queued_since_ = Clock::now();
   expiry_ = *queued_since_ + backend_.calls.limits().queue_timeout;
   return absl::OkStatus();
@@ -104,16 +119,44 @@ StagingPool::Lane Call::LaneFor(int64_t bytes) const {
 void Call::LeaveQueue() {
   CountWork({.queue = SecondsSince(*queued_since_)});
   queued_since_.reset();
+  backend_.calls.RemoveQueuedBytes(*message_bytes_);
   RestartTimeout();
 }
 
-const grpc::ByteBuffer* Call::BeginWrite(grpc::ByteBuffer message) {
-  written_.Swap(&message);
-  writing_ = true;
-  return &written_;
+void Call::BeginRead() {
+  reading_ = Reading::kPending;
+  account_->BeginRead();
+  StartRead(&received_);
 }
 
-void Call::EndWrite(bool ok) {
+void Call::OnReadDone(bool ok) {
+  account_->EndRead(static_cast<int64_t>(received_.Length()));
+  reading_ = ok ? Reading::kArrived : Reading::kEnded;
+  Wake();
+}
+
+absl::Status Call::AcceptMessage() {
+  reading_ = Reading::kIdle;
+  message_bytes_ = static_cast<int64_t>(received_.Length());
+  if (message_bytes_ <= kMaxRequestBytes) return absl::OkStatus();
+  backend_.metrics.AddOversizedRequest();
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("a request of %d bytes is larger than max_request_bytes, %d", *message_bytes_,
+                      kMaxRequestBytes));
+}
+
+void Call::Respond(grpc::ByteBuffer response) {
+  response_.Swap(&response);
+  Succeed();
+}
+
+void Call::Write(grpc::ByteBuffer message) {
+  written_.Swap(&message);
+  writing_ = true;
+  StartWrite(&written_);
+}
+
+void Call::OnWriteDone(bool ok) {
   written_.Clear();
   if (!ok) cancelled_ = true;
   writing_ = false;
@@ -148,6 +191,10 @@ void Call::Step() {
 absl::Status Call::Proceed() {
   if (cancelled_) return absl::CancelledError();
   if (aborted_) return absl::UnavailableError("the server is stopping");
+  if (refused_) {
+    backend_.metrics.AddOversizedRequest();
+    return refusal_;
+  }
   if (queued_since_ && staging_->granted()) LeaveQueue();
   if (!writing_ && AwaitsDevice()) RestartTimeout();
   if (!expired()) return queued_since_ ? absl::OkStatus() : Advance();
@@ -194,10 +241,13 @@ void Call::End() {
   }
   staging_.reset();
   lease_.reset();
+  if (!outcome_->ok() && (TraitsOf(method_).streams || !message_bytes_)) account_->WriteOff();
   if (entry_ && TraitsOf(method_).streams) backend_.calls.EndStream();
   backend_.metrics.AddRequest(method_, outcome_->code(), seconds);
   RestartTimeout();
-  SendStatus(ToGrpc(*outcome_));
+  if (outcome_->ok() && response_.Valid())
+    return StartWriteAndFinish(&response_, {}, grpc::Status::OK);
+  Finish(ToGrpc(*outcome_));
 }
 
 // A client that takes nothing cannot be told why, and its replies would hold their staging.

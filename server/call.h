@@ -3,6 +3,7 @@
 
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/server_callback.h>
 
 #include <atomic>
 #include <chrono>
@@ -14,30 +15,42 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "mxq/kernels/plan/status.h"
 #include "mxq/server/backend.h"
 #include "mxq/server/method.h"
+#include "mxq/server/request.h"
 
 namespace mxq::server {
+
+using BidiReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
 // gRPC, the device and the staging pool all have news for a call, each on its own thread. Each
 // notes its news and wakes the call. One thread at a time then runs Advance, so a reactor's state
 // needs no lock, and none of them ever waits.
-class Call : public std::enable_shared_from_this<Call> {
+//
+// To gRPC every call is a stream, which is the same on the wire. It would otherwise keep a unary
+// call to itself until the request had come, however large or late that was.
+class Call : public BidiReactor, public std::enable_shared_from_this<Call> {
  public:
   // Makes a call that lives until gRPC is done with it.
   template <typename Reactor, typename... Arguments>
-  static Reactor* Start(Arguments&&... arguments) {
+  static Call* Start(Arguments&&... arguments) {
     const auto reactor = std::make_shared<Reactor>(std::forward<Arguments>(arguments)...);
     static_cast<Call&>(*reactor).Begin();
     return reactor.get();
   }
 
-  virtual ~Call();
+  ~Call() override;
 
   // These are for any thread. The first ends the call if it has waited too long, for staging or for
   // its client.
   void CheckTime();
   void Abort();
+
+  void OnReadDone(bool ok) final;
+  void OnWriteDone(bool ok) final;
+  void OnCancel() final;
+  void OnDone() final;  // It may destroy the call.
 
  protected:
   Call(const Backend& backend, Method method, grpc::CallbackServerContext& context);
@@ -48,7 +61,6 @@ class Call : public std::enable_shared_from_this<Call> {
   virtual bool AwaitsDevice() const { return false; }
   // Lets go of memory, and accounts for the work done.
   virtual void CleanUp() {}
-  virtual void SendStatus(const grpc::Status& status) = 0;
 
   const Backend& backend() const { return backend_; }
 
@@ -57,9 +69,8 @@ class Call : public std::enable_shared_from_this<Call> {
   // device or a socket.
   std::function<void()> Waker();
   std::function<void()> DirectWaker();
-  void Cancel();  // For OnCancel.
-  void Retire();  // For OnDone. It may destroy the call.
   void Succeed() { outcome_ = absl::OkStatus(); }
+  void Respond(grpc::ByteBuffer response);  // Succeeds, with a call's only message.
 
   // Admission: a call takes a device, which may be DevicePool::kLeastLoaded, and queues there for
   // all the staging that it will need. Advance does not run again until it has that.
@@ -70,11 +81,37 @@ class Call : public std::enable_shared_from_this<Call> {
   const Engine& engine() const { return backend_.devices.engine(lease_->device()); }
   const std::shared_ptr<StagingPool::Reservation>& staging() const { return staging_; }
 
-  // One write is pending at most, and the status waits for it. BeginWrite gives what to pass to
-  // StartWrite.
+  // Drops the `last` message, and starts to read the next, unless that is under way or there is
+  // none.
+  template <typename Message>
+  void ReadNext(Request<Message>& last) {
+    if (reading_ != Reading::kIdle) return;
+    last = {};
+    BeginRead();
+  }
+
+  // Whether a message has arrived, which is then in `last`.
+  template <typename Message>
+  absl::StatusOr<bool> Receive(Request<Message>& last) {
+    if (reading_ != Reading::kArrived) return false;
+    MXQ_RETURN_IF_ERROR(AcceptMessage());
+    MXQ_ASSIGN_OR_RETURN(last, Request<Message>::Parse(received_));
+    return true;
+  }
+
+  // Both of those, for the message that a call cannot do without, which has its `content`.
+  template <typename Message>
+  absl::StatusOr<bool> ReceiveFirst(Request<Message>& first, const char* content = "request") {
+    ReadNext(first);
+    if (input_ended()) return InvalidArgument("the stream ended before its %s", content);
+    return Receive(first);
+  }
+
+  bool input_ended() const { return reading_ == Reading::kEnded; }
+
+  // One write is pending at most, and the status waits for it.
   bool writing() const { return writing_; }
-  const grpc::ByteBuffer* BeginWrite(grpc::ByteBuffer message);
-  void EndWrite(bool ok);  // For OnWriteDone.
+  void Write(grpc::ByteBuffer message);
 
   // Bytes that move restart the idle timeout.
   void CountInput(int64_t bytes);
@@ -84,7 +121,12 @@ class Call : public std::enable_shared_from_this<Call> {
  private:
   using Clock = std::chrono::steady_clock;
 
+  enum class Reading : uint8_t { kIdle, kPending, kArrived, kEnded };
+
   void Begin();
+  void BeginRead();
+  absl::Status AcceptMessage();
+  void Refuse(const absl::Status& why);
   void TakeTurns();
   void Step();
   absl::Status Proceed();
@@ -101,6 +143,7 @@ class Call : public std::enable_shared_from_this<Call> {
   const Clock::time_point start_ = Clock::now();
   std::shared_ptr<Call> self_;
   std::optional<CallRegistry::Entry> entry_;
+  std::optional<Intake::Account> account_;
 
   std::mutex context_mutex_;              // For a use after the status has been sent.
   grpc::CallbackServerContext* context_;  // Null after OnDone.
@@ -108,31 +151,23 @@ class Call : public std::enable_shared_from_this<Call> {
   std::atomic<int> wakes_ = 0;  // Not yet answered by a Step.
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> aborted_ = false;
+  std::atomic<bool> refused_ = false;
+  absl::Status refusal_;  // Set once, before refused_.
+  std::atomic<Reading> reading_ = Reading::kIdle;
   std::atomic<bool> writing_ = false;
   std::atomic<Clock::time_point> expiry_ = Clock::time_point::max();
 
   std::unique_ptr<DevicePool::Lease> lease_;
   std::shared_ptr<StagingPool::Reservation> staging_;
   std::optional<Clock::time_point> queued_since_;
+  grpc::ByteBuffer received_;
+  std::optional<int64_t> message_bytes_;  // Of the last one that was accepted.
   grpc::ByteBuffer written_;
+  grpc::ByteBuffer response_;
   int64_t input_bytes_ = 0;
   int64_t output_bytes_ = 0;
   std::optional<absl::Status> outcome_;
   bool ended_ = false;
-};
-
-// A Call that is one of gRPC's kinds of reactor.
-template <typename GrpcReactor>
-class Reactor : public GrpcReactor, public Call {
- public:
-  void OnCancel() final { Cancel(); }
-  void OnDone() final { Retire(); }
-
- protected:
-  using Call::Call;
-
- private:
-  void SendStatus(const grpc::Status& status) final { this->Finish(status); }
 };
 
 }  // namespace mxq::server

@@ -33,6 +33,22 @@ void CallRegistry::Leave(Entry entry) {
   if (calls_.empty()) emptied_.notify_all();
 }
 
+absl::Status CallRegistry::AddQueuedBytes(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (bytes > max_queued_bytes_ - queued_bytes_) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "staging memory is full and %d bytes of requests are waiting for it; try again later",
+        queued_bytes_));
+  }
+  queued_bytes_ += bytes;
+  return absl::OkStatus();
+}
+
+void CallRegistry::RemoveQueuedBytes(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  queued_bytes_ -= bytes;
+}
+
 std::vector<std::shared_ptr<Call>> CallRegistry::Calls() const {
   std::vector<std::shared_ptr<Call>> alive;
   const std::lock_guard lock(mutex_);

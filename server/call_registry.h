@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -20,7 +21,8 @@ class CallRegistry {
  public:
   using Entry = std::list<std::weak_ptr<Call>>::iterator;
 
-  explicit CallRegistry(const CallLimits& limits) : limits_(limits) {}
+  explicit CallRegistry(const CallLimits& limits, int64_t max_queued_bytes = INT64_MAX)
+      : limits_(limits), max_queued_bytes_(max_queued_bytes) {}
 
   const CallLimits& limits() const { return limits_; }
   int open_streams() const;
@@ -31,6 +33,10 @@ class CallRegistry {
   void EndStream();
   void Leave(Entry entry);
 
+  // A call in a queue holds on to its request. RESOURCE_EXHAUSTED if those would take too much.
+  absl::Status AddQueuedBytes(int64_t bytes);
+  void RemoveQueuedBytes(int64_t bytes);
+
   std::vector<std::shared_ptr<Call>> Calls() const;
 
   void Close();
@@ -38,11 +44,13 @@ class CallRegistry {
 
  private:
   const CallLimits limits_;
+  const int64_t max_queued_bytes_;
 
   mutable std::mutex mutex_;
   std::condition_variable emptied_;
   std::list<std::weak_ptr<Call>> calls_;
   int open_streams_ = 0;
+  int64_t queued_bytes_ = 0;
   bool closed_ = false;
 };
 

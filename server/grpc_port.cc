@@ -46,7 +46,7 @@ absl::StatusOr<std::unique_ptr<GrpcPort>> GrpcPort::Open(
   grpc::ServerBuilder builder;
   for (const auto& service : port->services_) builder.RegisterService(service.get());
   const auto dead_after_ms = static_cast<int>(std::chrono::milliseconds(dead_after).count());
-  builder.SetMaxReceiveMessageSize(kMaxRequestBytes)
+  builder.SetMaxReceiveMessageSize(kMaxDeliveredBytes)
       .SetResourceQuota(grpc::ResourceQuota()
                             .Resize(MemoryShares().transport_bytes())
                             .SetMaxThreads(kReflectionThreads))

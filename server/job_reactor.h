@@ -1,8 +1,6 @@
 // What Quantize, Dequantize and Matmul share.
 #pragma once
 
-#include <grpcpp/support/server_callback.h>
-
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -19,11 +17,10 @@ namespace mxq::server {
 
 // A unary call that is one job on a device.
 template <typename Message>
-class JobReactor : public Reactor<grpc::ServerUnaryReactor> {
+class JobReactor : public Call {
  public:
-  JobReactor(const Backend& backend, Method method, grpc::CallbackServerContext& context,
-             const grpc::ByteBuffer& request, grpc::ByteBuffer& response)
-      : Reactor(backend, method, context), encoded_request_(request), encoded_response_(response) {}
+  JobReactor(const Backend& backend, Method method, grpc::CallbackServerContext& context)
+      : Call(backend, method, context) {}
 
  protected:
   // These run once each, in this order. The first ends in Respond or in QueueForStaging, the second
@@ -58,11 +55,6 @@ class JobReactor : public Reactor<grpc::ServerUnaryReactor> {
     engine().device()->Submit(std::move(job), std::move(done));
   }
 
-  void Respond(grpc::ByteBuffer response) {
-    encoded_response_.Swap(&response);
-    Succeed();
-  }
-
  private:
   struct Ending {
     absl::StatusOr<StageSeconds> result;
@@ -70,14 +62,18 @@ class JobReactor : public Reactor<grpc::ServerUnaryReactor> {
   };
 
   absl::Status Advance() final {
-    if (!std::exchange(is_parsed_, true)) {
-      MXQ_ASSIGN_OR_RETURN(request_, Request<Message>::Parse(encoded_request_));
+    if (!has_request_) {
+      MXQ_ASSIGN_OR_RETURN(has_request_, ReceiveFirst(request_));
+      if (!has_request_) return absl::OkStatus();
       if (!request_.fields.has_spec()) return InvalidArgument("the request has no spec");
       MXQ_RETURN_IF_ERROR(Prepare());
       request_.fields.clear_spec();  // It can take MiB, which nothing counts while the call waits.
     }
     if (!admitted()) return absl::OkStatus();
-    if (!ending_) Stage();
+    if (!ending_) {
+      Stage();
+      request_.payloads = {};
+    }
     if (!ending_->is_known) return absl::OkStatus();
     if (ending_->result.ok()) Reply(*ending_->result);
     return ending_->result.status();
@@ -85,10 +81,8 @@ class JobReactor : public Reactor<grpc::ServerUnaryReactor> {
 
   bool AwaitsDevice() const final { return ending_ != nullptr; }
 
-  grpc::ByteBuffer encoded_request_;
-  grpc::ByteBuffer& encoded_response_;
   Request<Message> request_;
-  bool is_parsed_ = false;
+  bool has_request_ = false;
   std::shared_ptr<Ending> ending_;
 };
 

@@ -8,6 +8,9 @@ namespace mxq::server {
 // Room for the fp32 input of the largest unary response.
 inline constexpr int64_t kMaxRequestBytes = 16 << 20;
 
+// gRPC refuses a longer one itself, which nothing can count; but Intake has done so by then.
+inline constexpr int64_t kMaxDeliveredBytes = 256 << 20;
+
 // What a client on a default channel accepts.
 inline constexpr int64_t kMaxUnaryResponseBytes = 4 << 20;
 

@@ -26,7 +26,11 @@ struct MemoryShares {
   // the shares below keep it from getting there.
   int64_t transport_bytes() const { return std::min(memory_bytes / 2, int64_t{2} << 30); }
 
-  // A quarter of that is for streams that do not read, each of which holds a window of 4 MiB.
+  // Half of that is for messages that are still arriving, and a quarter for those of queued calls.
+  int64_t arriving_bytes() const { return transport_bytes() / 2; }
+  int64_t queued_bytes() const { return transport_bytes() / 4; }
+
+  // The last quarter is for streams that do not read, each of which holds a window of 4 MiB.
   int max_streams() const {
     return std::clamp<int>(transport_bytes() / 4 / (4 << 20), 1, CallLimits().max_streams);
   }

@@ -43,6 +43,8 @@ struct Metrics::Series {
   std::vector<OfDevice> devices;
   Counter& nonfinite_blocks =
       Counters("mxq_nonfinite_blocks_total", "Blocks that held a NaN or an Inf.").Add({});
+  Counter& oversized_requests =
+      Counters("mxq_oversized_requests_total", "Calls ended for sending too much at once.").Add({});
 
   // The same family each time.
   prometheus::Family<Counter>& Counters(const char* name, const char* help) const {
@@ -107,6 +109,8 @@ void Metrics::AddRequest(Method method, absl::StatusCode code, double seconds) {
   series.requests[static_cast<int>(code)]->Increment();
   series.duration->Observe(seconds);
 }
+
+void Metrics::AddOversizedRequest() { series_->oversized_requests.Increment(); }
 
 void Metrics::AddInputBytes(Method method, int device, int64_t bytes) {
   series_->devices[device].input_bytes[static_cast<int>(method)]->Increment(bytes);

@@ -4,6 +4,7 @@
 #include "mxq/server/instant_reactor.h"
 #include "mxq/server/limits.h"
 #include "mxq/server/matmul_reactor.h"
+#include "mxq/server/raw_service.h"
 #include "mxq/server/services.h"
 #include "mxq/server/stream_reactor.h"
 #include "mxq/server/unary_reactor.h"
@@ -11,9 +12,6 @@
 
 namespace mxq::server {
 namespace {
-
-using grpc::ByteBuffer;
-using grpc::CallbackServerContext;
 
 ServerInfo Describe(const Backend& backend) {
   std::vector<DeviceInfo> devices;
@@ -37,62 +35,20 @@ ServerInfo Describe(const Backend& backend) {
   return info;
 }
 
-using Api = v1::QuantizationService;
-using RawService = Api::WithRawCallbackMethod_Quantize<
-    Api::WithRawCallbackMethod_Dequantize<Api::WithRawCallbackMethod_StreamQuantize<
-        Api::WithRawCallbackMethod_StreamDequantize<Api::WithRawCallbackMethod_Matmul<
-            Api::WithRawCallbackMethod_GetServerInfo<Api::Service>>>>>>;
-
-class QuantizationService final : public RawService {
- public:
-  explicit QuantizationService(const Backend& backend)
-      : backend_(backend), info_(ToProto(Describe(backend))) {}
-
-  grpc::ServerUnaryReactor* Quantize(CallbackServerContext* context, const ByteBuffer* request,
-                                     ByteBuffer* response) override {
-    return Call::Start<UnaryReactor<QuantizeMessages>>(backend_, Method::kQuantize, *context,
-                                                       *request, *response);
-  }
-
-  grpc::ServerUnaryReactor* Dequantize(CallbackServerContext* context, const ByteBuffer* request,
-                                       ByteBuffer* response) override {
-    return Call::Start<UnaryReactor<DequantizeMessages>>(backend_, Method::kDequantize, *context,
-                                                         *request, *response);
-  }
-
-  BidiReactor* StreamQuantize(CallbackServerContext* context) override {
-    return Call::Start<StreamReactor<QuantizeMessages>>(backend_, Method::kStreamQuantize,
-                                                        *context);
-  }
-
-  BidiReactor* StreamDequantize(CallbackServerContext* context) override {
-    return Call::Start<StreamReactor<DequantizeMessages>>(backend_, Method::kStreamDequantize,
-                                                          *context);
-  }
-
-  grpc::ServerUnaryReactor* Matmul(CallbackServerContext* context, const ByteBuffer* request,
-                                   ByteBuffer* response) override {
-    return Call::Start<MatmulReactor>(backend_, Method::kMatmul, *context, *request, *response);
-  }
-
-  grpc::ServerUnaryReactor* GetServerInfo(CallbackServerContext* context, const ByteBuffer* request,
-                                          ByteBuffer* response) override {
-    return Answer<v1::GetServerInfoRequest>(
-        backend_, Method::kGetServerInfo, *context, *request, *response,
-        [this](const auto& /*empty*/) -> absl::StatusOr<v1::GetServerInfoResponse> {
-          return info_;
-        });
-  }
-
- private:
-  const Backend backend_;
-  const v1::GetServerInfoResponse info_;
-};
-
 }  // namespace
 
 std::unique_ptr<grpc::Service> NewQuantizationService(const Backend& backend) {
-  return std::make_unique<QuantizationService>(backend);
+  auto service =
+      std::make_unique<RawService>(backend, v1::QuantizationService::service_full_name());
+  service->Add<UnaryReactor<QuantizeMessages>>(Method::kQuantize);
+  service->Add<UnaryReactor<DequantizeMessages>>(Method::kDequantize);
+  service->Add<StreamReactor<QuantizeMessages>>(Method::kStreamQuantize);
+  service->Add<StreamReactor<DequantizeMessages>>(Method::kStreamDequantize);
+  service->Add<MatmulReactor>(Method::kMatmul);
+  service->Add<InstantReactor<v1::GetServerInfoRequest, v1::GetServerInfoResponse>>(
+      Method::kGetServerInfo,
+      [info = ToProto(Describe(backend))](const auto& /*empty*/) { return info; });
+  return service;
 }
 
 }  // namespace mxq::server

@@ -1,8 +1,6 @@
 // ReadTensor.
 #pragma once
 
-#include <grpcpp/support/server_callback.h>
-
 #include <memory>
 #include <optional>
 
@@ -14,13 +12,10 @@
 
 namespace mxq::server {
 
-class ReadReactor final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>> {
+class ReadReactor final : public Call {
  public:
-  ReadReactor(const Backend& backend, grpc::CallbackServerContext& context,
-              const grpc::ByteBuffer& request)
-      : Reactor(backend, Method::kReadTensor, context), request_(request) {}
-
-  void OnWriteDone(bool ok) override { EndWrite(ok); }
+  ReadReactor(const Backend& backend, Method method, grpc::CallbackServerContext& context)
+      : Call(backend, method, context) {}
 
  private:
   absl::Status Advance() override {
@@ -32,7 +27,7 @@ class ReadReactor final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuff
     }
     MXQ_ASSIGN_OR_RETURN(const std::optional<Transfer::Window> window, transfer_->Next());
     if (window) {
-      Write(*window);
+      Send(*window);
     } else if (transfer_->done()) {
       Succeed();
     }
@@ -48,7 +43,10 @@ class ReadReactor final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuff
   }
 
   absl::Status FindRange() {
-    MXQ_ASSIGN_OR_RETURN(const auto request, Request<v1::ReadTensorRequest>::Parse(request_));
+    Request<v1::ReadTensorRequest> request;
+    MXQ_ASSIGN_OR_RETURN(const bool arrived, ReceiveFirst(request));
+    if (!arrived) return absl::OkStatus();
+
     const v1::ReadTensorRequest& wanted = request.fields;
     MXQ_ASSIGN_OR_RETURN(const ResidentTensor tensor, backend().tensors.Use(wanted.name()));
     const int64_t end = tensor.info.size_bytes;
@@ -66,16 +64,15 @@ class ReadReactor final : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuff
     return QueueForStaging(Transfer::StagingFor(*engine().device(), size_));
   }
 
-  void Write(const Transfer::Window& window) {
+  void Send(const Transfer::Window& window) {
     v1::ReadTensorResponse place;
     place.set_offset(offset_ + window.offset);
     PayloadWriter response(place);
     response.AddBytes(v1::ReadTensorResponse::kContentFieldNumber, Lend(window.bytes, window.hold));
     CountOutput(std::ssize(window.bytes));
-    StartWrite(BeginWrite(response.Finish()));
+    Write(response.Finish());
   }
 
-  grpc::ByteBuffer request_;
   std::shared_ptr<std::byte> range_;
   int64_t offset_ = 0;
   int64_t size_ = 0;

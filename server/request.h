@@ -3,9 +3,6 @@
 
 #include <grpcpp/support/byte_buffer.h>
 
-#include <atomic>
-#include <cstdint>
-
 #include "absl/status/statusor.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/mapping.h"
@@ -26,41 +23,6 @@ struct Request {
 
   Message fields;
   Payloads payloads;
-};
-
-// The reading side of a stream. OnReadDone may race with the rest, which belongs to the call's
-// turn.
-template <typename Message>
-class Inbox {
- public:
-  void OnReadDone(bool ok) { state_ = ok ? State::kArrived : State::kEnded; }
-
-  // Drops the last message, and starts to read the next, unless that is under way or there is none.
-  template <typename Reactor>
-  void ReadNext(Reactor& reactor) {
-    if (state_ != State::kIdle) return;
-    last_ = {};
-    state_ = State::kPending;
-    reactor.StartRead(&buffer_);
-  }
-
-  // Whether a message has arrived, which is then last().
-  absl::StatusOr<bool> Receive() {
-    if (state_ != State::kArrived) return false;
-    state_ = State::kIdle;
-    MXQ_ASSIGN_OR_RETURN(last_, Request<Message>::Parse(buffer_));
-    return true;
-  }
-
-  const Request<Message>& last() const { return last_; }
-  bool ended() const { return state_ == State::kEnded; }
-
- private:
-  enum class State : uint8_t { kIdle, kPending, kArrived, kEnded };
-
-  std::atomic<State> state_ = State::kIdle;
-  grpc::ByteBuffer buffer_;
-  Request<Message> last_;
 };
 
 }  // namespace mxq::server

@@ -12,7 +12,9 @@
 #include "mxq/server/address.h"
 #include "mxq/server/call.h"
 #include "mxq/server/credentials.h"
+#include "mxq/server/memory_shares.h"
 #include "mxq/server/services.h"
+#include "mxq/server/socket_meter.h"
 #include "mxq/server/trimmer.h"
 
 namespace mxq::server {
@@ -21,6 +23,18 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kTick{200};
+
+// A fast connection brings 20 MB in the first. The second keeps audits to a few percent of a core.
+constexpr std::chrono::microseconds kAuditPeriod{10'000};
+constexpr std::chrono::microseconds kAuditPeriodPerDescriptor{100};
+
+// False if `stop` has asked.
+bool Sleep(Clock::duration time, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  return !std::condition_variable_any().wait_for(lock, stop, time,
+                                                 [&stop] { return stop.stop_requested(); });
+}
 
 // Each can be sending on a connection of its own.
 int WorkerCount() { return std::clamp(UsableCores() / 2, 2, 16); }
@@ -38,7 +52,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
 Server::Server(std::vector<Engine> engines, const CallLimits& limits)
     : devices_(std::move(engines)),
       metrics_(devices_.names()),
-      calls_(limits),
+      calls_(limits, MemoryShares().queued_bytes()),
+      intake_(MemoryShares().arriving_bytes()),
       workers_(WorkerCount()) {}
 
 absl::Status Server::Open(const ServerOptions& options,
@@ -52,7 +67,7 @@ absl::Status Server::Open(const ServerOptions& options,
     if (on_failure) on_failure(why);
   };
   MXQ_ASSIGN_OR_RETURN(monitor_, DeviceMonitor::Start(devices_, fail));
-  const Backend backend = {devices_, *monitor_, *tensors_, calls_, metrics_, workers_};
+  const Backend backend = {devices_, *monitor_, *tensors_, calls_, intake_, metrics_, workers_};
 
   // Metrics first, so that a server which takes calls can always be watched. Probes last, so that
   // one which is SERVING takes calls.
@@ -69,6 +84,8 @@ absl::Status Server::Open(const ServerOptions& options,
   }
   timekeeper_ =
       std::jthread([this, backend](const std::stop_token& stop) { KeepTime(backend, stop); });
+  auditor_ = std::jthread(
+      [this, listen = options.listen](const std::stop_token& stop) { AuditIntake(listen, stop); });
   return absl::OkStatus();
 }
 
@@ -95,13 +112,17 @@ void Server::StopTakingCalls() {
 
 void Server::KeepTime(const Backend& backend, const std::stop_token& stop) {
   Trimmer trimmer(backend);
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any sleeper;
-  while (!sleeper.wait_for(lock, stop, kTick, [&stop] { return stop.stop_requested(); })) {
+  while (Sleep(kTick, stop)) {
     for (const std::shared_ptr<Call>& call : calls_.Calls()) call->CheckTime();
     tensors_->DeleteExpired();
     trimmer.TrimIfQuiet();
+  }
+}
+
+void Server::AuditIntake(const std::vector<std::string>& listen, const std::stop_token& stop) {
+  SocketMeter meter(listen);
+  while (Sleep(std::max(kAuditPeriod, meter.descriptors() * kAuditPeriodPerDescriptor), stop)) {
+    intake_.Audit([&meter] { return meter.Read(); });
   }
 }
 

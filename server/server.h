@@ -44,11 +44,13 @@ class Server {
                     std::function<void(const absl::Status&)> on_failure);
   void StopTakingCalls();
   void KeepTime(const Backend& backend, const std::stop_token& stop);
+  void AuditIntake(const std::vector<std::string>& listen, const std::stop_token& stop);
 
   // Each member may use those above it. The ports' calls use the monitor too, so Close ends them.
   DevicePool devices_;
   Metrics metrics_;
   CallRegistry calls_;
+  Intake intake_;
   WorkerPool workers_;
   std::unique_ptr<TensorStore> tensors_;
   std::mutex ports_mutex_;  // The monitor may report while the ports open or close.
@@ -58,6 +60,7 @@ class Server {
   std::unique_ptr<MetricsPort> metrics_port_;
   std::string metrics_address_;
   std::jthread timekeeper_;
+  std::jthread auditor_;
 };
 
 }  // namespace mxq::server

@@ -1,8 +1,6 @@
 // StreamQuantize and StreamDequantize.
 #pragma once
 
-#include <grpcpp/support/server_callback.h>
-
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -18,23 +16,14 @@
 
 namespace mxq::server {
 
-using BidiReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
-
 // One read and one write are in flight at most. The next read waits until the pipeline has taken
 // the last, and the pipeline waits for writes, so a slow client slows itself and nothing piles up.
 // Bytes are copied once, from gRPC's slices into staging; replies point into staging.
 template <typename Messages>
-class StreamReactor final : public Reactor<BidiReactor> {
+class StreamReactor final : public Call {
  public:
   StreamReactor(const Backend& backend, Method method, grpc::CallbackServerContext& context)
-      : Reactor(backend, method, context) {}
-
-  void OnReadDone(bool ok) override {
-    inbox_.OnReadDone(ok);
-    Wake();
-  }
-
-  void OnWriteDone(bool ok) override { EndWrite(ok); }
+      : Call(backend, method, context) {}
 
  private:
   using Response = typename Messages::StreamResponse;
@@ -43,7 +32,7 @@ class StreamReactor final : public Reactor<BidiReactor> {
     if (!plan_) MXQ_RETURN_IF_ERROR(AwaitSpec());
     if (!admitted()) return absl::OkStatus();
     if (!pipeline_) MXQ_RETURN_IF_ERROR(StartPipeline());
-    MXQ_RETURN_IF_ERROR(Receive());
+    MXQ_RETURN_IF_ERROR(Feed());
     return writing() ? absl::OkStatus() : Send();
   }
 
@@ -57,12 +46,10 @@ class StreamReactor final : public Reactor<BidiReactor> {
   }
 
   absl::Status AwaitSpec() {
-    inbox_.ReadNext(*this);
-    if (inbox_.ended()) return InvalidArgument("the stream ended before its spec");
-    MXQ_ASSIGN_OR_RETURN(const bool arrived, inbox_.Receive());
+    MXQ_ASSIGN_OR_RETURN(const bool arrived, ReceiveFirst(last_, "spec"));
     if (!arrived) return absl::OkStatus();
 
-    const auto& first = inbox_.last().fields;
+    const auto& first = last_.fields;
     if (!first.has_spec()) return InvalidArgument("the stream's first message has no spec");
     MXQ_ASSIGN_OR_RETURN(plan_, PlanOf(first.spec()));
     if (first.validate_only()) {
@@ -86,25 +73,25 @@ class StreamReactor final : public Reactor<BidiReactor> {
     Response response;
     ToProto(*plan_, *response.mutable_header());
     response.mutable_header()->set_window_bytes(window_bytes);
-    StartWrite(BeginWrite(Encode(response)));
+    Write(Encode(response));
   }
 
-  absl::Status Receive() {
-    MXQ_ASSIGN_OR_RETURN(const bool arrived, inbox_.Receive());
+  absl::Status Feed() {
+    MXQ_ASSIGN_OR_RETURN(const bool arrived, Receive(last_));
     if (arrived) {
-      if (inbox_.last().fields.has_spec() || inbox_.last().fields.validate_only()) {
+      if (last_.fields.has_spec() || last_.fields.validate_only()) {
         return InvalidArgument("only a stream's first message may have a spec or validate_only");
       }
       MXQ_RETURN_IF_ERROR(AcceptBytes());
     }
     MXQ_RETURN_IF_ERROR(feeder_->Feed());
-    if (feeder_->hungry()) inbox_.ReadNext(*this);
-    closed_ = inbox_.ended();
+    if (feeder_->hungry()) ReadNext(last_);
+    closed_ = input_ended();
     return closed_ ? feeder_->Close() : absl::OkStatus();
   }
 
   absl::Status AcceptBytes() {
-    const auto& [fields, payloads] = inbox_.last();
+    const auto& [fields, payloads] = last_;
     Rope first = payloads.Of(BytesField(fields, plan_->inputs().front()));
     Rope second = payloads.Of(BytesField(fields, plan_->second_input()));
     CountInput(first.size() + second.size());
@@ -132,7 +119,7 @@ class StreamReactor final : public Reactor<BidiReactor> {
     PayloadWriter chunk(place);
     chunk.AddBytes(v1::Chunk::kContentFieldNumber, Lend(bytes, output_->hold));
     CountOutput(std::ssize(bytes));
-    StartWrite(BeginWrite(PayloadWriter().AddMessage(Response::kChunkFieldNumber, chunk).Finish()));
+    Write(PayloadWriter().AddMessage(Response::kChunkFieldNumber, chunk).Finish());
 
     next.offset += std::ssize(bytes);
     next.bytes = next.bytes.subspan(bytes.size());
@@ -144,12 +131,12 @@ class StreamReactor final : public Reactor<BidiReactor> {
     if constexpr (Messages::kHasStatistics) {
       Response response;
       *response.mutable_statistics() = ToProto(pipeline_->statistics(), plan_->spec());
-      StartWrite(BeginWrite(Encode(response)));
+      Write(Encode(response));
     }
     Succeed();
   }
 
-  Inbox<typename Messages::StreamRequest> inbox_;
+  Request<typename Messages::StreamRequest> last_;
   bool closed_ = false;  // The input has ended, and was checked.
   std::optional<Plan> plan_;
   Pipeline::Layout layout_ = {};

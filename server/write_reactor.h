@@ -1,8 +1,6 @@
 // WriteTensor.
 #pragma once
 
-#include <grpcpp/support/server_callback.h>
-
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -15,16 +13,10 @@
 
 namespace mxq::server {
 
-class WriteReactor final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuffer>> {
+class WriteReactor final : public Call {
  public:
-  WriteReactor(const Backend& backend, grpc::CallbackServerContext& context,
-               grpc::ByteBuffer& response)
-      : Reactor(backend, Method::kWriteTensor, context), response_(response) {}
-
-  void OnReadDone(bool ok) override {
-    inbox_.OnReadDone(ok);
-    Wake();
-  }
+  WriteReactor(const Backend& backend, Method method, grpc::CallbackServerContext& context)
+      : Call(backend, method, context) {}
 
  private:
   int64_t size() const { return tensor_->info.size_bytes; }
@@ -37,14 +29,14 @@ class WriteReactor final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuff
                                              tensor_->memory, size(), staging(), Waker());
       MXQ_RETURN_IF_ERROR(AcceptBytes());
     }
-    MXQ_ASSIGN_OR_RETURN(const bool arrived, inbox_.Receive());
-    if (arrived && inbox_.last().fields.has_allocation()) {
+    MXQ_ASSIGN_OR_RETURN(const bool arrived, Receive(last_));
+    if (arrived && last_.fields.has_allocation()) {
       return InvalidArgument("only a stream's first message may have an allocation");
     }
     if (arrived) MXQ_RETURN_IF_ERROR(AcceptBytes());
     MXQ_RETURN_IF_ERROR(Feed());
-    if (pending_.empty()) inbox_.ReadNext(*this);
-    return inbox_.ended() ? Complete() : absl::OkStatus();
+    if (pending_.empty()) ReadNext(last_);
+    return input_ended() ? Complete() : absl::OkStatus();
   }
 
   bool AwaitsDevice() const override { return transfer_ && transfer_->copying(); }
@@ -57,12 +49,10 @@ class WriteReactor final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuff
   }
 
   absl::Status AwaitAllocation() {
-    inbox_.ReadNext(*this);
-    if (inbox_.ended()) return InvalidArgument("the stream ended before its allocation");
-    MXQ_ASSIGN_OR_RETURN(const bool arrived, inbox_.Receive());
+    MXQ_ASSIGN_OR_RETURN(const bool arrived, ReceiveFirst(last_, "allocation"));
     if (!arrived) return absl::OkStatus();
 
-    const v1::WriteTensorRequest& first = inbox_.last().fields;
+    const v1::WriteTensorRequest& first = last_.fields;
     if (!first.has_allocation())
       return InvalidArgument("the stream's first message has no allocation");
     const v1::TensorAllocation& wanted = first.allocation();
@@ -77,7 +67,7 @@ class WriteReactor final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuff
   }
 
   absl::Status AcceptBytes() {
-    pending_ = inbox_.last().payloads.Of(inbox_.last().fields.content());
+    pending_ = last_.payloads.Of(last_.fields.content());
     CountInput(pending_.size());
     accepted_ += pending_.size();
     return accepted_ > size() ? WrongCount() : absl::OkStatus();
@@ -103,8 +93,7 @@ class WriteReactor final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuff
     backend().tensors.Publish(*tensor_);
     v1::WriteTensorResponse response;
     *response.mutable_tensor() = ToProto(tensor_->info);
-    response_ = Encode(response);
-    Succeed();
+    Respond(Encode(response));
     return absl::OkStatus();
   }
 
@@ -112,8 +101,7 @@ class WriteReactor final : public Reactor<grpc::ServerReadReactor<grpc::ByteBuff
     return InvalidArgument("got %d bytes, but size_bytes is %d", accepted_, size());
   }
 
-  grpc::ByteBuffer& response_;
-  Inbox<v1::WriteTensorRequest> inbox_;
+  Request<v1::WriteTensorRequest> last_;
   std::optional<ResidentTensor> tensor_;
   std::shared_ptr<Transfer> transfer_;
   std::optional<Transfer::Window> window_;  // What is left of the one that is being filled.

@@ -38,7 +38,8 @@ mxq_test(engine_test
     pipeline/free_ranges_test.cc pipeline/pipeline_test.cc pipeline/self_test_test.cc
     pipeline/staging_test.cc
     plan/copy_test.cc plan/host_test.cc plan/matmul_plan_test.cc plan/plan_test.cc
-  LINK mxq::test_backends mxq::pipeline)
+    server/intake_test.cc
+  LINK mxq::test_backends mxq::admission)
 mxq_test(client_test
   SOURCES client/client_test.cc client/matmul_test.cc client/remote_test.cc proto/payload_test.cc
   LINK mxq::test_backends mxq::client mxq::embedded mxq::proto mxq::server)

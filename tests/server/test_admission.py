@@ -218,6 +218,7 @@ def test_large_unary_calls_in_the_queue_cannot_fill_memory(start_server, stall, 
     calls = [stubs.quantization.Quantize.future(request, timeout=200) for _ in range(120)]
 
     assert {call.code() for call in calls} <= {Code.OK, Code.RESOURCE_EXHAUSTED}
+    assert all(holder.is_active() for holder in holders[:2])
     assert_grew_by_less(server, before, mib=1400)  # They bring 1785 MiB.
     for holder in holders:
         holder.cancel()
