@@ -11,6 +11,9 @@ namespace mxq {
 // core's cache when it is copied.
 inline constexpr int kReadChunkBytes = 256 << 10;
 
+// The header with which a call tags the tensors that it makes; see tensor_service.proto.
+inline constexpr char kTagKey[] = "mxq-tag";
+
 // Call this before making a channel or a server. Otherwise gRPC shuts down with the last of them,
 // which can take ten seconds after a write has had to wait.
 inline void KeepGrpcRunning() {

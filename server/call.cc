@@ -4,6 +4,7 @@
 
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/status.h"
+#include "mxq/proto/transport.h"
 #include "mxq/server/limits.h"
 #include "mxq/server/log.h"
 #include "mxq/server/socket_meter.h"
@@ -32,14 +33,19 @@ void Call::Begin() {
                    [weak = weak_from_this()](const absl::Status& why) {
                      if (const std::shared_ptr<Call> call = weak.lock()) call->Refuse(why);
                    });
-  const auto entry = backend_.calls.Enter(self_, TraitsOf(method_).streams);
-  if (entry.ok()) {
-    entry_ = *entry;
-  } else {
-    outcome_ = entry.status();
-  }
+  if (const absl::Status status = Enter(); !status.ok()) outcome_ = status;
   RestartTimeout();
   TakeTurns();
+}
+
+absl::Status Call::Enter() {
+  MXQ_ASSIGN_OR_RETURN(entry_, backend_.calls.Enter(self_, TraitsOf(method_).streams));
+  const auto header = context_->client_metadata().find(kTagKey);
+  if (header == context_->client_metadata().end()) return absl::OkStatus();
+  std::string tag(header->second.begin(), header->second.end());
+  MXQ_RETURN_IF_ERROR(backend_.tensors.HoldTag(tag));
+  tag_ = std::move(tag);
+  return absl::OkStatus();
 }
 
 void Call::Wake() {
@@ -86,6 +92,9 @@ void Call::OnCancel() {
 }
 
 void Call::OnDone() {
+  if (cancelled_ || !outcome_->ok()) {
+    for (const std::string& name : published_) backend_.tensors.Delete(name).IgnoreError();
+  }
   const std::shared_ptr<Call> last = std::move(self_);
   const std::lock_guard lock(context_mutex_);
   context_ = nullptr;
@@ -163,6 +172,14 @@ void Call::OnWriteDone(bool ok) {
   Wake();
 }
 
+absl::Status Call::Publish(const ResidentTensor& tensor) {
+  // gRPC may not have noticed yet, and would send a reply that nobody waits for.
+  if (is_late()) return absl::DeadlineExceededError("the deadline passed");
+  MXQ_RETURN_IF_ERROR(backend_.tensors.Publish(tensor, tag_));
+  published_.push_back(tensor.info.name);
+  return absl::OkStatus();
+}
+
 void Call::CountInput(int64_t bytes) {
   if (bytes == 0) return;
   input_bytes_ += bytes;
@@ -216,9 +233,8 @@ absl::Status Call::Explain(const absl::Status& error) const {
   }
   // A cancelled stream also looks like one with too few bytes.
   if (!cancelled_ && !context_->IsCancelled()) return error;
-  return context_->deadline() <= std::chrono::system_clock::now()
-             ? absl::DeadlineExceededError("the deadline passed")
-             : absl::CancelledError("the call was cancelled");
+  return is_late() ? absl::DeadlineExceededError("the deadline passed")
+                   : absl::CancelledError("the call was cancelled");
 }
 
 // The accounts come first, so that a client which has its status finds its call in the metrics.
@@ -241,6 +257,7 @@ void Call::End() {
   }
   staging_.reset();
   lease_.reset();
+  if (!tag_.empty()) backend_.tensors.ReleaseTag(tag_);
   if (!outcome_->ok() && (TraitsOf(method_).streams || !message_bytes_)) account_->WriteOff();
   if (entry_ && TraitsOf(method_).streams) backend_.calls.EndStream();
   backend_.metrics.AddRequest(method_, outcome_->code(), seconds);

@@ -12,7 +12,9 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "mxq/kernels/plan/status.h"
@@ -113,6 +115,9 @@ class Call : public BidiReactor, public std::enable_shared_from_this<Call> {
   bool writing() const { return writing_; }
   void Write(grpc::ByteBuffer message);
 
+  // Lets clients find a tensor that the call has made. It goes again if the reply cannot be sent.
+  absl::Status Publish(const ResidentTensor& tensor);
+
   // Bytes that move restart the idle timeout.
   void CountInput(int64_t bytes);
   void CountOutput(int64_t bytes);
@@ -124,6 +129,7 @@ class Call : public BidiReactor, public std::enable_shared_from_this<Call> {
   enum class Reading : uint8_t { kIdle, kPending, kArrived, kEnded };
 
   void Begin();
+  absl::Status Enter();
   void BeginRead();
   absl::Status AcceptMessage();
   void Refuse(const absl::Status& why);
@@ -135,6 +141,7 @@ class Call : public BidiReactor, public std::enable_shared_from_this<Call> {
   void LeaveQueue();
   void RestartTimeout() { expiry_ = Clock::now() + backend_.calls.limits().idle_timeout; }
   bool expired() const { return Clock::now() > expiry_.load(); }
+  bool is_late() const { return context_->deadline() <= std::chrono::system_clock::now(); }
   void End();
   void CutOff();
 
@@ -144,6 +151,8 @@ class Call : public BidiReactor, public std::enable_shared_from_this<Call> {
   std::shared_ptr<Call> self_;
   std::optional<CallRegistry::Entry> entry_;
   std::optional<Intake::Account> account_;
+  std::string tag_;  // Held, unless it is empty.
+  std::vector<std::string> published_;
 
   std::mutex context_mutex_;              // For a use after the status has been sent.
   grpc::CallbackServerContext* context_;  // Null after OnDone.

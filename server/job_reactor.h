@@ -27,7 +27,7 @@ class JobReactor : public Call {
   // in Submit, and the third in Respond.
   virtual absl::Status Prepare() = 0;
   virtual void Stage() = 0;
-  virtual void Reply(const StageSeconds& seconds) = 0;
+  virtual absl::Status Reply(const StageSeconds& seconds) = 0;
 
   const Request<Message>& request() const { return request_; }
 
@@ -75,8 +75,7 @@ class JobReactor : public Call {
       request_.payloads = {};
     }
     if (!ending_->is_known) return absl::OkStatus();
-    if (ending_->result.ok()) Reply(*ending_->result);
-    return ending_->result.status();
+    return ending_->result.ok() ? Reply(*ending_->result) : ending_->result.status();
   }
 
   bool AwaitsDevice() const final { return ending_ != nullptr; }

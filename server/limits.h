@@ -27,5 +27,7 @@ inline constexpr int kMaxCallsOnAConnection = 2048;
 inline constexpr int64_t kMaxResidentTensors = 65536;  // On each device.
 inline constexpr int64_t kDefaultTtlSeconds = 600;
 inline constexpr int64_t kMaxTtlSeconds = 7 * 86400;
+inline constexpr int64_t kMinTagBytes = 16;
+inline constexpr int64_t kMaxTagBytes = 64;
 
 }  // namespace mxq::server

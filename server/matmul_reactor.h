@@ -72,19 +72,21 @@ class MatmulReactor final : public JobReactor<v1::MatmulRequest> {
     Submit(std::move(job), run_, plan_->product_bytes());
   }
 
-  void Reply(const StageSeconds& seconds) override {
+  absl::Status Reply(const StageSeconds& seconds) override {
     CountWork(seconds);
     CountOutput(plan_->product_bytes());
     v1::MatmulResponse response = ResponseFor(*plan_);
     if (request().fields.keep_resident()) {
       const ResidentTensor& product = run_->operands.product();
-      backend().tensors.Publish(product);
+      MXQ_RETURN_IF_ERROR(Publish(product));
       response.mutable_product()->set_tensor(product.info.name);
-      return Respond(Encode(response));
+      Respond(Encode(response));
+      return absl::OkStatus();
     }
     PayloadWriter with_product(response);
     AddProduct(Lend(run_->staged.product(), staging()), with_product);
     Respond(with_product.Finish());
+    return absl::OkStatus();
   }
 
   void CleanUp() override {

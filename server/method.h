@@ -17,6 +17,7 @@ enum class Method : uint8_t {
   kReadTensor,
   kGetTensor,
   kDeleteTensor,
+  kDeleteTaggedTensors,
 };
 
 struct MethodTraits {
@@ -36,6 +37,7 @@ inline constexpr auto kMethods = std::to_array<MethodTraits>({
     {"ReadTensor", "read", true},
     {"GetTensor", nullptr, false},
     {"DeleteTensor", nullptr, false},
+    {"DeleteTaggedTensors", nullptr, false},
 });
 
 constexpr const MethodTraits& TraitsOf(Method method) { return kMethods[static_cast<int>(method)]; }

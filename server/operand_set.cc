@@ -65,12 +65,4 @@ void OperandSet::Stage(const StagedSlab& slab) {
   }
 }
 
-void OperandSet::PublishOutputs(const Plan& plan, TensorStore& store,
-                                google::protobuf::Message& response) const {
-  for (const Part part : plan.outputs()) {
-    store.Publish(resident_[part]);
-    MutableOperand(response, part).set_tensor(resident_[part].info.name);
-  }
-}
-
 }  // namespace mxq::server

@@ -32,9 +32,7 @@ class OperandSet {
   // Copies the inline inputs.
   void Stage(const StagedSlab& slab);
 
-  // Once they are filled: makes the outputs known to the store, and names them in `response`.
-  void PublishOutputs(const Plan& plan, TensorStore& store,
-                      google::protobuf::Message& response) const;
+  const ResidentTensor& tensor(Part part) const { return resident_[part]; }
 
  private:
   absl::Status AddResidentInput(const Plan& plan, Part part, ResidentTensor tensor);

@@ -1,6 +1,7 @@
 #include <vector>
 
 #include "mxq/kernels/plan/build_info.h"
+#include "mxq/kernels/plan/random_name.h"
 #include "mxq/server/instant_reactor.h"
 #include "mxq/server/limits.h"
 #include "mxq/server/matmul_reactor.h"

@@ -24,6 +24,12 @@ absl::StatusOr<v1::DeleteTensorResponse> DeleteTensor(TensorStore* store,
   return v1::DeleteTensorResponse();
 }
 
+absl::StatusOr<v1::DeleteTaggedTensorsResponse> DeleteTaggedTensors(
+    TensorStore* store, const v1::DeleteTaggedTensorsRequest& unwanted) {
+  for (const std::string& tag : unwanted.tags()) store->DeleteTagged(tag);
+  return v1::DeleteTaggedTensorsResponse();
+}
+
 }  // namespace
 
 std::unique_ptr<grpc::Service> NewTensorService(const Backend& backend) {
@@ -34,6 +40,8 @@ std::unique_ptr<grpc::Service> NewTensorService(const Backend& backend) {
       Method::kGetTensor, std::bind_front(GetTensor, &backend.tensors));
   service->Add<InstantReactor<v1::DeleteTensorRequest, v1::DeleteTensorResponse>>(
       Method::kDeleteTensor, std::bind_front(DeleteTensor, &backend.tensors));
+  service->Add<InstantReactor<v1::DeleteTaggedTensorsRequest, v1::DeleteTaggedTensorsResponse>>(
+      Method::kDeleteTaggedTensors, std::bind_front(DeleteTaggedTensors, &backend.tensors));
   return service;
 }
 

@@ -1,15 +1,13 @@
 #include "mxq/server/tensor_store.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cstdlib>
 #include <functional>
+#include <iterator>
 #include <string_view>
 #include <utility>
 
 #include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/random_name.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/server/limits.h"
 
@@ -54,12 +52,6 @@ absl::Status CheckHolds(const ResidentTensor& tensor, const Plan& plan, Part par
   return plan.CheckBytes(part, tensor.info.size_bytes);
 }
 
-std::string RandomName() {
-  std::array<uint64_t, 2> bits{};
-  if (getentropy(bits.data(), sizeof(bits)) != 0) std::abort();  // Not on any Linux since 3.17.
-  return absl::StrFormat("%016x%016x", bits[0], bits[1]);
-}
-
 absl::StatusOr<std::unique_ptr<TensorStore>> TensorStore::Create(const DevicePool& devices,
                                                                  std::optional<int64_t> bytes) {
   auto store = std::make_unique<TensorStore>(devices);
@@ -97,11 +89,35 @@ absl::StatusOr<ResidentTensor> TensorStore::Allocate(int device, int64_t bytes,
                         .memory = *std::move(memory)};
 }
 
-void TensorStore::Publish(const ResidentTensor& tensor) {
+absl::Status TensorStore::Publish(const ResidentTensor& tensor, const std::string& tag) {
   const std::lock_guard lock(mutex_);
-  Entry& entry = entries_[tensor.info.name] = {tensor};
+  if (!tag.empty()) {
+    Tag& held = tags_.at(tag);
+    if (held.deleted) return absl::AbortedError("the tensors with this call's tag were deleted");
+    held.names.insert(tensor.info.name);
+  }
+  Entry& entry = entries_[tensor.info.name] = {tensor, tag};
   entry.Renew();
   first_expiry_ = std::min(first_expiry_, entry.expiry);
+  return absl::OkStatus();
+}
+
+absl::Status TensorStore::HoldTag(const std::string& tag) {
+  if (std::ssize(tag) < kMinTagBytes || std::ssize(tag) > kMaxTagBytes) {
+    return InvalidArgument("the call's tag has %d characters; expected %d to %d", tag.size(),
+                           kMinTagBytes, kMaxTagBytes);
+  }
+  const std::lock_guard lock(mutex_);
+  ++tags_[tag].holders;
+  return absl::OkStatus();
+}
+
+void TensorStore::ReleaseTag(const std::string& tag) {
+  const std::lock_guard lock(mutex_);
+  Tag& held = tags_.at(tag);
+  --held.holders;
+  for (const std::string& name : held.names) entries_.at(name).Renew();
+  ForgetIfUnused(tag);
 }
 
 absl::StatusOr<ResidentTensor> TensorStore::Use(const std::string& name) {
@@ -114,16 +130,45 @@ absl::StatusOr<ResidentTensor> TensorStore::Use(const std::string& name) {
 
 absl::Status TensorStore::Delete(const std::string& name) {
   const std::lock_guard lock(mutex_);
-  return entries_.erase(name) > 0 ? absl::OkStatus() : NotFound(name);
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return NotFound(name);
+  Erase(found);
+  return absl::OkStatus();
+}
+
+void TensorStore::DeleteTagged(const std::string& tag) {
+  const std::lock_guard lock(mutex_);
+  const auto found = tags_.find(tag);
+  if (found == tags_.end()) return;
+  found->second.deleted = true;
+  for (const std::string& name : std::exchange(found->second.names, {})) entries_.erase(name);
+  ForgetIfUnused(tag);
 }
 
 void TensorStore::DeleteExpired() {
   const Clock::time_point now = Clock::now();
   const std::lock_guard lock(mutex_);
   if (now < first_expiry_) return;
-  std::erase_if(entries_, [now](const auto& named) { return named.second.expiry <= now; });
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    Entry& entry = next->second;
+    if (!entry.tag.empty() && tags_.at(entry.tag).holders > 0) entry.Renew();
+    next = entry.expiry <= now ? Erase(next) : std::next(next);
+  }
   first_expiry_ = Clock::time_point::max();
   for (const auto& [name, entry] : entries_) first_expiry_ = std::min(first_expiry_, entry.expiry);
+}
+
+TensorStore::Entries::iterator TensorStore::Erase(Entries::iterator entry) {
+  if (const std::string& tag = entry->second.tag; !tag.empty()) {
+    tags_.at(tag).names.erase(entry->first);
+    ForgetIfUnused(tag);
+  }
+  return entries_.erase(entry);
+}
+
+void TensorStore::ForgetIfUnused(const std::string& tag) {
+  const auto found = tags_.find(tag);
+  if (found->second.holders == 0 && found->second.names.empty()) tags_.erase(found);
 }
 
 }  // namespace mxq::server

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -33,9 +34,6 @@ std::string MeaningOf(Dtype values);
 // INVALID_ARGUMENT unless `tensor` can be read as `part` of `plan`, by its meaning and its size.
 absl::Status CheckHolds(const ResidentTensor& tensor, const Plan& plan, Part part);
 
-// 128 random bits, in hexadecimal.
-std::string RandomName();
-
 // Thread-safe.
 class TensorStore {
  public:
@@ -51,12 +49,18 @@ class TensorStore {
   // A tensor that holds someone else's old bytes, and so cannot be found until it has been filled
   // and published. A `ttl_seconds` of zero is the default.
   absl::StatusOr<ResidentTensor> Allocate(int device, int64_t bytes, int64_t ttl_seconds);
-  void Publish(const ResidentTensor& tensor);
+  // `tag` is empty, or is held. ABORTED if it has been deleted meanwhile.
+  absl::Status Publish(const ResidentTensor& tensor, const std::string& tag = "");
+
+  // A call holds its tag while it runs, and no tensor with that tag expires meanwhile.
+  absl::Status HoldTag(const std::string& tag);
+  void ReleaseTag(const std::string& tag);
 
   // Starts the tensor's time to live again.
   absl::StatusOr<ResidentTensor> Use(const std::string& name);
 
   absl::Status Delete(const std::string& name);
+  void DeleteTagged(const std::string& tag);
   void DeleteExpired();
 
  private:
@@ -64,16 +68,29 @@ class TensorStore {
 
   struct Entry {
     ResidentTensor tensor;
+    std::string tag;
     Clock::time_point expiry;
 
     void Renew() { expiry = Clock::now() + std::chrono::seconds(tensor.info.ttl_seconds); }
   };
 
+  struct Tag {
+    int holders = 0;
+    bool deleted = false;
+    std::unordered_set<std::string> names;
+  };
+
+  using Entries = std::unordered_map<std::string, Entry>;
+
+  Entries::iterator Erase(Entries::iterator entry);
+  void ForgetIfUnused(const std::string& tag);
+
   const DevicePool& devices_;
   std::vector<std::shared_ptr<ResidentPool>> pools_;
 
   std::mutex mutex_;
-  std::unordered_map<std::string, Entry> entries_;
+  Entries entries_;
+  std::unordered_map<std::string, Tag> tags_;                  // Those with a holder or a tensor.
   Clock::time_point first_expiry_ = Clock::time_point::max();  // No entry's is earlier.
 };
 

@@ -67,7 +67,7 @@ class UnaryReactor final : public JobReactor<typename Messages::Request> {
     this->Submit(run_->slab.MakeJob(), run_, plan_->output_bytes());
   }
 
-  void Reply(const StageSeconds& seconds) override {
+  absl::Status Reply(const StageSeconds& seconds) override {
     const StagedSlab& slab = run_->slab;
     this->CountWork(seconds, slab.statistics());
     this->CountOutput(plan_->output_bytes());
@@ -75,15 +75,23 @@ class UnaryReactor final : public JobReactor<typename Messages::Request> {
     if constexpr (Messages::kHasStatistics) {
       *response_.mutable_statistics() = ToProto(slab.statistics(), plan_->spec());
     }
-    if (this->request().fields.keep_resident()) {
-      run_->operands.PublishOutputs(*plan_, this->backend().tensors, response_);
-      return this->Respond(Encode(response_));
-    }
+    if (this->request().fields.keep_resident()) return ReplyWithNames();
     PayloadWriter response(response_);
     for (const Part part : plan_->outputs()) {
       AddOperand(*response_.GetDescriptor(), part, Lend(slab.bytes(part), run_->staging), response);
     }
     this->Respond(response.Finish());
+    return absl::OkStatus();
+  }
+
+  absl::Status ReplyWithNames() {
+    for (const Part part : plan_->outputs()) {
+      const ResidentTensor& output = run_->operands.tensor(part);
+      MXQ_RETURN_IF_ERROR(this->Publish(output));
+      MutableOperand(response_, part).set_tensor(output.info.name);
+    }
+    this->Respond(Encode(response_));
+    return absl::OkStatus();
   }
 
   void CleanUp() override {

@@ -90,7 +90,7 @@ class WriteReactor final : public Call {
   absl::Status Complete() {
     if (accepted_ != size()) return WrongCount();
     if (!transfer_->done()) return absl::OkStatus();
-    backend().tensors.Publish(*tensor_);
+    MXQ_RETURN_IF_ERROR(Publish(*tensor_));
     v1::WriteTensorResponse response;
     *response.mutable_tensor() = ToProto(tensor_->info);
     Respond(Encode(response));

@@ -41,7 +41,9 @@ mxq_test(engine_test
     server/intake_test.cc
   LINK mxq::test_backends mxq::admission)
 mxq_test(client_test
-  SOURCES client/client_test.cc client/matmul_test.cc client/remote_test.cc proto/payload_test.cc
+  SOURCES
+    client/client_test.cc client/janitor_test.cc client/matmul_test.cc client/remote_test.cc
+    proto/payload_test.cc
   LINK mxq::test_backends mxq::client mxq::embedded mxq::proto mxq::server)
 mxq_program(faulty_server SOURCES server/faulty_server.cc LINK mxq::server mxq::backends)
 set_target_properties(faulty_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

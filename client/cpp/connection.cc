@@ -28,6 +28,8 @@ constexpr char kSetbackMark[] = "mxq/setback";
 constexpr int kPingAfterMs = 5'000;
 constexpr int kPingPatienceMs = 15'000;
 
+constexpr std::chrono::seconds kDeletePatience{2};
+
 std::shared_ptr<grpc::Channel> NewChannel(const Endpoint& endpoint, const Dialing& dialing) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // Or channels share one connection.
@@ -194,11 +196,18 @@ CallOptions Dialing::Limit(CallOptions options) const {
 Connection::Connection(const Endpoint& endpoint, Dialing dialing)
     : server_("server " + Quoted(endpoint.target)),
       dialing_(std::move(dialing)),
-      stub_(NewChannel(endpoint, dialing_)) {}
+      stub_(NewChannel(endpoint, dialing_)),
+      janitor_([this](const std::vector<std::string>& tags) {
+        return MayPass(TryDeleteTagged(tags, {}));
+      }) {}
 
 absl::Status Connection::Call(const std::string& method, const Conversation& conversation,
                               const CallOptions& asked) {
-  const CallOptions options = dialing_.Limit(asked);
+  return Converse(method, conversation, dialing_.Limit(asked));
+}
+
+absl::Status Connection::Converse(const std::string& method, const Conversation& conversation,
+                                  const CallOptions& options) {
   Lender lender;
   EventLoop loop(conversation, lender.Grant());
   grpc::ClientContext& context = loop.context();
@@ -206,6 +215,7 @@ absl::Status Connection::Call(const std::string& method, const Conversation& con
   if (!dialing_.authorization.empty()) {
     context.AddMetadata(kAuthorizationKey, dialing_.authorization);
   }
+  if (!conversation.tag.empty()) context.AddMetadata(kTagKey, conversation.tag);
   const std::stop_callback on_stop(options.stop, [&context] { context.TryCancel(); });
 
   absl::Status status = FromGrpc(loop.Run(stub_, method));
@@ -213,6 +223,8 @@ absl::Status Connection::Call(const std::string& method, const Conversation& con
     status = absl::UnimplementedError("it does not serve " + method);
   }
   status = WithContext(status, server_);
+  const bool failed = !status.ok() || !loop.own_error().ok();
+  if (failed && !conversation.tag.empty()) janitor_.Abandon(conversation.tag);
   MXQ_RETURN_IF_ERROR(loop.own_error());
   if (status.ok()) return status;
   MXQ_RETURN_IF_ERROR(options.Check());
@@ -221,12 +233,14 @@ absl::Status Connection::Call(const std::string& method, const Conversation& con
 
 absl::Status Connection::Ask(const std::string& method, const google::protobuf::Message& request,
                              google::protobuf::Message& response, const CallOptions& options,
-                             std::chrono::microseconds spin) {
+                             std::chrono::microseconds spin, std::string tag) {
   const auto ask = [&](const auto& /*loan*/) { return Conversation::Request{Encode(request)}; };
   const auto parse = [&](grpc::ByteBuffer& message) {
     return ParseResponse(server_, message, response).status();
   };
-  return Call(method, {.next_request = ask, .on_response = parse, .spin = spin}, options);
+  return Call(method,
+              {.next_request = ask, .on_response = parse, .spin = spin, .tag = std::move(tag)},
+              options);
 }
 
 absl::StatusOr<ServerInfo> Connection::GetInfo(const CallOptions& options) {
@@ -234,6 +248,21 @@ absl::StatusOr<ServerInfo> Connection::GetInfo(const CallOptions& options) {
   MXQ_RETURN_IF_ERROR(
       Ask(QuantizationMethod("GetServerInfo"), v1::GetServerInfoRequest(), response, options));
   return FromProto(response);
+}
+
+void Connection::DeleteTagged(const std::string& tag, const CallOptions& options) {
+  if (!TryDeleteTagged({tag}, options).ok()) janitor_.Abandon(tag);
+}
+
+absl::Status Connection::TryDeleteTagged(const std::vector<std::string>& tags,
+                                         CallOptions options) {
+  options.deadline = std::min(options.deadline, CallOptions::Clock::now() + kDeletePatience);
+  v1::DeleteTaggedTensorsRequest request;
+  request.mutable_tags()->Add(tags.begin(), tags.end());
+  const auto ask = [&](const auto& /*loan*/) { return Conversation::Request{Encode(request)}; };
+  const auto ignore = [](const auto& /*empty*/) { return absl::OkStatus(); };
+  // Not under the client's timeout, which may be so short that it is why there is work here.
+  return Converse(TensorMethod("DeleteTaggedTensors"), {ask, ignore}, options);
 }
 
 bool IsSetback(const absl::Status& status) { return status.GetPayload(kSetbackMark).has_value(); }

@@ -11,9 +11,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "mxq/client/cpp/endpoints.h"
+#include "mxq/client/cpp/janitor.h"
 #include "mxq/client/cpp/remote.h"
 
 namespace mxq {
@@ -48,6 +50,8 @@ struct Conversation {
   std::function<bool()> may_send = [] { return true; };
   // How long to poll before sleeping, from which a thread can take 200 microseconds to wake.
   std::chrono::microseconds spin{0};
+  // For a call that makes tensors. If it fails, all that have this tag are deleted, in a while.
+  std::string tag;
 };
 
 // It connects when first used, and again after it breaks. Thread-safe.
@@ -66,14 +70,22 @@ class Connection {
   // A call with one request and one response, neither of which has tensor bytes.
   absl::Status Ask(const std::string& method, const google::protobuf::Message& request,
                    google::protobuf::Message& response, const CallOptions& options,
-                   std::chrono::microseconds spin = {});
+                   std::chrono::microseconds spin = {}, std::string tag = "");
 
   absl::StatusOr<ServerInfo> GetInfo(const CallOptions& options);
 
+  // At once if `options` and the server allow, and otherwise in a while.
+  void DeleteTagged(const std::string& tag, const CallOptions& options);
+
  private:
+  absl::Status Converse(const std::string& method, const Conversation& conversation,
+                        const CallOptions& options);
+  absl::Status TryDeleteTagged(const std::vector<std::string>& tags, CallOptions options);
+
   const std::string server_;
   const Dialing dialing_;
   grpc::GenericStub stub_;
+  Janitor janitor_;
 };
 
 // Whether `status` came from a server or from the way to it, and may pass.
@@ -83,5 +95,7 @@ absl::Status AsSetback(absl::Status error);
 inline std::string QuantizationMethod(const std::string& name) {
   return "/mxq.v1.QuantizationService/" + name;
 }
+
+inline std::string TensorMethod(const std::string& name) { return "/mxq.v1.TensorService/" + name; }
 
 }  // namespace mxq

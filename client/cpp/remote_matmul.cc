@@ -1,18 +1,17 @@
 #include "mxq/client/cpp/remote_matmul.h"
 
 #include <algorithm>
-#include <chrono>
 #include <limits>
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "mxq/client/cpp/responses.h"
 #include "mxq/client/cpp/retries.h"
 #include "mxq/client/cpp/slices.h"
 #include "mxq/kernels/plan/matmul_cutter.h"
 #include "mxq/kernels/plan/matmul_parts.h"
+#include "mxq/kernels/plan/random_name.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
@@ -28,9 +27,8 @@ constexpr int64_t kHeaderBytesPerGroup = 48;  // At most: two row counts and fou
 // More than a store loses by aligning five tensors.
 constexpr int64_t kStoreSlackBytes = 4096;
 
-// A product is read at once. This matters if its name never arrives, so that it cannot be deleted.
-constexpr int64_t kProductTtlSeconds = 60;
-constexpr std::chrono::seconds kDeletePatience{5};
+// All that a killed client's tensors last. It runs only between a piece's calls, which share a tag.
+constexpr int64_t kScratchTtlSeconds = 10;
 
 bool HasInlineInputs(const MatmulPlan& plan) { return plan.input_bytes() <= kMaxInlineInputBytes; }
 
@@ -52,22 +50,21 @@ class PieceCall {
   PieceCall(const std::shared_ptr<Connection>& connection, const MatmulWork& work,
             const MatmulPiece& piece, const CallOptions& options)
       : connection_(*connection),
-        tensors_(connection),
+        tag_(ResidentBytes(piece.plan) > 0 ? RandomName() : ""),
+        tensors_(connection, tag_),
         work_(work),
         piece_(piece),
         options_(options) {}
   PieceCall(const PieceCall&) = delete;
   PieceCall& operator=(const PieceCall&) = delete;
 
-  // With a deadline of its own, since the call's may be why it ends. What this misses expires.
   ~PieceCall() {
-    const CallOptions patience = {CallOptions::Clock::now() + kDeletePatience};
-    for (const std::string& name : made_) tensors_.Delete(name, patience).IgnoreError();
+    if (!tag_.empty()) connection_.DeleteTagged(tag_, options_);
   }
 
   absl::Status Run() {
     const absl::Status status = Multiply();
-    // Tensors that were there a moment ago are gone if the server has restarted.
+    // A piece's own tensors are gone if the server has restarted, or this process was paused.
     return absl::IsNotFound(status) && !callback_failed_ ? AsSetback(status) : status;
   }
 
@@ -79,26 +76,26 @@ class PieceCall {
     if (!HasInlineInputs(plan())) MXQ_RETURN_IF_ERROR(WriteInputs());
     if (!HasInlineProduct(plan())) {
       request_.set_keep_resident(true);
-      request_.set_ttl_seconds(kProductTtlSeconds);
+      request_.set_ttl_seconds(kScratchTtlSeconds);
     }
     const Conversation conversation = {
         .next_request = [this](const auto& /*loan*/) { return EncodeRequest(); },
-        .on_response = std::bind_front(&PieceCall::OnResponse, this)};
+        .on_response = std::bind_front(&PieceCall::OnResponse, this),
+        .tag = tag_};
     MXQ_RETURN_IF_ERROR(connection_.Call(QuantizationMethod("Matmul"), conversation, options_));
     if (!answered_) return BadReply(connection_.server(), "the reply has no product");
     if (HasInlineProduct(plan())) return absl::OkStatus();
-    return tensors_.Read(made_.back(), /*offset=*/0, plan().product_bytes(),
+    return tensors_.Read(product_name_, /*offset=*/0, plan().product_bytes(),
                          std::bind_front(&PieceCall::Take, this), options_);
   }
 
   absl::Status WriteInputs() {
-    Placement placement;
+    Placement placement = {.ttl_seconds = kScratchTtlSeconds};
     for (const MatmulInput input : kMatmulInputs) {
       MXQ_ASSIGN_OR_RETURN(
           const TensorInfo tensor,
           tensors_.Write(BytesOf(plan(), input), std::bind_front(&PieceCall::Fill, this, input),
                          placement, options_));
-      made_.push_back(tensor.name);
       MutableOperand(request_, input).set_tensor(tensor.name);
       placement.device = tensor.device;
     }
@@ -123,7 +120,7 @@ class PieceCall {
     answered_ = true;
     if (!HasInlineProduct(plan())) {
       answered_ = response.product().has_tensor();
-      if (answered_) made_.push_back(response.product().tensor());
+      product_name_ = response.product().tensor();
       return absl::OkStatus();
     }
     Rope product = payloads.Of(response.product().content());
@@ -148,12 +145,13 @@ class PieceCall {
   }
 
   Connection& connection_;
+  const std::string tag_;
   const TensorClient tensors_;
   const MatmulWork& work_;
   const MatmulPiece& piece_;
   const CallOptions& options_;
   v1::MatmulRequest request_;
-  std::vector<std::string> made_;  // The product is last.
+  std::string product_name_;
   bool answered_ = false;
   bool callback_failed_ = false;
 };

@@ -6,6 +6,7 @@
 #include "mxq/client/cpp/connection.h"
 #include "mxq/client/cpp/responses.h"
 #include "mxq/client/cpp/slices.h"
+#include "mxq/kernels/plan/random_name.h"
 #include "mxq/kernels/plan/status.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
@@ -17,20 +18,18 @@ namespace {
 // A GPU takes less than this for 2 GiB.
 constexpr std::chrono::microseconds kKernelSpin{1500};
 
-std::string TensorMethod(const std::string& name) { return "/mxq.v1.TensorService/" + name; }
-
 template <typename Messages>
-absl::StatusOr<ResidentOutputs> RunResident(Connection& connection, const Plan& plan,
-                                            const PerPart<std::string>& inputs, int64_t ttl_seconds,
-                                            const CallOptions& options) {
+absl::StatusOr<ResidentOutputs> RunResident(Connection& connection, std::string tag,
+                                            const Plan& plan, const PerPart<std::string>& inputs,
+                                            int64_t ttl_seconds, const CallOptions& options) {
   typename Messages::Request request;
   ToProto(plan, *request.mutable_spec());
   request.set_keep_resident(true);
   request.set_ttl_seconds(ttl_seconds);
   for (const Part part : plan.inputs()) MutableOperand(request, part).set_tensor(inputs[part]);
   typename Messages::Response response;
-  MXQ_RETURN_IF_ERROR(
-      connection.Ask(QuantizationMethod(Messages::kName), request, response, options, kKernelSpin));
+  MXQ_RETURN_IF_ERROR(connection.Ask(QuantizationMethod(Messages::kName), request, response,
+                                     options, kKernelSpin, std::move(tag)));
   ResidentOutputs outputs;
   for (const Part part : plan.outputs()) outputs.names[part] = OperandOf(response, part).tensor();
   if constexpr (Messages::kHasStatistics) outputs.statistics = FromProto(response.statistics());
@@ -39,8 +38,9 @@ absl::StatusOr<ResidentOutputs> RunResident(Connection& connection, const Plan& 
 
 // `slice(offset, count, loan)` gives each message's bytes.
 template <typename Slicer>
-absl::StatusOr<TensorInfo> Upload(Connection& connection, int64_t size_bytes, const Slicer& slice,
-                                  const Placement& placement, const CallOptions& options) {
+absl::StatusOr<TensorInfo> Upload(Connection& connection, std::string tag, int64_t size_bytes,
+                                  const Slicer& slice, const Placement& placement,
+                                  const CallOptions& options) {
   if (size_bytes < 0) return InvalidArgument("size_bytes is %d; expected 0 or more", size_bytes);
   v1::WriteTensorRequest fields;
   fields.mutable_allocation()->set_size_bytes(size_bytes);
@@ -59,15 +59,18 @@ absl::StatusOr<TensorInfo> Upload(Connection& connection, int64_t size_bytes, co
   const auto on_response = [&](grpc::ByteBuffer& message) {
     return ParseResponse(connection.server(), message, response).status();
   };
-  MXQ_RETURN_IF_ERROR(
-      connection.Call(TensorMethod("WriteTensor"), {next_request, on_response}, options));
+  MXQ_RETURN_IF_ERROR(connection.Call(
+      TensorMethod("WriteTensor"),
+      {.next_request = next_request, .on_response = on_response, .tag = std::move(tag)}, options));
   return FromProto(response.tensor());
 }
 
 }  // namespace
 
-TensorClient::TensorClient(std::shared_ptr<Connection> connection)
-    : connection_(std::move(connection)) {}
+TensorClient::TensorClient(std::shared_ptr<Connection> connection, std::string tag)
+    : connection_(std::move(connection)), tag_(std::move(tag)) {}
+
+std::string TensorClient::TagForCall() const { return tag_.empty() ? RandomName() : tag_; }
 
 absl::StatusOr<TensorInfo> TensorClient::Write(std::span<const std::byte> bytes,
                                                const Placement& placement,
@@ -75,7 +78,7 @@ absl::StatusOr<TensorInfo> TensorClient::Write(std::span<const std::byte> bytes,
   const auto slice = [&](int64_t offset, int64_t count, const Loan& loan) {
     return absl::StatusOr<grpc::Slice>(Lend(bytes.subspan(offset, count), loan));
   };
-  return Upload(*connection_, std::ssize(bytes), slice, placement, options);
+  return Upload(*connection_, TagForCall(), std::ssize(bytes), slice, placement, options);
 }
 
 absl::StatusOr<TensorInfo> TensorClient::Write(int64_t size_bytes, const Filler& fill,
@@ -84,7 +87,7 @@ absl::StatusOr<TensorInfo> TensorClient::Write(int64_t size_bytes, const Filler&
   const auto slice = [&](int64_t offset, int64_t count, const Loan& /*loan*/) {
     return FillSlice(count, [&](std::span<std::byte> into) { return fill(offset, into); });
   };
-  return Upload(*connection_, size_bytes, slice, placement, options);
+  return Upload(*connection_, TagForCall(), size_bytes, slice, placement, options);
 }
 
 absl::Status TensorClient::Read(const std::string& name, int64_t offset, std::span<std::byte> into,
@@ -141,8 +144,10 @@ absl::StatusOr<ResidentOutputs> TensorClient::Run(const Plan& plan,
                                                   int64_t ttl_seconds,
                                                   const CallOptions& options) const {
   return plan.operation() == Operation::kQuantize
-             ? RunResident<QuantizeMessages>(*connection_, plan, inputs, ttl_seconds, options)
-             : RunResident<DequantizeMessages>(*connection_, plan, inputs, ttl_seconds, options);
+             ? RunResident<QuantizeMessages>(*connection_, TagForCall(), plan, inputs, ttl_seconds,
+                                             options)
+             : RunResident<DequantizeMessages>(*connection_, TagForCall(), plan, inputs,
+                                               ttl_seconds, options);
 }
 
 absl::StatusOr<std::string> TensorClient::Run(const MatmulPlan& plan,
@@ -157,8 +162,8 @@ absl::StatusOr<std::string> TensorClient::Run(const MatmulPlan& plan,
     MutableOperand(request, input).set_tensor(inputs[input]);
   }
   v1::MatmulResponse response;
-  MXQ_RETURN_IF_ERROR(
-      connection_->Ask(QuantizationMethod("Matmul"), request, response, options, kKernelSpin));
+  MXQ_RETURN_IF_ERROR(connection_->Ask(QuantizationMethod("Matmul"), request, response, options,
+                                       kKernelSpin, TagForCall()));
   return response.product().tensor();
 }
 

@@ -26,14 +26,16 @@ struct ResidentOutputs {
 };
 
 // From RemoteClient::OpenTensors, which it may outlive. Its tensors belong to one server, so
-// nothing is tried again elsewhere. Calls block, and threads may share it.
+// nothing is tried again elsewhere. A call that fails leaves no tensor. Calls block, and threads
+// may share it.
 class TensorClient {
  public:
   // These are given a tensor's bytes in order, on the calling thread. An error ends the call.
   using Filler = std::function<absl::Status(int64_t offset, std::span<std::byte> into)>;
   using Taker = std::function<absl::Status(int64_t offset, std::span<const std::byte> bytes)>;
 
-  explicit TensorClient(std::shared_ptr<Connection> connection);
+  // Internal. Each call that makes tensors has `tag`, or else a new one of its own.
+  explicit TensorClient(std::shared_ptr<Connection> connection, std::string tag = "");
 
   absl::StatusOr<TensorInfo> Write(std::span<const std::byte> bytes,
                                    const Placement& placement = {},
@@ -63,7 +65,10 @@ class TensorClient {
                                   int64_t ttl_seconds = 0, const CallOptions& options = {}) const;
 
  private:
+  std::string TagForCall() const;
+
   std::shared_ptr<Connection> connection_;
+  std::string tag_;
 };
 
 }  // namespace mxq

@@ -94,6 +94,40 @@ TEST_P(Remote, SharesMakeTheSameBytesInEveryKindOfMode) {
                    MakePlan({.encoding = encoding, .fusion = {Activation::kRelu, true, true}}));
 }
 
+TEST_P(Remote, CallsThatTimeOutLeaveNoTensor) {
+  const auto server = Serve();
+  const TensorClient tensors =
+      NewRemoteClient({.servers = server->addresses()}).value()->OpenTensors().value();
+  const Plan plan = MakePlan({{{32}}});
+  const std::vector<std::byte> values(plan.bytes(Part::kValues));
+  PerPart<std::string> inputs;
+  inputs[Part::kValues] = tensors.Write(values).value().name;
+  int timeouts = 0;
+  for (int call = 0; call < 2000; ++call) {
+    const auto soon = [call] { return CallOptions{CallOptions::Clock::now() + call % 200 * 5us}; };
+    if (const auto written = tensors.Write(values, {}, soon()); written.ok()) {
+      MXQ_ASSERT_OK(tensors.Delete(written->name));
+    }
+    const auto outputs = tensors.Run(plan, inputs, /*ttl_seconds=*/0, soon());
+    timeouts += absl::IsDeadlineExceeded(outputs.status());
+    if (!outputs.ok()) continue;
+    for (const Part part : plan.outputs()) MXQ_ASSERT_OK(tensors.Delete(outputs->names[part]));
+  }
+  EXPECT_GT(timeouts, 0);
+  MXQ_ASSERT_OK(tensors.Delete(inputs[Part::kValues]));
+
+  // Only an empty store has room for this.
+  const auto is_empty = [&] {
+    const auto fill = [](int64_t /*offset*/, std::span<std::byte> into) {
+      return Zeros({}, 0, into);
+    };
+    return tensors.Write(256 << 20, fill).ok();
+  };
+  int tries = 0;
+  while (!is_empty() && ++tries < 100) std::this_thread::sleep_for(100ms);
+  EXPECT_LT(tries, 100);
+}
+
 TEST_P(Remote, WorkThatAServerDropsIsDoneByAnother) {
   const auto doomed = Serve();
   const auto survivor = Serve();

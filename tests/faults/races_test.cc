@@ -159,7 +159,10 @@ TEST(Races, ATensorKeepsItsBytesForItsUsersWhenItIsDeleted) {
     const auto made = store->Allocate(store->RoomiestDevice(), random() % 4096, 0);
     if (absl::IsResourceExhausted(made.status())) return;
     std::ranges::fill(bytes_of(made.value()), mark_of(made->info.name));
-    store->Publish(*made);
+    const std::string tag(16, 'a' + random() % 4);
+    MXQ_EXPECT_OK(store->HoldTag(tag));
+    MXQ_EXPECT_OK(store->Publish(*made, tag));
+    store->ReleaseTag(tag);
     lock.lock();
     const std::string replaced = std::exchange(names[random() % names.size()], made->info.name);
     lock.unlock();

@@ -1,39 +1,23 @@
-"""Replies that a faulty proxy has cut short."""
+"""Replies that a faulty proxy has cut short, or has lost."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import threading
 
 import grpc
 import pytest
 
 import mxq
+from support.proxy import proxy
+from support.server import wait_until
 from support.tensors import gaussian
+from support.wire import Metrics
 
 
-class CuttingProxy(grpc.GenericRpcHandler):
-    """Passes calls on to `channel`, and drops the last byte of each reply to `method`."""
-
-    def __init__(self, channel, method):
-        self._channel, self._method = channel, method
-
-    def service(self, details):
-        def relay(requests, context):
-            for reply in self._channel.stream_stream(details.method)(requests):
-                yield reply[:-1] if details.method.endswith(f"/{self._method}") else reply
-
-        return grpc.stream_stream_rpc_method_handler(relay)
-
-
-@contextmanager
 def cutting(server, method):
-    with grpc.insecure_channel(server.address) as channel, ThreadPoolExecutor(4) as threads:
-        proxy = grpc.server(threads, [CuttingProxy(channel, method)])
-        port = proxy.add_insecure_port("127.0.0.1:0")
-        proxy.start()
-        try:
-            yield f"127.0.0.1:{port}"
-        finally:
-            proxy.stop(grace=None).wait()
+    return proxy(server, lambda name, reply, _: reply[:-1] if name == method else reply)
+
+
+def wait_for_tensors(server, count):
+    wait_until(lambda: Metrics(server)("mxq_resident_tensors") == count)
 
 
 @pytest.mark.parametrize(
@@ -57,3 +41,55 @@ def test_a_damaged_reply_is_an_error_that_names_the_server(start_server, method,
     ):
         call(client, gaussian(4, 64))
     assert caught.value.server == address
+
+
+@pytest.mark.parametrize(
+    ("method", "spared", "call"),
+    [
+        ("WriteTensor", 0, lambda client, x, q, **limit: client.upload(gaussian(64), **limit)),
+        ("WriteTensor", 1, lambda client, x, q, **limit: client.upload(q, **limit)),
+        ("Quantize", 0, lambda client, x, q, **limit: client.quantize(x, **limit)),
+        (
+            "Matmul",
+            0,
+            lambda client, x, q, **limit: client.matmul(q, q, keep_resident=True, **limit),
+        ),
+    ],
+)
+def test_a_reply_that_comes_too_late_leaves_no_tensor(start_server, method, spared, call):
+    server, late, replies = start_server(), threading.Event(), []
+
+    def delay(name, reply, context):
+        replies.append(name)
+        if name == method and replies.count(name) > spared:
+            late.wait(60)
+        return reply
+
+    with proxy(server, delay) as address, mxq.Client(address) as client:
+        late.set()
+        x, q = client.upload(gaussian(64)), client.quantize(gaussian(4, 64))
+        late.clear()
+        replies.clear()
+        try:
+            with pytest.raises(mxq.DeadlineExceededError):
+                call(client, x, q, timeout_seconds=1)
+            wait_for_tensors(server, 1)
+        finally:
+            late.set()
+        assert client.download(x).shape == (64,)
+
+
+def test_nor_does_one_that_was_lost_and_made_again(start_server):
+    server, replies = start_server(), []
+
+    def lose_the_first(name, reply, context):
+        replies.append(name)
+        if replies.count(name) == 1 and name in ("WriteTensor", "DeleteTaggedTensors"):
+            context.abort(grpc.StatusCode.UNAVAILABLE, "lost")
+        return reply
+
+    with proxy(server, lose_the_first) as address, mxq.Client(address) as client:
+        x = client.upload(gaussian(64))
+        wait_until(lambda: replies.count("DeleteTaggedTensors") == 2)
+        wait_for_tensors(server, 1)
+        assert client.download(x).shape == (64,)

@@ -179,6 +179,31 @@ def test_an_exception_leaves_nothing(client, server, large, before_download, err
     assert_left(server)
 
 
+def test_a_killed_client_leaves_nothing_for_long(start_server, python):
+    server = start_server()
+    script = """if True:
+        import os, mxq, numpy as np
+        mxq._tensor_service.read = lambda *_: os.kill(os.getpid(), 9)
+        client = mxq.Client()
+        a, b = (client.quantize(np.ones((rows, 256), "f4")) for rows in (33000, 32))
+        client.matmul(a, b)
+    """
+    python("-c", script, env={"MXQ_SERVER": server.address}, status=-9)
+    assert resident_count(server) == 5
+    assert_left(server)
+
+
+def test_a_client_that_was_paused_for_longer_starts_again(
+    client, server, large, before_download, monkeypatch
+):
+    a, b = large
+    monkeypatch.setattr("mxq._matmul.TTL_SECONDS", 2)
+    with client.upload(b) as resident:
+        before_download(lambda: wait_until(lambda: resident_count(server) == 2))
+        assert_product(client, client.matmul(a, resident), a, b)
+    assert_left(server)
+
+
 def test_closing_leaves_nothing(server, large, before_download):
     client = mxq.Client(server.address)
     before_download(client.close)

@@ -328,11 +328,12 @@ class Client:
             )
         sources = {name: Source(tensor, name) for name, tensor in _tensors_of(x).items()}
         uploaded: dict[str, Any] = {}
-        with self._calls.begin(timeout_seconds) as scope, ExitStack() as on_failure:
+        with self._calls.begin(timeout_seconds) as scope, ExitStack() as whole:
             for name, source in sources.items():
-                beside = _resident.upload(self._fleet, source, device, beside, ttl_seconds, scope)
-                uploaded[name] = on_failure.enter_context(beside)
-            on_failure.pop_all()
+                beside = _resident.upload(
+                    self._fleet, source, device, beside, ttl_seconds, scope, whole
+                )
+                uploaded[name] = beside
         return replace(x, **uploaded) if isinstance(x, QuantizedTensor) else uploaded["x"]
 
     def download(

@@ -1,9 +1,10 @@
 """One TCP connection to a server. It carries messages as bytes, and raises mxq's exceptions."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -95,6 +96,12 @@ class Connection:
 
     def close(self) -> None:
         self._channel.close()
+
+    def tagged(self, tag: str) -> Self:
+        """The same connection, whose calls give `tag` to the tensors that they make."""
+        twin = copy.copy(self)
+        twin._metadata = (*self._metadata, ("mxq-tag", tag))
+        return twin
 
     def ask(
         self, method: str, request: Message | bytes, parse: Callable[[bytes], R], scope: Scope

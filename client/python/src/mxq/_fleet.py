@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
@@ -52,6 +52,7 @@ class Lane:
     connection: Connection
     health: _Health  # Its server's.
     calls: int = 0
+    abandoned: list[str] = field(default_factory=list)  # Tags whose tensors are still to go.
 
 
 class Fleet:

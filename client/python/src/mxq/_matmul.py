@@ -3,13 +3,14 @@
 from typing import Any
 
 from mxq import _memory, _payloads, _resident, _tensor_service
+from mxq._connection import Connection
 from mxq._errors import InvalidArgumentError, NotFoundError, UnavailableError
 from mxq._fleet import Fleet, Lane
 from mxq._methods import MATMUL, MAX_UNARY_BYTES, fits_in_a_response, number_of
 from mxq._product import Product
 from mxq._resident import ResidentTensor
 from mxq._scope import Scope
-from mxq._scratch import Scratch
+from mxq._scratch import TTL_SECONDS, Scratch
 from mxq._tensors import Sink, Source
 from mxq.v1 import quantization_service_pb2 as api
 
@@ -50,32 +51,37 @@ class Matmul:
         return self._fleet.run(self._attempt, self._scope, pinned=pinned)
 
     def _attempt(self, lane: Lane) -> Any:
-        with Scratch(self._fleet, lane, self._scope) as scratch:
+        with (
+            Scratch(self._fleet, lane, self._scope, keep=True) as kept,
+            Scratch(self._fleet, lane, self._scope) as scratch,
+        ):
             try:
-                return self._multiply(scratch)
+                if self._keep:
+                    return self._multiply_and_keep(scratch, kept.connection())
+                if fits_in_a_response(self._product.nbytes, self._product.groups):
+                    return self._multiply_inline(scratch)
+                return self._multiply_and_read(scratch)
             except NotFoundError as error:
-                if self._resident:
+                if any(tensor.name in error.message for tensor in self._resident.values()):
                     raise
-                # All tensors were this attempt's own, so the server has restarted.
+                # It was this attempt's own: the server has restarted, or this process was paused.
                 raise UnavailableError(error.message, server=error.server) from None
 
-    def _multiply(self, scratch: Scratch) -> Any:
-        if not self._keep and fits_in_a_response(self._product.nbytes, self._product.groups):
-            return self._multiply_inline(scratch)
-
+    def _multiply_and_keep(self, scratch: Scratch, connection: Connection) -> ResidentTensor:
         request = self._request(scratch, keep_resident=True, ttl_seconds=self._ttl_seconds)
-        response = scratch.multiply(request)
-        connection, name = scratch.lane.connection, response.product.tensor
-        if not self._keep:
-            sink = self._sink_for(response)
-            _tensor_service.read(connection, name, 0, sink, self._scope)
-            return sink.tensor
-
-        kept = _tensor_service.describe(connection, name, self._scope)
+        response = connection.ask(MATMUL, request, api.MatmulResponse.FromString, self._scope)
+        kept = _tensor_service.describe(connection, response.product.tensor, self._scope)
         place = _resident.Place(self._fleet, scratch.lane, kept.device, self._home)
         shape = tuple(response.header.product_shape)
-        scratch.spare(kept.name)
         return ResidentTensor(kept.name, self._product.dtype, shape, kept.ttl_seconds, place)
+
+    def _multiply_and_read(self, scratch: Scratch) -> Any:
+        connection = scratch.connection()
+        request = self._request(scratch, keep_resident=True, ttl_seconds=TTL_SECONDS)
+        response = connection.ask(MATMUL, request, api.MatmulResponse.FromString, self._scope)
+        sink = self._sink_for(response)
+        _tensor_service.read(connection, response.product.tensor, 0, sink, self._scope)
+        return sink.tensor
 
     def _multiply_inline(self, scratch: Scratch) -> Any:
         connection = scratch.lane.connection
@@ -114,6 +120,8 @@ class Matmul:
 
         names, device = {}, self._anchor.device if self._anchor else None
         for field, source in self._sources.items():
-            written = scratch.upload(source, device)
+            written = _tensor_service.write(
+                scratch.connection(), source, device, TTL_SECONDS, self._scope
+            )
             names[field], device = written.name, written.device
         return names

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -21,6 +21,7 @@ from mxq._fleet import Fleet, Lane
 from mxq._methods import input_field, unary_method
 from mxq._plan import Plan
 from mxq._scope import Scope
+from mxq._scratch import Scratch
 from mxq._tensors import Home, Sink, Source, home_of
 from mxq.v1 import spec_pb2
 
@@ -114,13 +115,18 @@ def upload(
     beside: ResidentTensor | None,
     ttl_seconds: int | None,
     scope: Scope,
+    whole: ExitStack,
 ) -> ResidentTensor:
+    """The tensor goes again if the block of `whole` fails."""
     checked_ttl(ttl_seconds)
     if beside:
         fleet, device = beside._place.fleet, beside.device
 
     def attempt(lane: Lane) -> ResidentTensor:
-        tensor = _tensor_service.write(lane.connection, source, device, ttl_seconds, scope, scope)
+        with ExitStack() as part:
+            scratch = part.enter_context(Scratch(fleet, lane, scope, keep=True))
+            tensor = _tensor_service.write(scratch.connection(), source, device, ttl_seconds, scope)
+            whole.push(part.pop_all())
         place = Place(fleet, lane, tensor.device, source.home)
         return ResidentTensor(tensor.name, source.dtype, source.shape, tensor.ttl_seconds, place)
 
@@ -173,10 +179,13 @@ def run(
     request = method.request(
         spec=plan.spec(), keep_resident=True, ttl_seconds=ttl_seconds, **operands
     )
-    response = first._place.run(
-        lambda connection: connection.ask(method.path, request, method.response.FromString, scope),
-        scope,
-    )
+    fleet = first._place.fleet
+
+    def attempt(lane: Lane) -> Any:
+        with Scratch(fleet, lane, scope, keep=True) as scratch:
+            return scratch.connection().ask(method.path, request, method.response.FromString, scope)
+
+    response = fleet.run(attempt, scope, pinned=first._place.lane)
     outputs = {
         part: ResidentTensor(
             getattr(response, part).tensor,

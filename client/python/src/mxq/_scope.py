@@ -73,19 +73,6 @@ class Scope:
         with self.on_cancel(lambda: scope.cancel(self._reason)):
             yield scope
 
-    @contextmanager
-    def lingering(self, seconds: float) -> Iterator["Scope"]:
-        """A scope that ends so much later than this one."""
-        scope = Scope(self._deadline + seconds)
-
-        def cancel_later() -> None:
-            timer = threading.Timer(seconds, scope.cancel, [self._reason])
-            timer.daemon = True
-            timer.start()
-
-        with self.on_cancel(cancel_later):
-            yield scope
-
 
 def thread_for(work: Callable[[], R], outcome: futures.Future[R]) -> threading.Thread:
     """A thread, not yet started, that runs `work`.

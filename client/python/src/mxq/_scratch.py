@@ -1,89 +1,93 @@
-"""Resident tensors that last for one call."""
+"""Resident tensors that go again, even if their names never arrive."""
 
+import secrets
 import threading
-from collections.abc import Callable
+import time
 from contextlib import ExitStack, suppress
-from typing import Self, TypeVar
+from typing import Self
 
 from mxq import _tensor_service
-from mxq._connection import CONNECT_SECONDS
-from mxq._errors import Error
+from mxq._connection import Connection
+from mxq._errors import DeadlineExceededError, Error
 from mxq._fleet import Fleet, Lane
-from mxq._methods import MATMUL
-from mxq._scope import Crew, Scope
-from mxq._tensors import Source
-from mxq.v1 import quantization_service_pb2 as api
-from mxq.v1.tensor_service_pb2 import TensorInfo
+from mxq._patience import is_setback
+from mxq._scope import Scope
 
-R = TypeVar("R")
+# All that a killed client's tensors last. It runs only between calls that share their tag.
+TTL_SECONDS = 10
 
-# For a name, and then for deleting. A server that hangs must not hold a call past its end for long.
-_WAIT_SECONDS = 2
+_DELETE_SECONDS = 2
+_PAUSE_SECONDS = 0.5
+_GIVE_UP_SECONDS = 600  # The default time to live.
+_TAGS_AT_ONCE = 4096  # Within max_spec_bytes.
+
+_lock = threading.Lock()  # For each lane's `abandoned`.
 
 
 class Scratch:
-    """Makes tensors on one lane, and deletes them however its `with` block ends."""
+    """Deletes what calls on its connection have made: with `keep`, only if its block fails."""
 
-    def __init__(self, fleet: Fleet, lane: Lane, scope: Scope) -> None:
+    def __init__(self, fleet: Fleet, lane: Lane, scope: Scope, *, keep: bool = False) -> None:
         self.lane = lane
         self._fleet = fleet
         self._scope = scope
-        self._names: list[str] = []
+        self._keep = keep
+        self._tag = ""
         self._hold = ExitStack()
+
+    def connection(self) -> Connection:
+        self._tag = self._tag or secrets.token_hex(16)
+        return self.lane.connection.tagged(self._tag)
 
     def __enter__(self) -> Self:
         self._hold.enter_context(self._fleet.held_open())
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        if not self._names:
-            self._hold.close()
-            return
-        deleting = threading.Thread(target=self._delete, name="mxq", daemon=False)
-        deleting.start()
-        deleting.join(_WAIT_SECONDS)
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
+        settled = not self._tag or (self._keep and failure is None)
+        is_answering = not is_setback(failure) if isinstance(failure, Error) else failure is None
+        with self._hold:
+            try:
+                if not settled and is_answering:  # At once, since the next call may need the room.
+                    with suppress(Error):
+                        self._delete([self._tag], self._scope)
+                        settled = True
+            finally:
+                if not settled:
+                    self._abandon()
 
-    def upload(self, source: Source, device: str | None) -> TensorInfo:
-        def call(sending: Scope, listening: Scope) -> TensorInfo:
-            tensor = _tensor_service.write(
-                self.lane.connection, source, device, None, sending, listening
-            )
-            self._names.append(tensor.name)
-            return tensor
+    def _delete(self, tags: list[str], outer: Scope) -> None:
+        with outer.inner(_DELETE_SECONDS) as scope:
+            _tensor_service.delete_tagged(self.lane.connection, tags, scope)
 
-        return self._hear_out(call)
+    def _abandon(self) -> None:
+        with _lock:
+            self.lane.abandoned.append(self._tag)
+            if len(self.lane.abandoned) > 1:
+                return  # The first one's thread is still at work.
+        hold = self._hold.pop_all()
+        threading.Thread(target=self._sweep, args=[hold], name="mxq", daemon=False).start()
 
-    def multiply(self, request: bytes) -> api.MatmulResponse:
-        """For a request with keep_resident."""
+    def _sweep(self, hold: ExitStack) -> None:
+        abandoned = self.lane.abandoned
+        with hold:
+            while True:
+                tags = abandoned[:_TAGS_AT_ONCE]
+                self._insist(tags)
+                with _lock:
+                    del abandoned[: len(tags)]
+                    if not abandoned:
+                        return
 
-        def call(sending: Scope, listening: Scope) -> api.MatmulResponse:
-            connection = self.lane.connection
-            response = connection.ask(MATMUL, request, api.MatmulResponse.FromString, listening)
-            self._names.append(response.product.tensor)
-            return response
-
-        return self._hear_out(call)
-
-    def spare(self, name: str) -> None:
-        self._names.remove(name)
-
-    def _hear_out(self, call: Callable[[Scope, Scope], R]) -> R:
-        """To hang up while the server answers would lose the name of a tensor that exists."""
-        self._scope.check()
-        # On a thread, which no KeyboardInterrupt reaches.
-        with Crew(self._scope) as crew:
-
-            def listen() -> R:
-                with crew.scope.lingering(_WAIT_SECONDS) as listening:
-                    return call(crew.scope, listening)
-
-            result = crew.start(listen)
-            crew.finish()
-        return result.result()
-
-    def _delete(self) -> None:
-        # Not under the call's scope, nor the client's: either may be what has ended the block.
-        with self._hold, Scope().inner(CONNECT_SECONDS) as scope:
-            for name in self._names:
-                with suppress(Error):  # What cannot be reached expires by itself.
-                    _tensor_service.delete(self.lane.connection, name, scope)
+    def _insist(self, tags: list[str]) -> None:
+        """Until the server answers, or with one last try once the client or the program ends."""
+        give_up = time.monotonic() + _GIVE_UP_SECONDS
+        while time.monotonic() < give_up:
+            is_last = self._fleet.lifetime.cancelled or not threading.main_thread().is_alive()
+            try:
+                self._delete(tags, Scope())  # The call's scope may be what has ended it.
+                return
+            except Error as error:
+                if is_last or not (is_setback(error) or isinstance(error, DeadlineExceededError)):
+                    return
+            time.sleep(_PAUSE_SECONDS)

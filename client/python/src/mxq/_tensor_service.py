@@ -18,10 +18,8 @@ def write(
     source: Source,
     device: str | None,
     ttl_seconds: int | None,
-    sending: Scope,
-    listening: Scope,
+    scope: Scope,
 ) -> api.TensorInfo:
-    """If `sending` ends first, the server refuses what it has got."""
     allocation = api.TensorAllocation(
         size_bytes=source.nbytes, device=device, ttl_seconds=ttl_seconds
     )
@@ -29,12 +27,11 @@ def write(
     def requests() -> Iterator[bytes]:
         yield api.WriteTensorRequest(allocation=allocation).SerializeToString()
         for start in range(0, source.nbytes, MESSAGE_BYTES):
-            sending.check()
             content = source.read(start, min(start + MESSAGE_BYTES, source.nbytes))
             pieces = _payloads.field(api.WriteTensorRequest.CONTENT_FIELD_NUMBER, content)
             yield _memory.join(pieces)
 
-    with connection.stream(_SERVICE + "WriteTensor", requests(), listening) as responses:
+    with connection.stream(_SERVICE + "WriteTensor", requests(), scope) as responses:
         return api.WriteTensorResponse.FromString(b"".join(responses)).tensor
 
 
@@ -61,3 +58,8 @@ def delete(connection: Connection, name: str, scope: Scope) -> None:
     request, parse = api.DeleteTensorRequest(name=name), api.DeleteTensorResponse.FromString
     with suppress(NotFoundError):
         connection.ask(_SERVICE + "DeleteTensor", request, parse, scope)
+
+
+def delete_tagged(connection: Connection, tags: list[str], scope: Scope) -> None:
+    request = api.DeleteTaggedTensorsRequest(tags=tags)
+    connection.ask(_SERVICE + "DeleteTaggedTensors", request, bytes, scope)
