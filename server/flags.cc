@@ -79,13 +79,14 @@ void AddSecurity(CLI::App& app, Security& security) {
 
 void AddLimits(CLI::App& app, Flags& flags) {
   CallLimits& limits = flags.server.limits;
-  limits.max_streams = MemoryShares().max_streams();
   AddMib(
       app, "--staging-mib", flags.staging_bytes, kLeastStagingMib,
       "Memory for the calls in flight, on each device (default: 768, or less if memory is short)");
   AddMib(app, "--resident-mib", flags.server.resident_bytes, 0,
          "Memory for resident tensors, on each device (default: an eighth of its free memory)");
-  app.add_option("--max-streams", limits.max_streams, "Streaming calls open at once")
+  app.add_option_function<int>(
+         "--max-streams", [&flags](int streams) { flags.max_streams = streams; },
+         "Streaming calls open at once (default: 128 for each device, or fewer if memory is short)")
       ->check(CLI::Range(1, 1 << 20));
   app.add_option("--max-queued-calls", flags.engine.max_waiting_calls,
                  "Calls that may wait for staging memory, on each device")

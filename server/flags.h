@@ -14,9 +14,11 @@ namespace mxq::server {
 
 struct Flags {
   std::string devices = "auto";
-  EngineOptions engine;  // But for its staging, whose default depends on the devices.
-  std::optional<int64_t> staging_bytes;
+  EngineOptions engine;
   ServerOptions server;
+  // These replace their namesakes above, with defaults that depend on the devices.
+  std::optional<int64_t> staging_bytes;
+  std::optional<int> max_streams;
   std::chrono::seconds grace{10};
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kLogfmt;

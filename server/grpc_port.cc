@@ -15,7 +15,6 @@
 #include "mxq/proto/transport.h"
 #include "mxq/server/address.h"
 #include "mxq/server/limits.h"
-#include "mxq/server/memory_shares.h"
 
 namespace mxq::server {
 namespace {
@@ -37,7 +36,8 @@ class WithoutPlugins final : public grpc::ServerBuilderOption {
 
 absl::StatusOr<std::unique_ptr<GrpcPort>> GrpcPort::Open(
     const std::vector<std::string>& addresses, std::shared_ptr<grpc::ServerCredentials> credentials,
-    std::vector<std::unique_ptr<grpc::Service>> services, std::chrono::seconds dead_after) {
+    std::vector<std::unique_ptr<grpc::Service>> services, std::chrono::seconds dead_after,
+    int64_t quota_bytes) {
   auto port = std::make_unique<GrpcPort>();
   port->credentials_ = std::move(credentials);
   port->services_ = std::move(services);
@@ -47,9 +47,7 @@ absl::StatusOr<std::unique_ptr<GrpcPort>> GrpcPort::Open(
   for (const auto& service : port->services_) builder.RegisterService(service.get());
   const auto dead_after_ms = static_cast<int>(std::chrono::milliseconds(dead_after).count());
   builder.SetMaxReceiveMessageSize(kMaxDeliveredBytes)
-      .SetResourceQuota(grpc::ResourceQuota()
-                            .Resize(MemoryShares().transport_bytes())
-                            .SetMaxThreads(kReflectionThreads))
+      .SetResourceQuota(grpc::ResourceQuota().Resize(quota_bytes).SetMaxThreads(kReflectionThreads))
       .AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, kReadChunkBytes)
       // Cancelling a call cannot take back replies that are stuck in a socket; closing it does.
       .AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, dead_after_ms)

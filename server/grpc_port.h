@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -25,7 +26,8 @@ class GrpcPort {
   static absl::StatusOr<std::unique_ptr<GrpcPort>> Open(
       const std::vector<std::string>& addresses,
       std::shared_ptr<grpc::ServerCredentials> credentials,
-      std::vector<std::unique_ptr<grpc::Service>> services, std::chrono::seconds dead_after);
+      std::vector<std::unique_ptr<grpc::Service>> services, std::chrono::seconds dead_after,
+      int64_t quota_bytes);
 
   // Health alone, in plain text.
   static absl::StatusOr<std::unique_ptr<GrpcPort>> OpenForProbes(const std::string& address);

@@ -87,7 +87,7 @@ absl::StatusOr<std::vector<Engine>> OpenEngines(const Flags& flags, const Device
   MXQ_ASSIGN_OR_RETURN(std::vector<std::unique_ptr<Device>> devices, open(flags.devices));
   EngineOptions options = flags.engine;
   options.staging_bytes =
-      flags.staging_bytes.value_or(MemoryShares().staging_bytes(std::ssize(devices)));
+      flags.staging_bytes.value_or(MemoryShares{std::ssize(devices)}.staging_bytes());
   options.express_bytes = options.staging_bytes / kExpressShare;
   std::vector<Engine> engines;
   for (std::unique_ptr<Device>& device : devices) {
@@ -132,8 +132,11 @@ absl::Status Serve(const Flags& flags, const DeviceOpener& open, const sigset_t&
     Fail(why);
     kill(getpid(), SIGTERM);
   };
+  ServerOptions options = flags.server;
+  options.limits.max_streams =
+      flags.max_streams.value_or(MemoryShares{std::ssize(engines)}.max_streams());
   MXQ_ASSIGN_OR_RETURN(const auto server,
-                       Server::Start(std::move(engines), flags.server, stop_with_failure));
+                       Server::Start(std::move(engines), options, stop_with_failure));
   std::promise<std::chrono::seconds> watchdog = StartWatchdog(stop_signals);
   Announce(*server, flags.server.security);
 

@@ -12,7 +12,6 @@
 #include "mxq/server/address.h"
 #include "mxq/server/call.h"
 #include "mxq/server/credentials.h"
-#include "mxq/server/memory_shares.h"
 #include "mxq/server/services.h"
 #include "mxq/server/socket_meter.h"
 #include "mxq/server/trimmer.h"
@@ -51,9 +50,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
 
 Server::Server(std::vector<Engine> engines, const CallLimits& limits)
     : devices_(std::move(engines)),
+      memory_{.devices = devices_.size()},
       metrics_(devices_.names()),
-      calls_(limits, MemoryShares().queued_bytes()),
-      intake_(MemoryShares().arriving_bytes()),
+      calls_(limits, memory_.queued_bytes()),
+      intake_(memory_.arriving_bytes()),
       workers_(WorkerCount()) {}
 
 absl::Status Server::Open(const ServerOptions& options,
@@ -77,8 +77,9 @@ absl::Status Server::Open(const ServerOptions& options,
   std::vector<std::unique_ptr<grpc::Service>> services;
   services.push_back(NewQuantizationService(backend));
   services.push_back(NewTensorService(backend));
-  MXQ_ASSIGN_OR_RETURN(grpc_, GrpcPort::Open(options.listen, std::move(credentials),
-                                             std::move(services), options.limits.idle_timeout));
+  MXQ_ASSIGN_OR_RETURN(grpc_,
+                       GrpcPort::Open(options.listen, std::move(credentials), std::move(services),
+                                      options.limits.idle_timeout, memory_.transport_bytes()));
   if (!options.health_listen.empty()) {
     MXQ_ASSIGN_OR_RETURN(probes_, GrpcPort::OpenForProbes(options.health_listen));
   }

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "mxq/server/backend.h"
 #include "mxq/server/grpc_port.h"
+#include "mxq/server/memory_shares.h"
 #include "mxq/server/metrics_port.h"
 #include "mxq/server/options.h"
 
@@ -48,6 +49,7 @@ class Server {
 
   // Each member may use those above it. The ports' calls use the monitor too, so Close ends them.
   DevicePool devices_;
+  const MemoryShares memory_;
   Metrics metrics_;
   CallRegistry calls_;
   Intake intake_;

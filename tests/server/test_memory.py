@@ -74,15 +74,28 @@ def container(tmp_path):
 )
 def test_defaults_follow_a_container(start_server, container, memberships, files):
     def info(*flags):
-        server = start_server("--device=cpu", *flags, under=container(memberships, files))
+        server = start_server(*flags, under=container(memberships, files))
         return Stubs(server).quantization.GetServerInfo(messages.GetServerInfoRequest())
 
-    by_default = info()
+    by_default = info("--device=cpu")
     (device,) = by_default.devices
     assert device.description.startswith("1 threads")
     assert device.memory_bytes == 1024 * MIB
     assert (device.staging_limit_bytes, device.resident_limit_bytes) == (256 * MIB, 128 * MIB)
     assert by_default.limits.max_streams == 32
 
-    asked = info("--staging-mib=800", "--max-streams=200")
+    two = info("--device=cpu,cpu")
+    assert [each.staging_limit_bytes for each in two.devices] == [128 * MIB] * 2
+    assert two.limits.max_streams == 32
+
+    asked = info("--device=cpu", "--staging-mib=800", "--max-streams=200")
     assert (asked.devices[0].staging_limit_bytes, asked.limits.max_streams) == (800 * MIB, 200)
+
+
+@pytest.mark.skipif(
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") < 8192 * MIB, reason="needs 8 GiB"
+)
+def test_each_device_brings_room_for_its_own_streams(start_server, container):
+    server = start_server("--device=cpu,cpu", under=container("0::/\n", {"memory.max": "max"}))
+    info = Stubs(server).quantization.GetServerInfo(messages.GetServerInfoRequest())
+    assert info.limits.max_streams == 256
