@@ -72,7 +72,7 @@ class TokenCheck {
     const std::string_view path = ValueOf(metadata, ":path");
     for (size_t method = 0; method < kMethods.size(); ++method) {
       if (path.substr(path.rfind('/') + 1) != kMethods[method].name) continue;
-      metrics_.AddRequest(static_cast<Method>(method), absl::StatusCode::kUnauthenticated, 0);
+      metrics_.AddUnauthenticatedRequest(static_cast<Method>(method));
     }
     Log(LogLevel::kInfo, "call refused", {{"path", std::string(path)}, {"error", refusal}});
   }

@@ -110,6 +110,11 @@ void Metrics::AddRequest(Method method, absl::StatusCode code, double seconds) {
   series.duration->Observe(seconds);
 }
 
+void Metrics::AddUnauthenticatedRequest(Method method) {
+  const Series::OfMethod& series = series_->methods[static_cast<int>(method)];
+  series.requests[static_cast<int>(absl::StatusCode::kUnauthenticated)]->Increment();
+}
+
 void Metrics::AddOversizedRequest() { series_->oversized_requests.Increment(); }
 
 void Metrics::AddInputBytes(Method method, int device, int64_t bytes) {

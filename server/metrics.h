@@ -27,6 +27,7 @@ class Metrics {
   double moved_bytes() const;  // In and out, on all devices.
 
   void AddRequest(Method method, absl::StatusCode code, double seconds);
+  void AddUnauthenticatedRequest(Method method);  // It never ran, and so has no latency.
   void AddOversizedRequest();
   void AddInputBytes(Method method, int device, int64_t bytes);
   void AddOutputBytes(Method method, int device, int64_t bytes);

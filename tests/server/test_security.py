@@ -71,6 +71,7 @@ def test_every_rpc_needs_the_token(
     metric = Metrics(server)
     assert metric("mxq_requests_total") == len(OWN_METHODS) * len(wrong)
     assert metric("mxq_requests_total", code="UNAUTHENTICATED", method="ReadTensor") == len(wrong)
+    assert metric("mxq_request_duration_seconds_count") == 0
     assert_lets_in(channel, f"Bearer {TOKEN}")
     assert_lets_in(channel, f"bearer {TOKEN}")
     assert server.stop() == 0
