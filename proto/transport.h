@@ -11,6 +11,9 @@ namespace mxq {
 // core's cache when it is copied.
 inline constexpr int kReadChunkBytes = 256 << 10;
 
+// Later versions of gRPC than 1.51 time a ping's answer by this, and not by the keepalive timeout.
+inline constexpr char kPingTimeoutArgument[] = "grpc.http2.ping_timeout_ms";
+
 // The header with which a call tags the tensors that it makes; see tensor_service.proto.
 inline constexpr char kTagKey[] = "mxq-tag";
 

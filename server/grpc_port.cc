@@ -52,6 +52,7 @@ absl::StatusOr<std::unique_ptr<GrpcPort>> GrpcPort::Open(
       // Cancelling a call cannot take back replies that are stuck in a socket; closing it does.
       .AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, dead_after_ms)
       .AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, dead_after_ms)
+      .AddChannelArgument(kPingTimeoutArgument, dead_after_ms)
       // Clients may ping as often as they like, to learn that a server has died.
       .AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0)
       .AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
