@@ -16,12 +16,17 @@ constexpr int64_t kBytesUnderWay = 2 * kMaxRequestBytes;
 constexpr int64_t kHeaderBytes = 16 << 10;
 int64_t WithFraming(int64_t message_bytes) { return message_bytes + message_bytes / 64 + 128; }
 
+constexpr int64_t kAuditsToARoutineReading = 10;
+
+// More than pings and health checks bring between two readings.
+constexpr int64_t kChatterBytes = 1 << 20;
+
 }  // namespace
 
 Intake::Account::Account(Intake& intake, const std::string& connection, Refuse refuse)
-    : intake_(intake), name_(connection) {
+    : intake_(intake) {
   const std::lock_guard lock(intake_.mutex_);
-  connection_ = &intake_.connections_[name_];
+  connection_ = &intake_.connections_[connection];
   connection_->given_bytes += kHeaderBytes;
   call_ = connection_->calls.insert(connection_->calls.end(), {std::move(refuse)});
 }
@@ -29,7 +34,6 @@ Intake::Account::Account(Intake& intake, const std::string& connection, Refuse r
 Intake::Account::~Account() {
   const std::lock_guard lock(intake_.mutex_);
   connection_->calls.erase(call_);
-  if (connection_->calls.empty()) intake_.connections_.erase(name_);
 }
 
 void Intake::Account::BeginRead() {
@@ -48,6 +52,8 @@ void Intake::Account::WriteOff() { EndRead(kBytesUnderWay); }
 void Intake::Connection::Weigh(int64_t read_bytes) {
   least_backlog = read_bytes - given_bytes;
   most_backlog = read_bytes - given_before_audit;
+  settled_backlog =
+      std::min(settled_backlog.value_or(*most_backlog) + kChatterBytes, *most_backlog);
   for (Call& call : calls) {
     if (call.read && !call.read->first_backlog) call.read->first_backlog = most_backlog;
   }
@@ -70,20 +76,31 @@ void Intake::Connection::ForgetBacklog() {
   }
 }
 
-void Intake::Audit(const Meter& meter) {
-  if (!BeginAudit()) return;
+int64_t Intake::Connection::lawful_bytes() const {
+  return (std::ssize(calls) + 1) * kBytesUnderWay;
+}
+
+std::vector<std::string> Intake::Audit(const Meter& meter) {
+  if (!BeginAudit()) return {};
   const std::unordered_map<std::string, int64_t> read_bytes = meter();
   Verdicts verdicts;
+  std::vector<std::string> flooded;
   {
     const std::lock_guard lock(mutex_);
+    for (const auto& [name, bytes] : read_bytes) connections_.try_emplace(name);
+    std::erase_if(connections_, [&](const auto& named) {
+      return named.second.calls.empty() && !read_bytes.contains(named.first);
+    });
     for (auto& [name, connection] : connections_) {
       const auto found = read_bytes.find(name);
       found != read_bytes.end() ? connection.Weigh(found->second) : connection.ForgetBacklog();
       FindOversized(connection, verdicts);
     }
     KeepToBudget(verdicts);
+    flooded = FindFlooded();
   }
   for (const auto& [refuse, why] : verdicts) refuse(why);
+  return flooded;
 }
 
 bool Intake::BeginAudit() {
@@ -92,9 +109,13 @@ bool Intake::BeginAudit() {
   const auto is_slow = [this](const Call& call) {
     return call.read && call.read->number < reads_at_last_audit_;
   };
-  const bool is_due = std::ranges::any_of(connections_, [&](const auto& named) {
-    return std::ranges::any_of(named.second.calls, is_slow);
-  });
+  const auto needs_watching = [&](const auto& named) {
+    const Connection& connection = named.second;
+    return std::ranges::any_of(connection.calls, is_slow) ||
+           connection.stray_bytes() > connection.lawful_bytes();
+  };
+  const bool is_due = ++audits_ % kAuditsToARoutineReading == 0 ||
+                      std::ranges::any_of(connections_, needs_watching);
   for (auto& [name, connection] : connections_) {
     connection.given_before_audit = connection.given_bytes;
     if (!is_due) connection.ForgetBacklog();
@@ -106,7 +127,7 @@ bool Intake::BeginAudit() {
 // since the others waited quietly until then. If it goes on without that one, they all go.
 void Intake::FindOversized(Connection& connection, Verdicts& verdicts) const {
   const int64_t growth = connection.growth();
-  if (growth <= (std::ssize(connection.calls) + 1) * kBytesUnderWay) return;
+  if (growth <= connection.lawful_bytes()) return;
   std::vector<Call*> suspects;
   for (Call& call : connection.calls) {
     if (connection.GrowthDuring(call) > growth / 2) suspects.push_back(&call);
@@ -122,6 +143,7 @@ void Intake::FindOversized(Connection& connection, Verdicts& verdicts) const {
       verdicts.emplace_back(call->refuse, why);
   }
   connection.ForgetBacklog();
+  connection.settled_backlog.reset();
 }
 
 void Intake::KeepToBudget(Verdicts& verdicts) {
@@ -141,9 +163,21 @@ void Intake::KeepToBudget(Verdicts& verdicts) {
       if (connection->GrowthDuring(call) > growth / 2) verdicts.emplace_back(call.refuse, why);
     }
     connection->ForgetBacklog();
+    connection->settled_backlog.reset();
     total -= growth;
     if (total <= budget_bytes_) return;
   }
+}
+
+// The margin gives FindOversized the time to end just one call.
+std::vector<std::string> Intake::FindFlooded() {
+  std::vector<std::string> flooded;
+  for (auto& [name, connection] : connections_) {
+    if (connection.stray_bytes() <= connection.lawful_bytes() + budget_bytes_ / 4) continue;
+    flooded.push_back(name);
+    connection.settled_backlog.reset();
+  }
+  return flooded;
 }
 
 }  // namespace mxq::server

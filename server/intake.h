@@ -20,7 +20,8 @@ namespace mxq::server {
 //
 // So this keeps books. A connection's backlog is what gRPC has read from it, less what its calls
 // have been given. A call that waits for one message while the backlog grows by more than all those
-// calls could lawfully have on their way is refused. Thread-safe.
+// calls could lawfully have on their way is refused. If no call accounts for a backlog, as when it
+// is for gRPC's own health or reflection service, the connection is closed. Thread-safe.
 class Intake {
   struct Call;
   struct Connection;
@@ -45,7 +46,6 @@ class Intake {
 
    private:
     Intake& intake_;
-    const std::string name_;
     Connection* connection_;
     std::list<Call>::iterator call_;
   };
@@ -54,8 +54,8 @@ class Intake {
   explicit Intake(int64_t budget_bytes) : budget_bytes_(budget_bytes) {}
 
   // To be called often, from one thread. `meter` gives the bytes read from each connection, and is
-  // asked only if some call has been waiting since the last audit.
-  void Audit(const Meter& meter);
+  // asked only now and then while nothing is amiss. The result is the connections to close.
+  std::vector<std::string> Audit(const Meter& meter);
 
  private:
   // A wait for one message.
@@ -75,6 +75,8 @@ class Intake {
     int64_t GrowthDuring(const Call& call) const;
     int64_t growth() const;  // The most during any read.
     void ForgetBacklog();
+    int64_t lawful_bytes() const;
+    int64_t stray_bytes() const { return settled_backlog ? least_backlog - *settled_backlog : 0; }
 
     std::list<Call> calls;
     int64_t given_bytes = 0;
@@ -82,6 +84,7 @@ class Intake {
     int64_t given_before_audit = 0;
     int64_t least_backlog = 0;
     std::optional<int64_t> most_backlog;
+    std::optional<int64_t> settled_backlog;  // What is put down to chatter, or was dropped.
   };
 
   using Verdicts = std::vector<std::pair<Refuse, absl::Status>>;
@@ -89,11 +92,13 @@ class Intake {
   bool BeginAudit();
   void FindOversized(Connection& connection, Verdicts& verdicts) const;
   void KeepToBudget(Verdicts& verdicts);
+  std::vector<std::string> FindFlooded();
 
   const int64_t budget_bytes_;
 
   std::mutex mutex_;
-  std::unordered_map<std::string, Connection> connections_;  // Those with calls.
+  std::unordered_map<std::string, Connection> connections_;  // Open, or with calls.
+  int64_t audits_ = 0;
   int64_t reads_ = 0;
   int64_t reads_at_this_audit_ = 0;
   int64_t reads_at_last_audit_ = 0;

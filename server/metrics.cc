@@ -44,7 +44,7 @@ struct Metrics::Series {
   Counter& nonfinite_blocks =
       Counters("mxq_nonfinite_blocks_total", "Blocks that held a NaN or an Inf.").Add({});
   Counter& oversized_requests =
-      Counters("mxq_oversized_requests_total", "Calls ended for sending too much at once.").Add({});
+      Counters("mxq_oversized_requests_total", "Requests refused as too much at once.").Add({});
 
   // The same family each time.
   prometheus::Family<Counter>& Counters(const char* name, const char* help) const {

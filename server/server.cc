@@ -12,6 +12,7 @@
 #include "mxq/server/address.h"
 #include "mxq/server/call.h"
 #include "mxq/server/credentials.h"
+#include "mxq/server/log.h"
 #include "mxq/server/services.h"
 #include "mxq/server/socket_meter.h"
 #include "mxq/server/trimmer.h"
@@ -86,7 +87,7 @@ absl::Status Server::Open(const ServerOptions& options,
   timekeeper_ =
       std::jthread([this, backend](const std::stop_token& stop) { KeepTime(backend, stop); });
   auditor_ = std::jthread(
-      [this, listen = options.listen](const std::stop_token& stop) { AuditIntake(listen, stop); });
+      [this, own = addresses()](const std::stop_token& stop) { AuditIntake(own, stop); });
   return absl::OkStatus();
 }
 
@@ -120,10 +121,15 @@ void Server::KeepTime(const Backend& backend, const std::stop_token& stop) {
   }
 }
 
-void Server::AuditIntake(const std::vector<std::string>& listen, const std::stop_token& stop) {
-  SocketMeter meter(listen);
+void Server::AuditIntake(const std::vector<std::string>& addresses, const std::stop_token& stop) {
+  SocketMeter meter(addresses);
   while (Sleep(std::max(kAuditPeriod, meter.descriptors() * kAuditPeriodPerDescriptor), stop)) {
-    intake_.Audit([&meter] { return meter.Read(); });
+    for (const std::string& flooded : intake_.Audit([&meter] { return meter.Read(); })) {
+      metrics_.AddOversizedRequest();
+      Log(LogLevel::kInfo, "connection closed",
+          {{"peer", flooded}, {"error", "it sent far more than its calls can take"}});
+      meter.Disconnect(flooded);
+    }
   }
 }
 

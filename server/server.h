@@ -45,7 +45,7 @@ class Server {
                     std::function<void(const absl::Status&)> on_failure);
   void StopTakingCalls();
   void KeepTime(const Backend& backend, const std::stop_token& stop);
-  void AuditIntake(const std::vector<std::string>& listen, const std::stop_token& stop);
+  void AuditIntake(const std::vector<std::string>& addresses, const std::stop_token& stop);
 
   // Each member may use those above it. The ports' calls use the monitor too, so Close ends them.
   DevicePool devices_;

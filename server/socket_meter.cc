@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -23,21 +24,28 @@ namespace {
 
 constexpr char kUnixConnection[] = "unix";
 
-std::string AddressText(int family, const void* host, in_port_t port) {
-  std::array<char, INET6_ADDRSTRLEN> text{};
-  inet_ntop(family, host, text.data(), text.size());
-  return HostPort{text.data(), ntohs(port)}.Text();
+std::optional<sockaddr_storage> AddressOf(int descriptor, int (*ask)(int, sockaddr*, socklen_t*)) {
+  sockaddr_storage address = {};
+  socklen_t size = sizeof(address);
+  if (ask(descriptor, reinterpret_cast<sockaddr*>(&address), &size) != 0) return std::nullopt;
+  return address;
 }
 
-std::string TcpPeerText(const sockaddr_storage& peer) {
-  if (peer.ss_family == AF_INET) {
-    const auto& v4 = reinterpret_cast<const sockaddr_in&>(peer);
-    return AddressText(AF_INET, &v4.sin_addr, v4.sin_port);
+HostPort HostPortOf(int family, const void* host, in_port_t port) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  inet_ntop(family, host, text.data(), text.size());
+  return {text.data(), ntohs(port)};
+}
+
+HostPort HostPortOf(const sockaddr_storage& address) {
+  if (address.ss_family == AF_INET) {
+    const auto& v4 = reinterpret_cast<const sockaddr_in&>(address);
+    return HostPortOf(AF_INET, &v4.sin_addr, v4.sin_port);
   }
-  const auto& v6 = reinterpret_cast<const sockaddr_in6&>(peer);
+  const auto& v6 = reinterpret_cast<const sockaddr_in6&>(address);
   return IN6_IS_ADDR_V4MAPPED(&v6.sin6_addr)
-             ? AddressText(AF_INET, &v6.sin6_addr.s6_addr32[3], v6.sin6_port)
-             : AddressText(AF_INET6, &v6.sin6_addr, v6.sin6_port);
+             ? HostPortOf(AF_INET, &v6.sin6_addr.s6_addr32[3], v6.sin6_port)
+             : HostPortOf(AF_INET6, &v6.sin6_addr, v6.sin6_port);
 }
 
 int64_t TcpBytesRead(int descriptor) {
@@ -71,40 +79,59 @@ std::string SocketMeter::ConnectionOf(const std::string& peer) {
   return zone == std::string::npos ? address : address.erase(zone, address.find(']') - zone);
 }
 
-SocketMeter::SocketMeter(const std::vector<std::string>& listen) {
-  for (const std::string& address : listen) {
+SocketMeter::SocketMeter(const std::vector<std::string>& addresses) {
+  for (const std::string& address : addresses) {
     if (const std::optional<std::string> path = SocketPath(address)) socket_paths_.push_back(*path);
+    if (const std::optional<HostPort> tcp = HostPort::Parse(address)) ports_.push_back(tcp->port);
   }
 }
 
 std::unordered_map<std::string, int64_t> SocketMeter::Read() {
   std::unordered_map<std::string, int64_t> bytes;
-  descriptors_ = 0;
-  std::error_code no_descriptor_left;  // The reading is then empty.
-  for (const auto& entry :
-       std::filesystem::directory_iterator("/proc/self/fd", no_descriptor_left)) {
-    ++descriptors_;
-    int descriptor = -1;
-    sockaddr_storage peer = {};
-    socklen_t size = sizeof(peer);
-    if (!absl::SimpleAtoi(entry.path().filename().c_str(), &descriptor) ||
-        getpeername(descriptor, reinterpret_cast<sockaddr*>(&peer), &size) != 0) {
-      continue;
-    }
-    if (peer.ss_family == AF_INET || peer.ss_family == AF_INET6) {
-      bytes[TcpPeerText(peer)] += TcpBytesRead(descriptor);
-    } else if (IsOurUnixSocket(descriptor)) {
-      bytes[kUnixConnection] = unix_bytes_ += UnixBytesReadSinceLastAsked(descriptor);
+  for (const int descriptor : ListDescriptors()) {
+    const std::optional<std::string> connection = ConnectionAt(descriptor);
+    if (connection == kUnixConnection) {
+      bytes[*connection] = unix_bytes_ += UnixBytesReadSinceLastAsked(descriptor);
+    } else if (connection) {
+      bytes[*connection] += TcpBytesRead(descriptor);
     }
   }
   return bytes;
 }
 
-bool SocketMeter::IsOurUnixSocket(int descriptor) const {
-  sockaddr_un name = {};
-  socklen_t size = sizeof(name) - 1;  // So that the path ends in a zero.
-  return getsockname(descriptor, reinterpret_cast<sockaddr*>(&name), &size) == 0 &&
-         name.sun_family == AF_UNIX && std::ranges::count(socket_paths_, name.sun_path) > 0;
+void SocketMeter::Disconnect(const std::string& connection) {
+  for (const int descriptor : ListDescriptors()) {
+    if (ConnectionAt(descriptor) != connection) continue;
+    const int held = dup(descriptor);  // gRPC may close its own, and give the number to another.
+    if (ConnectionAt(held) == connection) shutdown(held, SHUT_RDWR);
+    close(held);
+  }
+}
+
+std::vector<int> SocketMeter::ListDescriptors() {
+  std::vector<int> descriptors;
+  std::error_code none_left;  // The list is then empty.
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", none_left)) {
+    int descriptor = -1;
+    if (absl::SimpleAtoi(entry.path().filename().c_str(), &descriptor)) {
+      descriptors.push_back(descriptor);
+    }
+  }
+  descriptors_ = std::ssize(descriptors);
+  return descriptors;
+}
+
+std::optional<std::string> SocketMeter::ConnectionAt(int descriptor) const {
+  const std::optional<sockaddr_storage> peer = AddressOf(descriptor, getpeername);
+  const std::optional<sockaddr_storage> own = AddressOf(descriptor, getsockname);
+  if (!peer || !own) return std::nullopt;
+  if (own->ss_family == AF_UNIX) {
+    const char* const path = reinterpret_cast<const sockaddr_un&>(*own).sun_path;
+    if (std::ranges::count(socket_paths_, path) > 0) return kUnixConnection;
+  } else if (own->ss_family == AF_INET || own->ss_family == AF_INET6) {
+    if (std::ranges::count(ports_, HostPortOf(*own).port) > 0) return HostPortOf(*peer).Text();
+  }
+  return std::nullopt;
 }
 
 }  // namespace mxq::server

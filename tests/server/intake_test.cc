@@ -28,7 +28,10 @@ class IntakeTest : public testing::Test {
 
   void Bring(const std::string& connection, int64_t mib) {
     read_bytes_[connection] += mib << 20;
-    intake_.Audit([this] { return read_bytes_; });
+    for (const std::string& name : intake_.Audit([this] { return read_bytes_; })) {
+      refused_.push_back("all of " + name);
+      read_bytes_.erase(name);
+    }
   }
 
   Intake intake_{/*budget_bytes=*/300 << 20};
@@ -92,6 +95,21 @@ TEST_F(IntakeTest, OverTheBudgetTheConnectionWithTheMostPays) {
   EXPECT_THAT(refused_, IsEmpty());
   Bring("b", 1);
   EXPECT_EQ(refused_, std::vector<std::string>(6, "a"));
+}
+
+TEST_F(IntakeTest, AFloodThatNoCallTakesCostsItsConnection) {
+  Waiting("a", "stranger");
+  Bring("b", 0);
+  Bring("b", 100);
+  EXPECT_THAT(refused_, IsEmpty());
+  Bring("b", 20);
+  EXPECT_THAT(refused_, ElementsAre("all of b"));
+}
+
+TEST_F(IntakeTest, ButYearsOfHealthChecksDoNot) {
+  Waiting("a", "stranger");
+  for (int audit = 0; audit < 10'000; ++audit) Bring("b", 1);
+  EXPECT_THAT(refused_, IsEmpty());
 }
 
 }  // namespace

@@ -73,6 +73,24 @@ def test_so_is_one_in_a_stream_and_its_connection_goes_on(
     assert stubs.quantize(values) == expected
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/grpc.health.v1.Health/Check",
+        "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+    ],
+)
+def test_one_to_a_service_of_grpcs_own_costs_its_connection(start_server, stall, huge, path):
+    server = start_server()
+    bystander = stall(connect(server))
+    call = connect(server).channel.unary_unary(path)
+    refusal(lambda: call(huge, timeout=120), Code.UNAVAILABLE)
+    assert bystander.is_active()
+    assert Metrics(server)("mxq_oversized_requests_total") == 1
+    wait_until(lambda: server.events("connection closed"))
+    bystander.cancel()
+
+
 def test_a_request_one_byte_too_large_is_counted_too(start_server):
     server = start_server()
     call = connect(server).channel.unary_unary(QUANTIZE)
