@@ -218,11 +218,12 @@ def test_a_call_waits_for_staging(start_server, stall):
     stubs = Stubs(server)
     ahead = stall(stubs), stall(stubs), stall(stubs, admitted=False)
     wait_until(lambda: Metrics(server)("mxq_requests_queued") == 1)
-    abandoned, patient = (stubs.quantization.Matmul.future(request()) for _ in range(2))
+    a, b = Operand((17, 1 << 17)), Operand((16, 1 << 17))  # Too large to pass the line.
+    abandoned, patient = (stubs.quantization.Matmul.future(request(a, b)) for _ in range(2))
     wait_until(lambda: Metrics(server)("mxq_requests_queued") == 3)
     for call in (abandoned, *ahead):
         call.cancel()
-    assert_product(np.frombuffer(patient.result().product.content, "f").reshape(17, 16), A, B)
+    assert_product(np.frombuffer(patient.result().product.content, "f").reshape(17, 16), a, b)
     wait_until_idle(server)
 
 

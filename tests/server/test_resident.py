@@ -230,14 +230,17 @@ def test_a_quantize_finishes_though_its_input_is_deleted(start_server, stall, va
     # The call has found its input, and waits behind the third of these.
     holders = [stall(stubs), stall(stubs), stall(stubs, admitted=False)]
     wait_until(lambda: Metrics(server)("mxq_requests_queued") == 1)
+    # A slope of 1 changes nothing, but makes the call too large to pass the line.
+    wanted = spec(*values.shape, fusion={"activation": "ACTIVATION_RELU", "backward": True})
+    ones = operand(np.ones_like(values))
     with ThreadPoolExecutor(2) as pool:
-        kept = pool.submit(keep, stubs, spec(*values.shape), name)
+        kept = pool.submit(keep, stubs, wanted, name, activation_input=ones)
         wait_until(lambda: Metrics(server)("mxq_requests_queued") == 2)
         stubs.delete(name)
         # This would take the input's memory, if that were free.
         usurper = pool.submit(stubs.write, bytes(values.nbytes))
-        wait_until(lambda: Metrics(server)("mxq_requests_queued") == 3)
-        assert Metrics(server)("mxq_resident_tensors") == 4
+        wait_until(lambda: Metrics(server)("mxq_resident_tensors") == 4)
+        wait_until(lambda: usurper.done() or Metrics(server)("mxq_requests_queued") == 3)
         holders[0].cancel()
         assert stubs.read(kept.result().rowwise_data.tensor) == expected
         usurper.result()
