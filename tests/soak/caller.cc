@@ -3,6 +3,9 @@
 #include <array>
 #include <utility>
 
+#include "mxq/kernels/plan/random_name.h"
+#include "mxq/proto/mapping.h"
+
 namespace mxq::soak {
 namespace {
 
@@ -12,7 +15,8 @@ constexpr std::array kMishapNames = {"none", "cancellation", "deadline", "stalle
                                      "stalled-writer"};
 
 std::string PathOf(const std::string& method) {
-  const char* const service = method.ends_with("Tensor") ? "Tensor" : "Quantization";
+  const char* const service =
+      method.find("Tensor") != std::string::npos ? "Tensor" : "Quantization";
   return absl::StrFormat("/mxq.v1.%sService/%s", service, method);
 }
 
@@ -35,6 +39,17 @@ absl::Status Parse(const grpc::ByteBuffer& buffer, google::protobuf::MessageLite
 Caller::Caller(int port, int index, uint64_t seed)
     : connection_(port, /*narrow=*/index % 2 == 1), random_(seed << 32 | index) {}
 
+void Caller::BeginScenario() {
+  scenario_start_ = Clock::now();
+  scenario_tag_ = RandomName();
+}
+
+absl::Status Caller::DeleteScenarioTensors() {
+  v1::DeleteTaggedTensorsRequest request;
+  request.add_tags(scenario_tag_);
+  return Call("DeleteTaggedTensors", {Serialize(request)}).status();
+}
+
 absl::StatusOr<Messages> Caller::Call(const std::string& method, const Messages& requests,
                                       absl::StatusCode expected) {
   return Call(method, requests, expected, DrawMishap());
@@ -49,7 +64,7 @@ absl::StatusOr<Messages> Caller::CallSlowly(const std::string& method, const Mes
 absl::StatusOr<Messages> Caller::Call(const std::string& method, const Messages& requests,
                                       absl::StatusCode expected, const Mishap& mishap) {
   const Clock::time_point start = Clock::now();
-  Reply reply = connection_.Call(PathOf(method), requests, mishap);
+  Reply reply = connection_.Call(PathOf(method), requests, scenario_tag_, mishap);
   const Clock::duration took = Clock::now() - start;
   if (mishap.kind == kNone) usual_latency_ += (took - usual_latency_) / 16;
 

@@ -16,7 +16,7 @@
 namespace mxq::soak {
 
 // What the server's --max-idle-seconds must be, and the life of each resident tensor. They are
-// short, so that stalls are cut off, and a tensor whose name was lost to a mishap goes.
+// short, so that stalls are cut off, and a tensor goes if a mishap befalls its deletion.
 inline constexpr std::chrono::seconds kIdleTimeout{2};
 inline constexpr std::chrono::seconds kTimeToLive{4};
 
@@ -37,7 +37,8 @@ class Caller {
   int64_t calls() const { return calls_; }
 
   // The tensors that are used from here on are also made from here on.
-  void BeginScenario() { scenario_start_ = Clock::now(); }
+  void BeginScenario();
+  absl::Status DeleteScenarioTensors();
 
   // The replies to an RPC of mxq.v1, which must end with `expected`.
   absl::StatusOr<Messages> Call(const std::string& method, const Messages& requests,
@@ -68,6 +69,7 @@ class Caller {
   Tally tally_;
   int64_t calls_ = 0;
   Clock::time_point scenario_start_;
+  std::string scenario_tag_;
   Clock::duration usual_latency_{};
 };
 

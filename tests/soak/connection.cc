@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "mxq/proto/status.h"
+#include "mxq/proto/transport.h"
 
 namespace mxq::soak {
 namespace {
@@ -26,12 +27,14 @@ std::shared_ptr<grpc::Channel> Dial(int port, bool narrow) {
 // One call, which reads while it writes. The address of each flag is its operation's tag.
 class Exchange {
  public:
-  Exchange(grpc::CompletionQueue& events, const Messages& requests, const Mishap& mishap)
+  Exchange(grpc::CompletionQueue& events, const Messages& requests, const std::string& tag,
+           const Mishap& mishap)
       : events_(events),
         unsent_(requests),
         mishap_(mishap.kind),
         due_(Clock::now() + mishap.delay) {
     context_.set_deadline(mishap_ == kDeadline ? due_ : Clock::now() + kPatience);
+    context_.AddMetadata(kTagKey, tag);
   }
 
   Reply Run(grpc::GenericStub& stub, const std::string& method) && {
@@ -93,8 +96,9 @@ class Exchange {
 
 Connection::Connection(int port, bool narrow) : stub_(Dial(port, narrow)) {}
 
-Reply Connection::Call(const std::string& method, const Messages& requests, const Mishap& mishap) {
-  return Exchange(events_, requests, mishap).Run(stub_, method);
+Reply Connection::Call(const std::string& method, const Messages& requests, const std::string& tag,
+                       const Mishap& mishap) {
+  return Exchange(events_, requests, tag, mishap).Run(stub_, method);
 }
 
 }  // namespace mxq::soak

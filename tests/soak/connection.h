@@ -45,7 +45,8 @@ class Connection {
   Connection(int port, bool narrow);
 
   // `method` is a path. `requests` must not be empty.
-  Reply Call(const std::string& method, const Messages& requests, const Mishap& mishap);
+  Reply Call(const std::string& method, const Messages& requests, const std::string& tag,
+             const Mishap& mishap);
 
  private:
   grpc::CompletionQueue events_;

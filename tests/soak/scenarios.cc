@@ -277,7 +277,8 @@ absl::Status PlayAnyScenario(Caller& caller, const Case& work) {
     draw -= scenario->percent;
   }
   caller.BeginScenario();
-  const absl::Status status = scenario->play(caller, work);
+  absl::Status status = scenario->play(caller, work);
+  if (absl::IsAborted(status)) status = caller.DeleteScenarioTensors();
   return absl::IsAborted(status) ? absl::OkStatus() : status;
 }
 
