@@ -200,17 +200,22 @@ def test_each_resident_allocation_fails(start_server, rpc):
 
 @contextlib.contextmanager
 def full_staging(stubs):
-    """Opens ever smaller streams that send nothing, until the smallest is refused."""
+    """Opens ever smaller streams that send nothing, until the smallest is refused.
+
+    The first has rows so wide that it needs the express lane too, which small ones cannot fill.
+    """
     silent = threading.Event()
 
-    def requests(values):
-        yield messages.StreamQuantizeRequest(spec=spec(values))
+    def requests(wanted):
+        yield messages.StreamQuantizeRequest(spec=wanted)
         silent.wait()
 
+    colwise = {"direction": "DIRECTION_COLWISE"}
+    wide = [spec(128, cols, encoding=colwise) for cols in range(174_080, 171_008, -128)]
     calls = []
-    for shift in range(23, 4, -1):
+    for wanted in wide + [spec(1 << shift) for shift in range(14, 4, -1)]:
         with contextlib.suppress(grpc.RpcError):
-            while next(call := stubs.quantization.StreamQuantize(requests(1 << shift))):
+            while next(call := stubs.quantization.StreamQuantize(requests(wanted))):
                 calls.append(call)
     try:
         yield
