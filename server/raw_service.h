@@ -22,7 +22,7 @@ class RawService final : public grpc::Service {
 
   // Each call is a Reactor, made of the backend, the method, its context and `more`.
   template <typename Reactor, typename... More>
-  void Add(Method method, More... more) {
+  void Add(Method method, const More&... more) {
     namespace rpc = grpc::internal;
     const auto start = [this, method, more...](grpc::CallbackServerContext* context) {
       return Call::Start<Reactor>(backend_, method, *context, more...);

@@ -38,9 +38,9 @@ absl::StatusOr<ResidentOutputs> RunResident(Connection& connection, std::string 
 
 // `slice(offset, count, loan)` gives each message's bytes.
 template <typename Slicer>
-absl::StatusOr<TensorInfo> Upload(Connection& connection, std::string tag, int64_t size_bytes,
-                                  const Slicer& slice, const Placement& placement,
-                                  const CallOptions& options) {
+absl::StatusOr<TensorInfo> Upload(Connection& connection, const std::string& tag,
+                                  int64_t size_bytes, const Slicer& slice,
+                                  const Placement& placement, const CallOptions& options) {
   if (size_bytes < 0) return InvalidArgument("size_bytes is %d; expected 0 or more", size_bytes);
   v1::WriteTensorRequest fields;
   fields.mutable_allocation()->set_size_bytes(size_bytes);
@@ -61,7 +61,7 @@ absl::StatusOr<TensorInfo> Upload(Connection& connection, std::string tag, int64
   };
   MXQ_RETURN_IF_ERROR(connection.Call(
       TensorMethod("WriteTensor"),
-      {.next_request = next_request, .on_response = on_response, .tag = std::move(tag)}, options));
+      {.next_request = next_request, .on_response = on_response, .tag = tag}, options));
   return FromProto(response.tensor());
 }
 
