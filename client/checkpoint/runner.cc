@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "mxq/kernels/plan/host.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
@@ -23,9 +24,7 @@ constexpr int kMostThreads = 16;
 // A file system lets one thread at a time write to a file, and a step writes for half of its time.
 constexpr int kThreadsPerFile = 2;
 
-int ThreadCount() {
-  return std::clamp<int>(std::thread::hardware_concurrency(), kLeastThreads, kMostThreads);
-}
+int ThreadCount() { return std::clamp(UsableCores(), kLeastThreads, kMostThreads); }
 
 // No more than keep the threads busy, since an interruption loses the files in progress; and in
 // rounds of equal size, so that the last file is not left to be written alone.

@@ -1,7 +1,5 @@
 #include "mxq/client/cli/bench_workload.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -15,6 +13,7 @@
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
 #include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/host.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::cli {
@@ -168,7 +167,7 @@ class HealthCaller final : public Caller {
 };
 
 absl::Status CheckMemory(const Plan& plan, int callers) {
-  const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const int64_t memory = UsableMemory();
   const int64_t needed = plan.input_bytes() + callers * plan.output_bytes();
   if (needed <= memory) return absl::OkStatus();
   return InvalidArgument("this size and concurrency need %s of memory, and there are %s",
