@@ -106,6 +106,11 @@ absl::StatusOr<Listing> ParseListing(const std::string& text) {
   return listing;
 }
 
+absl::StatusOr<Listing> ReadConvertedListing(const Path& folder) {
+  MXQ_ASSIGN_OR_RETURN(const bool exists, Exists(folder / kConvertedListingName));
+  return exists ? ParseFile(folder / kConvertedListingName, ParseListing) : Listing();
+}
+
 absl::Status CheckMatches(const std::string& found, const ListedFile& listed, const Path& file,
                           const Path& listing) {
   if (found == listed.checksum) return absl::OkStatus();

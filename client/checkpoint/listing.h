@@ -36,6 +36,9 @@ bool CanBeListed(const Path& name);
 std::string EncodeListing(const Listing& listing);
 absl::StatusOr<Listing> ParseListing(const std::string& text);
 
+// That of a converted folder. It is empty if the folder has none.
+absl::StatusOr<Listing> ReadConvertedListing(const Path& folder);
+
 // An error unless `file` was found to have the checksum that the file `listing` gives it.
 absl::Status CheckMatches(const std::string& found, const ListedFile& listed, const Path& file,
                           const Path& listing);

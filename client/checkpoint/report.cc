@@ -11,6 +11,8 @@
 namespace mxq::checkpoint {
 namespace {
 
+constexpr char kTensorsStart[] = ",\n  \"tensors\": {";
+
 double Rounded(double value, int digits) {
   return std::strtod(absl::StrFormat("%.*g", digits, value).c_str(), nullptr);
 }
@@ -64,6 +66,13 @@ std::string ReportJson(const Report& report, int digits) {
   Json json = SizesAndErrors(report.total, digits);
   for (const auto& [key, text] : report.facts) json[key] = text;
   for (const auto& [fate, names] : report.files) json[fate + "_files"] = names;
+  if (report.engines) {
+    json["engines"] = Json::array();
+    for (const auto& [name, version, gpus] : *report.engines) {
+      json["engines"].push_back(name);
+      json["engine_details"][name] = {{"version", version}, {"gpus", gpus}};
+    }
+  }
   if (report.file_bytes) {
     json["input_file_bytes"] = report.file_bytes->input;
     json["output_file_bytes"] = report.file_bytes->output;
@@ -72,13 +81,28 @@ std::string ReportJson(const Report& report, int digits) {
   json["warnings"] = report.warnings;
   // A line for each tensor suits grep, and spares holding them all as a tree.
   std::string text = Dump(json, /*indent=*/2);
-  text.replace(text.rfind('\n'), text.npos, ",\n  \"tensors\": {");
+  text.replace(text.rfind('\n'), text.npos, kTensorsStart);
   const char* separator = "";
   for (const Outcome* outcome : report.tensors) {
     absl::StrAppend(&text, std::exchange(separator, ","), "\n    ", Dump(outcome->FullName()), ": ",
                     Dump(TensorJson(*outcome, digits)));
   }
   return text + "\n  }\n}\n";
+}
+
+absl::StatusOr<std::vector<LoadingEngine>> EnginesIn(const std::string& report_json) {
+  const size_t end = report_json.find(kTensorsStart);
+  MXQ_ASSIGN_OR_RETURN(
+      const Json json,
+      ParseObject(end == std::string::npos ? report_json : report_json.substr(0, end) + "}"));
+  std::vector<LoadingEngine> engines;
+  for (const Json& name : Member(json, "engines")) {
+    if (!name.is_string()) return InvalidArgument("\"engines\" must be a list of strings");
+    const Json& details = Member(Member(json, "engine_details"), name.get<std::string>());
+    engines.push_back({name, StringMember(details, "version").value_or(""),
+                       StringMember(details, "gpus").value_or("")});
+  }
+  return engines;
 }
 
 }  // namespace mxq::checkpoint

@@ -19,12 +19,20 @@ struct Sizes {
   int64_t output = 0;
 };
 
+// An engine that loads a converted model.
+struct LoadingEngine {
+  std::string name;
+  std::string version;  // That which was seen to.
+  std::string gpus;
+};
+
 struct Report {
   // The tasks must outlive the report.
   void Add(std::span<const Task> tasks);
 
   // What was written or read, and how: "output", "dialect" and so on.
   std::vector<std::pair<std::string, std::string>> facts;
+  std::optional<std::vector<LoadingEngine>> engines;
   std::vector<const Outcome*> tensors;
   Outcome total;
   std::optional<Sizes> file_bytes;  // Of all files, whole, where there may be more than tensors.
@@ -37,5 +45,8 @@ struct Report {
 
 // Errors keep `digits` significant digits.
 std::string ReportJson(const Report& report, int digits = 17);
+
+// From the start of such a text. A report that is from before they were recorded has none.
+absl::StatusOr<std::vector<LoadingEngine>> EnginesIn(const std::string& report_json);
 
 }  // namespace mxq::checkpoint

@@ -1,5 +1,7 @@
+#include <functional>
 #include <utility>
 
+#include "mxq/client/checkpoint/convert/reversal.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/work.h"
 #include "mxq/kernels/plan/status.h"
@@ -7,6 +9,13 @@
 namespace mxq::cli {
 
 absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(const bool is_folder, checkpoint::IsFolder(call.input));
+  if (is_folder) {
+    MXQ_ASSIGN_OR_RETURN(checkpoint::Reversal reversal,
+                         checkpoint::PlanReversal(call.input, call.output.path, options));
+    return WriteOutput(call,
+                       std::bind_front(checkpoint::RunReversal, std::ref(reversal), call.output));
+  }
   checkpoint::Inputs inputs;
   MXQ_RETURN_IF_ERROR(inputs.Add(call.input));
   MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan, checkpoint::PlanDequantize(call.input, options));

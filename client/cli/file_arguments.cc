@@ -1,6 +1,7 @@
 // The flags of the commands that read and write files.
 
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -89,6 +90,21 @@ void AddPart(CLI::App& app, std::optional<checkpoint::ModelPart>& target) {
       ->type_name("I/N");
 }
 
+void AddEngines(CLI::App& app, std::set<checkpoint::InferenceEngine>& target) {
+  const auto parse = [&target](const std::vector<std::string>& names) {
+    for (const std::string& name : names) {
+      const auto engine = Parse<checkpoint::InferenceEngine>(name);
+      if (!engine.ok()) throw CLI::ValidationError("--for", std::string(engine.status().message()));
+      target.insert(*engine);
+    }
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--for", parse,
+         "An engine that must load the result (repeatable; default: as many as can)")
+      ->type_name(absl::StrJoin(EnumNames<checkpoint::InferenceEngine>::kNames, "|"))
+      ->allow_extra_args(false);
+}
+
 void AddConvert(Parser& parser) {
   const auto flags = std::make_shared<ConvertFlags>();
   checkpoint::ConvertOptions& options = flags->options;
@@ -99,12 +115,17 @@ void AddConvert(Parser& parser) {
       ->required();
   AddOutput(parser, app, "OUT_DIR",
             "A new or empty folder, or that of an interrupted run, which then resumes");
-  AddChoice(app, "--dialect", options.dialect, "How engines are told of the quantization");
-  app.add_flag("--weights-only", options.weights_only,
+  AddEngines(app, options.wishes.engines);
+  AddChoice(app, "--dialect", options.wishes.dialect, AllValues<checkpoint::Dialect>(),
+            "How engines are told of the quantization (default: as they need it)");
+  app.add_flag("--weights-only", options.wishes.weights_only,
                "Tell engines to leave activations unquantized");
   AddRule(app, options.rule);
   AddPatterns(app, "--skip", options.choices.skip, "Also leave these layers unquantized");
   AddPatterns(app, "--only", options.choices.only, "Leave all but these layers unquantized");
+  app.add_flag("--guess", options.guess,
+               "Convert an unknown model as the family that it is most like");
+  AddText(app, "--table", "FILE", options.table, "More families, from scripts/survey");
   AddPart(app, options.part);
   app.add_flag("--dry-run", flags->dry_run,
                "Read only headers, write nothing, and give each tensor's fate");
@@ -188,9 +209,10 @@ void AddQuantize(Parser& parser) {
 
 void AddDequantize(Parser& parser) {
   const auto flags = std::make_shared<checkpoint::DequantizeOptions>();
-  CLI::App& app = AddFileCommand(parser, "dequantize", "Turn a quantized file back into floats");
+  CLI::App& app = AddTreeCommand(parser, "dequantize",
+                                 "Turn a quantized file, or a converted model, back into floats");
   AddChoice(app, "--dtype", flags->dtype, AllValues<Dtype>(),
-            "The type to write (default: each tensor's original type)");
+            "The type to write (default: a file's original types, and bf16 for a model)");
   AddChoice<Direction>(app, "--direction", flags->direction,
                        {Direction::kRowwise, Direction::kColwise},
                        "The parts to read (default: rowwise, if there are any)");

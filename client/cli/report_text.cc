@@ -119,6 +119,16 @@ std::string FactLine(const std::string& key, const std::string& value) {
   return Line(key, key == "path" || key == "model_type" ? Quoted(value) : value);
 }
 
+// These may come from a table or a report that the user has brought.
+std::string EngineLines(const std::vector<checkpoint::LoadingEngine>& engines) {
+  std::string text;
+  for (const auto& [name, version, gpus] : engines) {
+    const std::string quoted = Quoted(absl::StrFormat("%s %s, on %s", name, version, gpus));
+    text += Line(text.empty() ? "loads in" : "", quoted.substr(1, quoted.size() - 2));
+  }
+  return text.empty() ? Line("loads in", "no engine that mxq has seen") : text;
+}
+
 }  // namespace
 
 std::string ReportText(const Report& report, Detail detail) {
@@ -128,6 +138,7 @@ std::string ReportText(const Report& report, Detail detail) {
     text += "\n";
   }
   for (const auto& [key, value] : report.facts) text += FactLine(key, value);
+  if (report.engines) text += EngineLines(*report.engines);
   text += FateLines(report) + SizeLine(report);
   if (report.total.measured) {
     if (HasRowwise(*report.total.counted)) text += ErrorLines(report, Direction::kRowwise);

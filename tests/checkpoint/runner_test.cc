@@ -111,7 +111,8 @@ TEST_F(RunnerTest, TakesRangesOfAnySizeInAnyOrderAndCountsEachOnce) {
 
 TEST_F(RunnerTest, SendsFusedExpertsAsGroups) {
   Write("config.json", R"({"model_type": "llama4", "hidden_size": 64, "intermediate_size": 96})");
-  Save("model.safetensors", {{"experts.gate_up_proj", StoredType::kBf16, {2, 64, 192}}});
+  Save("model.safetensors",
+       {{"layers.0.feed_forward.experts.gate_up_proj", StoredType::kBf16, {2, 64, 192}}});
   std::vector<std::vector<int64_t>> calls;
   ScriptedClient client([&](const Plan& plan, const Source& source, const Sink& sink) {
     calls.push_back(plan.encoding().group_rows);
@@ -122,8 +123,9 @@ TEST_F(RunnerTest, SendsFusedExpertsAsGroups) {
 }
 
 TEST_F(RunnerTest, PublishesNoShardWhoseSourceChangedMeanwhile) {
-  Write("config.json", "{}");
-  const Path shard = Save("model.safetensors", {{"fc.weight", StoredType::kBf16, {8, 32}}});
+  Write("config.json", R"({"model_type": "llama"})");
+  const Path shard =
+      Save("model.safetensors", {{"layers.0.mlp.up_proj.weight", StoredType::kBf16, {8, 32}}});
   ScriptedClient client([&](const Plan& plan, const Source& source, const Sink& sink) {
     std::filesystem::last_write_time(shard, {});
     return engine_->Run(plan, source, sink);

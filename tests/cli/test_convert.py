@@ -73,7 +73,7 @@ def test_describes_the_other_dialects(embedded, make, tmp_path):
 
 
 def test_a_tensor_of_many_steps(mxq, make, out):
-    weights = {"tall.weight": gaussian(3001, 4096), "wide.weight": gaussian(1, 9 << 20, seed=1)}
+    weights = {"layers.0.mlp.up_proj.weight": gaussian(3001, 4096), "layers.0.mlp.down_proj.weight": gaussian(1, 9 << 20, seed=1)}
     mxq.run("convert", make(weights), out)
     assert_identical(models.load_weights(out), models.quantized(weights))
 
@@ -90,17 +90,17 @@ def test_the_report_gives_each_error(embedded, sharded, out):
 
 def test_a_dry_run_gives_each_fate_from_headers_alone(embedded, make, out):
     model = make({})
-    shapes = {"fc.weight": [1 << 20, 1 << 19], "lm_head.weight": [8, 64], "\x1b[2J": [3]}
+    shapes = {"layers.0.mlp.down_proj.weight": [1 << 20, 1 << 19], "lm_head.weight": [8, 64], "\x1b[2J": [3]}
     save_zeros(model / "model.safetensors", shapes)  # A terabyte, which no test could wait for.
     lines = Mxq("--device=cuda:99").run("convert", model, out, "--dry-run").stdout.splitlines()
     assert [line.split(maxsplit=1) for line in lines[:3]] == [
         ["copied", r'"\x1b[2J" BF16 [3] (not a weight matrix)'],
-        ["quantized", '"fc.weight" BF16 [1048576, 524288] (Linear)'],
-        ["copied", '"lm_head.weight" BF16 [8, 64] (head)'],
+        ["quantized", '"layers.0.mlp.down_proj.weight" BF16 [1048576, 524288] (Linear)'],
+        ["copied", """"lm_head.weight" BF16 [8, 64] (outside the main model's repeated layers)"""],
     ]
     assert list(out.parent.iterdir()) == []
     result = embedded.json("convert", model, "--dry-run")
-    assert result["tensors"]["fc.weight"]["output_bytes"] == 33 << 34
+    assert result["tensors"]["layers.0.mlp.down_proj.weight"]["output_bytes"] == 33 << 34
     assert "rowwise" not in result
     assert "OUT_DIR is required" in embedded.error("convert", model, status=2)
 
@@ -131,110 +131,92 @@ def test_prints_sizes_error_and_throughput(embedded, sharded, out):
 
 @pytest.mark.parametrize("weights_only", [False, True])
 def test_flags(embedded, make, out, weights_only):
-    model = make({"fc.weight": np.full((1, 32), 500, BF16)})
+    model = make({"layers.0.mlp.down_proj.weight": np.full((1, 32), 500, BF16)})
     flags = ["--dialect=compressed-tensors", "--rule=floor"] + ["--weights-only"] * weights_only
     embedded.run("convert", model, out, *flags)
     group = models.load_config(out)["quantization_config"]["config_groups"]["group_0"]
     assert ("input_activations" not in group) == weights_only
-    assert models.load_weights(out)["fc.weight_scale"].tolist() == [[127]]
+    assert models.load_weights(out)["layers.0.mlp.down_proj.weight_scale"].tolist() == [[127]]
     assert load_metadata(out / "model.safetensors") == {"format": "pt"}
     assert models.list_files(out) == ["config.json", "model.safetensors", CHECKSUMS, REPORT]
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_skips_routers_and_accounts_for_unknown_tensors(embedded, make, out, dialect):
-    skipped = ["0.router.proj", "0.mlp.gate", "vision_tower.fc"]
-    weights = {f"{module}.weight": gaussian(8, 64) for module in [*skipped, "0.mlp.gate_proj"]}
-    weights["mtp.x"] = gaussian(8, 64)
-    result = embedded.json("convert", make(weights, model_type="novel"), out, "--dialect", dialect)
-    scales = "0.mlp.gate_proj.weight" + DIALECTS[dialect]
-    assert models.load_weights(out).keys() == weights.keys() | {scales}
-    assert result["tensors"]["mtp.x"]["reason"] == "not a weight matrix"
-    assert all(is_ignored(module, out) for module in [*skipped, "model.vision_tower.fc"])
-    assert not is_ignored("0.mlp.gate_proj", out)
-    assert 'model_type "novel" is not known' in result["warnings"][0]
-
-
-@pytest.mark.parametrize("stored", ["", "model.", "language_model.model."])
-def test_the_ignore_list_outlives_a_change_of_prefix(embedded, make, out, stored):
-    by_rule = ["layers.0.attn.in_proj_a", "embeddings.projection"]
-    odd = ["layers.1.mlp.down_proj", "layers.1.a+(b|[名", "dense"]
-    quantized = ["layers.11.mlp.down_proj", "sublayers.1.mlp.down_proj", "layers.1.dense"]
-    quantized += ["layers.1.mlp_down_proj", "blocks.0.layers.1.mlp.down_proj", "dense2"]
-    weights = {f"{stored}{m}.weight": gaussian(8, 48 if m in odd else 64) for m in by_rule + odd}
-    weights |= {f"{stored}{m}.weight": gaussian(8, 64) for m in quantized}
-    embedded.run("convert", make(weights), out)
-    for loaded in ["", "model.", "model.language_model.", "wav2vec2."]:
-        ignored = [m for m in by_rule + odd + quantized if is_ignored(loaded + m, out)]
-        assert ignored == by_rule + odd
-
-
-def test_towers_with_the_same_layer_names(embedded, make, out):
-    columns = {
-        "vision_tower.layers.0.fc": 48,
-        "text.layers.0.fc": 64,
-        "other.layers.0.q_proj": 48,
-        "text.layers.0.q_proj": 64,
-        "text.layers.0.k_proj": 64,
-        "third.layers.0.k_proj": 64,
-    }
-    weights = {f"{module}.weight": gaussian(8, k) for module, k in columns.items()}
-    result = embedded.json("convert", make(weights), out)
-    assert models.load_weights(out).keys() - weights.keys() == {"text.layers.0.fc.weight_scale"}
-    assert [m for m in columns if not is_ignored(f"model.{m}", out)] == ["text.layers.0.fc"]
-    assert result["tensors"]["text.layers.0.q_proj.weight"]["reason"].startswith("named like")
-
-
-def test_lists_tied_heads_that_are_in_no_file(embedded, make, out):
-    embedded.run("convert", make(LINEAR), out)
-    heads = ["pred_layer.proj", "lm_loss", "unembedding_projection", "head", "ctc_head"]
-    heads += ["talker.codec_head", "fine_acoustics.lm_heads.0", "bbox_embed.1.layers.0"]
-    assert [head for head in heads if not is_ignored(head, out)] == []
-
-
-def test_skips_embeddings_of_special_tokens(embedded, make, out):
-    tables = ["thinker.audio_tower.audio_bos_eos_token", "mask_decoder.mask_tokens", "query"]
-    tables += ["query_768_resolution", "text_mapper.prompt_ctx", "patterns", "trunk.recycle_disto"]
-    weights = {f"{m}.weight": gaussian(2 if m == "query" else 3, 64) for m in tables}
-    result = embedded.json("convert", make(LINEAR | weights, num_queries=2), out)
-    assert {result["tensors"][name]["reason"] for name in weights} == {"embedding"}
-
-
 def test_keeps_the_config_as_it_is(embedded, make, out):
     model = make(LINEAR)
-    lines = '{\n  "z": [0.0, Infinity, NaN],\n  "名": 123456789012345678901234567890'
+    lines = '{\n  "model_type": "llama",\n  "z": [0.0, Infinity, NaN],\n  "名": 123456789012345678901234567890'
     (model / "config.json").write_bytes(f"{lines}\n}}".replace("\n", "\r\n").encode("utf-8-sig"))
     embedded.run("convert", model, out)
     assert (out / "config.json").read_bytes().startswith(lines.encode())
-    assert list(models.load_config(out)) == ["z", "名", "quantization_config"]
+    assert list(models.load_config(out)) == ["model_type", "z", "名", "quantization_config"]
+
+
+@pytest.mark.parametrize(
+    ("config", "want"),
+    [
+        ({}, {"dtype": "bfloat16"}),
+        ({"torch_dtype": "float16"}, {"torch_dtype": "bfloat16"}),
+        (
+            {"dtype": "float32", "part": {"dtype": "float32", "state_dtype": "float32"}},
+            {"dtype": "bfloat16", "part": {"dtype": "bfloat16", "state_dtype": "float32"}},
+        ),
+    ],
+)
+def test_engines_are_told_to_load_it_in_bf16(embedded, make, out, config, want):
+    embedded.run("convert", make({name: w.astype(np.float16) for name, w in LINEAR.items()}, **config), out)
+    got = models.load_config(out)
+    del got["model_type"], got["quantization_config"]
+    assert got == want
+
+
+def write_each(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(name)
 
 
 def test_copies_side_files_but_no_other_weights(embedded, sharded, out):
     before = models.list_files(sharded)
-    copied = ["2_Dense/model.safetensors", "templates/tools.jinja", "tokenizer.json"]
-    other_weights = [
-        "consolidated.safetensors",
-        "model.safetensors",
-        "pytorch_model.bin.index.json",
-        "hf_quant_config.json",
-    ]
-    for name in [*copied, *other_weights, ".git/HEAD", "original/a.pth", "original/params.json"]:
-        (sharded / name).parent.mkdir(exist_ok=True)
-        (sharded / name).write_text(name)
+    copied = ["2_Dense/model.safetensors", "speech-lora/adapter_config.json"]
+    copied += ["speech-lora/adapter_model.safetensors", "spk_dict.pt", "templates/tools.jinja"]
+    others = ["consolidated.safetensors", "pytorch_model.bin.index.json", "hf_quant_config.json"]
+    others += ["optimizer.pt", "training_args.bin"]
+    write_each(sharded, [*copied, *others, ".git/HEAD", "original/a.pth", "original/params.json"])
     result = embedded.json("convert", sharded, out)
     assert models.list_files(out) == sorted([*before, *copied, CHECKSUMS, REPORT])
     assert [(out / name).read_text() for name in copied] == result["copied_files"] == copied
-    assert result["omitted_files"] == sorted([*other_weights, ".git", "original"])
-    assert "not model.safetensors" in result["warnings"][0]
+    assert result["omitted_files"] == sorted([*others, ".git", "original"])
+    assert result["warnings"] == []
 
 
-def test_warns_of_omitted_files_that_may_be_no_copies(embedded, sharded, out):
-    (sharded / "speech_tokenizer").mkdir()
-    needed = ["adapter_model.safetensors", "speech_tokenizer/model.safetensors", "spk_dict.pt"]
-    for name in [*needed, "pytorch_model-00001-of-00002.bin", "training_args.bin"]:
-        (sharded / name).write_text(name)
+def test_an_adapter_is_left_out_whole(embedded, sharded, out):
+    write_each(sharded, ["adapter_config.json", "adapter_model.safetensors"])
     (warning,) = embedded.json("convert", sharded, out)["warnings"]
-    assert warning.endswith(': "adapter_model.safetensors", "speech_tokenizer", "spk_dict.pt"')
+    assert warning.endswith(': "adapter_config.json", "adapter_model.safetensors"')
+    assert not list(out.glob("adapter*"))
+
+
+def test_a_tokenizer_that_was_not_downloaded_is_an_error(embedded, refuse, sharded, out):
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
+    (sharded / "tokenizer.model").write_text(pointer)
+    assert 'tokenizer.model" is a Git LFS pointer' in refuse("convert", sharded)
+    (sharded / "tokenizer.model").rename(sharded / "banner.png")
+    embedded.run("convert", sharded, out)
+
+
+def test_a_lone_shard_wins_over_an_index_as_in_transformers(embedded, sharded, out):
+    tensors.save(sharded / "model.safetensors", LINEAR)
+    assert embedded.json("convert", sharded, out)["warnings"] == []
+    assert_identical(models.load_weights(out), models.quantized(LINEAR))
+    assert not (out / INDEX).exists()
+
+
+@pytest.mark.parametrize("key", ["quantization_config", "compression_config"])
+@pytest.mark.parametrize("method", ["bitsandbytes", "mxfp8"])
+def test_a_stale_quantization_config_is_replaced(embedded, make, out, key, method):
+    embedded.run("convert", make(LINEAR, **{key: {"quant_method": method}}), out)
+    config = models.load_config(out)
+    assert config.keys() == {"model_type", "quantization_config"}
+    assert config["quantization_config"]["quant_method"] == "compressed-tensors"
 
 
 def test_reads_through_links_and_writes_real_files(embedded, sharded, out, tmp_path):
@@ -261,37 +243,30 @@ def test_never_writes_into_a_folder_with_files(embedded, sharded):
 def test_refuses_a_weight_that_is_not_finite(mxq, refuse, make, value):
     broken = gaussian(8, 64)
     broken[3, 40] = value
-    message = refuse("convert", make(LINEAR | {"fc.weight": broken}), mxq=mxq)
-    assert 'tensor "fc.weight": NaN or Inf in 1 of its blocks' in message
+    message = refuse("convert", make(LINEAR | {"layers.0.mlp.down_proj.weight": broken}), mxq=mxq)
+    assert 'tensor "layers.0.mlp.down_proj.weight": NaN or Inf in 1 of its blocks' in message
 
 
 @pytest.mark.parametrize("dtype", tensors.DTYPES.values(), ids=tensors.DTYPES)
 def test_refuses_a_weight_that_an_engine_would_decode_to_inf(embedded, refuse, make, out, dtype):
     weight = gaussian(8, 64, dtype=dtype)
     weight[3, 40] = -ml_dtypes.finfo(dtype).max  # It rounds up to the next power of two.
-    model = make({"fc.weight": weight})
+    model = make({"layers.0.mlp.down_proj.weight": weight})
     assert "an engine would decode to Inf" in refuse("convert", model)
     weight[3, 40] *= 0.9
-    tensors.save(model / "model.safetensors", {"fc.weight": weight})
+    tensors.save(model / "model.safetensors", {"layers.0.mlp.down_proj.weight": weight})
     embedded.run("convert", model, out)
 
 
 @pytest.mark.parametrize(
     ("weights", "config", "cause"),
     [
-        (
-            LINEAR | {"mlp.experts.gate_up_proj": gaussian(2, 64, 32)},
-            {},
-            'tensor "mlp.experts.gate_up_proj": it holds fused experts',
-        ),
-        (LINEAR, {"quantization_config": {"quant_method": "fp8"}}, "already quantized"),
-        (LINEAR, {"model_type": "gpt2"}, "would drop their scales; `mxq compress`"),
-        (LINEAR | {"h.0.attn.c_attn.weight": gaussian(64, 192)}, {}, "Conv1D"),
         (LINEAR | {"fc.qweight": np.zeros((8, 64), np.int32)}, {}, '"fc.qweight": it is I32'),
-        (LINEAR, {"model_type": "ibert"}, "QuantLinear"),
-        (LINEAR, {"model_type": "zamba"}, "stores layers once and ties them"),
-        (LINEAR, {"model_type": "zamba2"}, "stores layers once and ties them"),
-        ({"norm.weight": gaussian(64)}, {}, "no Linear weight"),
+        (LINEAR | {"fc.weight": np.zeros((8, 1), np.uint8)}, {}, "already quantized"),
+        ({"h.0.attn.c_attn.weight": gaussian(64, 192)}, {"model_type": "gpt2"}, "(not a Linear)"),
+        ({"h.0.attn.c_attn.weight": gaussian(64, 192)}, {"model_type": "gpt2"}, "`mxq compress`"),
+        ({"layers.0.mlp.up_proj.weight": gaussian(8, 48)}, {}, "columns not a multiple of 32"),
+        ({"norm.weight": gaussian(64)}, {}, "no weight is named as in the repeated layers"),
     ],
 )
 def test_refuses_a_model_that_would_be_wrong(refuse, make, weights, config, cause):
@@ -311,10 +286,19 @@ def test_refuses_a_wrong_index(refuse, sharded, shard, cause):
     assert cause in refuse("convert", sharded)
 
 
-def test_refuses_a_tensor_in_two_shards(refuse, sharded):
-    shutil.copy(sharded / "model-00001-of-00002.safetensors", sharded / "twin.safetensors")
-    edit_index(sharded, {"model.embed_tokens.weight": "twin.safetensors"})
-    assert '"model.embed_tokens.weight" is in both' in refuse("convert", sharded)
+def test_the_index_says_which_of_two_copies_counts(embedded, refuse, sharded, out):
+    name = "model.layers.0.mlp.up_proj.weight"
+    newer = {name: gaussian(*models.load_weights(sharded)[name].shape, seed=7)}
+    tensors.save(sharded / "a.safetensors", newer | {"model.norm.weight": gaussian(3), "x": gaussian(3)})
+    edit_index(sharded, {name: "a.safetensors"})
+    embedded.run("convert", sharded, out)
+    assert_identical(load(out / "a.safetensors"), models.quantized(newer) | {"x": gaussian(3)})
+    assert sum(name in load(shard) for shard in out.glob("*.safetensors")) == 1
+
+    shutil.rmtree(out)
+    shutil.copy(sharded / "a.safetensors", sharded / "b.safetensors")
+    edit_index(sharded, {"model.norm.weight": "b.safetensors"})
+    assert '"x" is in both' in refuse("convert", sharded)
 
 
 def test_names_what_a_folder_lacks(refuse, make):

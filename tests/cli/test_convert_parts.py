@@ -18,7 +18,7 @@ SHARDS = [f"{number}.safetensors" for number in range(len(ROWS))]
 
 @pytest.fixture
 def model(tmp_path):
-    shards = [{f"layers.{i}.fc.weight": gaussian(rows, 64, seed=i)} for i, rows in enumerate(ROWS)]
+    shards = [{f"layers.{i}.mlp.down_proj.weight": gaussian(rows, 64, seed=i)} for i, rows in enumerate(ROWS)]
     folder = models.save_sharded(tmp_path / "model", shards)
     (folder / "tokenizer.json").write_text("{}")
     return folder
@@ -145,7 +145,7 @@ def freeze_in_a_shard(process, out):
 @pytest.fixture
 def frozen(embedded, model, out):
     """Part 0 of 2, stopped in the middle of its only shard."""
-    tensors.save_zeros(model / SHARDS[0], {"layers.0.fc.weight": [1 << 14, 4096]})
+    tensors.save_zeros(model / SHARDS[0], {"layers.0.mlp.down_proj.weight": [1 << 14, 4096]})
     with contextlib.ExitStack() as stack:
         process = stack.enter_context(embedded.start("convert", model, out, "--part=0/2"))
         stack.callback(process.kill)
@@ -197,7 +197,7 @@ def test_parts_that_disagree_fail_until_they_agree(embedded, model, part, single
 def test_a_part_leaves_alone_a_model_that_was_completed_while_it_waited(
     embedded, model, single, out, tmp_path
 ):
-    tensors.save_zeros(model / SHARDS[0], {"layers.0.fc.weight": [1 << 14, 4096]})
+    tensors.save_zeros(model / SHARDS[0], {"layers.0.mlp.down_proj.weight": [1 << 14, 4096]})
     env = file_systems.environment(file_systems.SLOW_REMOVAL, tmp_path)
     with contextlib.ExitStack() as stack:
         whole = stack.enter_context(embedded.start("convert", model, out, env=env))

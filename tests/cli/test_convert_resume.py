@@ -22,11 +22,11 @@ ROOM = 1 << 20  # Enough for all but the large one.
 @pytest.fixture
 def model(tmp_path):
     """Small shards, and last in order a large one."""
-    shards = [{f"layers.{i}.fc.weight": gaussian(8, 64, seed=i)} for i in range(SMALL)]
-    folder = models.save_sharded(tmp_path / "model", [*shards, {"big.weight": gaussian(64, 64)}])
+    shards = [{f"layers.{i}.mlp.down_proj.weight": gaussian(8, 64, seed=i)} for i in range(SMALL)]
+    folder = models.save_sharded(tmp_path / "model", [*shards, {"layers.99.mlp.up_proj.weight": gaussian(64, 64)}])
     (folder / f"{SMALL}.safetensors").unlink()
     (folder / INDEX).write_text((folder / INDEX).read_text().replace(f"{SMALL}.safe", "z.safe"))
-    tensors.save(folder / "z.safetensors", {"big.weight": gaussian(1024, 2048)})
+    tensors.save(folder / "z.safetensors", {"layers.99.mlp.up_proj.weight": gaussian(1024, 2048)})
     (folder / "tokenizer.json").write_text("{}")
     return folder
 
@@ -134,7 +134,7 @@ def test_resumes_after_a_disk_that_is_really_full(model, out, fresh, tmp_path):
 
 
 def test_resumes_after_kill_9_and_keeps_others_out_meanwhile(embedded, model, out):
-    tensors.save_zeros(model / "z.safetensors", {"big.weight": [1 << 17, 4096]})
+    tensors.save_zeros(model / "z.safetensors", {"layers.99.mlp.up_proj.weight": [1 << 17, 4096]})
     with embedded.start("convert", model, out) as process:
         while not finished(out):
             assert process.poll() is None
@@ -165,7 +165,7 @@ def test_notices_a_changed_shard_of_the_same_size_and_time(
     assert models.contents(out) == fresh()
 
 
-@pytest.mark.parametrize("flag", ["--rule=floor", "--dialect=fp8", "--skip=layers"])
+@pytest.mark.parametrize("flag", ["--rule=floor", "--dialect=fp8", "--skip=down_proj"])
 def test_notices_changed_options(embedded, model, out, interrupted, fresh, flag):
     result = embedded.json("convert", model, out, flag)
     assert result["resumed_files"] == []
@@ -174,12 +174,12 @@ def test_notices_changed_options(embedded, model, out, interrupted, fresh, flag)
 
 
 def test_keeps_the_shards_that_an_option_does_not_touch(embedded, model, out, interrupted, fresh):
-    assert embedded.json("convert", model, out, "--skip=big")["resumed_files"] == interrupted
-    assert models.contents(out) == fresh("--skip=big")
+    assert embedded.json("convert", model, out, "--skip=up_proj")["resumed_files"] == interrupted
+    assert models.contents(out) == fresh("--skip=up_proj")
 
 
 def test_leaves_no_shard_of_another_model(embedded, out, interrupted, tmp_path):
-    embedded.run("convert", models.save(tmp_path / "other", {"a.weight": gaussian(8, 32)}), out)
+    embedded.run("convert", models.save(tmp_path / "other", {"layers.5.mlp.up_proj.weight": gaussian(8, 32)}), out)
     assert finished(out) == ["model.safetensors"]
 
 
@@ -206,7 +206,7 @@ def test_a_finished_conversion_is_left_alone(embedded, model, out):
     (out / "tokenizer.json").write_text("mine")
     assert "no longer whole" in embedded.error("convert", model, out)
     assert (out / "tokenizer.json").read_text() == "mine"
-    tensors.save(model / "1.safetensors", {"layers.1.fc.weight": gaussian(8, 64, seed=99)})
+    tensors.save(model / "1.safetensors", {"layers.1.mlp.down_proj.weight": gaussian(8, 64, seed=99)})
     assert "from other input" in embedded.error("convert", model, out)
 
 
@@ -221,5 +221,5 @@ def test_tells_apart_models_of_the_same_sizes_and_times(embedded, model, out, tm
     twin = shutil.copytree(model, tmp_path / "twin")
     embedded.run("convert", model, out, env=env)
     embedded.run("convert", twin, out, env=env)
-    tensors.save(twin / "z.safetensors", {"big.weight": gaussian(1024, 2048, seed=99)})
+    tensors.save(twin / "z.safetensors", {"layers.99.mlp.up_proj.weight": gaussian(1024, 2048, seed=99)})
     assert "from other input" in embedded.error("convert", twin, out, env=env)

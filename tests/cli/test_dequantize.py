@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import reference
+from support import models, reference
 from support.programs import REPOSITORY
 from support.tensors import (
     BF16,
@@ -13,6 +13,7 @@ from support.tensors import (
     E5M2,
     E8M0,
     assert_identical,
+    flip_bit,
     gaussian,
     load,
     load_metadata,
@@ -119,3 +120,24 @@ def test_reads_a_file_of_format_version_1(embedded, out):
         assert_identical(load(out), {"x": want, "ids": np.arange(3)})
         assert load_metadata(out) == {"origin": "fixture"}
         out.unlink()
+
+
+@pytest.mark.parametrize("dialect", models.DIALECTS)
+def test_a_converted_model(mxq, sharded, out, tmp_path, dialect):
+    (sharded / "tokenizer.json").write_text("{}")
+    converted = tmp_path / "converted"
+    mxq.run("convert", sharded, converted, "--dialect", dialect)
+    mxq.run("dequantize", converted, out)
+    weights = models.load_weights(sharded)
+    rounded = {name: reference.round_trip(w) for name, w in weights.items() if "_proj" in name}
+    assert_identical(models.load_weights(out), weights | rounded)
+    assert models.list_files(out) == models.list_files(sharded)
+    assert models.load_config(out) == models.load_config(sharded)
+    assert mxq.json("inspect", out)["kind"] == "model"
+
+
+def test_a_model_that_is_damaged_or_plain_is_refused(embedded, refuse, sharded, tmp_path):
+    assert "neither MXFP8 nor block-FP8" in refuse("dequantize", sharded)
+    embedded.run("convert", sharded, tmp_path / "converted")
+    flip_bit(tmp_path / "converted/model-00002-of-00002.safetensors", -1)
+    assert "is damaged" in refuse("dequantize", tmp_path / "converted")

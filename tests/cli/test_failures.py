@@ -17,7 +17,7 @@ LARGE = (2 << 30) + (1 << 20)  # Bytes.
 
 
 def write_zeros(path):
-    return save_zeros(path, {"fc.weight": [LARGE // 8192, 4096]})
+    return save_zeros(path, {"layers.0.mlp.down_proj.weight": [LARGE // 8192, 4096]})
 
 
 @pytest.fixture(params=["quantize", "convert", "compress"])
@@ -39,9 +39,8 @@ def test_a_broken_file(refuse, save, command):
     source = save({"x": gaussian(64, 64)})
     os.truncate(source, 1000)
     assert f'"{source}": the file is truncated' in refuse(command, source)
-    assert ("holds no" if "compress" in command else "is a folder") in refuse(
-        command, source.parent
-    )
+    cause = {"quantize": "is a folder", "dequantize": "has neither"}.get(command, "holds no")
+    assert cause in refuse(command, source.parent)
     source.unlink()
     assert "No such file" in refuse(command, source)
 

@@ -11,7 +11,7 @@ WEIGHT = gaussian(256, 256)
 ENTRY = {"dtype": "BF16", "shape": [256, 256], "data_offsets": [0, WEIGHT.nbytes]}
 EMPTY = {"dtype": "F32", "shape": [0, 3], "data_offsets": [0, 0]}
 SCALAR = {"dtype": "U8", "shape": [], "data_offsets": [0, 1]}
-HEADER = json.dumps({"fc.weight": ENTRY})
+HEADER = json.dumps({"layers.0.mlp.down_proj.weight": ENTRY})
 DATA = WEIGHT.tobytes()
 
 
@@ -22,19 +22,19 @@ def moved(by):
 ORDINARY = {
     "unpadded": (HEADER, DATA),
     "one longer": (HEADER + " ", DATA),
-    "white space": (f"\n {json.dumps({'fc.weight': ENTRY}, indent=1)}\r\n", DATA),
-    "keys in any order": (json.dumps({"fc.weight": dict(reversed(ENTRY.items()))}), DATA),
-    "null metadata": (json.dumps({"fc.weight": ENTRY, "__metadata__": None}), DATA),
-    "unknown fields": (json.dumps({"fc.weight": ENTRY | {"new": [{}]}}), DATA),
-    "unaligned, after a scalar": (json.dumps({"fc.weight": moved(1), "s": SCALAR}), b"7" + DATA),
+    "white space": (f"\n {json.dumps({'layers.0.mlp.down_proj.weight': ENTRY}, indent=1)}\r\n", DATA),
+    "keys in any order": (json.dumps({"layers.0.mlp.down_proj.weight": dict(reversed(ENTRY.items()))}), DATA),
+    "null metadata": (json.dumps({"layers.0.mlp.down_proj.weight": ENTRY, "__metadata__": None}), DATA),
+    "unknown fields": (json.dumps({"layers.0.mlp.down_proj.weight": ENTRY | {"new": [{}]}}), DATA),
+    "unaligned, after a scalar": (json.dumps({"layers.0.mlp.down_proj.weight": moved(1), "s": SCALAR}), b"7" + DATA),
     "empty, in any script": (
-        json.dumps({"重み": EMPTY, "fc.weight": ENTRY}, ensure_ascii=False),
+        json.dumps({"重み": EMPTY, "layers.0.mlp.down_proj.weight": ENTRY}, ensure_ascii=False),
         DATA,
     ),
 }
 INVALID = {
-    "hole of 2 bytes": (json.dumps({"fc.weight": moved(2)}), b"ab" + DATA),
-    '"fc.weight" overlaps': (json.dumps({"fc.weight": ENTRY, "s": SCALAR}), DATA),
+    "hole of 2 bytes": (json.dumps({"layers.0.mlp.down_proj.weight": moved(2)}), b"ab" + DATA),
+    '"layers.0.mlp.down_proj.weight" overlaps': (json.dumps({"layers.0.mlp.down_proj.weight": ENTRY, "s": SCALAR}), DATA),
     "1 trailing bytes": (HEADER, DATA + b"a"),
     "truncated": (HEADER, DATA[:-1]),
     '"w": F32 [1000, 1000] takes': (
@@ -60,7 +60,7 @@ def shard(make):
 def test_an_ordinary_file(embedded, shard, tmp_path, variant):
     others = load(save_raw(shard, *ORDINARY[variant]))
     embedded.run("convert", shard.parent, tmp_path / "converted")
-    want = others | models.quantized({"fc.weight": WEIGHT})
+    want = others | models.quantized({"layers.0.mlp.down_proj.weight": WEIGHT})
     assert_identical(models.load_weights(tmp_path / "converted"), want)
     embedded.run("compress", shard, tmp_path / "packed")
     embedded.run("decompress", tmp_path / "packed", tmp_path / "back")

@@ -75,5 +75,8 @@ def test_a_converted_model(embedded, make, out, dialect):
     assert result["dialect"] == dialect
     error = result["tensors"]["layers.0.fc.weight"]["rowwise"]["relative_rms_error"]
     assert error == pytest.approx(reference.relative_error(WEIGHTS["layers.0.fc.weight"]))
-    embedded.run("convert", original, out, "--dialect", dialect)
+    embedded.run("convert", original, out, "--dialect", dialect, "--guess")
     assert_identical(models.load_weights(out), models.load_weights(fixture))
+    embedded.run("dequantize", fixture, out.with_name("back"))
+    want = WEIGHTS | {"layers.0.fc.weight": reference.round_trip(WEIGHTS["layers.0.fc.weight"])}
+    assert_identical(models.load_weights(out.with_name("back")), want)

@@ -24,7 +24,7 @@ def refuse(refuse):
 @pytest.fixture
 def shard(make):
     """A model's one file, which is too large to leave behind."""
-    path = make({"fc.weight": gaussian(1, 32)}) / "model.safetensors"
+    path = make({"layers.0.mlp.down_proj.weight": gaussian(1, 32)}) / "model.safetensors"
     yield path
     for each in path.parent.iterdir():
         each.unlink()
@@ -89,6 +89,8 @@ def test_a_million_objects_take_no_quadratic_time(shard):
 )
 def test_a_json_file_past_a_limit(refuse, shard, name, command):
     path = shard.with_name(name)
+    if name == models.INDEX:
+        shard.unlink()  # It would come before the index.
     for value, cause in [(nested(64), TOO_DEEP), (repeated("{}"), TOO_MANY_VALUES)]:
         path.write_text(f'{{"a":{value}}}')
         assert f'{name}": JSON' in (message := refuse(command, shard.parent))
@@ -143,14 +145,14 @@ def test_no_manifest_is_written_that_could_not_be_read(refuse, shard):
 
 @pytest.mark.parametrize(
     ("experts", "hidden", "cause"),
-    [(32769, 32, "expected 1 to 32768"), (1, (1 << 20) + 32, "up to 1048576")],
+    [(32769, 32, "expected 1 to 32768"), (1, (1 << 20) + 32, "from 1 to 1048576")],
 )
 def test_too_many_experts_or_too_large(refuse, make, experts, hidden, cause):
     model = make({}, model_type="qwen3_moe", hidden_size=hidden, moe_intermediate_size=32)
-    save_zeros(model / "model.safetensors", {"mlp.experts.down_proj": [experts, hidden, 32]})
+    save_zeros(model / "model.safetensors", {"layers.0.mlp.experts.down_proj": [experts, hidden, 32]})
     assert cause in refuse("convert", model)
 
 
 def test_a_name_too_long_to_convert(refuse, shard):
-    save_zeros(shard, {"fc.weight": [1, 32], "a" * 4_000_000 + ".weight": [1, 33]})
+    save_zeros(shard, {"layers.0.mlp.down_proj.weight": [1, 32], "a" * 4_000_000 + ".weight": [1, 33]})
     assert "4000007 bytes; the limit is 1024" in refuse("convert", shard.parent)

@@ -18,7 +18,7 @@ NAMES = {
     "../../escaped": '"../../escaped',
     "/名": '"/名',
 }
-WEIGHTS = {f"{name}.weight": gaussian(2, 32) for name in NAMES}
+WEIGHTS = {f"{name}.0.fc.weight": gaussian(2, 32) for name in NAMES}
 FILE_NAME = "\x1b[2J\n\x9b\u202e'\""
 
 
@@ -62,8 +62,8 @@ def test_every_command_that_succeeds(run, model, out, as_json):
         ("dequantize", quantized, restored),
         ("compress", model, packed),
         ("decompress", packed, unpacked),
-        ("convert", model, converted),
-        ("convert", model, "--dry-run"),
+        ("convert", model, converted, "--guess"),
+        ("convert", model, "--dry-run", "--guess"),
         ("inspect", quantized, "--original", source),
         ("inspect", packed, "--tensors"),
         ("inspect", converted, "--original", model),
@@ -73,7 +73,7 @@ def test_every_command_that_succeeds(run, model, out, as_json):
             names = {n.removeprefix("model.safetensors:") for n in json.loads(report)["tensors"]}
             assert names == WEIGHTS.keys(), arguments
         elif {"--dry-run", "--original"} & set(arguments):
-            assert all(f'{shown}.weight"' in report for shown in NAMES.values()), arguments
+            assert all(f'{shown}.0.fc.weight"' in report for shown in NAMES.values()), arguments
 
     assert tensors.load(restored).keys() == WEIGHTS.keys()
     assert models.load_weights(unpacked).keys() == WEIGHTS.keys()
@@ -90,10 +90,10 @@ def test_errors_and_warnings(run, make, save, out, name, shown):
     def names_it(*arguments, status=1):
         return shown in run(*arguments, status=status)[1]
 
-    nan = {f"{name}.weight": np.full((2, 32), np.nan, np.float32)}
+    nan = {f"{name}.0.fc.weight": np.full((2, 32), np.nan, np.float32)}
     model = make(nan)
     shard = model / "model.safetensors"
-    assert names_it("convert", model, out)
+    assert names_it("convert", model, out, "--guess")
     assert names_it("quantize", shard, out, "--groups=3")
     assert names_it("quantize", shard, out)
     assert names_it("quantize", shard, out, "--allow-nonfinite", status=0)
@@ -104,6 +104,7 @@ def test_errors_and_warnings(run, make, save, out, name, shown):
     tensors.flip_bit(out, 8 + len(compressed.File.read(out).header))
     assert names_it("decompress", out, out.with_name("back"))
 
+    shard = shard.rename(model / "0.safetensors")
     (model / models.INDEX).write_text(json.dumps({"weight_map": {name: shard.name}}))
     assert names_it("convert", model, "--dry-run")
     tensors.save_raw(shard, json.dumps({name: {"dtype": name}}))
@@ -121,9 +122,9 @@ def test_matmul_names_the_tensors_that_it_cannot_choose_from(run, model, out):
 @pytest.mark.parametrize("dialect", models.DIALECTS)
 def test_the_ignore_list(run, make, out, dialect):
     skipped = {f"{name}.0.fc.weight": gaussian(2, 33) for name in NAMES}
-    run("convert", make(skipped | {"fc1.weight": gaussian(2, 32)}), out, f"--dialect={dialect}")
+    run("convert", make(skipped | {"layers.0.mlp.up_proj.weight": gaussian(2, 32)}), out, f"--dialect={dialect}")
     plain((out / "config.json").read_bytes())
-    assert models.ignored_by(out, "fc1") == {False}
+    assert models.ignored_by(out, "layers.0.mlp.up_proj") == {False}
     for name in skipped:
         assert models.ignored_by(out, name.removesuffix(".weight")) == {True}, name
 

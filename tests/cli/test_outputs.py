@@ -21,7 +21,7 @@ FILE_CALLS = {
     "compress": ["plain"],
     "decompress": ["compressed file"],
 }
-FOLDER_CALLS = {"compress": ["model"], "decompress": ["compressed"], "convert": ["model"]}
+FOLDER_CALLS = {"compress": ["model"], "decompress": ["compressed"], "convert": ["model"], "dequantize": ["converted"]}
 
 
 def calls(table):
@@ -36,7 +36,7 @@ for_all = pytest.mark.parametrize(("command", "names"), calls(FILE_CALLS) + call
 @pytest.fixture(scope="module")
 def originals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("originals")
-    plain = tensors.save(folder / "plain", {"fc.weight": gaussian(256, 256)})
+    plain = tensors.save(folder / "plain", {"layers.0.mlp.down_proj.weight": gaussian(256, 256)})
     model = models.save(folder / "model", tensors.load(plain))
     (model / "tokenizer.json").write_text("{}")
     CPU.run("quantize", plain, folder / "quantized")
@@ -122,7 +122,7 @@ def test_nor_is_the_input_of_an_activation(embedded, save):
 @for_folders
 @pytest.mark.parametrize("earlier", ["compress", "convert"])
 def test_a_folder_that_mxq_wrote_is_replaced_only_by_force(embedded, call, make, out, earlier):
-    other = make({"other.weight": gaussian(8, 32)})
+    other = make({"layers.5.mlp.up_proj.weight": gaussian(8, 32)})
     (other / "vocab.txt").write_text("of the other model")
     embedded.run(earlier, other, out)
     before = models.contents(out)
@@ -141,7 +141,7 @@ def test_a_folder_that_mxq_wrote_is_replaced_only_by_force(embedded, call, make,
 
 @for_folders
 def test_a_folder_of_another_is_never_replaced(embedded, call, make):
-    theirs = make({"other.weight": gaussian(8, 32)})
+    theirs = make({"layers.5.mlp.up_proj.weight": gaussian(8, 32)})
     before = models.contents(theirs)
     assert "only one that is as mxq wrote it" in embedded.error(*call, theirs, "--force")
     assert models.contents(theirs) == before

@@ -177,6 +177,7 @@ def test_long_names_fit_and_stay_apart(namespace):
         ({"server": {"replicas": 9}, "autoscaling": {"enabled": True}}, "maxReplicas is less"),
         ({"convert": CONVERT | {"parts": 0}}, "/convert/parts"),
         ({"convert": CONVERT | {"volume": {}}}, "convert.volume must hold the model"),
+        ({"convert": CONVERT | {"volume": {"hostPath": {"path": "/m"}}}}, "would succeed and leave no"),
         ({"convert": CONVERT | {"output": ""}}, "convert.output must name a folder within"),
         ({"convert": CONVERT | {"model": "a/../../etc"}}, "convert.model must name a folder"),
     ],

@@ -30,6 +30,7 @@ JOBS = {
     "quantize": Job("quantize", ["file"], ["--direction=both"]),
     "quantize-over": Job("quantize", ["file"], ["--force"], before="quantized"),
     "dequantize": Job("dequantize", ["quantized"]),
+    "dequantize-model": Job("dequantize", ["converted"]),
     "matmul": Job("matmul", ["operand", "operand"]),
     "compress-file": Job("compress", ["file"], ["--lossy=."]),
     "decompress-file": Job("decompress", ["compressed-file"]),
@@ -63,7 +64,7 @@ def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
     # compress keeps smaller tensors than these as they are.
     tensors.save(folder / "file", {"x": gaussian(256, 256), "y": gaussian(32, 96)})
-    shards = [{f"layers.{i}.fc.weight": gaussian(256, 256, seed=i)} for i in range(2)]
+    shards = [{f"layers.{i}.mlp.down_proj.weight": gaussian(256, 256, seed=i)} for i in range(2)]
     model = models.save_sharded(folder / "model", shards)
     (model / "extras").mkdir()
     (model / "extras/tokenizer.json").write_text("{}")
@@ -98,8 +99,8 @@ def sweeps():
     """Some are left to `scripts/test --full`: jobs much like another, and long walks of folders."""
     for name, job in JOBS.items():
         is_alike = name in ("quantize", "compress", "compress-into", "decompress", "convert")
-        is_alike |= name == "convert-over"
-        is_folder = job.inputs[0] in ("model", "compressed")
+        is_alike |= name in ("convert-over", "dequantize-model")
+        is_folder = job.inputs[0] in ("model", "compressed", "converted")
         for call in [*FILE_CALLS, "allocate", *JOB_CALLS]:
             if call == "list" and not is_folder:
                 continue

@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "mxq/client/checkpoint/convert/conversion.h"
+#include "mxq/client/checkpoint/convert/reversal.h"
 #include "mxq/client/checkpoint/inspect/inspection.h"
 #include "mxq/client/checkpoint/model/folder.h"
 #include "mxq/client/checkpoint/model/index.h"
@@ -45,10 +46,12 @@ std::vector<checkpoint::TensorHeader> TensorsOf(std::string_view lines) {
 // The config is edited as text, so read the result again.
 void CheckEditing(const ModelConfig& config) {
   const ModelConfig edited = Must(checkpoint::ParseModelConfig(
-      WithQuantizationConfig(config, "{\n\"quant_method\": \"mxfp8\"\n}")));
+      checkpoint::WithQuantizationConfig(config.text, "{\n\"quant_method\": \"mxfp8\"\n}")));
   MXQ_REQUIRE(edited.dialect == Dialect::kFp8 && !edited.block_fp8);
-  MXQ_REQUIRE(edited.model_type == config.model_type && edited.experts == config.experts);
-  MXQ_REQUIRE(edited.hidden_size == config.hidden_size && edited.table_rows == config.table_rows);
+  MXQ_REQUIRE(edited.model_type == config.model_type && edited.hidden_size == config.hidden_size);
+  const ModelConfig restored = Must(checkpoint::ParseModelConfig(checkpoint::WithDtype(
+      checkpoint::WithoutQuantizationConfig(edited.text), "bfloat16", /*add=*/true)));
+  MXQ_REQUIRE(!restored.dialect && !restored.block_fp8 && restored.model_type == config.model_type);
 }
 
 bool CheckIndex(const std::string& text) {
@@ -63,7 +66,8 @@ bool CheckIndex(const std::string& text) {
 }
 
 void Convert(const Path& model, size_t tensors, Dialect dialect) {
-  auto conversion = checkpoint::PlanConversion(model, model / "out", {.dialect = dialect});
+  auto conversion = checkpoint::PlanConversion(model, model / "out",
+                                               {.wishes = {.dialect = dialect}, .guess = true});
   if (!Accepted(conversion)) return;
   MXQ_REQUIRE(Must(checkpoint::ParseModelConfig(conversion->config_text)).dialect == dialect);
   MXQ_REQUIRE(std::ranges::all_of(conversion->warnings, IsPlainLine));
@@ -90,8 +94,13 @@ void FuzzModel(std::string_view input) {
   const std::vector<checkpoint::TensorHeader> tensors = TensorsOf(input);
   if (tensors.empty() || !PutTensors(model / checkpoint::kLoneShardName, tensors, {})) return;
   Put(model / checkpoint::kConfigName, config_text);
-  if (!index.empty()) Put(model / checkpoint::kIndexName, index);
-  if (config->quantization_key) Accepted(checkpoint::PlanInspection(model, std::nullopt));
+  if (config->dialect || config->block_fp8) {
+    Accepted(checkpoint::PlanInspection(model, std::nullopt));
+    if (auto reversal = checkpoint::PlanReversal(model, model / "out", {}); Accepted(reversal)) {
+      for (auto& [name, plan] : reversal->shards) Accepted(CarryOut(plan, model / "out"));
+    }
+    std::filesystem::remove(model / "out");
+  }
   Convert(model, tensors.size(), dialect);
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/client/checkpoint/convert/audience.h"
 #include "mxq/client/checkpoint/convert/model_part.h"
 #include "mxq/client/checkpoint/convert/origin.h"
 #include "mxq/client/checkpoint/convert/selection.h"
@@ -21,9 +22,10 @@
 namespace mxq::checkpoint {
 
 struct ConvertOptions {
-  Dialect dialect = Dialect::kCompressedTensors;
+  Wishes wishes;
   ScaleRule rule = ScaleRule::kRceil;
-  bool weights_only = false;  // Tell engines to leave activations unquantized.
+  std::optional<Path> table;  // Of more families than are built in.
+  bool guess = false;         // Convert a model that is in neither.
   bool force = false;         // Replace a folder that mxq wrote.
   Choices choices;
   std::optional<ModelPart> part;  // Convert only its shards, and leave the rest to other processes.
@@ -36,6 +38,8 @@ struct Conversion {
   Path source;
   Path destination;
   ConvertOptions options;
+  Dialect dialect = Dialect::kCompressedTensors;
+  std::vector<LoadingEngine> engines;
   Inputs inputs;
   // Files keep the names that they have in the source.
   std::map<Path, FilePlan> shards;

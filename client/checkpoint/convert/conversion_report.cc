@@ -7,9 +7,10 @@
 namespace mxq::checkpoint {
 
 Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards) {
-  Report report = {.facts = {{"dialect", NameOf(conversion.options.dialect)},
-                             {"rule", NameOf(conversion.options.rule)}},
-                   .warnings = conversion.warnings};
+  Report report = {
+      .facts = {{"dialect", NameOf(conversion.dialect)}, {"rule", NameOf(conversion.options.rule)}},
+      .engines = conversion.engines,
+      .warnings = conversion.warnings};
   for (const Path& name : shards) report.Add(conversion.shards.at(name).tasks);
   const auto is_requantized = [](const Outcome* outcome) {
     return outcome->action == Action::kRequantized &&

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "mxq/client/checkpoint/convert/audience.h"
 #include "mxq/client/checkpoint/convert/ignore_list.h"
-#include "mxq/client/checkpoint/model/dialect.h"
 
 namespace mxq::checkpoint {
 
@@ -14,8 +15,11 @@ struct Description {
   std::string quantization_config;           // JSON text, for config.json.
   std::map<std::string, std::string> files;  // What else engines look for, by name.
   std::vector<std::string> warnings;         // What the dialect cannot say.
+  // A module that must stay, and that the list cannot name to SGLang without naming a quantized
+  // one.
+  std::optional<std::string> unclear_to_sglang;
 };
 
-Description Describe(Dialect dialect, const IgnoreList& ignore, bool weights_only);
+Description Describe(const Audience& audience, const IgnoreList& ignore, bool weights_only);
 
 }  // namespace mxq::checkpoint

@@ -1,6 +1,7 @@
 // The layers that an engine must not take for quantized.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <set>
 #include <span>
@@ -11,19 +12,25 @@
 namespace mxq::checkpoint {
 
 struct IgnoreList {
-  struct Overlap {
-    std::string quantized;
-    bool between_dots = false;  // As "a.b" is in "a.b.c", but not in "a.b_c".
-  };
+  // "a.b" is within words in "a.b_c", and between dots in "a.b.c".
+  enum class Overlap : uint8_t { kNone, kWithinWords, kBetweenDots };
 
-  std::set<std::string> modules;
-  // For modules that are not in the files, or that engines rename. Each is matched from the start
-  // of a module's name, and means the same to RE2 and to Python.
-  std::set<std::string> patterns;
-  // The `modules` that are part of a quantized one's name, which loose matching would catch.
-  std::map<std::string, Overlap> inside_quantized;
+  // How a listed name is part of a quantized module's, which loose matching would then catch too.
+  Overlap OverlapOf(const std::string& name) const {
+    const auto found = overlaps.find(name);
+    return found == overlaps.end() ? Overlap::kNone : found->second;
+  }
+
+  std::set<std::string> modules;  // As the files name them.
+  // The same as each engine names them, without wrapping. A name stands for all that is under it
+  // too.
+  std::map<InferenceEngine, std::set<std::string>> names;
+  std::set<std::string> roots;  // Likewise, of what the files have outside the main model.
+  std::set<std::string> wrappers;
+  std::map<std::string, Overlap> overlaps;
 };
 
-IgnoreList ListSkipped(std::span<const Linear> linears);
+IgnoreList ListSkipped(std::span<const Linear> linears, const Family& family,
+                       const std::set<InferenceEngine>& engines);
 
 }  // namespace mxq::checkpoint

@@ -51,7 +51,7 @@ absl::Status AddShard(const Path& path, const ModelFolder& model, const ModelTen
       continue;
     }
     const ModelTensor& tensor = found->second;
-    absl::StatusOr<Task> task = planner.PlanTensor(tensor, options.rule, options.dialect);
+    absl::StatusOr<Task> task = planner.PlanTensor(tensor);
     MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), name));
     plan.tasks.push_back(*std::move(task));
     if (tensor.scales) origin.sources.Add(*tensor.scales->tensor.file);
@@ -66,33 +66,13 @@ absl::Status AddShard(const Path& path, const ModelFolder& model, const ModelTen
   return absl::OkStatus();
 }
 
-absl::Status AddIndex(const ModelFolder& model, Conversion& conversion) {
-  WeightMap weight_map;
-  int64_t bytes = 0;
-  for (const auto& [shard, plan] : conversion.shards) {
-    for (const Task& task : plan.tasks) {
-      bytes += task.output_bytes;
-      for (const StoredTensor& output : task.outputs) {
-        if (weight_map.emplace(output.name, shard).second) continue;
-        return InvalidArgument("the name %s would be used twice in the output",
-                               Quoted(output.name));
-      }
-    }
-  }
-  if (model.indexed) conversion.documents[kIndexName] = EncodeIndex(weight_map, bytes);
-  return absl::OkStatus();
-}
-
 absl::Status AddSideFiles(const ModelFolder& model, Conversion& conversion) {
   MXQ_ASSIGN_OR_RETURN(SideFiles files, ChooseSideFiles(model, conversion.destination));
   for (const Path& name : files.copied) {
     MXQ_ASSIGN_OR_RETURN(const File file, File::Open(model.path / name));
+    MXQ_RETURN_IF_ERROR(CheckIsDownloaded(file));
     conversion.origins[name].sources.Add(file);
     conversion.inputs.Add(file);
-  }
-  if (absl::c_linear_search(files.omitted, kLoneShardName)) {
-    conversion.warnings.emplace_back(
-        "the index's shards were converted, not model.safetensors, which transformers would load");
   }
   std::vector<std::string> missed;
   for (const Path& name : files.omitted) {
@@ -108,12 +88,47 @@ absl::Status AddSideFiles(const ModelFolder& model, Conversion& conversion) {
   return absl::OkStatus();
 }
 
-absl::Status CheckAnyIsQuantized(const Path& source, const TensorPlanner& planner) {
-  if (std::ranges::any_of(planner.linears(), &Linear::quantized)) return absl::OkStatus();
-  std::string message =
-      absl::StrFormat("%s has no Linear weight that can be quantized", Quoted(source.native()));
-  for (const std::string& warning : planner.warnings()) absl::StrAppend(&message, "; ", warning);
-  return absl::InvalidArgumentError(message);
+// An engine that cannot be told what stays is not served after all.
+absl::StatusOr<Description> DescribeFor(Audience& audience, std::span<const Linear> linears,
+                                        const Family& family, const Wishes& wishes) {
+  Description description =
+      Describe(audience, ListSkipped(linears, family, audience.engines), wishes.weights_only);
+  if (!description.unclear_to_sglang) return description;
+  audience.engines.erase(InferenceEngine::kSglang);
+  if (audience.engines.empty() || wishes.engines.contains(InferenceEngine::kSglang)) {
+    return absl::UnimplementedError(absl::StrFormat(
+        "sglang cannot be told that %s stays, since that is part of a quantized module's name",
+        Quoted(*description.unclear_to_sglang)));
+  }
+  return description;
+}
+
+// Engines decode to the type that the config names, and but for one loader only bf16 works.
+std::string ConfigText(const ModelConfig& config, const Description& description, Dialect dialect,
+                       const ModelTensors& tensors, std::span<const Linear> linears) {
+  std::string text = WithQuantizationConfig(config.text, description.quantization_config);
+  if (dialect == Dialect::kFp8) return text;
+  const bool is_bf16 = std::ranges::none_of(linears, [&](const Linear& linear) {
+    const StoredType type = tensors.at(linear.tensor).stored.type;
+    return type == StoredType::kF16 || type == StoredType::kF32;
+  });
+  return WithDtype(std::move(text), "bfloat16", /*add=*/!is_bf16);
+}
+
+void NoteAudience(const Audience& audience, const Family& family, const FamilyTable& table,
+                  Conversion& conversion) {
+  conversion.dialect = audience.dialect;
+  absl::c_copy(audience.warnings, std::back_inserter(conversion.warnings));
+  if (!family.guess.empty()) {
+    conversion.warnings.push_back("this is a guess, which no engine has been seen to load: " +
+                                  family.guess);
+    return;
+  }
+  for (const InferenceEngine engine : audience.engines) {
+    const auto facts = table.engines.find(engine);
+    const EngineFacts known = facts == table.engines.end() ? EngineFacts() : facts->second;
+    conversion.engines.push_back({NameOf(engine), known.version, known.gpus});
+  }
 }
 
 }  // namespace
@@ -136,28 +151,43 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
   if (is_source) {
     return InvalidArgument("the output %s is the model's own folder", Quoted(destination.native()));
   }
-  MXQ_RETURN_IF_ERROR(CheckConvertible(model.config));
   MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
-  MXQ_RETURN_IF_ERROR(CheckConvertible(tensors));
-  const TensorPlanner planner(tensors, model.config, options.choices);
-  MXQ_RETURN_IF_ERROR(CheckAnyIsQuantized(source, planner));
+  MXQ_RETURN_IF_ERROR(CheckConvertible(tensors, model.config));
+  MXQ_ASSIGN_OR_RETURN(const FamilyTable table, FamilyTable::Load(options.table));
+  MXQ_ASSIGN_OR_RETURN(const Family family,
+                       FindFamily(table, tensors, model.config, options.guess));
 
-  const Description description =
-      Describe(options.dialect, ListSkipped(planner.linears()), options.weights_only);
+  const ExpertSplits splits = SplitExperts(tensors, family, model.config);
+  Choices choices = options.choices;
+  MXQ_ASSIGN_OR_RETURN(std::vector<Linear> linears,
+                       SelectLinears(tensors, splits, family, choices));
+  std::vector<std::string> warnings = choices.skip.Unused();
+  std::ranges::move(choices.only.Unused(), std::back_inserter(warnings));
+  absl::StatusOr<Audience> audience =
+      ChooseAudience(table, family, options.wishes, !splits.empty(), linears);
+  if (!audience.ok()) {
+    warnings.insert(warnings.begin(), std::string(audience.status().message()));
+    return absl::Status(audience.status().code(), absl::StrJoin(warnings, "; "));
+  }
+  MXQ_ASSIGN_OR_RETURN(const Description description,
+                       DescribeFor(*audience, linears, family, options.wishes));
+  absl::c_copy(description.warnings, std::back_inserter(warnings));
+
   Conversion conversion = {
       .source = source,
       .destination = destination,
       .options = options,
       .inputs = model.inputs,
       .documents = {description.files.begin(), description.files.end()},
-      .config_text = WithQuantizationConfig(model.config, description.quantization_config),
-      .warnings = Caveats(planner.linears(), tensors, model.config, options.dialect)};
-  absl::c_copy(planner.warnings(), std::back_inserter(conversion.warnings));
-  absl::c_copy(description.warnings, std::back_inserter(conversion.warnings));
+      .config_text = ConfigText(model.config, description, audience->dialect, tensors, linears),
+      .warnings = std::move(warnings)};
+  NoteAudience(*audience, family, table, conversion);
+  const TensorPlanner planner(linears, splits, *audience, options.rule);
   for (const auto& [path, shard] : model.shards) {
     MXQ_RETURN_IF_ERROR(AddShard(path, model, tensors, planner, conversion));
   }
-  MXQ_RETURN_IF_ERROR(AddIndex(model, conversion));
+  MXQ_ASSIGN_OR_RETURN(std::string index, IndexOf(conversion.shards));
+  if (model.indexed) conversion.documents[kIndexName] = std::move(index);
   MXQ_RETURN_IF_ERROR(AddSideFiles(model, conversion));
   return conversion;
 }

@@ -115,9 +115,7 @@ class ConversionRun {
   // Makes the lost and damaged shards of a finished folder again, and gives their names.
   absl::StatusOr<std::vector<Path>> Mend() {
     const Path list = folder_ / kConvertedListingName;
-    MXQ_ASSIGN_OR_RETURN(const bool has_listing, Exists(list));
-    MXQ_ASSIGN_OR_RETURN(const Listing listing,
-                         has_listing ? ParseFile(list, ParseListing) : Listing());
+    MXQ_ASSIGN_OR_RETURN(const Listing listing, ReadConvertedListing(folder_));
     MXQ_ASSIGN_OR_RETURN(const std::vector<Path> damaged,
                          FindDamagedShards(conversion_, folder_, listing, client_, progress_));
     if (damaged.empty()) return damaged;

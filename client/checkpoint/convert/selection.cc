@@ -1,109 +1,102 @@
 #include "mxq/client/checkpoint/convert/selection.h"
 
-#include <unordered_map>
+#include <algorithm>
 #include <utility>
 
-#include "mxq/client/checkpoint/convert/module_names.h"
 #include "mxq/kernels/plan/status.h"
 
 namespace mxq::checkpoint {
 namespace {
 
-// Catches an embedding or a head of any name. Within a numbered layer, the size is a coincidence.
-bool IsTable(const Linear& linear, const ModelConfig& config) {
-  return config.table_rows.contains(linear.rows) && NameParts(linear.module).numbers.empty();
-}
-
-std::string ReasonToSkip(const Linear& linear, const ModelConfig& config, Choices& choices) {
-  const std::string weight = linear.module + ".weight";
-  const bool unwanted = choices.skip.Match({linear.module, weight, linear.tensor});
-  const bool wanted = choices.only.Match({linear.module, weight, linear.tensor});
-  if (const SkipRule* rule = RuleFor(linear.module)) return rule->reason;
-  if (IsTable(linear, config)) return "embedding";
-  if (unwanted) return "matches --skip";
-  if (!wanted && !choices.only.empty()) return "does not match --only";
-  if (!linear.is_float) return "not bf16, f16 or f32";
-  return linear.cols % kBlockSize == 0 ? "" : "columns not a multiple of 32";
-}
-
-// Weights that are quantized together or not at all. Such sets overlap, so a weight that one of
-// them skips can take another with it.
-class Bonds {
+class Selector {
  public:
-  explicit Bonds(std::span<Linear> linears) {
-    for (Linear& linear : linears) {
-      if (!linear.quantized()) {
-        skipped_.push_back(&linear);
-        continue;
-      }
-      if (const auto set = FusedSetOf(linear.module)) fused_[*set].push_back(&linear);
-      const NameParts name(linear.module);
-      if (!name.stem.empty()) namesakes_[name.stem].push_back(&linear);
+  Selector(const Family& family, Choices& choices) : family_(family), choices_(choices) {}
+
+  absl::Status Add(const ModelTensor& tensor, const absl::StatusOr<ExpertSplit>* split) {
+    const StoredTensor& stored = tensor.stored;
+    const std::vector<int64_t>& shape = stored.shape;
+    if (split != nullptr && split->ok()) {
+      for (const ModuleName& module : (*split)->modules) AddMatrix(tensor, module, (*split)->shape);
+      return absl::OkStatus();
     }
+    if (shape.size() < 2) return absl::OkStatus();
+    ModuleName name = family_.Parse(stored.name);
+    if (split == nullptr && shape.size() == 2 && stored.name.ends_with(".weight")) {
+      AddMatrix(tensor, std::move(name), shape);
+      return absl::OkStatus();
+    }
+    const bool is_large = std::min(shape.back(), shape[shape.size() - 2]) >= kBlockSize;
+    if (split == nullptr && !(is_large && family_.IsRepeated(name.key))) return absl::OkStatus();
+
+    Linear& linear = AddMatrix(tensor, std::move(name), shape);
+    if (linear.quantized()) linear.skipped = "not a weight matrix";
+    const bool is_strange = shape.size() == 3 && !family_.Knows(linear.name.key);
+    if (linear.expected == 0 || (split == nullptr && !is_strange)) return absl::OkStatus();
+    return absl::UnimplementedError(absl::StrFormat(
+        "it holds fused experts (%s) in a layout that is not known: %s; --skip would copy it",
+        stored.TypeAndShape(),
+        split != nullptr ? split->status().message() : "its family has no such tensor"));
   }
 
-  // Gives the weights that it skipped.
-  std::span<Linear* const> SkipWholeSets() {
-    const size_t before = skipped_.size();
-    // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
-    for (size_t i = 0; i < skipped_.size(); ++i) {
-      SkipFusedWith(skipped_[i]->module);
-      SkipNamesakesOf(skipped_[i]->module);
-    }
-    return std::span(skipped_).subspan(before);
-  }
+  std::vector<Linear> Take() && { return std::move(linears_); }
 
  private:
-  void SkipFusedWith(const std::string& module) {
-    const auto set = FusedSetOf(module);
-    if (!set) return;
-    for (Linear* other : std::exchange(fused_[*set], {})) {
-      Skip(*other, "fused with a skipped weight");
+  Linear& AddMatrix(const ModelTensor& tensor, ModuleName name, const std::vector<int64_t>& shape) {
+    Linear& linear = linears_.emplace_back();
+    linear.module = name.wrapping + name.Fill(name.key);
+    linear.tensor = tensor.stored.name;
+    linear.name = std::move(name);
+    const bool is_repeated = family_.IsRepeated(linear.name.key);
+    if (const auto usual = family_.spellings.find(linear.name.key);
+        usual != family_.spellings.end()) {
+      linear.name.key = usual->second;
+      linear.respelled = true;
     }
+    const std::string weight = linear.module + ".weight";
+    const bool unwanted = choices_.skip.Match({linear.module, weight, linear.tensor});
+    const bool wanted = choices_.only.Match({linear.module, weight, linear.tensor});
+    if (!is_repeated) {
+      linear.skipped = "outside the main model's repeated layers";
+    } else if (const auto rule = family_.stays.find(linear.name.key); rule != family_.stays.end()) {
+      linear.skipped = rule->second;
+    } else if (unwanted) {
+      linear.skipped = "matches --skip";
+    } else if (!wanted && !choices_.only.empty()) {
+      linear.skipped = "does not match --only";
+    } else {
+      linear.expected = *TensorHeader{"", StoredType::kU8, shape}.CountBytes();
+      linear.skipped = WhyNotPossible(tensor, linear.name.key, shape.back());
+    }
+    return linear;
   }
 
-  // The ignore list must match `module` whatever an engine puts before its stem. It can spare
-  // another of that stem only by their towers.
-  void SkipNamesakesOf(const std::string& module) {
-    const SkipRule* rule = RuleFor(module);
-    if (rule != nullptr && rule->listed != SkipRule::Listed::kNever) return;
-    const NameParts name(module);
-    std::erase_if(namesakes_[name.stem], [&](Linear* other) {
-      const bool told_apart =
-          !name.tower.empty() &&
-          ("." + other->module).find("." + name.tower + ".") == std::string::npos;
-      if (!told_apart) Skip(*other, "named like a skipped weight");
-      return !told_apart;
-    });
+  std::string WhyNotPossible(const ModelTensor& tensor, const std::string& key,
+                             int64_t cols) const {
+    if (const auto unfit = family_.unfit.find(key); unfit != family_.unfit.end()) {
+      return unfit->second;
+    }
+    if (!family_.linears.contains(key)) return "not known in this family";
+    if (!tensor.scales && !AsDtype(tensor.stored.type)) return "not bf16, f16 or f32";
+    return cols % kBlockSize == 0 ? "" : "columns not a multiple of 32";
   }
 
-  void Skip(Linear& linear, const char* reason) {
-    if (!linear.quantized()) return;
-    linear.skipped = reason;
-    skipped_.push_back(&linear);
-  }
-
-  std::unordered_map<std::string, std::vector<Linear*>> fused_;
-  std::unordered_map<std::string, std::vector<Linear*>> namesakes_;
-  std::vector<Linear*> skipped_;
+  const Family& family_;
+  Choices& choices_;
+  std::vector<Linear> linears_;
 };
 
 }  // namespace
 
-std::vector<std::string> Select(std::span<Linear> linears, const ModelConfig& config,
-                                Choices choices) {
-  for (Linear& linear : linears) linear.skipped = ReasonToSkip(linear, config, choices);
-  std::vector<std::string> warnings = choices.skip.Unused();
-  std::ranges::move(choices.only.Unused(), std::back_inserter(warnings));
-
-  Bonds bonds(linears);
-  const std::span<Linear* const> bound = bonds.SkipWholeSets();
-  if (!bound.empty() && !(choices.skip.empty() && choices.only.empty())) {
-    warnings.push_back(absl::StrFormat(
-        "more weights stay unquantized than the flags ask: %d, such as %s, which is %s",
-        bound.size(), Quoted(bound.front()->module), bound.front()->skipped));
+absl::StatusOr<std::vector<Linear>> SelectLinears(const ModelTensors& tensors,
+                                                  const ExpertSplits& splits, const Family& family,
+                                                  Choices& choices) {
+  Selector selector(family, choices);
+  for (const auto& [name, tensor] : tensors) {
+    const auto split = splits.find(name);
+    MXQ_RETURN_IF_ERROR(
+        AboutTensor(selector.Add(tensor, split == splits.end() ? nullptr : &split->second), name));
   }
-  return warnings;
+  return std::move(selector).Take();
 }
 
 }  // namespace mxq::checkpoint

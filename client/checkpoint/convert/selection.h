@@ -1,25 +1,27 @@
-// Which layers of a model are quantized, judged by names, shapes and the config.
+// Which of a model's matrices could be quantized, whatever the engine.
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "mxq/client/checkpoint/convert/linear.h"
-#include "mxq/client/checkpoint/model/config.h"
+#include "mxq/client/checkpoint/model/experts.h"
 #include "mxq/client/checkpoint/patterns.h"
 
 namespace mxq::checkpoint {
 
-// The user's say. Neither quantizes what a rule skips.
+// The user's say. Neither quantizes what would stay without it.
 struct Choices {
   Patterns skip;
   Patterns only;
 };
 
-// Sets `skipped` in each that stays. Gives warnings of where the choices did less, or more, than
-// they say.
-std::vector<std::string> Select(std::span<Linear> linears, const ModelConfig& config,
-                                Choices choices);
+// Each 2-D weight, each matrix of fused experts, and each other large tensor of the repeated
+// layers. It is an error if experts in a layout that is not known would be left without the user's
+// say.
+absl::StatusOr<std::vector<Linear>> SelectLinears(const ModelTensors& tensors,
+                                                  const ExpertSplits& splits, const Family& family,
+                                                  Choices& choices);
 
 }  // namespace mxq::checkpoint

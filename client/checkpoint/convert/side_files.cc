@@ -1,6 +1,7 @@
 #include "mxq/client/checkpoint/convert/side_files.h"
 
 #include <algorithm>
+#include <string_view>
 
 #include "mxq/client/checkpoint/listing.h"
 #include "mxq/client/checkpoint/model/index.h"
@@ -14,14 +15,21 @@ bool IsWeights(const Path& file) {
   static const RE2 kWeights(
       R"(\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|keras|msgpack|ot|tflite|onnx|onnx_data))"
       R"((\.index(\.\w+)?\.json)?$)");
-  // sentence-transformers keeps later stages, which are no copies, in folders such as 2_Dense.
-  static const RE2 kLaterStage(R"(^\d+_\w+/)");
-  return RE2::PartialMatch(file.native(), kWeights) &&
-         !RE2::PartialMatch(file.native(), kLaterStage);
+  return RE2::PartialMatch(file.native(), kWeights);
 }
 
 bool DescribesEarlierConversion(const Path& name) {
   return name == kModelOptConfigName || name == kReportName || name == kConvertedListingName;
+}
+
+// Engines look for weights only at the top, and there they may take any of two kinds for the
+// model's.
+bool IsOmitted(const Path& file) {
+  if (file.has_parent_path()) return false;
+  // With this and no weights a loader fails, and with both it fetches the adapter's base instead.
+  if (DescribesEarlierConversion(file) || file == "adapter_config.json") return true;
+  const bool could_be_loaded = file.extension() != ".pt" && file.extension() != ".pth";
+  return IsWeights(file) && (could_be_loaded || !MayBeNeeded(file));
 }
 
 bool IsRewritten(const ModelFolder& model, const Path& name) {
@@ -38,7 +46,7 @@ absl::Status Collect(const ModelFolder& model, const Path& output, const Path& w
     if (is_output || IsAppleDouble(name) || IsRewritten(model, within / name)) continue;
     entries.push_back(within / name);
   }
-  if (!within.empty() && std::ranges::any_of(entries, IsWeights)) {
+  if (!within.empty() && std::ranges::any_of(entries, IsWeights) && !MayBeNeeded(within)) {
     files.omitted.push_back(within);
     return absl::OkStatus();
   }
@@ -46,8 +54,7 @@ absl::Status Collect(const ModelFolder& model, const Path& output, const Path& w
     MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(model.path / entry));
     MXQ_ASSIGN_OR_RETURN(const std::filesystem::file_type type, TypeOf(model.path / entry));
     if (!is_folder) {
-      (IsWeights(entry) || DescribesEarlierConversion(entry) ? files.omitted : files.copied)
-          .push_back(entry);
+      (IsOmitted(entry) ? files.omitted : files.copied).push_back(entry);
     } else if (entry.filename().native().starts_with('.') ||
                type == std::filesystem::file_type::symlink) {  // A link may lead in a circle.
       files.omitted.push_back(entry);
@@ -63,10 +70,23 @@ absl::Status Collect(const ModelFolder& model, const Path& output, const Path& w
 bool MayBeNeeded(const Path& omitted) {
   static const RE2 kSpare(
       R"(\..*|original|metal|onnx|openvino|coreml|checkpoint-\d+|.*\.(gguf|onnx|onnx_data|tflite)|)"
-      R"(model\..*|(consolidated|(pytorch|tf|flax|rust|openvino)_model)\b.*|)"
+      R"(model(\..*|-\d+-of-\d+\..*)|(consolidated|(pytorch|tf|flax|rust|openvino)_model)\b.*|)"
       R"((training_args|optimizer|scheduler|scaler|rng_state\w*)\.\w+)");
   return !DescribesEarlierConversion(omitted) &&
          !RE2::FullMatch(omitted.filename().native(), kSpare);
+}
+
+absl::Status CheckIsDownloaded(const File& file) {
+  // A clone often leaves out pictures and the like, which no loader reads.
+  static const RE2 kNeeded(
+      R"(\.(json|model|txt|tiktoken|spm|jinja|py|pt|pth|bin|safetensors)$|token)");
+  if (!RE2::PartialMatch(file.path().filename().native(), kNeeded)) return absl::OkStatus();
+  constexpr std::string_view kPointer = "version https://git-lfs";
+  MXQ_ASSIGN_OR_RETURN(const std::string start,
+                       file.ReadText(0, std::min(file.size(), std::ssize(kPointer))));
+  if (start != kPointer) return absl::OkStatus();
+  return InvalidArgument("%s is a Git LFS pointer, and not the file; run `git lfs pull`",
+                         Quoted(file.path().native()));
 }
 
 absl::StatusOr<SideFiles> ChooseSideFiles(const ModelFolder& model, const Path& output) {

@@ -27,4 +27,7 @@ bool MayBeNeeded(const Path& omitted);
 // `output` is where the converted model goes, which may be inside the model's folder.
 absl::StatusOr<SideFiles> ChooseSideFiles(const ModelFolder& model, const Path& output);
 
+// An error if a file that a loader may read is a Git LFS pointer.
+absl::Status CheckIsDownloaded(const File& file);
+
 }  // namespace mxq::checkpoint

@@ -64,6 +64,15 @@ absl::StatusOr<Statistics> Discard(Worker&, int64_t, std::span<const std::byte>)
   return Statistics();
 }
 
+// A report that is damaged shows by its checksum.
+absl::StatusOr<std::vector<LoadingEngine>> RecordedEngines(const Path& folder) {
+  constexpr int64_t kStartBytes = 16 << 20;
+  MXQ_ASSIGN_OR_RETURN(const File file, File::Open(folder / kReportName));
+  MXQ_ASSIGN_OR_RETURN(const std::string start,
+                       file.ReadText(0, std::min(file.size(), kStartBytes)));
+  return EnginesIn(start);
+}
+
 class Inspector {
  public:
   explicit Inspector(std::optional<Path> original) : original_(std::move(original)) {}
@@ -99,7 +108,10 @@ class Inspector {
                                           : "model";
     auto& facts = inspection_.findings.facts;
     facts.emplace_back("model_type", config.model_type);
-    if (config.dialect) facts.emplace_back("dialect", NameOf(*config.dialect));
+    if (config.dialect) {
+      facts.emplace_back("dialect", NameOf(*config.dialect));
+      inspection_.findings.engines = RecordedEngines(folder).value_or(std::vector<LoadingEngine>());
+    }
 
     std::vector<Held> held;
     for (const auto& [name, tensor] : tensors) {
@@ -118,11 +130,9 @@ class Inspector {
 
   absl::Status AddConvertedFiles(const Path& folder,
                                  const std::map<Path, Safetensors>& shards = {}) {
-    const Path list = folder / kConvertedListingName;
-    MXQ_ASSIGN_OR_RETURN(const bool has_listing, Exists(list));
-    if (!has_listing) return absl::OkStatus();
+    MXQ_ASSIGN_OR_RETURN(const Listing listing, ReadConvertedListing(folder));
+    if (listing.empty()) return absl::OkStatus();
     inspection_.has_checksums = true;
-    MXQ_ASSIGN_OR_RETURN(const Listing listing, ParseFile(list, ParseListing));
     for (const auto& [name, shard] : shards) {
       if (listing.contains(name) || !CanBeListed(name)) continue;
       return absl::DataLossError(Quoted((folder / name).native()) +

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "mxq/client/checkpoint/model/experts.h"
+#include "mxq/client/checkpoint/model/guessing.h"
 #include "mxq/client/checkpoint/model/tensors.h"
 #include "mxq/client/checkpoint/safetensors.h"
 #include "mxq/kernels/plan/status.h"
@@ -22,12 +23,14 @@ absl::StatusOr<Originals> Originals::OfModel(const Path& folder) {
   MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
   Originals originals;
   originals.inputs_ = model.inputs;
-  for (const auto& [name, tensor] : tensors) {
-    const View values = tensor.Values(Dtype::kF32);
-    originals.Add(values, name);
-    if (!IsFusedExperts(tensor.stored, model.config)) continue;
-    const absl::StatusOr<ExpertSplit> split = SplitExperts(tensor.stored, tensors, model.config);
+  for (const auto& [name, tensor] : tensors) originals.Add(tensor.Values(Dtype::kF32), name);
+
+  MXQ_ASSIGN_OR_RETURN(const FamilyTable table, FamilyTable::Load());
+  absl::StatusOr<Family> family = table.Find(model.config);
+  if (!family.ok()) family = NearestFamily(table, tensors);
+  for (const auto& [name, split] : SplitExperts(tensors, *family, model.config)) {
     if (!split.ok()) continue;
+    const View values = tensors.at(name).Values(Dtype::kF32);
     const View stack = split->Stack(values);
     int64_t index = 0;
     for (const TensorHeader& part : split->Headers(values.type)) {

@@ -1,7 +1,6 @@
 #include "mxq/client/checkpoint/model/config.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <string_view>
 #include <utility>
 
@@ -10,6 +9,7 @@
 #include "mxq/client/checkpoint/json_tokens.h"
 #include "mxq/kernels/plan/plan.h"
 #include "mxq/kernels/plan/status.h"
+#include "re2/re2.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -35,11 +35,17 @@ const Json& Setting(const Json& config, std::string_view key) {
   return outer.is_null() ? Member(Member(config, "text_config"), key) : outer;
 }
 
-std::optional<int64_t> SizeSetting(const Json& config, std::initializer_list<const char*> keys) {
-  for (const char* key : keys) {
-    for (const Json* level : {&Member(config, "text_config"), &config}) {
-      if (const auto size = CountMember(*level, key); size.ok()) return *size;
-    }
+// The settings of the language model, if they stand apart.
+const Json& TextPart(const Json& config) {
+  const Json& outer =
+      Member(config, "thinker_config").is_object() ? config["thinker_config"] : config;
+  const Json& text = Member(outer, "text_config");
+  return text.is_object() ? text : Member(config, "decoder");
+}
+
+std::optional<int64_t> HiddenSizeOf(const Json& config) {
+  for (const Json* level : {&TextPart(config), &config}) {
+    if (const auto size = CountMember(*level, "hidden_size"); size.ok()) return *size;
   }
   return std::nullopt;
 }
@@ -86,41 +92,68 @@ std::string Replaced(const std::string& text, std::string_view old, const std::s
                                    absl::StrReplaceAll(json, {{"\n", "\n" + indent}}));
 }
 
+std::string WithMember(std::string text, std::string_view key, const std::string& json) {
+  if (FindValue(text, key).empty()) {
+    const size_t last = text.find_last_not_of(" \t\n", text.rfind('}') - 1);
+    const char* separator = text[last] == '{' ? "" : ",";
+    text.insert(last + 1, absl::StrFormat("%s\n  \"%s\": null", separator, std::string(key)));
+  }
+  return Replaced(text, FindValue(text, key), json, "  ");
+}
+
+// `value` is a part of `text`. Its key goes with it, and so does one comma beside them.
+std::string WithoutMember(const std::string& text, std::string_view value) {
+  const size_t colon = text.rfind(':', value.data() - text.data());
+  size_t start = text.find_last_not_of(" \t\n", text.rfind('"', text.rfind('"', colon) - 1) - 1);
+  size_t end = value.data() - text.data() + value.size();
+  if (text[start] == '{') {
+    ++start;
+    if (const size_t next = text.find_first_not_of(" \t\n", end); text[next] == ',') end = next + 1;
+  }
+  return std::string(text).erase(start, end - start);
+}
+
+std::string Without(std::string text, std::string_view key) {
+  while (true) {
+    std::string_view value = FindValue(text, key);
+    if (value.empty()) value = FindValue(FindValue(text, "text_config"), key);
+    if (value.empty()) return text;
+    text = WithoutMember(text, value);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<ModelConfig> ParseModelConfig(std::string text) {
   MXQ_ASSIGN_OR_RETURN(const Json json, ParseObject(AsStrictJson(text)));
   std::erase(text, '\r');
   const Json& quantization = Setting(json, "quantization_config");
-  ModelConfig config = {
-      .text = std::move(text),
-      .model_type = StringMember(json, "model_type").value_or(""),
-      .text_model_type = StringMember(Member(json, "text_config"), "model_type").value_or(""),
-      .hidden_size = SizeSetting(json, {"hidden_size"}),
-      .experts = SizeSetting(json, {"num_experts", "num_local_experts", "n_routed_experts"}),
-      .expert_size = SizeSetting(json, {"moe_intermediate_size", "intermediate_size"}),
-      .dialect = DialectOf(quantization),
-      .block_fp8 = BlockFp8Of(quantization)};
-  for (const char* key : {"vocab_size", "num_queries"}) {
-    if (const auto rows = SizeSetting(json, {key})) config.table_rows.insert(*rows);
-  }
-  for (const char* key : {"quantization_config", "compression_config"}) {
-    if (!Setting(json, key).is_null()) config.quantization_key = key;
-  }
-  return config;
+  return ModelConfig{.text = std::move(text),
+                     .model_type = StringMember(json, "model_type").value_or(""),
+                     .text_model_type = StringMember(TextPart(json), "model_type").value_or(""),
+                     .hidden_size = HiddenSizeOf(json),
+                     .dialect = DialectOf(quantization),
+                     .block_fp8 = BlockFp8Of(quantization)};
 }
 
-std::string WithQuantizationConfig(const ModelConfig& config, const std::string& json) {
-  std::string text = config.text;
+std::string WithQuantizationConfig(std::string text, const std::string& json) {
+  text = Without(std::move(text), "compression_config");  // An older name for the same.
   // Some engines look in the language model's settings first, so no old one may stay there.
   const std::string_view inner = FindValue(FindValue(text, "text_config"), kQuantizationConfig);
   if (inner.starts_with('{')) text = Replaced(text, inner, json, "    ");
-  if (FindValue(text, kQuantizationConfig).empty()) {
-    const size_t last = text.find_last_not_of(" \t\n", text.rfind('}') - 1);
-    const char* separator = text[last] == '{' ? "" : ",";
-    text.insert(last + 1, absl::StrFormat("%s\n  \"%s\": null", separator, kQuantizationConfig));
-  }
-  return Replaced(text, FindValue(text, kQuantizationConfig), json, "  ");
+  return WithMember(std::move(text), kQuantizationConfig, json);
+}
+
+std::string WithoutQuantizationConfig(std::string text) {
+  return Without(std::move(text), kQuantizationConfig);
+}
+
+std::string WithDtype(std::string text, const std::string& dtype, bool add) {
+  static const RE2 kSetting(R"re(("(?:torch_)?dtype"\s*:\s*)"(?:b?float16|float32|float64)")re");
+  const std::string json = Dump(dtype);
+  RE2::GlobalReplace(&text, kSetting, "\\1" + json);
+  const bool has_one = FindValue(text, "dtype") == json || FindValue(text, "torch_dtype") == json;
+  return add && !has_one ? WithMember(std::move(text), "dtype", json) : text;
 }
 
 }  // namespace mxq::checkpoint

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -21,16 +20,12 @@ struct BlockShape {
 
 // A multimodal model's sizes are those of its language model.
 struct ModelConfig {
-  std::string text;              // As read, but with Unix line ends.
-  std::string model_type;        // Empty if it has none.
-  std::string text_model_type;   // Likewise.
-  std::set<int64_t> table_rows;  // Of embeddings and heads: the vocabulary's size, and the like.
+  std::string text;             // As read, but with Unix line ends.
+  std::string model_type;       // Empty if it has none.
+  std::string text_model_type;  // Likewise.
   std::optional<int64_t> hidden_size;
-  std::optional<int64_t> experts;
-  std::optional<int64_t> expert_size;  // The intermediate size of one expert.
 
-  // If the model is already quantized: the key that says so, and how, where mxq can read it.
-  std::optional<std::string> quantization_key;
+  // How the model is said to be quantized, where mxq can read it.
   std::optional<Dialect> dialect;
   std::optional<BlockShape> block_fp8;
 };
@@ -38,7 +33,11 @@ struct ModelConfig {
 // Also takes Python's NaN and Infinity, which are not JSON.
 absl::StatusOr<ModelConfig> ParseModelConfig(std::string text);
 
-// The config's text with `json` as its quantization_config. The rest stays letter for letter.
-std::string WithQuantizationConfig(const ModelConfig& config, const std::string& json);
+// These edit a config's text, and leave the rest letter for letter.
+std::string WithQuantizationConfig(std::string text, const std::string& json);
+std::string WithoutQuantizationConfig(std::string text);
+
+// Changes each float type that it gives the model or a part. If it gives none, `add` adds one.
+std::string WithDtype(std::string text, const std::string& dtype, bool add);
 
 }  // namespace mxq::checkpoint

@@ -1,139 +1,174 @@
 #include "mxq/client/checkpoint/model/experts.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "mxq/kernels/plan/plan.h"
 #include "mxq/kernels/plan/status.h"
-#include "re2/re2.h"
 
 namespace mxq::checkpoint {
 namespace {
 
-// Where K, the axis that blocks run along, is in [E, ·, ·].
-enum class Axis : uint8_t { kLast, kMiddle, kEither };
+using Axis = ExpertLayout::Axis;
 
-struct Family {
-  LazyRE2 model_types;
-  Axis axis;
-  int64_t interleaved = 1;  // With 2, gate and up alternate. Otherwise gate is the first half.
-  bool split_required = false;
+struct Fused {
+  const ModelTensor* tensor;
+  ModuleName name;
+  const ExpertLayout* layout;
 };
 
-const Family kFamilies[] = {
-    {{"qwen3_5_moe(_text)?|qwen[23]_moe|qwen3_next|deepseek_v[23]|glm4_moe"}, Axis::kLast},
-    {{"qwen3_vl_moe(_text)?"}, Axis::kEither},
-    {{"llama4(_text)?"}, Axis::kMiddle, 1, /*split_required=*/true},
-    {{"gpt_oss"}, Axis::kMiddle, 2},
-};
-
-const Family* FamilyOf(const ModelConfig& config) {
-  for (const Family& family : kFamilies) {
-    if (RE2::FullMatch(config.model_type, *family.model_types) ||
-        RE2::FullMatch(config.text_model_type, *family.model_types)) {
-      return &family;
-    }
-  }
-  return nullptr;
+std::string WeightOf(const ModuleName& module) {
+  return module.wrapping + module.Fill(module.key) + ".weight";
 }
 
-// Either of the two tensors may be square, but never both, so together they tell the axis.
-absl::StatusOr<Axis> FindAxis(const std::string& experts, const Family& family,
-                              const ModelTensors& tensors, const ModelConfig& config) {
-  const int64_t hidden = config.hidden_size.value_or(0);
-  const int64_t inner = config.expert_size.value_or(0);
-  if (std::min(hidden, inner) < 1 || std::max(hidden, inner) > kMaxTransposedRows) {
-    return InvalidArgument("%s must give hidden_size and the experts' intermediate size, up to %d",
-                           kConfigName, kMaxTransposedRows);
+// The modules of one expert of the layer that `fused` names.
+std::vector<ModuleName> ModulesOf(ModuleName fused, const ExpertLayout& layout, int64_t expert) {
+  fused.numbers.push_back(std::to_string(expert));
+  std::vector<ModuleName> modules;
+  for (const std::string& key : layout.into)
+    modules.push_back({fused.wrapping, key, fused.numbers});
+  return modules;
+}
+
+absl::StatusOr<ExpertSplit> Split(const Fused& fused, Axis axis, const ModelConfig& config) {
+  const std::vector<int64_t>& shape = fused.tensor->stored.shape;
+  const ExpertLayout& layout = *fused.layout;
+  if (shape.size() != 3 || std::min(shape[1], shape[2]) < 1 ||
+      std::max(shape[1], shape[2]) > kMaxTransposedRows) {
+    return InvalidArgument("expected three sizes, the last two from 1 to %d", kMaxTransposedRows);
   }
-  const auto fits = [&](const char* projection, int64_t n, int64_t k, Axis axis) {
-    const auto found = tensors.find(experts + projection);
-    if (found == tensors.end()) return family.axis != Axis::kEither;
-    const std::vector<int64_t>& shape = found->second.stored.shape;
-    if (axis == Axis::kMiddle) std::swap(n, k);
-    return shape.size() == 3 && shape == std::vector{config.experts.value_or(shape[0]), n, k};
+  if (shape[0] < 1 || shape[0] > kMaxGroups / 2) {
+    return InvalidArgument("it has %d experts; expected 1 to %d", shape[0], kMaxGroups / 2);
+  }
+  if (!AsDtype(fused.tensor->Values(Dtype::kF32).type)) {
+    return InvalidArgument("it is not bf16, f16 or f32");
+  }
+  const bool transposed = axis == Axis::kMiddle;
+  const int64_t parts = std::ssize(layout.into);
+  const int64_t rows = shape[transposed ? 2 : 1];
+  const int64_t cols = shape[transposed ? 1 : 2];
+  if (rows % parts != 0 || (layout.down ? rows : cols) != config.hidden_size) {
+    return InvalidArgument("the hidden_size of %s is not where model_type %s has it", kConfigName,
+                           Quoted(config.model_type));
+  }
+  if (layout.alternate && !transposed) return InvalidArgument("its gate and up rows alternate");
+
+  ExpertSplit split = {.shape = {rows / parts, cols},
+                       .transposed = transposed,
+                       .interleaved = layout.alternate ? parts : 1};
+  for (int64_t expert = 0; expert < shape[0]; ++expert) {
+    std::ranges::move(ModulesOf(fused.name, layout, expert), std::back_inserter(split.modules));
+  }
+  return split;
+}
+
+// Gate and up together may be square, and so may down, but never both. So all of them tell the
+// axis.
+absl::StatusOr<Axis> FindAxis(const std::vector<Fused>& all, const ModelConfig& config) {
+  const auto fits = [&](Axis axis) {
+    return std::ranges::all_of(all,
+                               [&](const Fused& each) { return Split(each, axis, config).ok(); });
   };
-  for (const Axis axis : {Axis::kLast, Axis::kMiddle}) {
-    if ((family.axis == axis || family.axis == Axis::kEither) &&
-        fits("gate_up_proj", 2 * inner, hidden, axis) && fits("down_proj", hidden, inner, axis)) {
-      return axis;
+  const bool is_last = fits(Axis::kLast);
+  if (is_last != fits(Axis::kMiddle)) return is_last ? Axis::kLast : Axis::kMiddle;
+  return InvalidArgument("the experts' shapes and the hidden_size of %s do not tell their layout",
+                         kConfigName);
+}
+
+// Equal matrices, one after the other, as [E, N, K]. Each expert has `parts` of them.
+View Concatenated(std::vector<View> matrices, const std::string& name, int64_t parts) {
+  const View first = matrices.front();
+  const int64_t count = std::ssize(matrices);
+  const auto read = [matrices = std::move(matrices)](int64_t at, std::span<std::byte> into) {
+    const int64_t each = matrices.front().bytes;
+    while (!into.empty()) {
+      const int64_t bytes = std::min(each - at % each, std::ssize(into));
+      MXQ_RETURN_IF_ERROR(matrices[at / each].read(at % each, into.first(bytes)));
+      at += bytes;
+      into = into.subspan(bytes);
+    }
+    return absl::OkStatus();
+  };
+  return {{name, first.type, {count / parts, parts * first.shape[0], first.shape[1]}},
+          count * first.bytes,
+          read,
+          /*computed=*/true};
+}
+
+absl::StatusOr<ExpertJoin> Join(const ModuleName& fused, const ExpertLayout& layout,
+                                const ModelTensors& tensors, Dtype dtype) {
+  ExpertJoin join;
+  std::vector<View> matrices;
+  for (int64_t expert = 0; tensors.contains(WeightOf(ModulesOf(fused, layout, expert)[0]));
+       ++expert) {
+    for (const ModuleName& module : ModulesOf(fused, layout, expert)) {
+      const auto found = tensors.find(join.parts.emplace_back(WeightOf(module)));
+      if (found != tensors.end()) matrices.push_back(found->second.Values(dtype));
+      if (found == tensors.end() || matrices.back().shape.size() != 2 ||
+          matrices.back().bytes == 0 || matrices.back().shape[0] > kMaxTransposedRows / 2 ||
+          !AsDtype(matrices.back().type) ||
+          matrices.back().TypeAndShape() != matrices.front().TypeAndShape()) {
+        return InvalidArgument("tensor %s is missing, or is not like the other experts",
+                               Quoted(join.parts.back()));
+      }
     }
   }
-  return InvalidArgument(
-      "the shapes of gate_up_proj and down_proj are not those of model_type %s with the experts, "
-      "hidden size (%d) and intermediate size (%d) of %s",
-      Quoted(config.model_type), hidden, inner, kConfigName);
+  const std::string name =
+      fused.wrapping + fused.Fill(fused.key) + (layout.is_weight ? ".weight" : "");
+  join.fused = Concatenated(std::move(matrices), name, std::ssize(layout.into));
+  if (layout.k == Axis::kMiddle) join.fused = Transposed(join.fused);
+  return join;
 }
 
 }  // namespace
 
-bool IsFusedExperts(const TensorHeader& tensor, const ModelConfig& config) {
-  static const RE2 kStacked(R"(expert|moe|\.(in|out)put_linear\.)");
-  // DBRX joins its experts' rows into one bare matrix.
-  static const RE2 kJoined(R"((^|\.)experts\.([a-z_]+\.)?(w1|v1|w2|\w+_proj(_bias)?)$)");
-  if (tensor.shape.size() == 2) return RE2::PartialMatch(tensor.name, kJoined);
-  if (tensor.shape.size() < 2) return false;
-  const bool is_stack = tensor.shape.size() == 3 && tensor.shape[0] == config.experts &&
-                        std::min(tensor.shape[1], tensor.shape[2]) >= kBlockSize;
-  return is_stack || RE2::PartialMatch(tensor.name, kStacked);
-}
-
-View ExpertSplit::Stack(View fused) const {
-  if (!transposed) return fused;
-  if (fused.shape.size() == 2) {
-    fused.shape.insert(fused.shape.begin() + 1, 1);  // A bias is one row.
-  }
-  return Transposed(fused, interleaved);
+View ExpertSplit::Stack(const View& fused) const {
+  return transposed ? Transposed(fused, interleaved) : fused;
 }
 
 std::vector<TensorHeader> ExpertSplit::Headers(StoredType type) const {
   std::vector<TensorHeader> headers;
-  headers.reserve(names.size());
-  for (const std::string& name : names) headers.push_back({name, type, shape});
+  headers.reserve(modules.size());
+  for (const ModuleName& module : modules) headers.push_back({WeightOf(module), type, shape});
   return headers;
 }
 
-absl::StatusOr<ExpertSplit> SplitExperts(const TensorHeader& fused, const ModelTensors& tensors,
-                                         const ModelConfig& config) {
-  static const RE2 kName(R"(((?:.*\.)?experts\.)(gate_up|down)_proj(_bias)?)");
-  std::string experts;
-  std::string projection;
-  std::string bias;
-  if (!RE2::FullMatch(fused.name, kName, &experts, &projection, &bias)) {
-    return InvalidArgument("it is named neither experts.gate_up_proj nor experts.down_proj");
+ExpertSplits SplitExperts(const ModelTensors& tensors, const Family& family,
+                          const ModelConfig& config) {
+  if (family.experts.empty()) return {};
+  std::vector<Fused> all;
+  for (const auto& [name, tensor] : tensors) {
+    ModuleName parsed = family.Parse(name);
+    const auto layout = family.experts.find(parsed.key);
+    if (layout != family.experts.end())
+      all.push_back({&tensor, std::move(parsed), &layout->second});
   }
-  const Family* family = FamilyOf(config);
-  if (family == nullptr) {
-    return InvalidArgument("mxq has none for model_type %s", Quoted(config.model_type));
+  const absl::StatusOr<Axis> found = FindAxis(all, config);
+  ExpertSplits splits;
+  for (const Fused& each : all) {
+    const absl::StatusOr<Axis> axis = each.layout->k == Axis::kEither ? found : each.layout->k;
+    splits.emplace(each.tensor->stored.name,
+                   axis.ok() ? Split(each, *axis, config) : axis.status());
   }
-  MXQ_ASSIGN_OR_RETURN(const Axis axis, FindAxis(experts, *family, tensors, config));
+  return splits;
+}
 
-  const bool is_down = projection == "down";
-  const auto parts = is_down ? std::vector{"down"} : std::vector{"gate", "up"};
-  const int64_t n = is_down ? *config.hidden_size : *config.expert_size;
-  const int64_t k = is_down ? *config.expert_size : *config.hidden_size;
-  const int64_t count = fused.shape[0];
-  if (!bias.empty() && fused.shape != std::vector{count, n * std::ssize(parts)}) {
-    return InvalidArgument("it is not one bias for each expert");
-  }
-  if (count < 1 || count > kMaxGroups / 2) {
-    return InvalidArgument("it has %d experts; expected 1 to %d", count, kMaxGroups / 2);
-  }
-  if (!AsDtype(tensors.at(fused.name).Values(Dtype::kF32).type)) {
-    return InvalidArgument("it is not bf16, f16 or f32");
-  }
-
-  ExpertSplit split = {.shape = bias.empty() ? std::vector{n, k} : std::vector{n},
-                       .transposed = axis == Axis::kMiddle,
-                       .interleaved = is_down ? 1 : family->interleaved,
-                       .required = family->split_required};
-  for (int64_t expert = 0; expert < count; ++expert) {
-    for (const char* part : parts) {
-      split.names.push_back(
-          absl::StrCat(experts, expert, ".", part, "_proj.", bias.empty() ? "weight" : "bias"));
+absl::StatusOr<std::vector<ExpertJoin>> JoinExperts(const ModelTensors& tensors,
+                                                    const Family& family, Dtype dtype) {
+  std::vector<ExpertJoin> joins;
+  for (const auto& [key, layout] : family.experts) {
+    if (!layout.usual || layout.alternate) continue;
+    for (const auto& [name, tensor] : tensors) {
+      ModuleName first = family.Parse(name);
+      if (first.key != layout.into[0] || first.numbers.empty() || first.numbers.back() != "0")
+        continue;
+      if (WeightOf(first) != name) continue;
+      first.key = key;
+      first.numbers.pop_back();
+      MXQ_ASSIGN_OR_RETURN(joins.emplace_back(), Join(first, layout, tensors, dtype));
     }
   }
-  return split;
+  return joins;
 }
 
 }  // namespace mxq::checkpoint

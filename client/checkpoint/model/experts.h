@@ -1,38 +1,43 @@
-// Tensors that hold all of a layer's experts. Engines take them as one matrix for each projection
-// of each expert, [N, K].
+// Tensors that hold all of a layer's experts, as one matrix for each projection of each, [N, K].
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "mxq/client/checkpoint/model/config.h"
+#include "mxq/client/checkpoint/model/family.h"
 #include "mxq/client/checkpoint/model/tensors.h"
 #include "mxq/client/checkpoint/view.h"
 
 namespace mxq::checkpoint {
 
-// By name and shape, in a layout that is known or not. Their biases count too.
-bool IsFusedExperts(const TensorHeader& tensor, const ModelConfig& config);
-
 struct ExpertSplit {
-  // "….experts.0.gate_proj.weight", "….experts.0.up_proj.weight", "….experts.1.gate_proj.weight"…
-  std::vector<std::string> names;
+  // The matrices of `modules`, one after the other.
+  View Stack(const View& fused) const;
+  std::vector<TensorHeader> Headers(StoredType type) const;
+
+  // The first expert's gate and up, then the second's, and so on.
+  std::vector<ModuleName> modules;
   std::vector<int64_t> shape;  // Of each.
   bool transposed = false;
   int64_t interleaved = 1;
-  // Loaders of this family's quantized models take no fused experts, even unquantized ones.
-  bool required = false;
-
-  // The tensors of `names`, one after the other.
-  View Stack(View fused) const;
-  std::vector<TensorHeader> Headers(StoredType type) const;
 };
 
-// The layout comes from the model's type, and must agree with the config's sizes. An error says why
-// it is not known.
-absl::StatusOr<ExpertSplit> SplitExperts(const TensorHeader& fused, const ModelTensors& tensors,
-                                         const ModelConfig& config);
+// For each tensor that the family knows as fused experts. The layout must agree with the config's
+// hidden size, and an error says how it does not.
+using ExpertSplits = std::map<std::string, absl::StatusOr<ExpertSplit>>;
+ExpertSplits SplitExperts(const ModelTensors& tensors, const Family& family,
+                          const ModelConfig& config);
+
+// The way back, for a family whose loaders take plain experts only fused.
+struct ExpertJoin {
+  std::vector<std::string> parts;  // The tensors that it is made of.
+  View fused;
+};
+absl::StatusOr<std::vector<ExpertJoin>> JoinExperts(const ModelTensors& tensors,
+                                                    const Family& family, Dtype dtype);
 
 }  // namespace mxq::checkpoint

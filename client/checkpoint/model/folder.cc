@@ -47,6 +47,12 @@ absl::Status OpenIndexedShards(ModelFolder& model) {
                              Quoted(tensor), Quoted(shard.native()));
     }
   }
+  for (auto& [path, shard] : model.shards) {
+    std::erase_if(shard.tensors, [&, here = path](const auto& each) {
+      const auto listed = weight_map.find(each.first);
+      return listed != weight_map.end() && listed->second != here;
+    });
+  }
   return absl::OkStatus();
 }
 
@@ -73,7 +79,7 @@ absl::StatusOr<ModelFolder> OpenModelFolder(const Path& path) {
   }
   if (!has(kIndexName) && !has(kLoneShardName)) return ExplainNoWeights(path, names);
 
-  ModelFolder model = {.path = path, .indexed = has(kIndexName)};
+  ModelFolder model = {.path = path, .indexed = !has(kLoneShardName)};
   MXQ_RETURN_IF_ERROR(model.inputs.Add(path / kConfigName));
   MXQ_ASSIGN_OR_RETURN(model.config, ParseFile(path / kConfigName, ParseModelConfig));
   MXQ_RETURN_IF_ERROR(model.indexed ? OpenIndexedShards(model) : OpenShard(model, kLoneShardName));

@@ -20,8 +20,8 @@ struct ModelFolder {
   Inputs inputs;                       // Those, the config and the index.
 };
 
-// Follows the index if there is one. Each tensor that it lists must be where it says, and no two
-// shards may hold the same name.
+// Takes a lone shard, as transformers does, or else follows the index. Each tensor that it lists
+// must be where it says, and a copy elsewhere is stale. No two shards may hold the same other name.
 absl::StatusOr<ModelFolder> OpenModelFolder(const Path& path);
 
 }  // namespace mxq::checkpoint

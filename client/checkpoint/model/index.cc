@@ -35,4 +35,20 @@ std::string EncodeIndex(const WeightMap& weight_map, int64_t tensor_bytes) {
   return Dump(index, /*indent=*/2) + "\n";
 }
 
+absl::StatusOr<std::string> IndexOf(const std::map<Path, FilePlan>& shards) {
+  WeightMap weight_map;
+  int64_t bytes = 0;
+  for (const auto& [shard, plan] : shards) {
+    for (const Task& task : plan.tasks) {
+      bytes += task.output_bytes;
+      for (const StoredTensor& output : task.outputs) {
+        if (weight_map.emplace(output.name, shard).second) continue;
+        return InvalidArgument("the name %s would be used twice in the output",
+                               Quoted(output.name));
+      }
+    }
+  }
+  return EncodeIndex(weight_map, bytes);
+}
+
 }  // namespace mxq::checkpoint

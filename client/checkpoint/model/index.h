@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "mxq/client/checkpoint/file.h"
+#include "mxq/client/checkpoint/task.h"
 
 namespace mxq::checkpoint {
 
@@ -19,5 +20,8 @@ using WeightMap = std::map<std::string, Path>;
 absl::StatusOr<WeightMap> ParseIndex(const std::string& text);
 
 std::string EncodeIndex(const WeightMap& weight_map, int64_t tensor_bytes);
+
+// That of the files which these plans would write. It is an error if two hold one name.
+absl::StatusOr<std::string> IndexOf(const std::map<Path, FilePlan>& shards);
 
 }  // namespace mxq::checkpoint

@@ -15,7 +15,9 @@ absl::StatusOr<ModelTensors> GatherTensors(const ModelFolder& model) {
   const char* suffix = ScalesSuffixOf(config.dialect.value_or(Dialect::kFp8));
   for (auto& [name, tensor] : tensors) {
     if (tensor.stored.type != StoredType::kF8E4M3) continue;
-    const auto scales = tensors.extract(name + suffix);
+    auto scales = tensors.extract(name + suffix);
+    // DeepSeek-V4 has "M.scale" for "M.weight".
+    if (scales.empty()) scales = tensors.extract(name.substr(0, name.rfind('.') + 1) + "scale");
     if (scales.empty()) {
       return InvalidArgument("tensor %s is F8_E4M3, but no shard holds its scales, %s",
                              Quoted(name), Quoted(name + suffix));

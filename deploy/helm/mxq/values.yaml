@@ -43,7 +43,7 @@ convert:
   output: ""
   parts: 4
   gpus: 0
-  flags: [] # More for mxq convert, such as --dialect=modelopt.
+  flags: [] # More for mxq convert, such as --for=sglang.
   resources:
     requests: {cpu: 4, memory: 2Gi}
   pod: {} # securityContext.runAsUser must be able to write the output. It is 65534 by default.

@@ -67,10 +67,10 @@ def writers(folder: Path) -> set[int]:
 
 
 def test_a_conversion_that_loses_a_worker_equals_a_single_run(cluster, converted, scratch):
-    shards = [{f"layers.{i}.fc.weight": tensors.gaussian(64, 64, seed=i)} for i in range(6)]
+    shards = [{f"layers.{i}.mlp.down_proj.weight": tensors.gaussian(64, 64, seed=i)} for i in range(6)]
     model, out = models.save_sharded(scratch / "model", shards), scratch / "out"
     for i in range(2):  # One for each part, slow enough to be caught.
-        tensors.save_zeros(model / f"{i}.safetensors", {f"layers.{i}.fc.weight": [1 << 16, 4096]})
+        tensors.save_zeros(model / f"{i}.safetensors", {f"layers.{i}.mlp.down_proj.weight": [1 << 16, 4096]})
     driver = cluster.start(*CONVERT, model, out, "--parts=2", "--dialect=modelopt", env=ENV)
 
     frozen = set()
@@ -127,11 +127,11 @@ def test_a_model_that_only_another_node_can_see_is_an_error(cluster, embedded, m
 
 
 def test_a_failing_part_gives_its_cause(cluster, tmp_path):
-    weights = {"layers.0.fc.weight": np.full((8, 32), np.nan, tensors.BF16)}
+    weights = {"layers.0.mlp.down_proj.weight": np.full((8, 32), np.nan, tensors.BF16)}
     model = models.save(tmp_path / "model", weights)
     result = cluster.run(*CONVERT, model, tmp_path / "out", "--parts=2", env=ENV, status=1)
     assert "1 of 2 parts failed; part 0: " in result.stderr
-    assert "layers.0.fc.weight" in result.stderr
+    assert "layers.0.mlp.down_proj.weight" in result.stderr
 
 
 @pytest.mark.parametrize(

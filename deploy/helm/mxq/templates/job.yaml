@@ -1,6 +1,9 @@
 {{- define "mxq.jobSpec" -}}
 {{- $convert := .Values.convert }}
 {{- if not $convert.volume }}{{ fail "convert.volume must hold the model" }}{{ end }}
+{{- if and $convert.volume.hostPath (gt (int $convert.parts) 1) (not $convert.pod.nodeSelector) }}
+{{- fail "with a hostPath, parts on several nodes would succeed and leave no model; set convert.pod.nodeSelector" }}
+{{- end }}
 {{- $folders := list }}
 {{- range $key := list "model" "output" }}
 {{- $folder := print "/data/" (get $convert $key) | clean }}
