@@ -43,3 +43,9 @@ use_python_env() {
 
 # Puts client/python in the environment that is in use, with stubs for the .proto files as they stand.
 install_python_client() { python -m pip install --quiet --no-deps --editable client/python; }
+
+# vLLM and SGLang in one environment. Without SGLang's own dependencies, its loader runs on vLLM's.
+use_engines_env() {
+  PIP_COMPILE=0 use_python_env engines tests/requirements-engines.txt
+  python -m pip install --quiet --no-deps --no-compile sglang==1.0.1
+}

@@ -16,7 +16,6 @@ from support.loading import (
     load,
     load_dequantized,
     logits,
-    rounded,
     save_random,
 )
 
@@ -118,47 +117,21 @@ def test_the_fp8_list_picks_the_modules_that_have_scales(remote, tmp_path, skip)
             assert should_convert_module(name, listed) == bool(has_scales), name
 
 
-def decoded(weights, name):
-    scales = torch.exp2(weights[f"{name}_scale"].float() - 127).repeat_interleave(32, -1)
-    return (weights[name].float() * scales).bfloat16()
-
-
 @pytest.mark.parametrize(
-    ("auto_class", "model_type", "settings"),
+    ("auto_class", "model_type", "settings", "axis"),
     [
-        (CAUSAL, "gpt_oss", LOCAL),
-        (MULTIMODAL, "qwen3_vl_moe", {"text_config": QWEN, "vision_config": VISION}),
+        (CAUSAL, "llama4_text", LLAMA4, 1),
+        (CAUSAL, "granitemoe", LOCAL, -1),
+        (MULTIMODAL, "qwen3_vl_moe", {"text_config": QWEN, "vision_config": VISION}, -1),
     ],
 )
-def test_split_experts_that_transformers_cannot_load_compute_the_same(
-    remote, tmp_path, auto_class, model_type, settings
-):
-    source, out = (
-        save_fused(auto_class, model_type, settings, tmp_path / "source"),
-        tmp_path / "out",
-    )
-    (warning,) = remote.json("convert", source, out)["warnings"]
-    assert "transformers cannot load" in warning
-    stored = load_file(out / "model.safetensors")
-    name, experts = next(m for m in load(auto_class, source).named_modules() if ".experts" in m[0])
-    for weight in experts.gate_up_proj, experts.down_proj:
-        weight.data = rounded(weight.data, 1 if model_type == "gpt_oss" else -1)
-
-    def project(projection, values):
-        module = f"{name}.3.{projection}_proj"
-        return values @ decoded(stored, f"{module}.weight").float().T + stored.get(
-            f"{module}.bias", 0
-        )
-
-    x = torch.randn(5, 64)
-    gate, up = project("gate", x), project("up", x)
-    if model_type == "gpt_oss":
-        inner = (up + 1) * gate * torch.sigmoid(1.702 * gate)
-    else:
-        inner = up * torch.nn.functional.silu(gate)
-    experts.config._experts_implementation = "eager"
-    want = experts.float()(x, torch.full((5, 1), 3), torch.ones(5, 1))
-    torch.testing.assert_close(project("down", inner), want)
+def test_experts_that_were_split_come_back_fused(remote, tmp_path, auto_class, model_type, settings, axis):
+    source = save_random(auto_class, model_type, settings, tmp_path / "source")
+    report = remote.json("convert", source, tmp_path / "out")
+    assert any(".experts.0." in name for name in models.load_weights(tmp_path / "out"))
+    remote.run("dequantize", tmp_path / "out", tmp_path / "back")
+    want = load_dequantized(auto_class, source, report, tmp_path / "dequantized", axis)
+    assert_same_bits(logits(load(auto_class, tmp_path / "back"), TOKENS), logits(want, TOKENS))
 
 
 def to_block_fp8(folder, powers_of_two):

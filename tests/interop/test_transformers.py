@@ -1,6 +1,6 @@
 """Converted models, loaded by transformers and compressed-tensors.
 
-`pytest tests/interop -k loss -s` prints the losses that docs/convert.md gives.
+`pytest tests/interop -k answers -s` prints the figures that docs/convert.md gives.
 """
 
 from pathlib import Path
@@ -101,7 +101,7 @@ def loss(folder):
     [
         ("HuggingFaceTB/SmolLM2-135M-Instruct", CAUSAL, 30 * 7),
         ("google/flan-t5-small", transformers.AutoModelForSeq2SeqLM, 8 * 7 + 8 * 11),
-        ("dslim/bert-base-NER", transformers.AutoModelForTokenClassification, 12 * 6 + 2),
+        ("dslim/bert-base-NER", transformers.AutoModelForTokenClassification, 12 * 6),
     ],
 )
 def test_a_real_model_gives_the_logits_of_its_dequantized_self(
@@ -125,14 +125,36 @@ def test_gpt2_is_refused_and_compresses(remote, tmp_path):
     assert loss(tmp_path / "back") == pytest.approx(loss(source), rel=0.02)
 
 
-def test_a_real_model_keeps_its_loss(remote, smollm, tmp_path):
-    remote.run("convert", smollm, tmp_path / "weights", "--weights-only")
-    remote.run("convert", smollm, tmp_path / "both")
-    before, weights, both = map(loss, [smollm, tmp_path / "weights", tmp_path / "both"])
-    print(f"\nbf16 {before:.4f}, weights {weights:.4f}, both {both:.4f}")
-    assert weights == pytest.approx(before, rel=0.01)
-    assert both == pytest.approx(before, rel=0.03)
-    assert len({before, weights, both}) == 3
+def test_how_far_the_answers_of_a_real_model_move(remote, smollm, tmp_path):
+    def answers(folder):
+        return logits(load(CAUSAL, folder), tokenize(smollm))[0].float().log_softmax(-1)
+
+    want, divergences = answers(smollm), []
+    for name, flags in {"weights": ["--weights-only"], "and activations": []}.items():
+        remote.run("convert", smollm, tmp_path / name, *flags)
+        got = answers(tmp_path / name)
+        divergences.append((want.exp() * (want - got)).sum(-1).mean().item())
+        agreement = (want.argmax(-1) == got.argmax(-1)).float().mean().item()
+        print(f"\n{name}: KL {divergences[-1]:.4f}, same top token {agreement:.1%}")
+        assert agreement > 0.8
+    assert 0 < divergences[0] < divergences[1] < 0.06
+
+
+@pytest.mark.parametrize("dialect", ["compressed-tensors", "fp8"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_a_model_of_another_type_runs_with_no_argument_and_comes_back(remote, tmp_path, dtype, dialect):
+    source, out, back = (tmp_path / name for name in ("source", "out", "back"))
+    original = CAUSAL.from_config(transformers.AutoConfig.for_model("llama", **DECODER)).to(dtype)
+    original.save_pretrained(source)
+    remote.run("convert", source, out, "--dialect", dialect)
+    remote.run("dequantize", out, back)
+    tokens = torch.arange(3, 19)[None]
+    want = logits(original, tokens).float()
+    for folder in out, back:
+        model = load(CAUSAL, folder, dtype=None)
+        assert model.generate(tokens, max_new_tokens=1).shape == (1, 17)
+        assert (logits(model, tokens).float() - want).norm() < 0.1 * want.norm()
+    assert model.dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize("family", TINY_MODELS)

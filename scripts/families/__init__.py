@@ -1,0 +1,1 @@
+"""Learns what engines do with each family of models, and writes the table that mxq converts by."""

@@ -1,0 +1,54 @@
+"""What mxq says that transformers loads, it loads and runs. `-s` prints the sweep's counts."""
+
+import json
+import runpy
+from collections import Counter
+
+import pytest
+
+from support.programs import REPOSITORY, program
+
+FEW = ["llama", "qwen3_moe", "t5+gated", "bert", "idefics3", "whisper"]
+FIRST_LAYER = r"--skip=^[a-z_.]*\.0\."
+
+
+def test_a_few_families(sweep):
+    found = sweep("transformers", FEW, "--for transformers", f"--for transformers {FIRST_LAYER}")
+    assert found.keys() == set(FEW)
+    for case, (whole, but_first_layer) in found.items():
+        assert whole["verdict"] == but_first_layer["verdict"] == "right", (case, found[case])
+        assert whole["rounded"] > but_first_layer["rounded"] > 0
+    assert (found["idefics3"][0]["ran"], found["whisper"][0]["ran"]) == ("an image", "a sound")
+
+
+def test_a_table_from_the_survey_teaches_mxq_a_family(embedded, python_with, work, tmp_path):
+    python_with("transformers", "-m", "families", "--work", work, "build", "olmo2")
+    model, table = work / "olmo2/model", tmp_path / "table.json"
+    families = ["transformers", "-m", "families", "--work", tmp_path / "work"]
+    python_with(*families, "survey", "transformers", "--like", model, "--mxq", program("mxq"))
+    python_with(*families, "table", table)
+
+    # mxq knows this family, and so is shown the table and the model under a name that it does not.
+    table.write_text(table.read_text().replace('"olmo2"', '"novel"'))
+    (tmp_path / "novel").mkdir()
+    (tmp_path / "novel/model.safetensors").symlink_to(model / "model.safetensors")
+    (tmp_path / "novel/config.json").write_text('{"model_type": "novel"}')
+    assert "--table" in embedded.error("convert", tmp_path / "novel", "--dry-run")
+    taught = embedded.json("convert", tmp_path / "novel", "--dry-run", "--table", table)
+    assert taught["engines"] == ["transformers"]
+    assert taught["tensors"] == embedded.json("convert", model, "--dry-run")["tensors"]
+
+
+def test_the_manual_has_the_table_that_is_built_in():
+    table = json.loads((REPOSITORY / "client/checkpoint/model/families.json").read_text())
+    page = (REPOSITORY / "docs/families.md").read_text()
+    assert runpy.run_path(REPOSITORY / "scripts/families/manual.py")["with_table"](page, table) == page
+
+
+@pytest.mark.full
+def test_every_architecture(sweep):
+    found = {case: each for case, (each,) in sweep("transformers", [], "--for transformers").items()}
+    assert {case: each for case, each in found.items() if each["verdict"] not in ("right", "refused")} == {}
+    types = [each for case, each in found.items() if "+" not in case]
+    print(Counter(each["verdict"] for each in types), Counter(each.get("ran") for each in types))
+    assert sum(each["verdict"] == "right" for each in types) >= 285
