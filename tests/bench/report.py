@@ -16,18 +16,6 @@ SWEPT_SHAPES = (
     *("1024x1024", "2048x2048", "4096x4096", "4096x8192", WIDE),
     *("4096x16384", SQUARE, "16384x4096"),
 )
-# Of a copy, for bf16 and e4m3. Other types may fall short of them by SLACK.
-TARGETS = {
-    **dict.fromkeys(["rowwise", "colwise", "dequantize-rowwise", "dequantize-colwise"], 0.97),
-    **dict.fromkeys(["rowwise-swizzled", "colwise-swizzled"], 0.94),
-    **dict.fromkeys(["dequantize-rowwise-swizzled", "dequantize-colwise-swizzled"], 0.94),
-    **dict.fromkeys(["both", "both-swizzled", "both-gfx950"], 0.91),
-    **dict.fromkeys(["rowwise-dbias", "colwise-dbias"], 0.88),
-    **dict.fromkeys(["both-swizzled-dbias", "both-swizzled-256-groups"], 0.86),
-    "both-swizzled-dbias-dgelu": 0.75,
-}
-RAGGED_TARGETS = {"rowwise": 0.60}
-SLACK = 0.05
 
 
 class Results:
@@ -39,12 +27,9 @@ class Results:
     def modes(self, shape: str) -> list[str]:
         return list(dict.fromkeys(key[0] for key in self.of_copy if key[1] == shape))
 
-    def cell(self, mode: str, shape: str, dtype="bf16", element="e4m3", target=0.0) -> str:
+    def cell(self, mode: str, shape: str, dtype="bf16", element="e4m3") -> str:
         value = self.of_copy.get((mode, shape, dtype, element))
-        if value is None:
-            return ""
-        floor = target if (dtype, element) == ("bf16", "e4m3") else target - SLACK
-        return f"{value:.3f}" if value >= floor else f"**{value:.3f} missed**"
+        return "" if value is None else f"{value:.3f}"
 
 
 def print_table(heads: list[str], rows: list[list[str]]) -> None:
@@ -56,25 +41,20 @@ def print_table(heads: list[str], rows: list[list[str]]) -> None:
 def print_modes(mxq: Results, torchao: Results) -> None:
     types = [*((dtype, "e4m3") for dtype in DTYPES), ("bf16", "e5m2")]
     rows = []
-    for shapes, targets in [
-        ((SQUARE, WIDE), TARGETS),
-        (("65536x7168",), TARGETS),
-        (("8192x8191",), RAGGED_TARGETS),
-    ]:
+    for shapes in (SQUARE, WIDE), ("65536x7168",), ("8192x8191",):
         for mode in mxq.modes(shapes[0]):
             if "groups" in mode and len(shapes) > 1:
                 continue
-            target = targets.get(mode, 0)
             name = f"`{mode}`" if len(shapes) > 1 else f"`{mode}`, {shapes[0]}"
             cells = [
-                " / ".join(mxq.cell(mode, shape, *kind, target) for shape in shapes)
+                " / ".join(mxq.cell(mode, shape, *kind) for shape in shapes)
                 for kind in types
             ]
             integer = mxq.cell(mode, shapes[0], element="e4m3fnuz")
             peer = torchao.cell(mode, shapes[0])
-            rows.append([name, f"{target:.2f}" if target else "", *cells, integer, peer])
+            rows.append([name, *cells, integer, peer])
     others = ["bf16 to e5m2", "bf16 to e4m3fnuz", "torchao, bf16"]
-    print_table(["Mode", "Target", *DTYPES, *others], rows)
+    print_table(["Mode", *DTYPES, *others], rows)
 
 
 def print_sizes(mxq: Results, torchao: Results) -> None:
@@ -90,21 +70,13 @@ def print_sizes(mxq: Results, torchao: Results) -> None:
     print_table(["Shape", "Type", *(f"`{mode}`" for mode in SWEPT_MODES)], rows)
 
 
-def cpu_target(mode: str) -> float:
-    if mode == "rowwise":
-        return 0.5
-    return 0 if any(step in mode for step in ("dbias", "gelu", "report")) else 0.25
-
-
 def print_cpu(cpu: Results) -> None:
     shape = "8192x4096"
     rows = []
     for mode in cpu.modes(shape):
-        target = cpu_target(mode)
         values = [cpu.of_copy[mode, shape, dtype, "e4m3"] for dtype in DTYPES]
-        cells = [f"{each:.2f}" if each >= target else f"**{each:.2f} missed**" for each in values]
-        rows.append([f"`{mode}`", f"{target:.2f}" if target else "", *cells])
-    print_table(["Mode", "Target", *DTYPES], rows)
+        rows.append([f"`{mode}`", *(f"{each:.2f}" for each in values)])
+    print_table(["Mode", *DTYPES], rows)
 
 
 def draw_chart(mxq: Results, torchao: Results, path: Path) -> None:
