@@ -5,7 +5,7 @@
 
 #include "mxq/kernels/plan/build_info.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

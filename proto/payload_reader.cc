@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 #include "mxq/proto/wire_format.h"
 
 namespace mxq {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/plan/rope.h"
+#include "mxq/base/rope.h"
 
 namespace mxq {
 

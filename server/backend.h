@@ -1,13 +1,13 @@
 // What calls run on.
 #pragma once
 
-#include "mxq/kernels/worker_pool.h"
-#include "mxq/server/call_registry.h"
-#include "mxq/server/device_monitor.h"
-#include "mxq/server/device_pool.h"
-#include "mxq/server/intake.h"
-#include "mxq/server/metrics.h"
-#include "mxq/server/tensor_store.h"
+#include "mxq/base/worker_pool.h"
+#include "mxq/server/resources/call_registry.h"
+#include "mxq/server/resources/device_monitor.h"
+#include "mxq/server/resources/device_pool.h"
+#include "mxq/server/resources/intake.h"
+#include "mxq/server/telemetry/metrics.h"
+#include "mxq/server/resources/tensor_store.h"
 
 namespace mxq::server {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "mxq/kernels/plan/info.h"
-#include "mxq/server/address.h"
-#include "mxq/server/memory_shares.h"
+#include "mxq/server/net/address.h"
+#include "mxq/server/resources/memory_shares.h"
 
 namespace mxq::server {
 namespace {

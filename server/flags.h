@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/pipeline/engine.h"
-#include "mxq/server/log.h"
+#include "mxq/engine/engine.h"
+#include "mxq/server/telemetry/log.h"
 #include "mxq/server/options.h"
 
 namespace mxq::server {

@@ -1,4 +1,4 @@
-#include "mxq/kernels/open_device.h"
+#include "mxq/engine/devices/open_device.h"
 #include "mxq/server/program.h"
 
 int main(int argc, char** argv) { return mxq::server::RunProgram(argc, argv, mxq::OpenDevices); }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/device.h"
+#include "mxq/engine/devices/device.h"
 
 namespace mxq::server {
 

@@ -6,15 +6,15 @@
 #include <condition_variable>
 #include <utility>
 
-#include "mxq/kernels/plan/host.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/host.h"
+#include "mxq/base/status.h"
 #include "mxq/proto/transport.h"
-#include "mxq/server/address.h"
-#include "mxq/server/call.h"
-#include "mxq/server/credentials.h"
-#include "mxq/server/log.h"
-#include "mxq/server/services.h"
-#include "mxq/server/socket_meter.h"
+#include "mxq/server/net/address.h"
+#include "mxq/server/rpc/call.h"
+#include "mxq/server/net/credentials.h"
+#include "mxq/server/telemetry/log.h"
+#include "mxq/server/rpc/services.h"
+#include "mxq/server/net/socket_meter.h"
 #include "mxq/server/trimmer.h"
 
 namespace mxq::server {

@@ -10,7 +10,7 @@
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/parser.h"
 #include "mxq/kernels/plan/info.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

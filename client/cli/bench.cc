@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "mxq/client/checkpoint/json.h"
+#include "mxq/base/json.h"
 #include "mxq/client/cli/bench_workload.h"
 #include "mxq/client/cli/units.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

@@ -13,8 +13,8 @@
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/kernels/plan/host.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/host.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

@@ -5,11 +5,11 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "mxq/client/checkpoint/compress/compression.h"
-#include "mxq/client/checkpoint/convert/conversion.h"
-#include "mxq/client/checkpoint/dequantize_file.h"
-#include "mxq/client/checkpoint/matmul_file.h"
-#include "mxq/client/checkpoint/quantize_file.h"
+#include "mxq/checkpoint/compress/compression.h"
+#include "mxq/checkpoint/convert/conversion.h"
+#include "mxq/checkpoint/quantized/dequantize_file.h"
+#include "mxq/checkpoint/quantized/matmul_file.h"
+#include "mxq/checkpoint/quantized/quantize_file.h"
 #include "mxq/client/cli/engine.h"
 
 namespace mxq::cli {

@@ -9,7 +9,7 @@
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 #include "mxq/proto/tuning.h"
 
 namespace mxq::cli {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "mxq/client/cli/parser.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

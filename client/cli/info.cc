@@ -6,11 +6,11 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "mxq/client/checkpoint/json.h"
+#include "mxq/base/json.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/units.h"
 #include "mxq/kernels/plan/build_info.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

@@ -1,9 +1,9 @@
 #include <functional>
 
-#include "mxq/client/checkpoint/inspect/inspection.h"
+#include "mxq/checkpoint/inspect/inspection.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/work.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 

@@ -3,7 +3,7 @@
 #include "mxq/client/cli/arguments.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/process.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/work.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 

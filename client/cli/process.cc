@@ -9,9 +9,9 @@
 #include <exception>
 #include <thread>
 
-#include "mxq/client/checkpoint/stage.h"
+#include "mxq/checkpoint/store/stage.h"
 #include "mxq/client/cli/exit_status.h"
-#include "mxq/proto/shortage.h"
+#include "mxq/base/shortage.h"
 
 namespace mxq::cli {
 namespace {

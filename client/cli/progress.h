@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-#include "mxq/client/checkpoint/runner.h"
+#include "mxq/checkpoint/tasks/runner.h"
 
 namespace mxq::cli {
 

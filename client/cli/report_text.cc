@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "mxq/client/checkpoint/convert/conversion_report.h"
+#include "mxq/checkpoint/convert/conversion_report.h"
 #include "mxq/client/cli/units.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "mxq/client/checkpoint/report.h"
+#include "mxq/checkpoint/tasks/report.h"
 
 namespace mxq::cli {
 

@@ -4,10 +4,10 @@
 #include <array>
 #include <iostream>
 
-#include "mxq/client/checkpoint/staged_output.h"
+#include "mxq/checkpoint/store/staged_output.h"
 #include "mxq/client/cli/progress.h"
 #include "mxq/client/cli/units.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

@@ -4,9 +4,9 @@
 #include <functional>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/checkpoint/inputs.h"
-#include "mxq/client/checkpoint/report.h"
-#include "mxq/client/checkpoint/runner.h"
+#include "mxq/checkpoint/store/inputs.h"
+#include "mxq/checkpoint/tasks/report.h"
+#include "mxq/checkpoint/tasks/runner.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/report_text.h"
 

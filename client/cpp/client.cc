@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "mxq/client/cpp/work.h"
-#include "mxq/kernels/plan/copy.h"
+#include "mxq/base/copy.h"
 #include "mxq/kernels/plan/matmul_parts.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

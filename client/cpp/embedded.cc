@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "mxq/client/cpp/work.h"
-#include "mxq/kernels/open_device.h"
-#include "mxq/kernels/pipeline/pipeline.h"
-#include "mxq/kernels/pipeline/run.h"
-#include "mxq/kernels/pipeline/run_matmul.h"
+#include "mxq/engine/devices/open_device.h"
+#include "mxq/engine/pipeline.h"
+#include "mxq/engine/run.h"
+#include "mxq/engine/run_matmul.h"
 #include "mxq/kernels/plan/build_info.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <optional>
 
-#include "mxq/proto/host_port.h"
+#include "mxq/base/host_port.h"
 
 namespace mxq {
 namespace {

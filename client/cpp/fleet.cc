@@ -7,7 +7,7 @@
 #include <random>
 #include <utility>
 
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

@@ -14,7 +14,7 @@
 #include "mxq/client/cpp/fleet.h"
 #include "mxq/client/cpp/remote_matmul.h"
 #include "mxq/client/cpp/spread.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

@@ -11,8 +11,8 @@
 #include "mxq/client/cpp/slices.h"
 #include "mxq/kernels/plan/matmul_cutter.h"
 #include "mxq/kernels/plan/matmul_parts.h"
-#include "mxq/kernels/plan/random_name.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/random_name.h"
+#include "mxq/base/status.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 #include "mxq/proto/payload_reader.h"
 
 namespace mxq {

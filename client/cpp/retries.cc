@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

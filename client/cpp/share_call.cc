@@ -9,7 +9,7 @@
 #include "mxq/client/cpp/responses.h"
 #include "mxq/client/cpp/slices.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
 #include "mxq/proto/payload_writer.h"

@@ -7,8 +7,8 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/plan/rope.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/rope.h"
+#include "mxq/base/status.h"
 #include "mxq/proto/payload_writer.h"
 
 namespace mxq {

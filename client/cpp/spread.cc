@@ -16,7 +16,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "mxq/client/cpp/retries.h"
 #include "mxq/client/cpp/share_call.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

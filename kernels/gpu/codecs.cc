@@ -10,7 +10,7 @@
 #include "mxq/kernels/gpu/kernels.h"
 #include "mxq/kernels/gpu/launch.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::gpu {
 namespace {

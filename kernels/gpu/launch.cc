@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "mxq/kernels/gpu/kernels.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::gpu {
 namespace {

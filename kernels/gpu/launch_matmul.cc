@@ -6,7 +6,7 @@
 #include "absl/algorithm/container.h"
 #include "mxq/kernels/gpu/kernels.h"
 #include "mxq/kernels/gpu/launch.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::gpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "mxq/kernels/plan/common.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

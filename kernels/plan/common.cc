@@ -1,7 +1,7 @@
 #include "mxq/kernels/plan/common.h"
 
 #include "absl/strings/str_join.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 

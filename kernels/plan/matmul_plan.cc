@@ -8,7 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "mxq/kernels/plan/common.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "mxq/kernels/format/types.h"
 #include "mxq/kernels/plan/part.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq {
 

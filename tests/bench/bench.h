@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/device.h"
-#include "mxq/tests/support/guarded_run.h"
+#include "mxq/engine/devices/device.h"
+#include "mxq/tests/harness/guarded_run.h"
 
 namespace mxq::bench {
 

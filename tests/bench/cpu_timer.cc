@@ -3,10 +3,10 @@
 #include <chrono>
 #include <cstring>
 
-#include "mxq/kernels/cpu/cpu_device.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/engine/devices/cpu_device.h"
+#include "mxq/base/status.h"
 #include "mxq/tests/bench/bench.h"
-#include "mxq/tests/support/compare.h"
+#include "mxq/tests/harness/compare.h"
 
 namespace mxq::bench {
 namespace {

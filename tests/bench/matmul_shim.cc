@@ -7,7 +7,7 @@
 
 #include "mxq/kernels/gpu/launch.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 
 namespace mxq::bench {
 

@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "gmock/gmock.h"
-#include "mxq/client/checkpoint/model/config.h"
-#include "mxq/client/checkpoint/model/family_table.h"
-#include "mxq/client/checkpoint/model/index.h"
+#include "mxq/checkpoint/model/config.h"
+#include "mxq/checkpoint/model/family_table.h"
+#include "mxq/checkpoint/model/index.h"
 #include "mxq/tests/checkpoint/scratch.h"
 
 namespace mxq::checkpoint {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "gmock/gmock.h"
-#include "mxq/client/checkpoint/stage.h"
-#include "mxq/client/checkpoint/staged_output.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/checkpoint/store/stage.h"
+#include "mxq/checkpoint/store/staged_output.h"
+#include "mxq/base/status.h"
 #include "mxq/tests/checkpoint/scratch.h"
 
 namespace mxq::checkpoint {

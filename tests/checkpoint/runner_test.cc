@@ -1,4 +1,4 @@
-#include "mxq/client/checkpoint/runner.h"
+#include "mxq/checkpoint/tasks/runner.h"
 
 #include <array>
 #include <functional>
@@ -7,12 +7,12 @@
 #include <utility>
 
 #include "gmock/gmock.h"
-#include "mxq/client/checkpoint/compress/compression.h"
-#include "mxq/client/checkpoint/convert/conversion.h"
-#include "mxq/client/checkpoint/quantize_file.h"
+#include "mxq/checkpoint/compress/compression.h"
+#include "mxq/checkpoint/convert/conversion.h"
+#include "mxq/checkpoint/quantized/quantize_file.h"
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/work.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 #include "mxq/tests/checkpoint/scratch.h"
 
 namespace mxq::checkpoint {

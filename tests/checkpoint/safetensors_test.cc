@@ -1,4 +1,4 @@
-#include "mxq/client/checkpoint/safetensors.h"
+#include "mxq/checkpoint/safetensors/safetensors.h"
 
 #include <array>
 #include <string>

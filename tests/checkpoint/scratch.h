@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "gtest/gtest.h"
-#include "mxq/client/checkpoint/file.h"
+#include "mxq/checkpoint/store/file.h"
 
 namespace mxq::checkpoint {
 

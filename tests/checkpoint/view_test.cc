@@ -1,4 +1,4 @@
-#include "mxq/client/checkpoint/view.h"
+#include "mxq/checkpoint/safetensors/view.h"
 
 #include <cmath>
 #include <cstring>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "gmock/gmock.h"
-#include "mxq/client/checkpoint/floats.h"
+#include "mxq/checkpoint/safetensors/floats.h"
 
 namespace mxq::checkpoint {
 namespace {

@@ -11,7 +11,7 @@
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
 #include "mxq/server/server.h"
-#include "mxq/tests/support/backend_test.h"
+#include "mxq/tests/harness/backend_test.h"
 
 namespace mxq::test {
 namespace {

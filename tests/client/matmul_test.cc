@@ -9,11 +9,11 @@
 
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
-#include "mxq/kernels/pipeline/run_matmul.h"
-#include "mxq/kernels/pipeline/staged_matmul.h"
+#include "mxq/engine/run_matmul.h"
+#include "mxq/engine/memory/staged_job.h"
 #include "mxq/kernels/plan/matmul_parts.h"
 #include "mxq/server/server.h"
-#include "mxq/tests/support/backend_test.h"
+#include "mxq/tests/harness/backend_test.h"
 
 namespace mxq::test {
 namespace {

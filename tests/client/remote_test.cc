@@ -16,7 +16,7 @@
 #include <thread>
 
 #include "mxq/server/server.h"
-#include "mxq/tests/support/backend_test.h"
+#include "mxq/tests/harness/backend_test.h"
 #include "mxq/v1/quantization_service.grpc.pb.h"
 
 namespace mxq::test {

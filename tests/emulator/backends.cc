@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "mxq/kernels/gpu/gpu_device.h"
-#include "mxq/tests/support/backend_test.h"
+#include "mxq/engine/devices/gpu_device.h"
+#include "mxq/tests/harness/backend_test.h"
 
 namespace mxq::test {
 namespace {

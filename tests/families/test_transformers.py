@@ -40,7 +40,7 @@ def test_a_table_from_the_survey_teaches_mxq_a_family(embedded, python_with, wor
 
 
 def test_the_manual_has_the_table_that_is_built_in():
-    table = json.loads((REPOSITORY / "client/checkpoint/model/families.json").read_text())
+    table = json.loads((REPOSITORY / "checkpoint/model/families.json").read_text())
     page = (REPOSITORY / "docs/families.md").read_text()
     assert runpy.run_path(REPOSITORY / "scripts/families/manual.py")["with_table"](page, table) == page
 

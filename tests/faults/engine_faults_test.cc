@@ -6,11 +6,11 @@
 #include <functional>
 #include <string_view>
 
-#include "mxq/kernels/cpu/cpu_device.h"
-#include "mxq/kernels/pipeline/run.h"
+#include "mxq/engine/devices/cpu_device.h"
+#include "mxq/engine/run.h"
 #include "mxq/tests/faults/failing_device.h"
-#include "mxq/tests/support/backend_test.h"
-#include "mxq/tests/support/run_parts.h"
+#include "mxq/tests/harness/backend_test.h"
+#include "mxq/tests/harness/run_parts.h"
 
 namespace mxq::test {
 namespace {

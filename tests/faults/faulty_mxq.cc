@@ -1,8 +1,8 @@
 // Linked with mxq's own objects in place of the back ends: the real command line, on a CPU that has
 // the ordered fault.
 
-#include "mxq/kernels/cpu/cpu_device.h"
-#include "mxq/kernels/open_device.h"
+#include "mxq/engine/devices/cpu_device.h"
+#include "mxq/engine/devices/open_device.h"
 #include "mxq/tests/faults/failing_device.h"
 #include "mxq/tests/faults/ordered_fault.h"
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "mxq/kernels/device.h"
+#include "mxq/engine/devices/device.h"
 
 namespace mxq::test {
 

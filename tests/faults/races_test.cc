@@ -10,13 +10,13 @@
 #include <optional>
 #include <thread>
 
-#include "mxq/kernels/cpu/cpu_device.h"
-#include "mxq/kernels/pipeline/transfer.h"
-#include "mxq/server/call_registry.h"
-#include "mxq/server/tensor_store.h"
+#include "mxq/engine/devices/cpu_device.h"
+#include "mxq/engine/transfer.h"
+#include "mxq/server/resources/call_registry.h"
+#include "mxq/server/resources/tensor_store.h"
 #include "mxq/tests/faults/failing_device.h"
-#include "mxq/tests/support/backend_test.h"
-#include "mxq/tests/support/run_parts.h"
+#include "mxq/tests/harness/backend_test.h"
+#include "mxq/tests/harness/run_parts.h"
 
 namespace mxq::test {
 namespace {

@@ -5,8 +5,8 @@ add_executable(fuzzer EXCLUDE_FROM_ALL
 mxq_configure(fuzzer)
 
 # Parsers whose own libraries would take long to build, and the messages without the services.
-list(APPEND parsers client/cli/group_rows.cc server/address.cc)
-list(APPEND parsers proto/host_port.cc proto/mapping.cc proto/payload_reader.cc)
+list(APPEND parsers client/cli/group_rows.cc server/net/address.cc)
+list(APPEND parsers base/host_port.cc proto/mapping.cc proto/payload_reader.cc)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 get_target_property(messages mxq_proto SOURCES)
 list(FILTER messages INCLUDE REGEX "/[a-z_]+\\.pb\\.cc$")

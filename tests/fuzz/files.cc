@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "mxq/client/checkpoint/report.h"
+#include "mxq/checkpoint/tasks/report.h"
 #include "mxq/client/cpp/work.h"
 #include "mxq/tests/fuzz/checks.h"
 

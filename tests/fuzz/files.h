@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "mxq/client/checkpoint/task.h"
+#include "mxq/checkpoint/tasks/task.h"
 
 namespace mxq::fuzz {
 

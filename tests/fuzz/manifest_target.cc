@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "mxq/client/checkpoint/checksum.h"
-#include "mxq/client/checkpoint/compress/compression.h"
-#include "mxq/client/checkpoint/convert/journal.h"
-#include "mxq/client/checkpoint/dequantize_file.h"
-#include "mxq/client/checkpoint/json.h"
-#include "mxq/client/checkpoint/manifest.h"
+#include "mxq/checkpoint/store/checksum.h"
+#include "mxq/checkpoint/compress/compression.h"
+#include "mxq/checkpoint/convert/journal.h"
+#include "mxq/checkpoint/quantized/dequantize_file.h"
+#include "mxq/base/json.h"
+#include "mxq/checkpoint/quantized/manifest.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/files.h"
 #include "mxq/tests/fuzz/targets.h"

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "mxq/client/checkpoint/convert/conversion.h"
-#include "mxq/client/checkpoint/convert/reversal.h"
-#include "mxq/client/checkpoint/inspect/inspection.h"
-#include "mxq/client/checkpoint/model/folder.h"
-#include "mxq/client/checkpoint/model/index.h"
+#include "mxq/checkpoint/convert/conversion.h"
+#include "mxq/checkpoint/convert/reversal.h"
+#include "mxq/checkpoint/inspect/inspection.h"
+#include "mxq/checkpoint/model/folder.h"
+#include "mxq/checkpoint/model/index.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/files.h"
 #include "mxq/tests/fuzz/targets.h"

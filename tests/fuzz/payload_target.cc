@@ -10,7 +10,7 @@
 #include "mxq/proto/payload_reader.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/targets.h"
-#include "mxq/tests/support/tickets.h"
+#include "mxq/tests/harness/tickets.h"
 
 namespace mxq::fuzz {
 namespace {

@@ -3,11 +3,11 @@
 #include <cstring>
 #include <string>
 
-#include "mxq/client/checkpoint/compress/compression.h"
-#include "mxq/client/checkpoint/dequantize_file.h"
-#include "mxq/client/checkpoint/inspect/inspection.h"
-#include "mxq/client/checkpoint/json.h"
-#include "mxq/client/checkpoint/quantize_file.h"
+#include "mxq/checkpoint/compress/compression.h"
+#include "mxq/checkpoint/quantized/dequantize_file.h"
+#include "mxq/checkpoint/inspect/inspection.h"
+#include "mxq/base/json.h"
+#include "mxq/checkpoint/quantized/quantize_file.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/files.h"
 #include "mxq/tests/fuzz/targets.h"

@@ -6,11 +6,11 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
-#include "mxq/client/checkpoint/convert/model_part.h"
-#include "mxq/client/checkpoint/json.h"
+#include "mxq/checkpoint/convert/model_part.h"
+#include "mxq/base/json.h"
 #include "mxq/client/cli/group_rows.h"
-#include "mxq/proto/host_port.h"
-#include "mxq/server/address.h"
+#include "mxq/base/host_port.h"
+#include "mxq/server/net/address.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/targets.h"
 

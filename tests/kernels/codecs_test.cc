@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "mxq/tests/support/backend_test.h"
+#include "mxq/tests/harness/backend_test.h"
 
 namespace mxq::test {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <vector>
 
-#include "mxq/tests/support/backend_test.h"
-#include "mxq/tests/support/every.h"
+#include "mxq/tests/harness/backend_test.h"
+#include "mxq/tests/harness/every.h"
 
 namespace mxq::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-#include "mxq/tests/support/backend_test.h"
+#include "mxq/tests/harness/backend_test.h"
 
 namespace mxq::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "mxq/tests/support/backend_test.h"
+#include "mxq/tests/harness/backend_test.h"
 
 #define MXQ_ASSERT_CALL(name, ...) ASSERT_EQ(MXQ_GPU(name)(__VA_ARGS__), gpu::kSuccess)
 

@@ -11,8 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "mxq/kernels/plan/matmul_plan.h"
 #include "mxq/tests/reference/product.h"
-#include "mxq/tests/support/backend_test.h"
-#include "mxq/tests/support/every.h"
+#include "mxq/tests/harness/backend_test.h"
+#include "mxq/tests/harness/every.h"
 
 namespace mxq::test {
 namespace {

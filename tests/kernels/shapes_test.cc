@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "mxq/tests/support/backend_test.h"
-#include "mxq/tests/support/every.h"
+#include "mxq/tests/harness/backend_test.h"
+#include "mxq/tests/harness/every.h"
 
 namespace mxq::test {
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "mxq/kernels/cpu/cpu_device.h"
-#include "mxq/kernels/worker_pool.h"
+#include "mxq/engine/devices/cpu_device.h"
+#include "mxq/base/worker_pool.h"
 
 namespace mxq::test {
 namespace {

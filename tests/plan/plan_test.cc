@@ -6,7 +6,7 @@
 
 #include "mxq/kernels/plan/buffers.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/tests/support/backend_test.h"
+#include "mxq/tests/harness/backend_test.h"
 
 namespace mxq::test {
 namespace {

@@ -11,7 +11,7 @@
 #include "mxq/proto/payload_reader.h"
 #include "mxq/proto/payload_writer.h"
 #include "mxq/proto/wire_format.h"
-#include "mxq/tests/support/tickets.h"
+#include "mxq/tests/harness/tickets.h"
 #include "mxq/v1/quantization_service.pb.h"
 #include "mxq/v1/tensor_service.pb.h"
 

@@ -16,8 +16,8 @@
 #include <thread>
 #include <utility>
 
-#include "mxq/kernels/open_device.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/engine/devices/open_device.h"
+#include "mxq/base/status.h"
 #include "mxq/server/program.h"
 #include "mxq/tests/faults/failing_device.h"
 #include "mxq/tests/faults/ordered_fault.h"

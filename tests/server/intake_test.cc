@@ -1,4 +1,4 @@
-#include "mxq/server/intake.h"
+#include "mxq/server/resources/intake.h"
 
 #include <gmock/gmock.h>
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <utility>
 
-#include "mxq/kernels/plan/random_name.h"
+#include "mxq/base/random_name.h"
 #include "mxq/proto/mapping.h"
 
 namespace mxq::soak {

@@ -9,9 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "google/protobuf/message.h"
-#include "mxq/kernels/plan/status.h"
+#include "mxq/base/status.h"
 #include "mxq/tests/soak/connection.h"
-#include "mxq/tests/support/inputs.h"
+#include "mxq/tests/harness/inputs.h"
 
 namespace mxq::soak {
 

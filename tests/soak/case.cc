@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "mxq/kernels/plan/status.h"
-#include "mxq/tests/support/compare.h"
+#include "mxq/base/status.h"
+#include "mxq/tests/harness/compare.h"
 
 namespace mxq::soak {
 namespace {

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <optional>
 
-#include "mxq/tests/support/guarded_run.h"
+#include "mxq/tests/harness/guarded_run.h"
 
 namespace mxq::soak {
 

@@ -13,7 +13,7 @@ LAYERS = {
     "kernels/cpu/": ["kernels/"],
     "kernels/gpu/": ["kernels/"],
     "kernels/pipeline/": ["kernels/"],
-    "kernels/open_device.cc": ["kernels/cpu/", "kernels/gpu/"],
+    "engine/devices/open_device.cc": ["kernels/cpu/", "kernels/gpu/"],
     "kernels/": ["kernels/plan/"],
     "v1/": [],  # Generated.
     "proto/": ["kernels/plan/", "v1/"],
@@ -90,13 +90,13 @@ def test_device_code_sees_only_the_format():
 @pytest.mark.parametrize(
     ("path", "header"),
     [
-        ("kernels/plan/plan.cc", "mxq/kernels/device.h"),
-        ("kernels/pipeline/run.cc", "mxq/kernels/cpu/cpu_device.h"),
-        ("kernels/pipeline/run.cc", "grpcpp/grpcpp.h"),
+        ("kernels/plan/plan.cc", "mxq/engine/devices/device.h"),
+        ("engine/run.cc", "mxq/engine/devices/cpu_device.h"),
+        ("engine/run.cc", "grpcpp/grpcpp.h"),
         ("server/server.cc", "mxq/client/cpp/client.h"),
-        ("server/server.cc", "mxq/tests/support/inputs.h"),
-        ("client/cpp/remote.cc", "mxq/kernels/open_device.h"),
-        ("client/checkpoint/compress/folder.cc", "mxq/client/checkpoint/convert/journal.h"),
+        ("server/server.cc", "mxq/tests/harness/inputs.h"),
+        ("client/cpp/remote.cc", "mxq/engine/devices/open_device.h"),
+        ("checkpoint/compress/folder.cc", "mxq/checkpoint/convert/journal.h"),
         ("kernels/gpu/launch.cc", "cuda_runtime_api.h"),
     ],
 )

@@ -1,0 +1,72 @@
+// Compresses one safetensors file.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/checkpoint/compress/exactness.h"
+#include "mxq/checkpoint/compress/format.h"
+#include "mxq/checkpoint/tasks/patterns.h"
+#include "mxq/checkpoint/tasks/runner.h"
+
+namespace mxq::checkpoint {
+
+struct CompressOptions {
+  bool zstd = true;
+  Patterns lossy;  // The tensors that may be rounded.
+  Patterns keep;   // Those that stay exact even so.
+};
+
+// That a tensor is unsafe in MXFP8 may show only in its values. This is rare, so instead of reading
+// every file twice it makes an attempt, and another if Reconsider asks for one.
+class FileCompressor {
+ public:
+  // `name` is the file's path within its folder, or empty. The patterns learn what they match.
+  FileCompressor(const Safetensors& source, const Path& name, CompressOptions& options);
+  ~FileCompressor();
+
+  // Creates the file `path`.
+  Job Attempt(const Path& path);
+
+  // After an attempt: whether it found tensors to keep exact, so that its file must not be used.
+  bool Reconsider();
+
+  std::span<const Task> tasks() const { return tasks_; }
+
+  // Of the manifest, and through it of the whole file.
+  const std::string& checksum() const { return manifest_.checksum; }
+
+ private:
+  class Appender;
+
+  // What the file is to hold of a chunk.
+  struct Encoded {
+    std::span<const std::byte> bytes;
+    Statistics statistics;
+  };
+
+  absl::Status Open(const Path& path);
+  absl::Status Close();
+  Steps Cut(size_t tensor);
+  absl::StatusOr<Statistics> Store(Worker& worker, size_t tensor, int64_t chunk, int64_t turn);
+  absl::StatusOr<Encoded> Encode(Worker& worker, size_t tensor, const ChunkLayout& layout);
+
+  const std::shared_ptr<const File> source_;
+  const int64_t header_bytes_;
+  const bool zstd_;
+
+  // These three have one entry for each tensor.
+  CompressedManifest manifest_;
+  std::vector<Task> tasks_;
+  std::vector<ValueSurvey> surveys_;
+  std::mutex surveys_mutex_;
+
+  std::unique_ptr<const File> file_;
+  std::unique_ptr<Appender> appender_;
+};
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,159 @@
+#include "mxq/checkpoint/compress/folder.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "mxq/checkpoint/model/index.h"
+#include "mxq/base/status.h"
+#include "re2/re2.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+constexpr char kShardExtension[] = ".safetensors";
+
+// `name` is an entry of the file `list`, and so is relative to that file's folder.
+absl::Status Lacks(const Tree& tree, const Path& list, const Path& name) {
+  return absl::DataLossError(absl::StrFormat(
+      "%s lacks %s, which its %s lists", Quoted(Under(tree.root, list.parent_path()).native()),
+      Quoted(name.native()), Quoted(list.filename().native())));
+}
+
+bool HasInEitherForm(const Tree& tree, const Path& name) {
+  return tree.Has(name) || tree.Has(CompressedName(name));
+}
+
+// Loaders go by "X.safetensors.index.json" only if there is no "X.safetensors". Likewise for a
+// variant, "X.safetensors.index.V.json" and "X.V.safetensors".
+bool IsIndexInUse(const Tree& tree, const Path& name) {
+  static const RE2 kIndex(R"((?s)(.*)\.safetensors\.index(\.\w+)?\.json)");
+  std::string stem;
+  std::string variant;
+  return RE2::FullMatch(name.native(), kIndex, &stem, &variant) && !IsAppleDouble(name) &&
+         !HasInEitherForm(tree, stem + variant + kShardExtension);
+}
+
+// A save that was cut short has no index yet, but its shards' names say how many there should be.
+absl::Status CheckNumberedShards(const Tree& tree, const std::vector<Path>& names) {
+  static const RE2 kNumbered(R"((?s)(.*)-\d{5}-of-(\d{5})\.safetensors(?:\.mxq)?)");
+  std::map<std::pair<std::string, int>, int> found;
+  for (const Path& name : names) {
+    std::pair<std::string, int> set;
+    if (IsAppleDouble(name)) continue;
+    if (RE2::FullMatch(name.native(), kNumbered, &set.first, &set.second)) ++found[set];
+  }
+  for (const auto& [set, count] : found) {
+    const auto& [stem, total] = set;
+    const bool is_described =
+        tree.Has(stem + ".safetensors.index.json") || HasInEitherForm(tree, stem + kShardExtension);
+    if (is_described || count >= total) continue;
+    return absl::DataLossError(
+        absl::StrFormat("%s has only %d of the %d shards of %s, and no index",
+                        Quoted(tree.root.native()), count, total, Quoted(stem)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Path CompressedName(const Path& name) {
+  return name.empty() ? name : Path(name) += kCompressedExtension;
+}
+
+Path RestoredName(const Path& name) {
+  if (name.extension() != kCompressedExtension) return name;
+  Path restored = Path(name).replace_extension();
+  return restored.extension() == kShardExtension ? restored : restored += kShardExtension;
+}
+
+absl::Status CheckShards(const Tree& tree, const std::vector<Path>& names) {
+  for (const Path& index : names) {
+    if (!IsIndexInUse(tree, index)) continue;
+    MXQ_ASSIGN_OR_RETURN(const WeightMap weight_map, ParseFile(tree.root / index, ParseIndex));
+    for (const auto& [tensor, shard] : weight_map) {
+      if (!HasInEitherForm(tree, index.parent_path() / shard)) return Lacks(tree, index, shard);
+    }
+  }
+  return CheckNumberedShards(tree, names);
+}
+
+absl::StatusOr<ListedTree> ListedTree::Open(Tree tree) {
+  std::vector<Path> folders = {""};
+  folders.insert(folders.end(), tree.folders.begin(), tree.folders.end());
+  ListedTree result;
+  result.tree_ = std::move(tree);
+  std::set<Path> compressed;  // Folders that have a listing, or are in one that has.
+  for (const Path& folder : folders) {
+    if (compressed.contains(folder.parent_path())) compressed.insert(folder);
+    const Path own = folder / kCompressedListingName;
+    // One that is itself listed was copied like any other file.
+    if (!result.tree_.Has(own) || result.listing_.contains(own)) continue;
+    compressed.insert(folder);
+    MXQ_RETURN_IF_ERROR(result.ReadListing(own));
+  }
+  std::vector<Path> loose;
+  for (const Path& name : result.tree_.files) {
+    if (result.listing_.contains(name)) continue;
+    if (!compressed.contains(name.parent_path())) {
+      loose.push_back(name);
+      continue;
+    }
+    result.warnings_.push_back(Quoted(name.native()) +
+                               " was added after the folder was compressed");
+  }
+  // A copy of a model that was cut short lacks the listing too, whose name sorts after the shards'.
+  MXQ_RETURN_IF_ERROR(CheckShards(result.tree_, loose));
+  return result;
+}
+
+absl::Status ListedTree::ReadListing(const Path& name) {
+  std::erase(tree_.files, name);
+  MXQ_ASSIGN_OR_RETURN(const Listing entries, ParseFile(tree_.root / name, ParseListing));
+  for (const auto& [entry, listed] : entries) {
+    // Version 1 took in what a killed mxq had left, which is no part of the checkpoint.
+    if (std::any_of(entry.begin(), entry.end(), IsLeftover)) continue;
+    if (!tree_.Has(name.parent_path() / entry)) return Lacks(tree_, name, entry);
+    listing_[name.parent_path() / entry] = listed;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ListedTree::Member> ListedTree::OpenMember(const Path& name) {
+  const auto listed = listing_.find(name);
+  const bool is_listed = listed != listing_.end();
+  if (is_listed ? listed->second.covering != Covering::kManifest
+                : !IsSafetensors(RestoredName(name))) {
+    return Member();
+  }
+  const Path path = Under(tree_.root, name);
+  MXQ_ASSIGN_OR_RETURN(auto file, OpenTensorFile(path));
+  CompressedFile* const compressed = std::get_if<CompressedFile>(&file);
+  if (is_listed) {
+    MXQ_RETURN_IF_ERROR(CheckMatches(compressed != nullptr ? compressed->manifest.checksum : "none",
+                                     listed->second, path, kCompressedListingName));
+  }
+  if (compressed == nullptr) return std::get<Safetensors>(std::move(file));
+
+  const std::string warning = absl::StrFormat(
+      "there are compressed files that no %s lists, so the loss of a file, or damage to one that "
+      "is not compressed, would go unnoticed",
+      kCompressedListingName);
+  if (!is_listed && tree_.is_folder && std::ranges::count(warnings_, warning) == 0) {
+    warnings_.push_back(warning);
+  }
+  return std::move(*compressed);
+}
+
+absl::StatusOr<Task> ListedTree::ReadingTask(const Path& name,
+                                             const std::optional<Path>& copy) const {
+  const Path path = tree_.root / name;
+  const auto listed = listing_.find(name);
+  if (listed != listing_.end()) {
+    return VerifyingTask(path, listed->second, kCompressedListingName, copy);
+  }
+  return ChecksumTask(path, Covering::kPieces, copy, [](const auto&) { return absl::OkStatus(); });
+}
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,59 @@
+#include "mxq/checkpoint/convert/conversion_report.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+
+namespace mxq::checkpoint {
+
+Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards) {
+  Report report = {
+      .facts = {{"dialect", NameOf(conversion.dialect)}, {"rule", NameOf(conversion.options.rule)}},
+      .engines = conversion.engines,
+      .warnings = conversion.warnings};
+  for (const Path& name : shards) report.Add(conversion.shards.at(name).tasks);
+  const auto is_requantized = [](const Outcome* outcome) {
+    return outcome->action == Action::kRequantized &&
+           outcome->statistics.rowwise.sum_squared_error > 0;
+  };
+  if (const auto count = std::ranges::count_if(report.tensors, is_requantized); count > 0) {
+    report.warnings.push_back(absl::StrFormat(
+        "block-FP8 weights that were rounded a second time: %d; their error adds to the one they "
+        "had, typically from 2.7%% to 3.8%% in all, so convert the unquantized model if you have "
+        "it",
+        count));
+  }
+  return report;
+}
+
+Report ReportOfModel(const Conversion& conversion) {
+  Report report = ReportOfShards(conversion, AllShards(conversion));
+  report.Add(conversion.unsharded);
+  report.files = {{"copied", conversion.side_files}, {"omitted", conversion.omitted}};
+  return report;
+}
+
+void DescribePart(const Conversion& conversion, Report& report) {
+  if (!conversion.options.part) return;
+  report.facts.emplace_back("part", conversion.options.part->Text());
+  std::ranges::copy(OwnShards(conversion), std::back_inserter(report.files["assigned"]));
+}
+
+void ForgetErrors(Conversion& conversion) {
+  for (auto& [name, plan] : conversion.shards) {
+    for (Task& task : plan.tasks) {
+      task.counted = std::nullopt;
+      task.measured = false;
+    }
+  }
+}
+
+Report PreviewConversion(Conversion& conversion) {
+  ForgetErrors(conversion);
+  Report report = conversion.options.part ? ReportOfShards(conversion, OwnShards(conversion))
+                                          : ReportOfModel(conversion);
+  DescribePart(conversion, report);
+  return report;
+}
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,195 @@
+#include <algorithm>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "mxq/checkpoint/store/checksum.h"
+#include "mxq/checkpoint/convert/conversion.h"
+#include "mxq/checkpoint/selection/description.h"
+#include "mxq/checkpoint/selection/model_support.h"
+#include "mxq/checkpoint/convert/side_files.h"
+#include "mxq/checkpoint/convert/tensor_planner.h"
+#include "mxq/checkpoint/model/folder.h"
+#include "mxq/checkpoint/model/index.h"
+#include "mxq/kernels/plan/info.h"
+#include "mxq/base/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+// The config decides how experts and block scales are read.
+std::string RecipeOf(const FilePlan& plan, const ModelConfig& config, ScaleRule rule) {
+  std::string text = absl::StrCat(Version(), NameOf(rule), config.text);
+  for (const Task& task : plan.tasks) {
+    for (const StoredTensor& output : task.outputs) {
+      absl::StrAppend(&text, Quoted(output.name), output.TypeAndShape());
+    }
+  }
+  return ChecksumOf(text);
+}
+
+Task MergedScales(const StoredTensor& scales) {
+  return {{.tensor = scales,
+           .action = Action::kMerged,
+           .reason = "block-FP8 scales",
+           .input_bytes = scales.bytes}};
+}
+
+absl::Status AddShard(const Path& path, const ModelFolder& model, const ModelTensors& tensors,
+                      const TensorPlanner& planner, Conversion& conversion) {
+  const Safetensors& shard = model.shards.at(path);
+  const ConvertOptions& options = conversion.options;
+  FilePlan plan = {.metadata = shard.metadata};
+  MarkForPyTorch(plan.metadata);
+  Origin origin;
+  origin.sources.Add(*shard.file);
+  for (const auto& [name, stored] : shard.tensors) {
+    const auto found = tensors.find(name);
+    if (found == tensors.end()) {
+      plan.tasks.push_back(MergedScales(stored));
+      continue;
+    }
+    const ModelTensor& tensor = found->second;
+    absl::StatusOr<Task> task = planner.PlanTensor(tensor);
+    MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), name));
+    plan.tasks.push_back(*std::move(task));
+    if (tensor.scales) origin.sources.Add(*tensor.scales->tensor.file);
+  }
+  if (std::ranges::all_of(plan.tasks, [](const Task& task) { return task.outputs.empty(); })) {
+    std::ranges::move(plan.tasks, std::back_inserter(conversion.unsharded));
+    return absl::OkStatus();
+  }
+  origin.recipe = RecipeOf(plan, model.config, options.rule);
+  conversion.origins[path] = std::move(origin);
+  conversion.shards[path] = std::move(plan);
+  return absl::OkStatus();
+}
+
+absl::Status AddSideFiles(const ModelFolder& model, Conversion& conversion) {
+  MXQ_ASSIGN_OR_RETURN(SideFiles files, ChooseSideFiles(model, conversion.destination));
+  for (const Path& name : files.copied) {
+    MXQ_ASSIGN_OR_RETURN(const File file, File::Open(model.path / name));
+    MXQ_RETURN_IF_ERROR(CheckIsDownloaded(file));
+    conversion.origins[name].sources.Add(file);
+    conversion.inputs.Add(file);
+  }
+  std::vector<std::string> missed;
+  for (const Path& name : files.omitted) {
+    if (MayBeNeeded(name)) missed.push_back(Quoted(name.native()));
+  }
+  if (!missed.empty()) {
+    conversion.warnings.push_back(
+        "these were omitted, but may be no copies of the weights; copy any that the model needs: " +
+        absl::StrJoin(missed, ", "));
+  }
+  conversion.side_files = std::move(files.copied);
+  conversion.omitted = std::move(files.omitted);
+  return absl::OkStatus();
+}
+
+// An engine that cannot be told what stays is not served after all.
+absl::StatusOr<Description> DescribeFor(Audience& audience, std::span<const Linear> linears,
+                                        const Family& family, const Wishes& wishes) {
+  Description description =
+      Describe(audience, ListSkipped(linears, family, audience.engines), wishes.weights_only);
+  if (!description.unclear_to_sglang) return description;
+  audience.engines.erase(InferenceEngine::kSglang);
+  if (audience.engines.empty() || wishes.engines.contains(InferenceEngine::kSglang)) {
+    return absl::UnimplementedError(absl::StrFormat(
+        "sglang cannot be told that %s stays, since that is part of a quantized module's name",
+        Quoted(*description.unclear_to_sglang)));
+  }
+  return description;
+}
+
+// Engines decode to the type that the config names, and but for one loader only bf16 works.
+std::string ConfigText(const ModelConfig& config, const Description& description, Dialect dialect,
+                       const ModelTensors& tensors, std::span<const Linear> linears) {
+  std::string text = WithQuantizationConfig(config.text, description.quantization_config);
+  if (dialect == Dialect::kFp8) return text;
+  const bool is_bf16 = std::ranges::none_of(linears, [&](const Linear& linear) {
+    const StoredType type = tensors.at(linear.tensor).stored.type;
+    return type == StoredType::kF16 || type == StoredType::kF32;
+  });
+  return WithDtype(std::move(text), "bfloat16", /*add=*/!is_bf16);
+}
+
+void NoteAudience(const Audience& audience, const Family& family, const FamilyTable& table,
+                  Conversion& conversion) {
+  conversion.dialect = audience.dialect;
+  absl::c_copy(audience.warnings, std::back_inserter(conversion.warnings));
+  if (!family.guess.empty()) {
+    conversion.warnings.push_back("this is a guess, which no engine has been seen to load: " +
+                                  family.guess);
+    return;
+  }
+  for (const InferenceEngine engine : audience.engines) {
+    const auto facts = table.engines.find(engine);
+    const EngineFacts known = facts == table.engines.end() ? EngineFacts() : facts->second;
+    conversion.engines.push_back({NameOf(engine), known.version, known.gpus});
+  }
+}
+
+}  // namespace
+
+std::set<Path> AllShards(const Conversion& conversion) {
+  std::set<Path> names;
+  for (const auto& [name, plan] : conversion.shards) names.insert(name);
+  return names;
+}
+
+std::set<Path> OwnShards(const Conversion& conversion) {
+  const std::optional<ModelPart>& part = conversion.options.part;
+  return part ? part->Choose(conversion.shards) : AllShards(conversion);
+}
+
+absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destination,
+                                          const ConvertOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(const ModelFolder model, OpenModelFolder(source));
+  MXQ_ASSIGN_OR_RETURN(const bool is_source, IsSameFile(source, destination));
+  if (is_source) {
+    return InvalidArgument("the output %s is the model's own folder", Quoted(destination.native()));
+  }
+  MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
+  MXQ_RETURN_IF_ERROR(CheckConvertible(tensors, model.config));
+  MXQ_ASSIGN_OR_RETURN(const FamilyTable table, FamilyTable::Load(options.table));
+  MXQ_ASSIGN_OR_RETURN(const Family family,
+                       FindFamily(table, tensors, model.config, options.guess));
+
+  const ExpertSplits splits = SplitExperts(tensors, family, model.config);
+  Choices choices = options.choices;
+  MXQ_ASSIGN_OR_RETURN(std::vector<Linear> linears,
+                       SelectLinears(tensors, splits, family, choices));
+  std::vector<std::string> warnings = choices.skip.Unused();
+  std::ranges::move(choices.only.Unused(), std::back_inserter(warnings));
+  absl::StatusOr<Audience> audience =
+      ChooseAudience(table, family, options.wishes, !splits.empty(), linears);
+  if (!audience.ok()) {
+    warnings.insert(warnings.begin(), std::string(audience.status().message()));
+    return absl::Status(audience.status().code(), absl::StrJoin(warnings, "; "));
+  }
+  MXQ_ASSIGN_OR_RETURN(const Description description,
+                       DescribeFor(*audience, linears, family, options.wishes));
+  absl::c_copy(description.warnings, std::back_inserter(warnings));
+
+  Conversion conversion = {
+      .source = source,
+      .destination = destination,
+      .options = options,
+      .inputs = model.inputs,
+      .documents = {description.files.begin(), description.files.end()},
+      .config_text = ConfigText(model.config, description, audience->dialect, tensors, linears),
+      .warnings = std::move(warnings)};
+  NoteAudience(*audience, family, table, conversion);
+  const TensorPlanner planner(linears, splits, *audience, options.rule);
+  for (const auto& [path, shard] : model.shards) {
+    MXQ_RETURN_IF_ERROR(AddShard(path, model, tensors, planner, conversion));
+  }
+  MXQ_ASSIGN_OR_RETURN(std::string index, IndexOf(conversion.shards));
+  if (model.indexed) conversion.documents[kIndexName] = std::move(index);
+  MXQ_RETURN_IF_ERROR(AddSideFiles(model, conversion));
+  return conversion;
+}
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,98 @@
+#include "mxq/checkpoint/convert/side_files.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "mxq/checkpoint/store/listing.h"
+#include "mxq/checkpoint/model/index.h"
+#include "mxq/base/status.h"
+#include "re2/re2.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+bool IsWeights(const Path& file) {
+  static const RE2 kWeights(
+      R"(\.(safetensors|bin|pt|pth|ckpt|distcp|gguf|h5|keras|msgpack|ot|tflite|onnx|onnx_data))"
+      R"((\.index(\.\w+)?\.json)?$)");
+  return RE2::PartialMatch(file.native(), kWeights);
+}
+
+bool DescribesEarlierConversion(const Path& name) {
+  return name == kModelOptConfigName || name == kReportName || name == kConvertedListingName;
+}
+
+// Engines look for weights only at the top, and there they may take any of two kinds for the
+// model's.
+bool IsOmitted(const Path& file) {
+  if (file.has_parent_path()) return false;
+  // With this and no weights a loader fails, and with both it fetches the adapter's base instead.
+  if (DescribesEarlierConversion(file) || file == "adapter_config.json") return true;
+  const bool could_be_loaded = file.extension() != ".pt" && file.extension() != ".pth";
+  return IsWeights(file) && (could_be_loaded || !MayBeNeeded(file));
+}
+
+bool IsRewritten(const ModelFolder& model, const Path& name) {
+  return name == kConfigName || name == kIndexName || model.shards.contains(name);
+}
+
+// Adds what is in the subfolder `within` to `files`.
+absl::Status Collect(const ModelFolder& model, const Path& output, const Path& within,
+                     SideFiles& files) {
+  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListContents(model.path / within));
+  std::vector<Path> entries;
+  for (const Path& name : names) {
+    MXQ_ASSIGN_OR_RETURN(const bool is_output, IsSameFile(model.path / within / name, output));
+    if (is_output || IsAppleDouble(name) || IsRewritten(model, within / name)) continue;
+    entries.push_back(within / name);
+  }
+  if (!within.empty() && std::ranges::any_of(entries, IsWeights) && !MayBeNeeded(within)) {
+    files.omitted.push_back(within);
+    return absl::OkStatus();
+  }
+  for (const Path& entry : entries) {
+    MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(model.path / entry));
+    MXQ_ASSIGN_OR_RETURN(const std::filesystem::file_type type, TypeOf(model.path / entry));
+    if (!is_folder) {
+      (IsOmitted(entry) ? files.omitted : files.copied).push_back(entry);
+    } else if (entry.filename().native().starts_with('.') ||
+               type == std::filesystem::file_type::symlink) {  // A link may lead in a circle.
+      files.omitted.push_back(entry);
+    } else {
+      MXQ_RETURN_IF_ERROR(Collect(model, output, entry, files));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool MayBeNeeded(const Path& omitted) {
+  static const RE2 kSpare(
+      R"(\..*|original|metal|onnx|openvino|coreml|checkpoint-\d+|.*\.(gguf|onnx|onnx_data|tflite)|)"
+      R"(model(\..*|-\d+-of-\d+\..*)|(consolidated|(pytorch|tf|flax|rust|openvino)_model)\b.*|)"
+      R"((training_args|optimizer|scheduler|scaler|rng_state\w*)\.\w+)");
+  return !DescribesEarlierConversion(omitted) &&
+         !RE2::FullMatch(omitted.filename().native(), kSpare);
+}
+
+absl::Status CheckIsDownloaded(const File& file) {
+  // A clone often leaves out pictures and the like, which no loader reads.
+  static const RE2 kNeeded(
+      R"(\.(json|model|txt|tiktoken|spm|jinja|py|pt|pth|bin|safetensors)$|token)");
+  if (!RE2::PartialMatch(file.path().filename().native(), kNeeded)) return absl::OkStatus();
+  constexpr std::string_view kPointer = "version https://git-lfs";
+  MXQ_ASSIGN_OR_RETURN(const std::string start,
+                       file.ReadText(0, std::min(file.size(), std::ssize(kPointer))));
+  if (start != kPointer) return absl::OkStatus();
+  return InvalidArgument("%s is a Git LFS pointer, and not the file; run `git lfs pull`",
+                         Quoted(file.path().native()));
+}
+
+absl::StatusOr<SideFiles> ChooseSideFiles(const ModelFolder& model, const Path& output) {
+  SideFiles files;
+  MXQ_RETURN_IF_ERROR(Collect(model, output, /*within=*/"", files));
+  return files;
+}
+
+}  // namespace mxq::checkpoint

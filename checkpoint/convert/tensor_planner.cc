@@ -1,0 +1,104 @@
+#include "mxq/checkpoint/convert/tensor_planner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "mxq/checkpoint/convert/overflow.h"
+#include "mxq/checkpoint/tasks/transfer.h"
+#include "mxq/base/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+// One grouped call, with a group for each of `matrices`, which `values` holds one after the other.
+absl::StatusOr<Task> PlanMatrices(const StoredTensor& tensor, const View& values,
+                                  const std::vector<TensorHeader>& matrices, ScaleRule rule,
+                                  Dialect dialect) {
+  std::vector<int64_t> shape = matrices.front().shape;  // Experts that stay fused have three sizes.
+  const int64_t cols = shape.back();
+  const int64_t rows = shape.size() == 3 ? shape[0] * shape[1] : shape[0];
+  shape.back() /= kBlockSize;
+  const Encoding encoding = {.shape = {std::ssize(matrices), rows, cols},
+                             .group_rows = std::vector(matrices.size(), rows)};
+  MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(QuantizeSpec{.encoding = encoding,
+                                                                  .dtype = *AsDtype(values.type),
+                                                                  .rule = rule,
+                                                                  .report_errors = true}));
+  std::vector<TensorHeader> scales;
+  scales.reserve(matrices.size());
+  for (const TensorHeader& matrix : matrices) {
+    // Not F8_E8M0: engines load that without complaint, and then misread it.
+    scales.push_back({matrix.name + ScalesSuffixOf(dialect), StoredType::kU8, shape});
+  }
+  Task task = PlanTask(tensor, plan, {{Part::kValues, values}},
+                       {{Part::kRowwiseData, matrices}, {Part::kRowwiseScales, scales}});
+  task.input_bytes = tensor.bytes;
+  task.finish = CheckFiniteInEngines;
+  return task;
+}
+
+// Makes the task keep the elements instead, if the scales turn out to allow it.
+void RescaleIfLossless(const StoredTensor& elements, const BlockScales& scales, Task& task) {
+  task.cut = [=, requantize = std::move(task.cut)](Task& self) -> absl::StatusOr<Steps> {
+    MXQ_ASSIGN_OR_RETURN(const bool lossless, FitMxfp8(scales));
+    if (!lossless) return requantize(self);
+    self.action = Action::kRescaled;
+    const std::span outputs = self.outputs;
+    Steps steps = ReadSteps(FiniteElements(elements), WriterTo(outputs.first(1)));
+    std::ranges::move(ReadSteps(RepeatedExponents(elements, scales), WriterTo(outputs.last(1))),
+                      std::back_inserter(steps));
+    return steps;
+  };
+}
+
+}  // namespace
+
+TensorPlanner::TensorPlanner(std::span<const Linear> linears, const ExpertSplits& splits,
+                             const Audience& audience, ScaleRule rule)
+    : splits_(splits), audience_(audience), rule_(rule) {
+  for (const Linear& linear : linears) first_linear_.emplace(linear.tensor, &linear);
+}
+
+absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const {
+  const StoredTensor& stored = tensor.stored;
+  const auto fused = splits_.find(stored.name);
+  const ExpertSplit* split =
+      fused != splits_.end() && fused->second.ok() ? &*fused->second : nullptr;
+  const auto first = first_linear_.find(stored.name);
+  if (first == first_linear_.end()) return PlanKept(tensor, split, "not a weight matrix");
+  if (!first->second->quantized()) return PlanKept(tensor, split, first->second->skipped);
+
+  View values = tensor.Values(Dtype::kF32);
+  std::vector<TensorHeader> matrices = {{stored.name, StoredType::kF8E4M3, stored.shape}};
+  if (split != nullptr && audience_.splits_experts) {
+    values = split->Stack(values);
+    matrices = split->Headers(StoredType::kF8E4M3);
+  } else if (split != nullptr && split->transposed) {
+    return absl::UnimplementedError("its blocks would have to run along its middle axis");
+  }
+  MXQ_ASSIGN_OR_RETURN(Task task, PlanMatrices(stored, values, matrices, rule_, audience_.dialect));
+  task.reason = split == nullptr    ? "Linear"
+                : split->transposed ? "fused experts, K in the middle"
+                                    : "fused experts, K last";
+  if (tensor.scales) {
+    task.action = Action::kRequantized;
+    task.reason += ", from block-FP8";
+    if (split == nullptr) RescaleIfLossless(stored, *tensor.scales, task);
+  }
+  return task;
+}
+
+// Once a loader has met experts that are apart in one layer, it expects them so in all.
+Task TensorPlanner::PlanKept(const ModelTensor& tensor, const ExpertSplit* split,
+                             std::string reason) const {
+  const View values = tensor.Values(Dtype::kBf16);
+  const bool splits = split != nullptr && audience_.splits_experts;
+  Task task = splits ? CopyTask(tensor.stored, split->Stack(values), split->Headers(values.type))
+                     : CopyTask(tensor.stored, values, {values});
+  if (splits) task.action = Action::kSplit;
+  if (tensor.scales) task.action = Action::kDequantized;
+  task.reason = std::move(reason);
+  return task;
+}
+
+}  // namespace mxq::checkpoint

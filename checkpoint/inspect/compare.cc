@@ -1,0 +1,68 @@
+#include "mxq/checkpoint/inspect/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "mxq/checkpoint/safetensors/floats.h"
+#include "mxq/base/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+using Block = std::span<const float>;
+
+DirectionStatistics Measure(Block originals, Block values) {
+  DirectionStatistics statistics;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double original = originals[i];
+    const double value = values[i];
+    if (!std::isfinite(original) || !std::isfinite(value)) {
+      if (original == value || (std::isnan(original) && std::isnan(value))) continue;
+      return {.nonfinite_blocks = 1};
+    }
+    const double error = std::abs(value - original);
+    statistics.sum_squares += original * original;
+    statistics.sum_squared_error += error * error;
+    statistics.max_abs_error = std::max(statistics.max_abs_error, error);
+    statistics.flushed_values += original != 0 && value == 0 ? 1 : 0;
+  }
+  return statistics;
+}
+
+Statistics MeasureAll(StoredType original_type, const std::byte* originals, StoredType type,
+                      const std::byte* values, int64_t count) {
+  Statistics statistics;
+  for (int64_t i = 0; i < count; i += kBlockSize) {
+    const size_t size = std::min<int64_t>(kBlockSize, count - i);
+    float before[kBlockSize];
+    float after[kBlockSize];
+    Widen(original_type, originals + i * WidthOf(original_type), {before, size});
+    Widen(type, values + i * WidthOf(type), {after, size});
+    statistics.rowwise += Measure({before, size}, {after, size});
+  }
+  return statistics;
+}
+
+}  // namespace
+
+absl::StatusOr<Consumer> CompareWith(const View& original, const TensorHeader& held) {
+  const bool floats = CanWiden(original.type) && CanWiden(held.type);
+  if (original.shape != held.shape || (!floats && original.type != held.type)) {
+    return InvalidArgument("it is %s, but the original is %s", held.TypeAndShape(),
+                           original.TypeAndShape());
+  }
+  return [original, type = held.type, floats](
+             Worker& worker, int64_t at,
+             std::span<const std::byte> bytes) -> absl::StatusOr<Statistics> {
+    const int64_t count = std::ssize(bytes) / WidthOf(type);
+    const int64_t width = WidthOf(original.type);
+    const std::span originals = worker.Borrow(Worker::Buffer::kOriginal, count * width);
+    MXQ_RETURN_IF_ERROR(original.read(at / WidthOf(type) * width, originals));
+    if (floats) return MeasureAll(original.type, originals.data(), type, bytes.data(), count);
+    if (std::memcmp(originals.data(), bytes.data(), bytes.size()) == 0) return Statistics();
+    return InvalidArgument("it differs from the original, and is %s", NameOf(type));
+  };
+}
+
+}  // namespace mxq::checkpoint

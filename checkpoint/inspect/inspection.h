@@ -1,0 +1,34 @@
+// Says what a file or a folder holds, checks its checksums, and compares it with its original.
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/checkpoint/compress/compressed_file.h"
+#include "mxq/checkpoint/store/inputs.h"
+#include "mxq/checkpoint/tasks/report.h"
+#include "mxq/checkpoint/tasks/runner.h"
+
+namespace mxq::checkpoint {
+
+// A tensor's input bytes are those that are stored, and its output bytes those that it stands for.
+struct Inspection {
+  std::string kind;  // "compressed file", "MXFP8 model" and so on.
+  Report findings;   // So far, without the tasks.
+  bool has_checksums = false;
+  std::optional<int64_t> stored_bytes;  // Of all files.
+  Inputs inputs;
+  std::vector<Task> tasks;
+  std::list<CompressedFile> compressed;  // What the tasks read.
+};
+
+// Reads only headers.
+absl::StatusOr<Inspection> PlanInspection(const Path& path, const std::optional<Path>& original);
+
+// Reads all that has a checksum or an original. The inspection must outlive the report.
+absl::StatusOr<Report> RunInspection(Inspection& inspection, Client& client, Progress& progress);
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,160 @@
+#include "mxq/checkpoint/model/block_fp8.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "mxq/checkpoint/safetensors/floats.h"
+#include "mxq/kernels/format/scale.h"
+#include "mxq/base/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+// Values that are worked on at once, few enough to stay in a core's own cache.
+constexpr int64_t kBatch = 1 << 14;
+
+StoredType TypeOfScales(const BlockScales& scales) {
+  return scales.tensor.type == StoredType::kU8 ? StoredType::kF8E8M0 : scales.tensor.type;
+}
+
+absl::StatusOr<std::vector<float>> ReadFloats(const StoredTensor& tensor, StoredType type,
+                                              int64_t first, int64_t count) {
+  std::vector<std::byte> bytes(count * WidthOf(type));
+  MXQ_RETURN_IF_ERROR(tensor.Read(first * WidthOf(type), bytes));
+  std::vector<float> floats(count);
+  Widen(type, bytes.data(), floats);
+  return floats;
+}
+
+// Multiplies `values`, which stand from `first` on in matrices of `shape`, by their scales.
+absl::Status Scale(const std::vector<int64_t>& shape, const BlockScales& scales, int64_t first,
+                   std::span<float> values) {
+  const int64_t rows = shape[shape.size() - 2];
+  const int64_t cols = shape.back();
+  const auto [block_rows, block_cols] = scales.block;
+  while (!values.empty()) {
+    const int64_t row = first / cols;
+    const int64_t begin = first % cols;
+    const int64_t end = std::min(cols, begin + std::ssize(values));
+    const int64_t line = row / rows * CeilDiv(rows, block_rows) + row % rows / block_rows;
+    MXQ_ASSIGN_OR_RETURN(const std::vector<float> factors,
+                         ReadFloats(scales.tensor, TypeOfScales(scales),
+                                    line * CeilDiv(cols, block_cols) + begin / block_cols,
+                                    CeilDiv(end, block_cols) - begin / block_cols));
+    int64_t col = begin;
+    for (const float factor : factors) {
+      const int64_t count = std::min(end, RoundUp(col + 1, block_cols)) - col;
+      for (float& value : values.subspan(col - begin, count)) value *= factor;
+      col += count;
+    }
+    first += end - begin;
+    values = values.subspan(end - begin);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Store(std::span<const float> values, Dtype dtype, std::byte* to) {
+  if (dtype == Dtype::kF32) {
+    std::memcpy(to, values.data(), values.size_bytes());
+    return absl::OkStatus();
+  }
+  for (const float value : values) {
+    if (!(std::abs(value) <= LargestFinite(dtype))) return InvalidArgument("it holds NaN or Inf");
+    const uint16_t bits = NarrowToBf16(value);
+    std::memcpy(to, &bits, sizeof(bits));
+    to += sizeof(bits);
+  }
+  return absl::OkStatus();
+}
+
+uint32_t ExponentOf(float scale) { return std::bit_cast<uint32_t>(scale) >> kF32MantissaBits; }
+
+bool IsMxfp8Scale(float scale) {
+  return ExponentOf(scale) < kNanScale &&
+         std::bit_cast<uint32_t>(scale) == ScaleBits(ExponentOf(scale));
+}
+
+}  // namespace
+
+absl::Status CheckScales(const TensorHeader& elements, const BlockScales& scales) {
+  std::vector<int64_t> shape = elements.shape;
+  if (shape.size() >= 2) {
+    // Not CeilDiv, which an empty tensor's sizes could overflow.
+    const auto blocks = [](int64_t size, int64_t block) {
+      return size / block + (size % block > 0);
+    };
+    shape.back() = blocks(shape.back(), scales.block.cols);
+    shape[shape.size() - 2] = blocks(shape[shape.size() - 2], scales.block.rows);
+  }
+  const StoredType type = TypeOfScales(scales);
+  if (shape.size() >= 2 && scales.tensor.shape == shape &&
+      (AsDtype(type) || type == StoredType::kF8E8M0)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(
+      "it is %s, so %s, which is %s, is not one scale for each block of %d by %d",
+      elements.TypeAndShape(), Quoted(scales.tensor.name), scales.tensor.TypeAndShape(),
+      scales.block.rows, scales.block.cols);
+}
+
+View Decoded(const StoredTensor& elements, const BlockScales& scales, Dtype dtype) {
+  const int64_t width = SizeOf(dtype);
+  const auto read = [=](int64_t at, std::span<std::byte> into) {
+    const int64_t count = std::ssize(into) / width;
+    for (int64_t done = 0; done < count; done += kBatch) {
+      const int64_t first = at / width + done;
+      MXQ_ASSIGN_OR_RETURN(std::vector<float> values, ReadFloats(elements, elements.type, first,
+                                                                 std::min(kBatch, count - done)));
+      MXQ_RETURN_IF_ERROR(Scale(elements.shape, scales, first, values));
+      MXQ_RETURN_IF_ERROR(Store(values, dtype, &into[done * width]));
+    }
+    return absl::OkStatus();
+  };
+  return {{elements.name, StoredTypeOf(dtype), elements.shape},
+          elements.bytes * width,
+          read,
+          /*computed=*/true};
+}
+
+absl::StatusOr<bool> FitMxfp8(const BlockScales& scales) {
+  if (scales.block.cols % kBlockSize != 0) return false;
+  const int64_t count = scales.tensor.bytes / WidthOf(scales.tensor.type);
+  for (int64_t first = 0; first < count; first += kBatch) {
+    MXQ_ASSIGN_OR_RETURN(
+        const std::vector<float> batch,
+        ReadFloats(scales.tensor, TypeOfScales(scales), first, std::min(kBatch, count - first)));
+    if (!std::ranges::all_of(batch, IsMxfp8Scale)) return false;
+  }
+  return true;
+}
+
+View FiniteElements(const StoredTensor& elements) {
+  const auto read = [elements](int64_t at, std::span<std::byte> into) {
+    MXQ_RETURN_IF_ERROR(elements.Read(at, into));
+    for (const int nan : {0x7F, 0xFF}) {
+      if (std::memchr(into.data(), nan, into.size())) return InvalidArgument("it holds NaN");
+    }
+    return absl::OkStatus();
+  };
+  return {elements, elements.bytes, read};
+}
+
+// MXFP8's scales are themselves a matrix with these block scales, whose elements are all one.
+View RepeatedExponents(const TensorHeader& elements, const BlockScales& scales) {
+  TensorHeader header = {elements.name, StoredType::kU8, elements.shape};
+  header.shape.back() /= kBlockSize;
+  const BlockScales narrowed = {scales.tensor, {scales.block.rows, scales.block.cols / kBlockSize}};
+  const auto read = [shape = header.shape, narrowed](int64_t at, std::span<std::byte> into) {
+    std::vector<float> factors(into.size(), 1);
+    MXQ_RETURN_IF_ERROR(Scale(shape, narrowed, at, factors));
+    std::ranges::transform(factors, into.begin(),
+                           [](float factor) { return static_cast<std::byte>(ExponentOf(factor)); });
+    return absl::OkStatus();
+  };
+  return {header, *header.CountBytes(), read};
+}
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,43 @@
+// A Hugging Face model's config.json.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "mxq/checkpoint/model/dialect.h"
+
+namespace mxq::checkpoint {
+
+inline constexpr char kConfigName[] = "config.json";
+
+// The values that share one scale.
+struct BlockShape {
+  int64_t rows = 1;
+  int64_t cols = kBlockSize;
+};
+
+// A multimodal model's sizes are those of its language model.
+struct ModelConfig {
+  std::string text;             // As read, but with Unix line ends.
+  std::string model_type;       // Empty if it has none.
+  std::string text_model_type;  // Likewise.
+  std::optional<int64_t> hidden_size;
+
+  // How the model is said to be quantized, where mxq can read it.
+  std::optional<Dialect> dialect;
+  std::optional<BlockShape> block_fp8;
+};
+
+// Also takes Python's NaN and Infinity, which are not JSON.
+absl::StatusOr<ModelConfig> ParseModelConfig(std::string text);
+
+// These edit a config's text, and leave the rest letter for letter.
+std::string WithQuantizationConfig(std::string text, const std::string& json);
+std::string WithoutQuantizationConfig(std::string text);
+
+// Changes each float type that it gives the model or a part. If it gives none, `add` adds one.
+std::string WithDtype(std::string text, const std::string& dtype, bool add);
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,35 @@
+// The families that mxq knows. scripts/survey makes the table, and docs/families.md explains it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "mxq/checkpoint/model/config.h"
+#include "mxq/checkpoint/model/family.h"
+#include "mxq/checkpoint/store/paths.h"
+
+namespace mxq::checkpoint {
+
+struct EngineFacts {
+  std::string version;  // That which was surveyed.
+  std::string gpus;
+  bool takes_weights_only = true;
+};
+
+struct FamilyTable {
+  static absl::StatusOr<FamilyTable> Parse(const std::string& text);
+
+  // The built-in one, with the families of the file `more` in place of its own.
+  static absl::StatusOr<FamilyTable> Load(const std::optional<Path>& more = std::nullopt);
+
+  // A multimodal model gets the layers of the language model that its config chooses. NotFound says
+  // which type is missing.
+  absl::StatusOr<Family> Find(const ModelConfig& config) const;
+
+  std::map<std::string, Family> families;
+  std::map<InferenceEngine, EngineFacts> engines;
+};
+
+}  // namespace mxq::checkpoint

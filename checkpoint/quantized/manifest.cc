@@ -1,0 +1,67 @@
+#include "mxq/checkpoint/quantized/manifest.h"
+
+#include <utility>
+
+#include "mxq/base/json.h"
+#include "mxq/checkpoint/safetensors/tensor.h"
+#include "mxq/kernels/plan/names.h"
+#include "mxq/base/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+Json EncodeSpec(const QuantizeSpec& spec) {
+  const Encoding& encoding = spec.encoding;
+  Json json = {{"shape", encoding.shape},
+               {"dtype", NameOf(spec.dtype)},
+               {"element", NameOf(encoding.element)},
+               {"direction", NameOf(encoding.direction)},
+               {"scale_layout", NameOf(encoding.scale_layout)},
+               {"rule", NameOf(spec.rule)}};
+  if (encoding.group_rows.size() > 1) json["group_rows"] = encoding.group_rows;
+  if (spec.fusion.activation != Activation::kNone) {
+    json[spec.fusion.backward ? "dact" : "act"] = NameOf(spec.fusion.activation);
+  }
+  return json;
+}
+
+absl::Status DecodeSpec(const Json& json, QuantizeSpec& spec) {
+  Encoding& encoding = spec.encoding;
+  MXQ_ASSIGN_OR_RETURN(encoding.shape, CountsMember(json, "shape"));
+  MXQ_ASSIGN_OR_RETURN(spec.dtype, EnumMember<Dtype>(json, "dtype"));
+  MXQ_ASSIGN_OR_RETURN(encoding.element, EnumMember<Element>(json, "element"));
+  MXQ_ASSIGN_OR_RETURN(encoding.direction, EnumMember<Direction>(json, "direction"));
+  MXQ_ASSIGN_OR_RETURN(encoding.scale_layout, EnumMember<ScaleLayout>(json, "scale_layout"));
+  for (const char* key : {"act", "dact"}) {
+    if (!json.contains(key)) continue;
+    MXQ_ASSIGN_OR_RETURN(spec.fusion.activation, EnumMember<Activation>(json, key));
+  }
+  if (json.contains("group_rows")) {
+    MXQ_ASSIGN_OR_RETURN(encoding.group_rows, CountsMember(json, "group_rows"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string EncodeManifest(const Manifest& manifest) {
+  Json tensors = Json::object();
+  for (const auto& [name, spec] : manifest) tensors[name] = EncodeSpec(spec);
+  return Dump({{"version", kManifestVersion}, {"tensors", std::move(tensors)}});
+}
+
+absl::StatusOr<Manifest> DecodeManifest(const std::string& text) {
+  MXQ_ASSIGN_OR_RETURN(const Json json, ParseObject(text));
+  MXQ_RETURN_IF_ERROR(CheckVersion(json, kManifestVersion));
+  const Json& tensors = Member(json, "tensors");
+  if (!tensors.is_object()) return InvalidArgument("\"tensors\" must be an object");
+  Manifest manifest;
+  for (const auto& entry : tensors.items()) {
+    MXQ_RETURN_IF_ERROR(AboutTensor(DecodeSpec(entry.value(), manifest[entry.key()]), entry.key()));
+  }
+  return manifest;
+}
+
+std::string NameOfPart(const std::string& tensor, Part part) { return tensor + "." + NameOf(part); }
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,108 @@
+#include "mxq/checkpoint/quantized/quantize_file.h"
+
+#include <utility>
+
+#include "mxq/checkpoint/safetensors/file_kind.h"
+#include "mxq/base/json.h"
+#include "mxq/checkpoint/quantized/manifest.h"
+#include "mxq/checkpoint/tasks/transfer.h"
+#include "mxq/base/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+absl::StatusOr<std::vector<int64_t>> LeadingGroups(const QuantizeSpec& spec) {
+  const std::vector<int64_t>& shape = spec.encoding.shape;
+  if (shape.size() < 2) return InvalidArgument("leading groups need 2 dimensions or more, not 1");
+  const int64_t groups = shape.front();
+  if (groups > kMaxGroups) {
+    return InvalidArgument("%d groups are too many; the limit is %d", groups, kMaxGroups);
+  }
+  MXQ_ASSIGN_OR_RETURN(const Plan ungrouped, Plan::Create(spec));
+  return std::vector<int64_t>(groups, groups > 0 ? ungrouped.rows() / groups : 0);
+}
+
+absl::StatusOr<StoredTensor> FindActivationInput(const StoredTensor& tensor,
+                                                 const TensorMap& activations) {
+  const auto found = activations.find(tensor.name);
+  if (found == activations.end()) return InvalidArgument("the activation input lacks it");
+  if (found->second.type != tensor.type || found->second.shape != tensor.shape) {
+    return InvalidArgument("it is %s, but its activation input is %s", tensor.TypeAndShape(),
+                           found->second.TypeAndShape());
+  }
+  return found->second;
+}
+
+absl::Status RefuseNonfinite(const Task& task) {
+  const uint64_t blocks = task.statistics.nonfinite_blocks();
+  if (blocks == 0) return absl::OkStatus();
+  return InvalidArgument(
+      "NaN or Inf in %d of its blocks, which would become all NaN; --allow-nonfinite lets them",
+      blocks);
+}
+
+absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOptions& options,
+                                const TensorMap& activations, Manifest& manifest) {
+  const std::optional<Dtype> dtype = AsDtype(tensor.type);
+  if (!dtype) return CopyTask(tensor, "not bf16, f16 or f32");
+  if (tensor.shape.empty()) return CopyTask(tensor, "scalar");
+
+  QuantizeSpec spec = options.spec;
+  spec.dtype = *dtype;
+  spec.encoding.shape = tensor.shape;
+  if (options.leading_groups) {
+    MXQ_ASSIGN_OR_RETURN(spec.encoding.group_rows, LeadingGroups(spec));
+  }
+  // A plan has at least one group, so it cannot give the sums of none.
+  const bool no_groups = options.leading_groups && spec.encoding.group_rows.empty();
+  const bool empty_dbias = no_groups && std::exchange(spec.fusion.dbias, false);
+  MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(std::move(spec)));
+  manifest[tensor.name] = plan.spec();
+
+  std::map<Part, View> inputs = {{Part::kValues, ViewOf(tensor)}};
+  if (options.spec.fusion.backward) {
+    MXQ_ASSIGN_OR_RETURN(const StoredTensor second, FindActivationInput(tensor, activations));
+    inputs[Part::kActivationInput] = ViewOf(second);
+  }
+  std::map<Part, std::vector<TensorHeader>> outputs;
+  for (const Part part : plan.outputs()) {
+    outputs[part] = {HeaderOfPart(plan, part, NameOfPart(tensor.name, part))};
+  }
+  if (empty_dbias) {
+    outputs[Part::kDbias] = {
+        {NameOfPart(tensor.name, Part::kDbias), StoredType::kF32, {0, plan.cols()}}};
+  }
+  Task task = PlanTask(tensor, plan, std::move(inputs), outputs);
+  if (!options.allow_nonfinite) task.finish = RefuseNonfinite;
+  return task;
+}
+
+}  // namespace
+
+absl::StatusOr<FilePlan> PlanQuantize(const Path& input, const QuantizeOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(const Safetensors source, OpenSafetensors(input));
+  MXQ_RETURN_IF_ERROR(CheckNotCompressed(source));
+  if (IsQuantized(source)) {
+    return InvalidArgument("%s is already quantized: its metadata has the key \"%s\"",
+                           Quoted(input.native()), kManifestKey);
+  }
+  Safetensors activations;
+  if (options.activation_input) {
+    MXQ_ASSIGN_OR_RETURN(activations, OpenSafetensors(*options.activation_input));
+  }
+
+  FilePlan plan = {.metadata = source.metadata};
+  Manifest manifest;
+  for (const auto& [name, tensor] : source.tensors) {
+    absl::StatusOr<Task> task = PlanTensor(tensor, options, activations.tensors, manifest);
+    MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), name));
+    plan.tasks.push_back(*std::move(task));
+  }
+  if (plan.metadata.empty()) MarkForPyTorch(plan.metadata);
+  plan.metadata[kManifestKey] = EncodeManifest(manifest);
+  MXQ_RETURN_IF_ERROR(
+      WithContext(CheckJsonLimits(plan.metadata[kManifestKey]), "the output's manifest"));
+  return plan;
+}
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,27 @@
+// Plans the quantizing of a safetensors file.
+#pragma once
+
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "mxq/checkpoint/store/file.h"
+#include "mxq/checkpoint/tasks/task.h"
+#include "mxq/kernels/plan/spec.h"
+
+namespace mxq::checkpoint {
+
+struct QuantizeOptions {
+  // For every tensor, which supplies its own shape and dtype.
+  QuantizeSpec spec;
+  // In place of the spec's groups: one for each index of a tensor's first dimension.
+  bool leading_groups = false;
+  // For a backward activation: a file with tensors of the same names, types and shapes.
+  std::optional<Path> activation_input;
+  // Let a block with a NaN or an Inf become all NaN, where it would be an error.
+  bool allow_nonfinite = false;
+};
+
+// Each bf16, f16 or f32 tensor of rank 1 or more becomes its parts. The rest are copied.
+absl::StatusOr<FilePlan> PlanQuantize(const Path& input, const QuantizeOptions& options);
+
+}  // namespace mxq::checkpoint

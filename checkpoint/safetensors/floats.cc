@@ -1,0 +1,63 @@
+#include "mxq/checkpoint/safetensors/floats.h"
+
+#include <bit>
+#include <cstring>
+
+#include "mxq/kernels/format/scale.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+// A float with fewer exponent bits than fp32. It has no branch, so that loops over it vectorize.
+template <int kBits, int kMantissaBits, int kLargest, bool kHasInf>
+uint32_t WidenSmall(uint32_t code) {
+  constexpr int kBias = (1 << (kBits - kMantissaBits - 2)) - 1;
+  constexpr float kLeast = 1.0F / (1 << (kBias - 1 + kMantissaBits));
+  const int32_t magnitude = code & ((1 << (kBits - 1)) - 1);
+  const auto pick = [](bool first, uint32_t a, uint32_t b) {
+    return b ^ ((a ^ b) & -uint32_t{first});
+  };
+  const uint32_t normal =
+      (magnitude << (kF32MantissaBits - kMantissaBits)) + ((kF32Bias - kBias) << kF32MantissaBits);
+  const auto subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * kLeast);
+  const uint32_t finite = pick(magnitude < 1 << kMantissaBits, subnormal, normal);
+  const uint32_t nonfinite = pick(kHasInf && magnitude == kLargest + 1, kF32InfBits, kF32NanBits);
+  return pick(magnitude > kLargest, nonfinite, finite) | (code ^ magnitude) << (32 - kBits);
+}
+
+template <typename Code, typename ToBits>
+void WidenEach(const std::byte* bytes, std::span<float> floats, ToBits to_bits) {
+  for (size_t i = 0; i < floats.size(); ++i) {
+    Code code;
+    std::memcpy(&code, bytes + i * sizeof(code), sizeof(code));
+    floats[i] = std::bit_cast<float>(to_bits(code));
+  }
+}
+
+}  // namespace
+
+bool CanWiden(StoredType type) {
+  return AsDtype(type) || type == StoredType::kF8E4M3 || type == StoredType::kF8E8M0;
+}
+
+void Widen(StoredType type, const std::byte* bytes, std::span<float> floats) {
+  switch (type) {
+    case StoredType::kBf16:
+      return WidenEach<uint16_t>(bytes, floats, [](uint32_t code) { return code << 16; });
+    case StoredType::kF16:
+      return WidenEach<uint16_t>(bytes, floats, WidenSmall<16, 10, 0x7BFF, true>);
+    case StoredType::kF8E4M3:
+      return WidenEach<uint8_t>(bytes, floats, WidenSmall<8, 3, 0x7E, false>);
+    case StoredType::kF8E8M0:
+      return WidenEach<uint8_t>(bytes, floats, ScaleBits);
+    default:
+      return WidenEach<uint32_t>(bytes, floats, [](uint32_t code) { return code; });
+  }
+}
+
+uint16_t NarrowToBf16(float finite) {
+  const auto bits = std::bit_cast<uint32_t>(finite);
+  return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+}  // namespace mxq::checkpoint

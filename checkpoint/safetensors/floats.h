@@ -1,0 +1,21 @@
+// Stored floats as fp32, for the work that the client does itself.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "mxq/checkpoint/safetensors/tensor.h"
+
+namespace mxq::checkpoint {
+
+// Whether Widen takes this type: bf16, f16, f32, e4m3 or e8m0.
+bool CanWiden(StoredType type);
+
+// Fills `floats` from as many values at `bytes`, which need no alignment. It is exact.
+void Widen(StoredType type, const std::byte* bytes, std::span<float> floats);
+
+// The bits of the nearest bf16.
+uint16_t NarrowToBf16(float finite);
+
+}  // namespace mxq::checkpoint

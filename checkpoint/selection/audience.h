@@ -1,0 +1,38 @@
+// Which engines an output is for, and so its dialect and what more must stay unquantized.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/checkpoint/selection/linear.h"
+#include "mxq/checkpoint/model/family_table.h"
+
+namespace mxq::checkpoint {
+
+struct Wishes {
+  std::set<InferenceEngine>
+      engines;  // With none: vLLM or else transformers, and all that can join.
+  std::optional<Dialect> dialect;
+  bool weights_only = false;  // Tell engines to leave activations unquantized.
+};
+
+struct Audience {
+  std::set<InferenceEngine> engines;
+  Dialect dialect = Dialect::kCompressedTensors;
+  bool splits_experts = true;
+  bool decodes = false;  // Tell transformers to decode the weights as it loads them.
+  std::vector<std::string> warnings;
+};
+
+// Skips those of `linears` that the engines cannot take, or that they fuse with one that stays.
+// No engine is served with most of what is expected left unquantized. An error says what would
+// work.
+absl::StatusOr<Audience> ChooseAudience(const FamilyTable& table, const Family& family,
+                                        const Wishes& wishes, bool has_fused_experts,
+                                        std::span<Linear> linears);
+
+}  // namespace mxq::checkpoint

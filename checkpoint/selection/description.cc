@@ -1,0 +1,156 @@
+#include "mxq/checkpoint/selection/description.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "mxq/base/json.h"
+#include "mxq/kernels/plan/info.h"
+#include "re2/re2.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+constexpr int kIndent = 2;
+
+using Overlap = IgnoreList::Overlap;
+
+// All but the files' own names.
+std::set<std::string> UnwrappedNames(const IgnoreList& ignore) {
+  std::set<std::string> all = ignore.roots;
+  for (const auto& [engine, names] : ignore.names) all.insert(names.begin(), names.end());
+  return all;
+}
+
+// In Python's syntax, to be matched from the start of a name.
+std::vector<std::string> PatternsOf(const IgnoreList& ignore) {
+  const auto any_of = [](const std::set<std::string>& names) {
+    return absl::StrJoin(names, "|",
+                         [](std::string* out, auto& name) { *out += RE2::QuoteMeta(name); });
+  };
+  // Whatever is in no numbered layer, such as the head of another task than was surveyed.
+  std::vector<std::string> patterns = {R"((?!(.*\.)?\d+\.).*$)"};
+  // One pattern for all: Python caches only 512, and would compile more anew for every module.
+  if (const std::set<std::string> names = UnwrappedNames(ignore); !names.empty()) {
+    patterns.push_back(
+        absl::StrCat("((", any_of(ignore.wrappers), R"()\.)*()", any_of(names), R"()(\..*)?$)"));
+  }
+  return patterns;
+}
+
+std::optional<std::string> UnclearToSglang(const IgnoreList& ignore, Overlap from) {
+  const auto names = ignore.names.find(InferenceEngine::kSglang);
+  if (names == ignore.names.end()) return std::nullopt;
+  for (const std::string& name : names->second) {
+    if (ignore.OverlapOf(name) >= from) return name;
+  }
+  return std::nullopt;
+}
+
+// Its list takes exact names, and patterns after "re:".
+Description CompressedTensors(const IgnoreList& ignore, bool weights_only) {
+  constexpr char kFormat[] = "mxfp8-quantized";
+  const auto mxfp8 = [](bool dynamic) -> Json {
+    return {{"num_bits", 8},
+            {"type", "float"},
+            {"strategy", "group"},
+            {"group_size", kBlockSize},
+            {"symmetric", true},
+            {"dynamic", dynamic},
+            {"scale_dtype", "torch.uint8"}};
+  };
+  Json group = {
+      {"targets", {"Linear"}}, {"format", kFormat}, {"weights", mxfp8(/*dynamic=*/false)}};
+  if (!weights_only) group["input_activations"] = mxfp8(/*dynamic=*/true);
+
+  Json ignored = ignore.modules;
+  for (const std::string& pattern : PatternsOf(ignore)) ignored.push_back("re:" + pattern);
+
+  // Unless it is told to now, transformers decodes the weights at the first call of the whole
+  // model. generate() calls an encoder before that.
+  return {Dump({{"quant_method", "compressed-tensors"},
+                {"dequantize", true},
+                {"format", kFormat},
+                {"quantization_status", "compressed"},
+                {"config_groups", {{"group_0", group}}},
+                {"ignore", ignored}},
+               kIndent)};
+}
+
+// vLLM reads its list as substrings and as wildcards, and SGLang as names between dots.
+// "mlp.gat[e]" is a wildcard for "mlp.gate" alone, and unlike that name is no substring of
+// "mlp.gate_proj".
+Description ModelOpt(const IgnoreList& ignore) {
+  std::set<std::string> names = UnwrappedNames(ignore);
+  names.insert(ignore.modules.begin(), ignore.modules.end());
+  std::vector<std::string> excluded;
+  for (const std::string& name : names) {
+    const Overlap overlap = ignore.OverlapOf(name);
+    if (overlap == Overlap::kNone) {
+      excluded.push_back(name);
+      continue;
+    }
+    size_t last = name.size() - 1;
+    while (last > 0 && (name[last] & 0xC0) == 0x80) --last;  // The start of a character in UTF-8.
+    excluded.push_back(std::string(name).insert(last, "[") + "]");
+    if (overlap == Overlap::kWithinWords)
+      excluded.insert(excluded.end(), {"*." + name, "*." + name + ".*"});
+  }
+  const Json producer = {{"name", "mxq"}, {"version", Version()}};
+  const Json config = {{"quant_method", "modelopt"},
+                       {"quant_algo", "MXFP8"},
+                       {"ignore", excluded},
+                       {"producer", producer}};
+  const Json quantization = {{"quant_algo", "MXFP8"},
+                             {"kv_cache_quant_algo", nullptr},
+                             {"group_size", kBlockSize},
+                             {"exclude_modules", excluded}};
+  const Json file = {{"producer", producer}, {"quantization", quantization}};
+  return {.quantization_config = Dump(config, kIndent),
+          .files = {{kModelOptConfigName, Dump(file, kIndent) + "\n"}},
+          .unclear_to_sglang = UnclearToSglang(ignore, Overlap::kWithinWords)};
+}
+
+// It has two lists. transformers reads each entry of the first as a pattern for the start of a
+// name, and as a suffix. SGLang looks for each of the second between any two dots of a name.
+Description Fp8(const IgnoreList& ignore, bool decodes) {
+  std::vector<std::string> not_converted;
+  for (const std::string& name : ignore.modules) {
+    const bool is_plain = name.find_first_of(R"(\^$*+?()[]{}|)") == std::string::npos &&
+                          ignore.OverlapOf(name) == Overlap::kNone;
+    not_converted.push_back(is_plain ? name : RE2::QuoteMeta(name) + "$");
+  }
+  std::ranges::move(PatternsOf(ignore), std::back_inserter(not_converted));
+  std::set<std::string> ignored = UnwrappedNames(ignore);
+  ignored.insert(ignore.modules.begin(), ignore.modules.end());
+  std::erase_if(ignored,
+                [&](auto& name) { return ignore.OverlapOf(name) == Overlap::kBetweenDots; });
+
+  Json config = {{"quant_method", "mxfp8"},
+                 {"activation_scheme", "dynamic"},
+                 {"fmt", "e4m3"},
+                 {"weight_block_size", {1, kBlockSize}},
+                 {"scale_fmt", "ue8m0"},
+                 {"modules_to_not_convert", not_converted},
+                 {"ignored_layers", ignored}};
+  if (decodes) config["dequantize"] = true;
+  return {.quantization_config = Dump(config, kIndent),
+          .unclear_to_sglang = UnclearToSglang(ignore, Overlap::kBetweenDots)};
+}
+
+}  // namespace
+
+Description Describe(const Audience& audience, const IgnoreList& ignore, bool weights_only) {
+  const Dialect dialect = audience.dialect;
+  if (dialect == Dialect::kCompressedTensors) return CompressedTensors(ignore, weights_only);
+  Description description =
+      dialect == Dialect::kModelOpt ? ModelOpt(ignore) : Fp8(ignore, audience.decodes);
+  if (weights_only) {
+    description.warnings.push_back(absl::StrFormat(
+        "the %s dialect cannot say --weights-only: the engine decides", NameOf(dialect)));
+  }
+  return description;
+}
+
+}  // namespace mxq::checkpoint

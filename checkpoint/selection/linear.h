@@ -1,0 +1,33 @@
+// A matrix of the model, which may be the weight of a Linear layer.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "mxq/checkpoint/model/family.h"
+
+namespace mxq::checkpoint {
+
+struct Linear {
+  bool quantized() const { return skipped.empty(); }
+
+  // What the engine looks for in the list of modules that stay, without the wrapping.
+  std::vector<std::string> NamesIn(const Support& engine) const {
+    const auto found = engine.names.find(name.key);
+    if (found == engine.names.end()) return {name.Fill(name.key)};
+    std::vector<std::string> names;
+    for (const std::string& pattern : found->second) names.push_back(name.Fill(pattern));
+    return names;
+  }
+
+  std::string module;      // "M" for "M.weight".
+  std::string tensor;      // What holds it in the source. Fused experts share one.
+  ModuleName name;         // With the family's usual key.
+  bool respelled = false;  // Whether the source has another, which only transformers reads.
+  // Its values, if a user would expect them quantized. A router's, or what --skip names, are not.
+  int64_t expected = 0;
+  std::string skipped;  // Why it stays unquantized. Empty if it does not.
+};
+
+}  // namespace mxq::checkpoint

@@ -1,0 +1,102 @@
+#include "mxq/checkpoint/selection/selection.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "mxq/base/status.h"
+
+namespace mxq::checkpoint {
+namespace {
+
+class Selector {
+ public:
+  Selector(const Family& family, Choices& choices) : family_(family), choices_(choices) {}
+
+  absl::Status Add(const ModelTensor& tensor, const absl::StatusOr<ExpertSplit>* split) {
+    const StoredTensor& stored = tensor.stored;
+    const std::vector<int64_t>& shape = stored.shape;
+    if (split != nullptr && split->ok()) {
+      for (const ModuleName& module : (*split)->modules) AddMatrix(tensor, module, (*split)->shape);
+      return absl::OkStatus();
+    }
+    if (shape.size() < 2) return absl::OkStatus();
+    ModuleName name = family_.Parse(stored.name);
+    if (split == nullptr && shape.size() == 2 && stored.name.ends_with(".weight")) {
+      AddMatrix(tensor, std::move(name), shape);
+      return absl::OkStatus();
+    }
+    const bool is_large = std::min(shape.back(), shape[shape.size() - 2]) >= kBlockSize;
+    if (split == nullptr && !(is_large && family_.IsRepeated(name.key))) return absl::OkStatus();
+
+    Linear& linear = AddMatrix(tensor, std::move(name), shape);
+    if (linear.quantized()) linear.skipped = "not a weight matrix";
+    const bool is_strange = shape.size() == 3 && !family_.Knows(linear.name.key);
+    if (linear.expected == 0 || (split == nullptr && !is_strange)) return absl::OkStatus();
+    return absl::UnimplementedError(absl::StrFormat(
+        "it holds fused experts (%s) in a layout that is not known: %s; --skip would copy it",
+        stored.TypeAndShape(),
+        split != nullptr ? split->status().message() : "its family has no such tensor"));
+  }
+
+  std::vector<Linear> Take() && { return std::move(linears_); }
+
+ private:
+  Linear& AddMatrix(const ModelTensor& tensor, ModuleName name, const std::vector<int64_t>& shape) {
+    Linear& linear = linears_.emplace_back();
+    linear.module = name.wrapping + name.Fill(name.key);
+    linear.tensor = tensor.stored.name;
+    linear.name = std::move(name);
+    const bool is_repeated = family_.IsRepeated(linear.name.key);
+    if (const auto usual = family_.spellings.find(linear.name.key);
+        usual != family_.spellings.end()) {
+      linear.name.key = usual->second;
+      linear.respelled = true;
+    }
+    const std::string weight = linear.module + ".weight";
+    const bool unwanted = choices_.skip.Match({linear.module, weight, linear.tensor});
+    const bool wanted = choices_.only.Match({linear.module, weight, linear.tensor});
+    if (!is_repeated) {
+      linear.skipped = "outside the main model's repeated layers";
+    } else if (const auto rule = family_.stays.find(linear.name.key); rule != family_.stays.end()) {
+      linear.skipped = rule->second;
+    } else if (unwanted) {
+      linear.skipped = "matches --skip";
+    } else if (!wanted && !choices_.only.empty()) {
+      linear.skipped = "does not match --only";
+    } else {
+      linear.expected = *TensorHeader{"", StoredType::kU8, shape}.CountBytes();
+      linear.skipped = WhyNotPossible(tensor, linear.name.key, shape.back());
+    }
+    return linear;
+  }
+
+  std::string WhyNotPossible(const ModelTensor& tensor, const std::string& key,
+                             int64_t cols) const {
+    if (const auto unfit = family_.unfit.find(key); unfit != family_.unfit.end()) {
+      return unfit->second;
+    }
+    if (!family_.linears.contains(key)) return "not known in this family";
+    if (!tensor.scales && !AsDtype(tensor.stored.type)) return "not bf16, f16 or f32";
+    return cols % kBlockSize == 0 ? "" : "columns not a multiple of 32";
+  }
+
+  const Family& family_;
+  Choices& choices_;
+  std::vector<Linear> linears_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<Linear>> SelectLinears(const ModelTensors& tensors,
+                                                  const ExpertSplits& splits, const Family& family,
+                                                  Choices& choices) {
+  Selector selector(family, choices);
+  for (const auto& [name, tensor] : tensors) {
+    const auto split = splits.find(name);
+    MXQ_RETURN_IF_ERROR(
+        AboutTensor(selector.Add(tensor, split == splits.end() ? nullptr : &split->second), name));
+  }
+  return std::move(selector).Take();
+}
+
+}  // namespace mxq::checkpoint

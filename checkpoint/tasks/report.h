@@ -1,0 +1,52 @@
+// What a command that handled tensors has to say.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "mxq/checkpoint/store/file.h"
+#include "mxq/checkpoint/tasks/task.h"
+
+namespace mxq::checkpoint {
+
+struct Sizes {
+  int64_t input = 0;
+  int64_t output = 0;
+};
+
+// An engine that loads a converted model.
+struct LoadingEngine {
+  std::string name;
+  std::string version;  // That which was seen to.
+  std::string gpus;
+};
+
+struct Report {
+  // The tasks must outlive the report.
+  void Add(std::span<const Task> tasks);
+
+  // What was written or read, and how: "output", "dialect" and so on.
+  std::vector<std::pair<std::string, std::string>> facts;
+  std::optional<std::vector<LoadingEngine>> engines;
+  std::vector<const Outcome*> tensors;
+  Outcome total;
+  std::optional<Sizes> file_bytes;  // Of all files, whole, where there may be more than tensors.
+  // Files other than those of tensors, by what became of them: "copied", "omitted" or "resumed".
+  std::map<std::string, std::vector<Path>> files;
+  std::vector<std::string> warnings;
+  std::optional<double> seconds;
+  int64_t timed_bytes = 0;  // The input that was read in that time.
+};
+
+// Errors keep `digits` significant digits.
+std::string ReportJson(const Report& report, int digits = 17);
+
+// From the start of such a text. A report that is from before they were recorded has none.
+absl::StatusOr<std::vector<LoadingEngine>> EnginesIn(const std::string& report_json);
+
+}  // namespace mxq::checkpoint

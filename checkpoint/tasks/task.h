@@ -1,0 +1,99 @@
+// What a command does to each tensor. Planning reads only headers, and writes nothing.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/checkpoint/safetensors/safetensors.h"
+#include "mxq/checkpoint/safetensors/tensor.h"
+#include "mxq/client/cpp/client.h"
+#include "mxq/kernels/format/statistics.h"
+
+namespace mxq::checkpoint {
+
+enum class Action : uint8_t {
+  kQuantized,
+  kRequantized,  // From block-FP8, through fp32.
+  kRescaled,     // From block-FP8 with no loss: the elements stay, and the scales are repeated.
+  kDequantized,
+  kMultiplied,  // Said of the product.
+  kMerged,      // Scales, which went into their weight.
+  kSplit,       // Fused experts, taken apart with no loss.
+  kCopied,
+  kLossy,  // These two say how a tensor is held in a compressed or an inspected file.
+  kExact,
+};
+
+// What is reported of one tensor.
+struct Outcome {
+  TensorHeader tensor;
+  Path file;  // Set where several files may use one name: the path within their folder.
+  Action action = Action::kCopied;
+  std::string reason;
+  int64_t input_bytes = 0;
+  int64_t output_bytes = 0;
+  std::optional<Direction> counted;  // The directions that have statistics.
+  bool measured = false;             // Whether those include the error report.
+  Statistics statistics;
+
+  // "NAME", or "FILE:NAME".
+  std::string FullName() const {
+    return file.empty() ? tensor.name : file.native() + ":" + tensor.name;
+  }
+};
+
+// What a step may use of the thread that runs it.
+class Worker {
+ public:
+  enum class Buffer : uint8_t { kValues, kPayload, kFrame, kOriginal };
+
+  virtual ~Worker() = default;
+
+  virtual Client& client() = 0;
+
+  // Memory that is the step's until it ends or asks for this buffer again.
+  virtual std::span<std::byte> Borrow(Buffer buffer, int64_t bytes) = 0;
+
+  // For a long step: it has come this far, from 0 to 1. An error means that it should give up. Any
+  // thread may call this, and a place that was reached before does not count again.
+  virtual absl::Status Reach(double share) = 0;
+};
+
+// A share of one tensor's work, in bounded memory. Steps start in order, and run side by side.
+using Step = std::function<absl::StatusOr<Statistics>(Worker& worker)>;
+using Steps = std::vector<Step>;
+
+struct Task : Outcome {
+  // Planned as headers. They have a file from the time that `cut` is called.
+  std::vector<StoredTensor> outputs;
+  // Called when the task's turn comes, after which the task does not move. Null if it has no work.
+  std::function<absl::StatusOr<Steps>(Task& task)> cut;
+  // Called after the last of its steps, if it has any, with its statistics set. It may be null.
+  std::function<absl::Status(const Task& task)> finish;
+  bool is_file = false;  // It handles a whole file, and not a tensor.
+};
+
+// One safetensors file to be written.
+struct FilePlan {
+  Metadata metadata;
+  std::vector<Task> tasks;
+  // If this is set, the file starts with it, and the tasks' outputs have their places already.
+  std::string header;
+};
+
+}  // namespace mxq::checkpoint
+
+template <>
+struct mxq::EnumNames<mxq::checkpoint::Action> {
+  static constexpr const char* kKind = "action";
+  static constexpr std::array kNames = {"quantized",  "requantized", "rescaled", "dequantized",
+                                        "multiplied", "merged",      "split",    "copied",
+                                        "lossy",      "exact"};
+};

@@ -1,0 +1,27 @@
+#include "mxq/engine/devices/device.h"
+
+#include <future>
+#include <utility>
+
+namespace mxq {
+
+int64_t Job::copied_bytes() const {
+  int64_t bytes = 0;
+  for (const Copy& copy : uploads) bytes += copy.bytes;
+  for (const Copy& copy : downloads) bytes += copy.bytes;
+  return bytes;
+}
+
+bool Job::tiny() const {
+  if (matmul != nullptr) return false;  // Its time does not follow its bytes.
+  return copied_bytes() + (plan != nullptr ? plan->total_bytes() : 0) <= kTinyJobBytes;
+}
+
+absl::StatusOr<StageSeconds> Device::Run(Job job) {
+  const auto result = std::make_shared<std::promise<absl::StatusOr<StageSeconds>>>();
+  Submit(std::move(job),
+         [result](absl::StatusOr<StageSeconds> seconds) { result->set_value(std::move(seconds)); });
+  return result->get_future().get();
+}
+
+}  // namespace mxq

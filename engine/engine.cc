@@ -1,0 +1,27 @@
+#include "mxq/engine/engine.h"
+
+#include <utility>
+
+#include "mxq/base/status.h"
+
+namespace mxq {
+
+absl::StatusOr<Engine> Engine::Create(std::shared_ptr<Device> device,
+                                      const EngineOptions& options) {
+  auto staging = StagingPool::Create(*device, options.staging_bytes, options.max_waiting_calls,
+                                     options.express_bytes);
+  MXQ_RETURN_IF_ERROR(WithContext(staging.status(), "cannot allocate staging memory"));
+  return Engine(std::move(device), *std::move(staging), options);
+}
+
+Engine::Engine(std::shared_ptr<Device> device, std::shared_ptr<StagingPool> staging,
+               const EngineOptions& options)
+    : device_(std::move(device)), staging_(std::move(staging)), options_(options) {}
+
+DeviceInfo Engine::info() const {
+  DeviceInfo info = device_->info();
+  info.staging_limit_bytes = staging_->capacity();
+  return info;
+}
+
+}  // namespace mxq

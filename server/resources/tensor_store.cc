@@ -1,0 +1,174 @@
+#include "mxq/server/resources/tensor_store.h"
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+#include <string_view>
+#include <utility>
+
+#include "mxq/kernels/plan/names.h"
+#include "mxq/base/random_name.h"
+#include "mxq/base/status.h"
+#include "mxq/server/limits.h"
+
+namespace mxq::server {
+namespace {
+
+absl::Status NotFound(const std::string& name) {
+  return absl::NotFoundError(absl::StrFormat(
+      "there is no resident tensor %s: it was deleted, has expired, or is on another server",
+      Quoted(name.substr(0, 64))));
+}
+
+std::string GroupsText(const std::vector<int64_t>& group_rows) {
+  const std::string_view bytes(reinterpret_cast<const char*>(group_rows.data()),
+                               group_rows.size() * sizeof(int64_t));
+  return absl::StrFormat(" in %d groups (hash %x)", group_rows.size(),
+                         std::hash<std::string_view>()(bytes));
+}
+
+}  // namespace
+
+std::string MeaningOf(Dtype values) { return absl::StrFormat("%s values", NameOf(values)); }
+
+std::string MeaningOf(const Plan& plan, Part part) {
+  if (part == Part::kDbias) return MeaningOf(Dtype::kF32);
+  if (part == Part::kValues || part == Part::kActivationInput) return MeaningOf(plan.spec().dtype);
+  const Encoding& encoding = plan.encoding();
+  std::string meaning = absl::StrFormat("%s of %d by %d %s values", NameOf(part), plan.rows(),
+                                        plan.cols(), NameOf(encoding.element));
+  if (part == Part::kRowwiseData || part == Part::kColwiseData) return meaning;
+  const bool groups_matter =
+      part == Part::kColwiseScales || encoding.scale_layout != ScaleLayout::kCompact;
+  if (groups_matter && encoding.group_rows.size() > 1) meaning += GroupsText(encoding.group_rows);
+  return absl::StrFormat("%s %s", NameOf(encoding.scale_layout), meaning);
+}
+
+absl::Status CheckHolds(const ResidentTensor& tensor, const Plan& plan, Part part) {
+  if (!tensor.meaning.empty() && tensor.meaning != MeaningOf(plan, part)) {
+    return InvalidArgument("a resident tensor holds %s, but the spec would read it as %s",
+                           tensor.meaning, MeaningOf(plan, part));
+  }
+  return plan.CheckBytes(part, tensor.info.size_bytes);
+}
+
+absl::StatusOr<std::unique_ptr<TensorStore>> TensorStore::Create(const DevicePool& devices,
+                                                                 std::optional<int64_t> bytes) {
+  auto store = std::make_unique<TensorStore>(devices);
+  for (int index = 0; index < devices.size(); ++index) {
+    Device& device = *devices.engine(index).device();
+    const int64_t eighth_mib = device.FreeBytes() / 8 >> 20;
+    auto pool = ResidentPool::Create(device, bytes.value_or(eighth_mib << 20), kMaxResidentTensors);
+    MXQ_RETURN_IF_ERROR(
+        WithContext(pool.status(), "--resident-mib is too much for " + devices.name(index)));
+    store->pools_.push_back(*std::move(pool));
+  }
+  return store;
+}
+
+int TensorStore::RoomiestDevice() const {
+  const auto room = [](const auto& pool) { return pool->capacity() - pool->usage().taken_bytes; };
+  return static_cast<int>(std::ranges::max_element(pools_, {}, room) - pools_.begin());
+}
+
+absl::StatusOr<ResidentTensor> TensorStore::Allocate(int device, int64_t bytes,
+                                                     int64_t ttl_seconds) {
+  if (bytes < 0) return InvalidArgument("size_bytes is %d; expected 0 or more", bytes);
+  if (ttl_seconds < 0 || ttl_seconds > kMaxTtlSeconds) {
+    return InvalidArgument("ttl_seconds is %d; expected 0 to %d", ttl_seconds, kMaxTtlSeconds);
+  }
+  absl::StatusOr<std::shared_ptr<std::byte>> memory = pools_[device]->Allocate(bytes);
+  MXQ_RETURN_IF_ERROR(WithContext(
+      memory.status(),
+      "no room for a resident tensor on " + devices_.name(device) + " (see --resident-mib)"));
+  return ResidentTensor{.info = {.name = RandomName(),
+                                 .size_bytes = bytes,
+                                 .device = devices_.name(device),
+                                 .ttl_seconds = ttl_seconds > 0 ? ttl_seconds : kDefaultTtlSeconds},
+                        .device = device,
+                        .memory = *std::move(memory)};
+}
+
+absl::Status TensorStore::Publish(const ResidentTensor& tensor, const std::string& tag) {
+  const std::lock_guard lock(mutex_);
+  if (!tag.empty()) {
+    Tag& held = tags_.at(tag);
+    if (held.deleted) return absl::AbortedError("the tensors with this call's tag were deleted");
+    held.names.insert(tensor.info.name);
+  }
+  Entry& entry = entries_[tensor.info.name] = {tensor, tag};
+  entry.Renew();
+  first_expiry_ = std::min(first_expiry_, entry.expiry);
+  return absl::OkStatus();
+}
+
+absl::Status TensorStore::HoldTag(const std::string& tag) {
+  if (std::ssize(tag) < kMinTagBytes || std::ssize(tag) > kMaxTagBytes) {
+    return InvalidArgument("the call's tag has %d characters; expected %d to %d", tag.size(),
+                           kMinTagBytes, kMaxTagBytes);
+  }
+  const std::lock_guard lock(mutex_);
+  ++tags_[tag].holders;
+  return absl::OkStatus();
+}
+
+void TensorStore::ReleaseTag(const std::string& tag) {
+  const std::lock_guard lock(mutex_);
+  Tag& held = tags_.at(tag);
+  --held.holders;
+  for (const std::string& name : held.names) entries_.at(name).Renew();
+  ForgetIfUnused(tag);
+}
+
+absl::StatusOr<ResidentTensor> TensorStore::Use(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return NotFound(name);
+  found->second.Renew();
+  return found->second.tensor;
+}
+
+absl::Status TensorStore::Delete(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return NotFound(name);
+  Erase(found);
+  return absl::OkStatus();
+}
+
+void TensorStore::DeleteTagged(const std::string& tag) {
+  const std::lock_guard lock(mutex_);
+  const auto found = tags_.find(tag);
+  if (found == tags_.end()) return;
+  found->second.deleted = true;
+  for (const std::string& name : std::exchange(found->second.names, {})) entries_.erase(name);
+  ForgetIfUnused(tag);
+}
+
+void TensorStore::DeleteExpired() {
+  const Clock::time_point now = Clock::now();
+  const std::lock_guard lock(mutex_);
+  if (now < first_expiry_) return;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    Entry& entry = next->second;
+    if (!entry.tag.empty() && tags_.at(entry.tag).holders > 0) entry.Renew();
+    next = entry.expiry <= now ? Erase(next) : std::next(next);
+  }
+  first_expiry_ = Clock::time_point::max();
+  for (const auto& [name, entry] : entries_) first_expiry_ = std::min(first_expiry_, entry.expiry);
+}
+
+TensorStore::Entries::iterator TensorStore::Erase(Entries::iterator entry) {
+  if (const std::string& tag = entry->second.tag; !tag.empty()) {
+    tags_.at(tag).names.erase(entry->first);
+    ForgetIfUnused(tag);
+  }
+  return entries_.erase(entry);
+}
+
+void TensorStore::ForgetIfUnused(const std::string& tag) {
+  const auto found = tags_.find(tag);
+  if (found->second.holders == 0 && found->second.names.empty()) tags_.erase(found);
+}
+
+}  // namespace mxq::server

@@ -1,0 +1,137 @@
+#include "mxq/tests/harness/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "mxq/kernels/plan/names.h"
+#include "mxq/base/status.h"
+
+namespace mxq::test {
+namespace {
+
+constexpr double kTolerance = 1e-5;
+
+template <typename... Args>
+absl::Status Mismatch(const absl::FormatSpec<Args...>& format, const Args&... args) {
+  return absl::DataLossError(absl::StrFormat(format, args...));
+}
+
+absl::Status CompareBytes(Part part, const Bytes& got, const Bytes& want) {
+  if (got.size() != want.size()) {
+    return Mismatch("%s has %d bytes, want %d", NameOf(part), got.size(), want.size());
+  }
+  if (got == want) return absl::OkStatus();
+  const auto [at, wanted] = std::ranges::mismatch(got, want);
+  return Mismatch("%s[%d] is %#04x, want %#04x", NameOf(part), at - got.begin(), *at, *wanted);
+}
+
+// `slack` is relative for sums. Beyond kTolerance, it also lets counts of values differ a little.
+absl::Status CompareStatistics(const DirectionStatistics& got, const DirectionStatistics& want,
+                               double slack) {
+  const auto compare = [](const char* name, double a, double b, double allowed) {
+    return std::abs(a - b) <= allowed ? absl::OkStatus()
+                                      : Mismatch("%s is %g, want %g", name, a, b);
+  };
+  const auto sums = [&](const char* name, double DirectionStatistics::* field) {
+    return compare(name, got.*field, want.*field, slack * want.*field);
+  };
+  const auto counts = [&](const char* name, uint64_t DirectionStatistics::* field) {
+    return compare(name, got.*field, want.*field, slack > kTolerance ? 2 + slack * want.*field : 0);
+  };
+  MXQ_RETURN_IF_ERROR(compare("nonfinite_blocks", got.nonfinite_blocks, want.nonfinite_blocks, 0));
+  MXQ_RETURN_IF_ERROR(sums("sum_squares", &DirectionStatistics::sum_squares));
+  MXQ_RETURN_IF_ERROR(sums("sum_squared_error", &DirectionStatistics::sum_squared_error));
+  MXQ_RETURN_IF_ERROR(sums("max_abs_error", &DirectionStatistics::max_abs_error));
+  MXQ_RETURN_IF_ERROR(counts("clipped_values", &DirectionStatistics::clipped_values));
+  return counts("flushed_values", &DirectionStatistics::flushed_values);
+}
+
+absl::Status CompareStatistics(const Statistics& got, const Statistics& want, double slack) {
+  MXQ_RETURN_IF_ERROR(WithContext(CompareStatistics(got.rowwise, want.rowwise, slack), "rowwise"));
+  return WithContext(CompareStatistics(got.colwise, want.colwise, slack), "colwise");
+}
+
+absl::Status CompareDbias(const Fusion& fusion, const Bytes& got,
+                          const reference::Quantized& want) {
+  const std::vector<double> sums = reference::DecodeValues(Dtype::kF32, got);
+  if (sums.size() != want.dbias.size()) return Mismatch("dbias has %d values", sums.size());
+  for (size_t i = 0; i < sums.size(); ++i) {
+    // A lone term near a root of an activation's slope has only the absolute accuracy of fp32.
+    const double least = fusion.backward && want.dbias_magnitudes[i] > 0 ? 0.1 : 0;
+    const double allowed = kTolerance * std::max(want.dbias_magnitudes[i], least);
+    const bool close = std::isfinite(want.dbias[i]) ? std::abs(sums[i] - want.dbias[i]) <= allowed
+                                                    : !std::isfinite(sums[i]);
+    if (!close) return Mismatch("dbias[%d] is %g, want %g", i, sums[i], want.dbias[i]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CompareActivatedBlock(Element element, const reference::Block& block, const Bytes& got,
+                                   const Bytes& want) {
+  double largest = 0;
+  for (int64_t i = 0; i < block.count; ++i) {
+    largest = std::max(largest, std::abs(reference::DecodeElement(element, want[block[i]])));
+  }
+  for (int64_t i = 0; i < block.count; ++i) {
+    const uint8_t a = got[block[i]];
+    const uint8_t b = want[block[i]];
+    const double off =
+        std::abs(reference::DecodeElement(element, a) - reference::DecodeElement(element, b));
+    if (a == b || (std::abs(a - b) == 1 && std::isfinite(off)) || off <= kTolerance * largest) {
+      continue;
+    }
+    return Mismatch("code %d is %#04x, want about %#04x", block[i], a, b);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CompareActivated(const Encoding& encoding, Direction direction, const Parts& got,
+                              const Parts& want) {
+  const Part data = reference::DataOf(direction);
+  const Part scales = reference::ScalesOf(direction);
+  if (got[scales].size() != want[scales].size()) return Mismatch("the scales have another size");
+  const std::vector<reference::Block> blocks = reference::BlocksOf(encoding, direction);
+  size_t off_by_one = 0;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    const int difference = std::abs(got[scales][i] - want[scales][i]);
+    if (difference == 0) {
+      MXQ_RETURN_IF_ERROR(
+          CompareActivatedBlock(encoding.element, blocks[i], got[data], want[data]));
+    } else if (difference > 1 || blocks[i].count == 0 ||
+               ++off_by_one > (blocks.size() + 9999) / 10000) {
+      return Mismatch("%s[%d] is %d, want %d", NameOf(scales), i, got[scales][i], want[scales][i]);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CompareExactly(const Result& got, const Result& want) {
+  for (const Part part : kAllParts) {
+    MXQ_RETURN_IF_ERROR(CompareBytes(part, got.parts[part], want.parts[part]));
+  }
+  return CompareStatistics(got.statistics, want.statistics, kTolerance);
+}
+
+absl::Status CompareWithOracle(const Plan& plan, const Parts& inputs, const Result& got) {
+  const QuantizeSpec& spec = plan.spec();
+  if (plan.operation() == Operation::kDequantize) {
+    return CompareBytes(Part::kValues, got.parts[Part::kValues],
+                        reference::Dequantize({spec.encoding, spec.dtype}, inputs));
+  }
+  reference::Quantized want = reference::Quantize(spec, inputs);
+  MXQ_RETURN_IF_ERROR(CompareDbias(spec.fusion, got.parts[Part::kDbias], want));
+  if (spec.fusion.activation == Activation::kNone) {
+    want.parts[Part::kDbias] = got.parts[Part::kDbias];
+    return CompareExactly(got, {std::move(want.parts), want.statistics});
+  }
+  for (const Direction direction : reference::DirectionsOf(spec.encoding.direction)) {
+    MXQ_RETURN_IF_ERROR(CompareActivated(spec.encoding, direction, got.parts, want.parts));
+  }
+  // A last bit of an exponential can move a value by one step of its type, and its error with it.
+  return CompareStatistics(got.statistics, want.statistics, 0.02);
+}
+
+}  // namespace mxq::test
