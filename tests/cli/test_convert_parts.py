@@ -18,7 +18,10 @@ SHARDS = [f"{number}.safetensors" for number in range(len(ROWS))]
 
 @pytest.fixture
 def model(tmp_path):
-    shards = [{f"layers.{i}.mlp.down_proj.weight": gaussian(rows, 64, seed=i)} for i, rows in enumerate(ROWS)]
+    shards = [
+        {f"layers.{i}.mlp.down_proj.weight": gaussian(rows, 64, seed=i)}
+        for i, rows in enumerate(ROWS)
+    ]
     folder = models.save_sharded(tmp_path / "model", shards)
     (folder / "tokenizer.json").write_text("{}")
     return folder
@@ -132,6 +135,7 @@ def test_all_at_once(embedded, model, single, out, tmp_path, locks, parts):
         assert names(out) == sorted(expected)
         assert models.contents(out) == expected
         shutil.rmtree(out)
+    assert locks or file_systems.was_met(env)
 
 
 def freeze_in_a_shard(process, out):
@@ -210,6 +214,7 @@ def test_a_part_leaves_alone_a_model_that_was_completed_while_it_waited(
                 whole.send_signal(signal.SIGCONT)
             assert "holds a finished conversion" in late.communicate(timeout=60)[1]
         assert whole.wait(60) == 0
+    assert file_systems.was_met(env)
     assert models.contents(out) == single()
 
 

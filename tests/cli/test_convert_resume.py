@@ -23,7 +23,9 @@ ROOM = 1 << 20  # Enough for all but the large one.
 def model(tmp_path):
     """Small shards, and last in order a large one."""
     shards = [{f"layers.{i}.mlp.down_proj.weight": gaussian(8, 64, seed=i)} for i in range(SMALL)]
-    folder = models.save_sharded(tmp_path / "model", [*shards, {"layers.99.mlp.up_proj.weight": gaussian(64, 64)}])
+    folder = models.save_sharded(
+        tmp_path / "model", [*shards, {"layers.99.mlp.up_proj.weight": gaussian(64, 64)}]
+    )
     (folder / f"{SMALL}.safetensors").unlink()
     (folder / INDEX).write_text((folder / INDEX).read_text().replace(f"{SMALL}.safe", "z.safe"))
     tensors.save(folder / "z.safetensors", {"layers.99.mlp.up_proj.weight": gaussian(1024, 2048)})
@@ -179,7 +181,11 @@ def test_keeps_the_shards_that_an_option_does_not_touch(embedded, model, out, in
 
 
 def test_leaves_no_shard_of_another_model(embedded, out, interrupted, tmp_path):
-    embedded.run("convert", models.save(tmp_path / "other", {"layers.5.mlp.up_proj.weight": gaussian(8, 32)}), out)
+    embedded.run(
+        "convert",
+        models.save(tmp_path / "other", {"layers.5.mlp.up_proj.weight": gaussian(8, 32)}),
+        out,
+    )
     assert finished(out) == ["model.safetensors"]
 
 
@@ -206,7 +212,9 @@ def test_a_finished_conversion_is_left_alone(embedded, model, out):
     (out / "tokenizer.json").write_text("mine")
     assert "no longer whole" in embedded.error("convert", model, out)
     assert (out / "tokenizer.json").read_text() == "mine"
-    tensors.save(model / "1.safetensors", {"layers.1.mlp.down_proj.weight": gaussian(8, 64, seed=99)})
+    tensors.save(
+        model / "1.safetensors", {"layers.1.mlp.down_proj.weight": gaussian(8, 64, seed=99)}
+    )
     assert "from other input" in embedded.error("convert", model, out)
 
 
@@ -221,5 +229,8 @@ def test_tells_apart_models_of_the_same_sizes_and_times(embedded, model, out, tm
     twin = shutil.copytree(model, tmp_path / "twin")
     embedded.run("convert", model, out, env=env)
     embedded.run("convert", twin, out, env=env)
-    tensors.save(twin / "z.safetensors", {"layers.99.mlp.up_proj.weight": gaussian(1024, 2048, seed=99)})
+    assert file_systems.was_met(env)
+    tensors.save(
+        twin / "z.safetensors", {"layers.99.mlp.up_proj.weight": gaussian(1024, 2048, seed=99)}
+    )
     assert "from other input" in embedded.error("convert", twin, out, env=env)

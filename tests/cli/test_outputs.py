@@ -21,7 +21,12 @@ FILE_CALLS = {
     "compress": ["plain"],
     "decompress": ["compressed file"],
 }
-FOLDER_CALLS = {"compress": ["model"], "decompress": ["compressed"], "convert": ["model"], "dequantize": ["converted"]}
+FOLDER_CALLS = {
+    "compress": ["model"],
+    "decompress": ["compressed"],
+    "convert": ["model"],
+    "dequantize": ["converted"],
+}
 
 
 def calls(table):
@@ -108,8 +113,9 @@ def test_a_file_is_replaced_only_by_force(embedded, call, out):
 @for_all
 def test_an_input_is_never_replaced(embedded, call, inputs):
     before = models.contents(inputs)
+    cause = "the model's own folder" if call[0] == "convert" else "the same file as the input"
     for source in call[1:]:
-        assert "input" in embedded.error(*call, source, "--force")
+        assert cause in embedded.error(*call, source, "--force")
     assert models.contents(inputs) == before
 
 
@@ -153,9 +159,11 @@ def test_nor_is_a_model_that_was_copied_over_a_converted_one(embedded, inputs):
 
 
 def test_a_restored_folder_is_replaced_until_it_changes(embedded, inputs, out):
-    embedded.run("decompress", inputs / "compressed", out)
-    if not os.listxattr(out):
+    try:
+        os.setxattr(out.parent, "user.probe", b"")
+    except OSError:
         pytest.skip("this file system has no extended attributes")
+    embedded.run("decompress", inputs / "compressed", out)
     embedded.run("decompress", inputs / "compressed", out, "--force")
     tensors.save(out / "model.safetensors", {"trained": gaussian(8)})
     assert "as mxq wrote it" in embedded.error("decompress", inputs / "compressed", out, "--force")
@@ -229,6 +237,7 @@ def test_what_a_killed_run_left_does_not_block_the_next(midway, call, out, exist
         out.mkdir()
     with midway(*call, out, cause="") as process:
         process.kill()
+    assert list(out.parent.rglob(".mxq-*"))
     CPU.run(*call, out)
     assert not list(out.parent.rglob(".mxq-*"))
 

@@ -11,6 +11,7 @@ from support import reference, tensors
 from support.certificates import Authority
 from support.programs import Mxq
 from support.server import wait_until
+from support.tools import unavailable
 from support.wire import Metrics, wait_until_idle
 
 REPEATS = 100
@@ -44,7 +45,7 @@ def names_from(hosts):
     """The environment of a process that looks names up in this file."""
     resolver = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
     if resolver is None:
-        pytest.skip("libnss-wrapper is not installed")
+        unavailable("libnss-wrapper is not installed")
     no_dns = {"RES_OPTIONS": "attempts:0"}
     for_sanitizers = {"NSS_WRAPPER_DISABLE_DEEPBIND": "1"}
     return {"LD_PRELOAD": str(resolver), "NSS_WRAPPER_HOSTS": str(hosts)} | no_dns | for_sanitizers

@@ -9,6 +9,7 @@ import pytest
 
 from support.programs import DEVICE, Mxq
 from support.tensors import gaussian
+from support.wire import Metrics
 
 
 @pytest.fixture
@@ -67,13 +68,15 @@ def test_the_environment_names_a_server_unless_a_flag_says_otherwise(embedded, s
     assert not is_remote(embedded, server.address)
 
 
-def test_two_servers_give_the_same_bytes_as_none(embedded, server, start_server, save, out):
+def test_two_servers_give_the_same_bytes_as_none(embedded, start_server, save, out):
     source = save({f"x{seed}": gaussian(40, 96, seed=seed) for seed in range(20)})
     embedded.run("quantize", source, out)
     want = out.read_bytes()
     out.unlink()
-    Mxq("--server", f"{server.address}, {start_server().address}").run("quantize", source, out)
+    servers = start_server(), start_server()
+    Mxq("--server", ", ".join(each.address for each in servers)).run("quantize", source, out)
     assert out.read_bytes() == want
+    assert all(Metrics(each)("mxq_input_bytes_total") for each in servers)
 
 
 def test_an_absent_server_is_an_error(refuse, save, absent_server):

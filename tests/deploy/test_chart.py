@@ -123,7 +123,8 @@ def test_alerts_are_confined_to_the_release(namespace, tmp_path):
     objects = chart.render(namespace, EVERYTHING)
     rules = objects["PrometheusRule"]["spec"]
     for rule in rules["groups"][0]["rules"]:
-        assert rule["expr"].count("{") == rule["expr"].count('namespace="ml", service="fleet-mxq"')
+        confined = rule["expr"].count('namespace="ml", service="fleet-mxq"')
+        assert rule["expr"].count("{") == confined > 0
     (tmp_path / "rules.yml").write_text(yaml.dump(rules))
     subprocess.run([tool("promtool"), "check", "rules", tmp_path / "rules.yml"], check=True)
     assert json.loads(objects["ConfigMap"]["data"]["mxq.json"]) == json.loads(DASHBOARD.read_text())
@@ -177,7 +178,10 @@ def test_long_names_fit_and_stay_apart(namespace):
         ({"server": {"replicas": 9}, "autoscaling": {"enabled": True}}, "maxReplicas is less"),
         ({"convert": CONVERT | {"parts": 0}}, "/convert/parts"),
         ({"convert": CONVERT | {"volume": {}}}, "convert.volume must hold the model"),
-        ({"convert": CONVERT | {"volume": {"hostPath": {"path": "/m"}}}}, "would succeed and leave no"),
+        (
+            {"convert": CONVERT | {"volume": {"hostPath": {"path": "/m"}}}},
+            "would succeed and leave no",
+        ),
         ({"convert": CONVERT | {"output": ""}}, "convert.output must name a folder within"),
         ({"convert": CONVERT | {"model": "a/../../etc"}}, "convert.model must name a folder"),
     ],

@@ -8,6 +8,7 @@ import pytest
 from support import outside_project
 from support.outside_project import without
 from support.programs import BUILD_DIR
+from support.tools import unavailable
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,7 @@ def test_a_missing_dependency_is_named(prefix, tmp_path):
 
 def test_systemd_finds_nothing_wrong_with_the_unit(prefix, tmp_path):
     if not shutil.which("systemd-analyze"):
-        pytest.skip("systemd is not installed")
+        unavailable("systemd is not installed")
     # Only a standard prefix is on systemd's path.
     unit = (prefix / "lib/systemd/system/mxq-server.service").read_text()
     copy = tmp_path / "mxq-server.service"

@@ -94,10 +94,14 @@ def test_an_error_keeps_its_type_and_message(start_server):
 def test_closing_ends_its_threads(server):
     before = set(threading.enumerate())
 
+    def its_threads():
+        return [thread for thread in set(threading.enumerate()) - before if "mxq" in thread.name]
+
     async def main():
         async with mxq.AsyncClient(server.address) as client:
             await asyncio.gather(*(client.info() for _ in range(8)))
-        wait_until(lambda: not [t for t in set(threading.enumerate()) - before if "mxq" in t.name])
+            assert its_threads()
+        wait_until(lambda: not its_threads())
         with pytest.raises(mxq.CancelledError, match="the client is closed"):
             await client.info()
 

@@ -27,7 +27,7 @@ USE = """if True:
         assert (client.download(client.upload(x.T)) == x.T).all()
         assert (asyncio.run(in_a_task(server.address)) == x).all()
         client.save({"x": x, "v": x}, "state", lossy=".", background=True)
-    assert all((tensor == x).all() for tensor in mxq.load("state").values())
+    assert all((mxq.load("state")[name] == x).all() for name in "xv")
     assert mxq.load(sys.argv[1])["step"] == np.array(7)
     print("works")
 """

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import threading
 import time
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -55,6 +55,12 @@ def transfers(server):
     return np.array([metrics("mxq_requests_total", method=name, code="OK") for name in names])
 
 
+@pytest.fixture(autouse=True)
+def _lasting_scratch(monkeypatch):
+    """Or a tensor that a call has left would expire while `assert_left` waits."""
+    monkeypatch.setattr("mxq._matmul.TTL_SECONDS", 600)
+
+
 @pytest.fixture(scope="module")
 def small(client):
     return operands(client, 17, 16, 32)
@@ -69,10 +75,9 @@ def large(client):
 @pytest.fixture
 def before_download(monkeypatch):
     """before_download(action) runs it once, when a call has all of its tensors on the server."""
+    read, once = _tensor_service.read, threading.Lock()
 
     def arrange(action):
-        read, once = _tensor_service.read, threading.Lock()
-
         def interrupted(*arguments):
             if once.acquire(blocking=False):
                 action()
@@ -80,7 +85,8 @@ def before_download(monkeypatch):
 
         monkeypatch.setattr(_tensor_service, "read", interrupted)
 
-    return arrange
+    yield arrange
+    assert once.locked(), "no call came to its download"
 
 
 @pytest.mark.parametrize("elements", TYPE_PAIRS, ids="-".join)
@@ -214,11 +220,22 @@ def test_closing_leaves_nothing(server, large, before_download):
 
 def test_deadlines_at_any_moment_leave_nothing(client, server, large):
     """Some pass while a new tensor's name is on its way."""
-    start = time.monotonic()
-    client.matmul(*large)
-    for seconds in np.linspace(1e-3, time.monotonic() - start, 60):
-        with suppress(mxq.DeadlineExceededError):
+
+    def passes_after_an_upload(seconds):
+        assert_left(server)
+        before = transfers(server)[0]
+        try:
             client.matmul(*large, timeout_seconds=seconds)
+        except mxq.DeadlineExceededError:
+            return transfers(server)[0] > before
+        return False
+
+    def sweep():
+        start = time.monotonic()
+        client.matmul(*large)
+        return sum(map(passes_after_an_upload, np.linspace(1e-3, time.monotonic() - start, 60)))
+
+    wait_until(sweep, lambda: "no deadline passed while a call had tensors")
     assert_left(server)
 
 

@@ -144,7 +144,8 @@ def test_views_and_big_endian_arrays(client, path):
         "complex": np.array([1 + 2j], ">c8"),
     }
     client.save(state, path)
-    assert all(np.array_equal(got, state[name]) for name, got in mxq.load(path).items())
+    back = mxq.load(path)
+    assert all(np.array_equal(back[name], want) for name, want in state.items())
 
 
 def cycle():

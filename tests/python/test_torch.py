@@ -231,8 +231,9 @@ def test_every_type_is_saved_exactly(client, device, path):
     state["negated"] = state["conjugate"].imag
     state["scalar"] = torch.tensor(1.5, device=device)
     client.save(state, path)
-    for name, got in mxq.load(path).items():
-        assert (got.dtype, got.tolist()) == (state[name].dtype, state[name].cpu().tolist())
+    back = mxq.load(path)
+    for name, want in state.items():
+        assert (back[name].dtype, back[name].tolist()) == (want.dtype, want.cpu().tolist())
 
 
 def freed():

@@ -15,6 +15,7 @@ from support.server import wait_until
 from support.wire import (
     Metrics,
     Stubs,
+    calls_cut_short,
     messages,
     operand,
     quantize_stream,
@@ -139,6 +140,7 @@ def test_a_slow_device_is_not_taken_for_a_stalled_client(start_server, values, e
     server = start_server("--max-idle-seconds=2", name="tests/faulty_server")
     server.process.send_signal(signal.SIGALRM)
     assert Stubs(server).quantize(values) == expected
+    assert Metrics(server)("mxq_request_duration_seconds_sum") > 2, "the device was not held up"
 
 
 def test_stalled_readers_lose_their_staging_to_others(start_server, values, expected):
@@ -159,9 +161,16 @@ def test_a_frozen_client_holds_nothing_for_long(start_server, then):
     server = start_server("--max-idle-seconds=2" if then == "idle timeout" else "--grace-seconds=1")
     bench = ("bench", "--mode=dequantize", "--size=200MB", "--seconds=600")
     with Mxq("--server", server.address).start(*bench) as client:
+
+        def freezes_in_a_call():
+            for number in signal.SIGCONT, signal.SIGSTOP:
+                client.send_signal(number)
+                time.sleep(0.2)
+            return Metrics(server)("mxq_streams_open")
+
         try:
             wait_until(lambda: Metrics(server)("mxq_output_bytes_total") > 1e8)
-            client.send_signal(signal.SIGSTOP)
+            wait_until(freezes_in_a_call)
             if then == "idle timeout":
                 wait_until_idle(server)
             assert server.stop() == 0
@@ -217,7 +226,8 @@ def test_large_unary_calls_in_the_queue_cannot_fill_memory(start_server, stall, 
 
     calls = [stubs.quantization.Quantize.future(request, timeout=200) for _ in range(120)]
 
-    assert {call.code() for call in calls} <= {Code.OK, Code.RESOURCE_EXHAUSTED}
+    assert {call.code() for call in calls} == {Code.RESOURCE_EXHAUSTED}
+    assert any("bytes of requests are" in call.details() for call in calls)
     assert all(holder.is_active() for holder in holders[:2])
     assert_grew_by_less(server, before, mib=1400)  # They bring 1785 MiB.
     for holder in holders:
@@ -242,20 +252,20 @@ def test_deadlines_at_every_moment_leak_nothing(start_server, values, expected, 
             requests = write_stream(expected, ttl_seconds=1)
             assert stubs.tensors.WriteTensor(requests, timeout=timeout).tensor.name
 
-    call(60)
-    start = time.monotonic()
-    call(60)
-    duration = time.monotonic() - start
-    cut_short = 0
-    for step in range(100):
-        try:
-            call(duration * step / 80)
-        except grpc.RpcError as error:
-            code = error.code()
-            assert code in (Code.DEADLINE_EXCEEDED, Code.CANCELLED)
-            cut_short += 1
+    def sweep():
+        start = time.monotonic()
+        call(60)
+        duration = time.monotonic() - start
+        for step in range(100):
+            try:
+                call(duration * step / 80)
+            except grpc.RpcError as error:
+                code = error.code()
+                assert code in (Code.DEADLINE_EXCEEDED, Code.CANCELLED)
+        return calls_cut_short(server)
 
-    assert cut_short > 0
+    call(60)
+    wait_until(sweep, lambda: "no deadline passed during a call")
     wait_until_idle(server)
     wait_for_gauge(server, "mxq_resident_bytes", 0)
     call(60)

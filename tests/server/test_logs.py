@@ -39,5 +39,6 @@ def test_a_log_that_nobody_reads_stops_no_call():
                 refusal(lambda: get(b"", timeout=30), grpc.StatusCode.NOT_FOUND)
             server.terminate()
             assert server.wait(60) == 0
+            assert 0 < server.stderr.read().count("call ended") < 6000, "the log never filled"
         finally:
             server.kill()

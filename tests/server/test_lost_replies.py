@@ -1,7 +1,9 @@
 """Resident tensors whose names never reach their client."""
 
+import itertools
 import threading
 import time
+from functools import partial
 
 import grpc
 import pytest
@@ -90,21 +92,28 @@ def test_at_any_deadline_a_tensor_is_either_received_or_found_by_its_tag(start_s
     request = messages.QuantizeRequest(
         spec=spec(32), values={"content": bytes(64)}, keep_resident=True
     )
-    lost, received = [], []
-    for number in range(1000):
-        try:
-            timeout = 1e-5 * (number % 300) if number else 60
-            reply = stubs.quantization.Quantize(request, timeout=timeout, metadata=tagged(number))
-        except grpc.RpcError:
-            lost.append(number)
-        else:
-            received += [reply.rowwise_data.tensor, reply.rowwise_scales.tensor]
-    assert lost
+    numbers = itertools.count()
 
-    delete_tagged(stubs, *lost)
-    for name in received:
-        stubs.delete(name)
-    wait_until_idle(server, "resident_tensors")
+    def sweep():
+        """Gives the number of replies that the server made and the client did not get."""
+        lost, received = [], []
+        for number in itertools.islice(numbers, 1000):
+            timeout = 1e-5 * (number % 300) if number else 60
+            call = stubs.quantization.Quantize.future(request, timeout, tagged(number))
+            if call.code() == Code.OK:
+                received += [call.result().rowwise_data.tensor, call.result().rowwise_scales.tensor]
+            else:
+                assert call.code() in (Code.DEADLINE_EXCEEDED, Code.CANCELLED), call.details()
+                lost.append(number)
+
+        delete_tagged(stubs, *lost)
+        for name in received:
+            stubs.delete(name)
+        wait_until_idle(server, "resident_tensors")
+        succeeded = partial(Metrics(server), "mxq_requests_total", code="OK")
+        return succeeded(method="Quantize") - succeeded(method="DeleteTensor") / 2
+
+    wait_until(sweep, lambda: "no reply was lost")
 
 
 def test_a_tag_deletes_only_its_own(start_server):

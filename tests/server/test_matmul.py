@@ -14,7 +14,16 @@ from support import reference, tensors
 from support.multiplication import CASES, Operand, assert_product, colwise
 from support.programs import DEVICE
 from support.server import failed_start, wait_until
-from support.wire import Metrics, Stubs, messages, refusal, spec, types, wait_until_idle
+from support.wire import (
+    Metrics,
+    Stubs,
+    calls_cut_short,
+    messages,
+    refusal,
+    spec,
+    types,
+    wait_until_idle,
+)
 
 Code = grpc.StatusCode
 FAULTY = "tests/faulty_server"
@@ -249,11 +258,16 @@ def test_deadlines_across_a_call_leave_nothing_behind(start_server):
     stubs = Stubs(server)
     a, b = Operand((500, 2048)), Operand((501, 2048))
     asked = request(a, b)
-    start = time.monotonic()
-    assert_product(multiply(stubs, asked), a, b)
-    for seconds in np.linspace(0, time.monotonic() - start, 10):
-        call = stubs.quantization.Matmul.future(asked, timeout=seconds)
-        assert call.code() in (Code.OK, Code.DEADLINE_EXCEEDED)
+
+    def sweep():
+        start = time.monotonic()
+        multiply(stubs, asked)
+        for seconds in np.linspace(0, time.monotonic() - start, 10):
+            call = stubs.quantization.Matmul.future(asked, timeout=seconds)
+            assert call.code() in (Code.OK, Code.DEADLINE_EXCEEDED)
+        return calls_cut_short(server)
+
+    wait_until(sweep, lambda: "no deadline passed during a call")
     wait_until_idle(server)
     assert_product(multiply(stubs, asked), a, b)
 

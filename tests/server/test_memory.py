@@ -8,6 +8,7 @@ import pytest
 
 from support.limits import needs_real_memory
 from support.server import wait_until
+from support.tools import unavailable
 from support.wire import Stubs, messages
 
 MIB = 1 << 20
@@ -41,8 +42,7 @@ def container(tmp_path):
     """container(memberships, files) is a command under which a program sees those cgroups."""
     unshare = ["unshare", *([] if os.geteuid() == 0 else ["--map-root-user"]), "--mount"]
     if error := subprocess.run([*unshare, "true"], capture_output=True, text=True).stderr:
-        cannot = pytest.fail if os.environ.get("MXQ_REQUIRE_TOOLS") else pytest.skip
-        cannot(f"cannot make a mount namespace: {error}")
+        unavailable(f"cannot make a mount namespace: {error}")
 
     def command(memberships, files):
         (tmp_path / "cgroup").write_text(memberships)

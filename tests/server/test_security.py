@@ -111,8 +111,8 @@ def test_a_compressed_message_is_not_inflated(start_server):
     before = server.peak_memory()
     for address in (server.address, server.health_address):
         check = grpc.insecure_channel(address).unary_unary(HEALTH_CHECK)
-        with pytest.raises(grpc.RpcError):
-            check(bytes(200 << 20), compression=grpc.Compression.Gzip, timeout=60)
+        call = check.future(bytes(200 << 20), compression=grpc.Compression.Gzip, timeout=60)
+        assert call.code() == Code.UNIMPLEMENTED, call.details()
     assert server.peak_memory() - before < 100 << 20
 
 

@@ -1,5 +1,6 @@
 #include "mxq/tests/soak/caller.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -18,6 +19,15 @@ std::string PathOf(const std::string& method) {
   const char* const service =
       method.find("Tensor") != std::string::npos ? "Tensor" : "Quantization";
   return absl::StrFormat("/mxq.v1.%sService/%s", service, method);
+}
+
+// One that the soak sets low. Its requests are too small to meet any other.
+bool NamesATightLimit(const absl::Status& refusal) {
+  constexpr std::array kCauses = {"streams are open", "calls are waiting",
+                                  "no staging memory came free", "no room for a resident tensor"};
+  const std::string message(refusal.message());
+  return std::ranges::any_of(
+      kCauses, [&](const char* cause) { return message.find(cause) != std::string::npos; });
 }
 
 }  // namespace
@@ -74,7 +84,7 @@ absl::StatusOr<Messages> Caller::Call(const std::string& method, const Messages&
   ++calls_;
   ++tally_[kind + " " + absl::StatusCodeToString(code)];
   if (code == expected) return std::move(reply.messages);
-  if (IsExcused(code, mishap, took)) return absl::AbortedError("");
+  if (IsExcused(reply.status, mishap, took)) return absl::AbortedError("");
   return absl::UnknownError(absl::StrFormat(
       "%s: expected %s, got %s after %.3f s", kind, absl::StatusCodeToString(expected),
       reply.status.ToString(), std::chrono::duration<double>(took).count()));
@@ -95,12 +105,13 @@ Mishap Caller::DrawMishap() {
 }
 
 // By the time that has passed, and not by the time that should have, so a busy machine is no fault.
-bool Caller::IsExcused(absl::StatusCode code, const Mishap& mishap, Clock::duration took) const {
+bool Caller::IsExcused(const absl::Status& status, const Mishap& mishap,
+                       Clock::duration took) const {
   const bool may_have_expired = mishap.kind == kDeadline || took >= kIdleTimeout;
   if (took >= kPatience) return false;
-  switch (code) {
+  switch (status.code()) {
     case absl::StatusCode::kResourceExhausted:
-      return true;
+      return NamesATightLimit(status);
     case absl::StatusCode::kDeadlineExceeded:
       return may_have_expired;
     case absl::StatusCode::kCancelled:

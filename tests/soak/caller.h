@@ -10,8 +10,8 @@
 #include "absl/status/statusor.h"
 #include "google/protobuf/message.h"
 #include "mxq/base/status.h"
-#include "mxq/tests/soak/connection.h"
 #include "mxq/tests/harness/inputs.h"
+#include "mxq/tests/soak/connection.h"
 
 namespace mxq::soak {
 
@@ -62,7 +62,7 @@ class Caller {
   absl::StatusOr<Messages> Call(const std::string& method, const Messages& requests,
                                 absl::StatusCode expected, const Mishap& mishap);
   Mishap DrawMishap();
-  bool IsExcused(absl::StatusCode code, const Mishap& mishap, Clock::duration took) const;
+  bool IsExcused(const absl::Status& status, const Mishap& mishap, Clock::duration took) const;
 
   Connection connection_;
   test::Random random_;

@@ -13,8 +13,9 @@ WARM_UP_CALLS = CALLS // 10
 # A shorter warm-up does not reach the working set, which would then count as growth.
 LEAST_WARM_UP_CALLS = 50_000
 MOST_GROWTH_MIB = 50
+MOST_REFUSED_SHARE = 0.05
 
-# Tight, so that calls queue and are refused.
+# Tight, so that calls queue, and some may be refused.
 LIMITS = ["--staging-mib=64", "--resident-mib=32", "--max-streams=32", "--max-queued-calls=16"]
 
 
@@ -34,6 +35,10 @@ def total(endings: Counter, *words: str) -> int:
     return sum(count for ending, count in endings.items() if set(words) <= set(ending))
 
 
+def refused_by(server) -> float:
+    return Metrics(server)("mxq_requests_total", code="RESOURCE_EXHAUSTED")
+
+
 def print_table(endings: Counter, column: int) -> None:
     for word in sorted({ending[column] for ending in endings}):
         counts = {code: total(endings, word, code) for code in sorted({e[2] for e in endings})}
@@ -44,6 +49,7 @@ def test_soak(start_server):
     server = start_server(*LIMITS, "--max-idle-seconds=2")  # As caller.h expects.
     load(server, WARM_UP_CALLS, seed=0)
     warm_mib, start = server.resident_memory() >> 20, time.monotonic()
+    refused_before = refused_by(server)
     endings = load(server, CALLS, seed=1)
     end_mib = server.resident_memory() >> 20
     print(f"\n{endings.total()} calls in {time.monotonic() - start:.0f} s")
@@ -60,6 +66,9 @@ def test_soak(start_server):
     }
     assert {method for method in methods if not total(endings, method, "OK")} == set()
     assert total(endings, "OK") > CALLS / 2
+    # caller.cc has checked that each refusal names a limit. A client that gave up misses its own.
+    refused = refused_by(server) - refused_before
+    assert total(endings, "RESOURCE_EXHAUSTED") <= refused < MOST_REFUSED_SHARE * endings.total()
     assert total(endings, "cancellation", "CANCELLED")
     assert total(endings, "deadline", "DEADLINE_EXCEEDED")
     assert total(endings, "stalled-reader", "OK")

@@ -4,12 +4,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
+from support.tools import unavailable
 
 # As on NFS without its lock manager, and on many FUSE mounts.
 NO_LOCKS = """
 int fcntl(int descriptor, int command, void *argument) {
   if (command != F_OFD_SETLK) return syscall(SYS_fcntl, descriptor, command, argument);
+  prove();
   errno = ENOLCK;
   return -1;
 }
@@ -18,6 +19,7 @@ int fcntl(int descriptor, int command, void *argument) {
 # As over a network.
 SLOW_REMOVAL = """
 int unlinkat(int folder, const char *name, int flags) {
+  prove();
   usleep(50000);
   return syscall(SYS_unlinkat, folder, name, flags);
 }
@@ -26,6 +28,7 @@ int unlinkat(int folder, const char *name, int flags) {
 # As in an image.
 FIXED_TIMES = """
 int fstat(int descriptor, struct stat *facts) {
+  prove();
   const int result = fstatat(descriptor, "", facts, AT_EMPTY_PATH);
   facts->st_mtim = facts->st_ctim = (struct timespec){0};
   return result;
@@ -51,14 +54,20 @@ _PRELUDE = """
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+static void prove(void) { close(creat(PROOF, 0600)); }
 """
 
 
 def environment(quirk: str, folder: Path) -> dict[str, str]:
     """The variables that give a program this quirk."""
     if not shutil.which("cc"):
-        pytest.skip("there is no C compiler")
+        unavailable("there is no C compiler")
     library = folder / "quirk.so"
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    command = ["cc", "-shared", "-fPIC", f'-DPROOF="{library}.met"', "-xc", "-", "-o", library]
     subprocess.run(command, input=_PRELUDE + quirk, text=True, check=True)
     return {"LD_PRELOAD": str(library)}
+
+
+def was_met(env: dict[str, str]) -> bool:
+    """A program that makes other calls than those which the quirk replaces never meets it."""
+    return Path(env["LD_PRELOAD"] + ".met").exists()

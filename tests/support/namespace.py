@@ -5,9 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from support.server import wait_until
+from support.tools import unavailable
 
 _AS_ROOT = os.geteuid() == 0
 _CREATE = ["unshare", *([] if _AS_ROOT else ["--map-root-user"]), "--net", "--pid", "--fork"]
@@ -26,8 +25,7 @@ class Namespace:
         env = {"PATH": os.environ["PATH"] + ":/usr/sbin"}
         self._holder = subprocess.Popen(_CREATE + _FIRST_PROCESS, env=env, text=True, **pipes)
         if not (links := self._holder.stdout.readline()):
-            cannot = pytest.fail if os.environ.get("MXQ_REQUIRE_TOOLS") else pytest.skip
-            cannot(f"cannot make a network namespace: {self._holder.communicate()[1]}")
+            unavailable(f"cannot make a network namespace: {self._holder.communicate()[1]}")
         assert [link["ifname"] for link in json.loads(links) if "UP" in link["flags"]] == ["lo"]
 
     def __enter__(self):

@@ -113,6 +113,13 @@ class Metrics:
         return sum(values)
 
 
+def calls_cut_short(server) -> float:
+    """Those that were given up while the server had them, which a very short deadline is not."""
+    metric = Metrics(server)
+    codes = "DEADLINE_EXCEEDED", "CANCELLED"
+    return sum(metric("mxq_requests_total", code=code) for code in codes)
+
+
 def wait_until_idle(server, *more_gauges: str) -> None:
     """Until nothing is in flight, and nothing is held for what was."""
     gauges = (

@@ -8,6 +8,7 @@ import pytest
 from support import checkout, outside_project
 from support.outside_project import without
 from support.programs import DEVICE
+from support.tools import unavailable
 
 OF_THE_PROGRAMS = ("CLI11", "GTest", "nlohmann_json", "prometheus-cpp", "spdlog")
 
@@ -34,7 +35,7 @@ def test_the_client_quantizes_and_builds_nothing_else(options, server, scratch):
 @pytest.fixture(scope="module")
 def kernels_example(options, tmp_path_factory):
     if not shutil.which("nvcc"):
-        pytest.skip("nvcc is not on PATH")
+        unavailable("nvcc is not on PATH")
     architecture = "native" if DEVICE.startswith("cuda") else "90"
     folder = tmp_path_factory.mktemp("kernels")
     return outside_project.build(
