@@ -2,37 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 #include <unordered_set>
 #include <utility>
 
-#include "mxq/checkpoint/json_tokens.h"
 #include "mxq/base/status.h"
 
-namespace mxq::checkpoint {
+namespace mxq {
 namespace {
-
-enum class Parsing : uint8_t { kWhole, kByMember };
-
-// Copying and printing JSON are recursive, so its depth must be bounded before it is parsed.
-absl::Status CheckOutline(std::string_view text, Parsing parsing) {
-  JsonTokens tokens(text);
-  if (tokens.Next() != "{") {
-    return InvalidArgument("invalid JSON: expected an object, starting with {");
-  }
-  // The library would take one for the end of the text.
-  if (text.find('\0') != text.npos) return InvalidArgument("invalid JSON: it holds a zero byte");
-  int64_t values = 1;
-  for (std::string_view token = tokens.Next(); !token.empty(); token = tokens.Next()) {
-    if (tokens.depth() > kMaxJsonDepth) {
-      return InvalidArgument("JSON is nested more than %d deep", kMaxJsonDepth);
-    }
-    if (parsing == Parsing::kByMember && tokens.depth() == 1) values = 1;
-    if ((token == "," || token == "[" || token == "{") && ++values > kMaxJsonValues) {
-      return InvalidArgument("JSON has more than the limit of %d values", kMaxJsonValues);
-    }
-  }
-  return absl::OkStatus();
-}
 
 // The library's message, less its error number and its echo of the input, which may be huge.
 absl::Status SyntaxError(const Json::exception& error) {
@@ -43,13 +20,101 @@ absl::Status SyntaxError(const Json::exception& error) {
   return InvalidArgument("invalid JSON: %s", message);
 }
 
-absl::StatusOr<Json> ParseWith(std::string_view text, const Json::parser_callback_t& callback) {
-  try {
-    return Json::parse(text, callback);
-  } catch (const Json::exception& error) {
-    return SyntaxError(error);
+// Reads a text, and shows in `*at` how far the parser has come.
+struct Cursor {
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = char;
+
+  char operator*() const { return **at; }
+  void operator++() const { ++*at; }
+  bool operator==(const Cursor& other) const { return *at == *other.at; }
+
+  const char** at;
+};
+
+// Takes the parser's events for one object, and builds nothing. Copying and printing JSON are
+// recursive, so its depth must be known to be bounded before it is built.
+class Scanner {
+ public:
+  using Visitor = std::function<absl::Status(const MemberText&)>;
+
+  // With a visitor, values are counted for each member, and not for the whole.
+  static absl::Status Scan(std::string_view text, const Visitor& visit) {
+    if (const size_t first = text.find_first_not_of(" \t\r\n");
+        first == text.npos || text[first] != '{') {
+      return InvalidArgument("invalid JSON: expected an object, starting with {");
+    }
+    // The library would take one for the end of the text.
+    if (text.find('\0') != text.npos) return InvalidArgument("invalid JSON: it holds a zero byte");
+    Scanner scanner(text, visit);
+    const char* end = text.data() + text.size();
+    Json::sax_parse(Cursor{&scanner.at_}, Cursor{&end}, &scanner);
+    return scanner.status_;
   }
-}
+
+  bool null() { return Begin() && End(at_); }
+  bool boolean(bool /*value*/) { return null(); }
+  bool string(const std::string& /*value*/) { return null(); }
+  bool binary(const Json::binary_t& /*value*/) { return null(); }
+
+  // The parser has read one letter more, to find a number's end.
+  bool number_integer(int64_t /*value*/) { return Begin() && End(at_ - 1); }
+  bool number_unsigned(uint64_t /*value*/) { return number_integer(0); }
+  bool number_float(double /*value*/, const std::string& /*text*/) { return number_integer(0); }
+
+  bool start_array(size_t /*size*/) {
+    if (depth_++ == 0) member_begin_ = at_;
+    if (depth_ <= kMaxJsonDepth) return Begin();
+    return Keep(InvalidArgument("JSON is nested more than %d deep", kMaxJsonDepth));
+  }
+  bool start_object(size_t size) { return start_array(size); }
+  bool end_array() { return --depth_ == 0 || End(at_); }
+  bool end_object() { return end_array(); }
+
+  bool key(const std::string& key) {
+    if (depth_ > 1 || !visit_) return true;
+    key_ = key;
+    key_end_ = at_;
+    values_ = 0;
+    return true;
+  }
+
+  bool parse_error(size_t /*at*/, const std::string& /*token*/, const Json::exception& error) {
+    return Keep(SyntaxError(error));
+  }
+
+ private:
+  Scanner(std::string_view text, const Visitor& visit) : visit_(visit), at_(text.data()) {}
+
+  bool Begin() {
+    return ++values_ <= kMaxJsonValues ||
+           Keep(InvalidArgument("JSON has more than the limit of %d values", kMaxJsonValues));
+  }
+
+  bool End(const char* end) {
+    if (depth_ > 1 || !visit_) return true;
+    std::string_view value(key_end_, end);
+    value.remove_prefix(std::min(value.find_first_not_of(": \t\r\n"), value.size()));
+    return Keep(visit_({std::move(key_), {std::exchange(member_begin_, end), end}, value}));
+  }
+
+  bool Keep(absl::Status status) { return (status_ = std::move(status)).ok(); }
+
+  const Visitor& visit_;
+  const char* at_;
+  int depth_ = 0;
+  int64_t values_ = 0;
+  std::string key_;
+  const char* key_end_ = nullptr;
+  const char* member_begin_ = nullptr;
+  absl::Status status_;
+};
+
+// For text that has been scanned.
+Json Build(std::string_view text) { return Json::parse(text, nullptr, /*allow_exceptions=*/false); }
 
 bool IsCount(const Json& value) {
   return value.is_number_unsigned() && std::in_range<int64_t>(value.get<uint64_t>());
@@ -75,32 +140,23 @@ std::string WithoutControls(std::string_view json) {
 
 }  // namespace
 
-absl::Status CheckJsonLimits(std::string_view text) { return CheckOutline(text, Parsing::kWhole); }
+absl::Status CheckJsonLimits(std::string_view text) { return Scanner::Scan(text, nullptr); }
+
+absl::Status ScanMembers(std::string_view text, const Scanner::Visitor& visit) {
+  return Scanner::Scan(text, visit);
+}
 
 absl::StatusOr<Json> ParseObject(std::string_view text) {
   MXQ_RETURN_IF_ERROR(CheckJsonLimits(text));
-  return ParseWith(text, nullptr);
+  return Build(text);
 }
 
-// A callback could pick the members out, but one that keeps any object makes the library quadratic.
 absl::Status ParseMembers(std::string_view text, const MemberVisitor& visit) {
-  MXQ_RETURN_IF_ERROR(CheckOutline(text, Parsing::kByMember));
-  const auto keep_nothing = [](int, Json::parse_event_t, const Json&) { return false; };
-  MXQ_RETURN_IF_ERROR(ParseWith(text, keep_nothing).status());
-
   std::unordered_set<std::string> keys;
-  JsonTokens tokens(text);
-  while (tokens.Next() != "}") {  // The opening brace, and then each comma.
-    const std::string_view quoted_key = tokens.Next();
-    if (quoted_key == "}") break;
-    tokens.Next();  // The colon.
-    MXQ_ASSIGN_OR_RETURN(const Json key, ParseWith(quoted_key, nullptr));
-    MXQ_ASSIGN_OR_RETURN(const Json value, ParseWith(tokens.NextValue(), nullptr));
-    const auto [name, is_new] = keys.insert(key.get<std::string>());
-    if (!is_new) return InvalidArgument("%s appears twice", Quoted(*name));
-    MXQ_RETURN_IF_ERROR(visit(*name, value));
-  }
-  return absl::OkStatus();
+  return ScanMembers(text, [&](const MemberText& member) {
+    if (keys.insert(member.key).second) return visit(member.key, Build(member.value));
+    return InvalidArgument("%s appears twice", Quoted(member.key));
+  });
 }
 
 const Json& Member(const Json& object, std::string_view key) {
@@ -155,4 +211,4 @@ std::string Dump(const Json& value, int indent) {
       value.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace));
 }
 
-}  // namespace mxq::checkpoint
+}  // namespace mxq

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/plan/names.h"
+#include "mxq/base/enum_names.h"
 #include "nlohmann/json.hpp"
 
-namespace mxq::checkpoint {
+namespace mxq {
 
 using Json = nlohmann::json;
 
@@ -23,6 +23,17 @@ inline constexpr int64_t kMaxJsonValues = 8'000'000;
 
 // An error if ParseObject would refuse `text` for its depth or its size.
 absl::Status CheckJsonLimits(std::string_view text);
+
+// A member of an object, as it stands in the object's text.
+struct MemberText {
+  std::string key;
+  std::string_view whole;  // From the end of the member before it, or from after the brace.
+  std::string_view value;
+};
+
+// Gives `visit` each member of an object in turn, unparsed. Each is within the limits by itself.
+absl::Status ScanMembers(std::string_view text,
+                         const std::function<absl::Status(const MemberText& member)>& visit);
 
 // Parses an object, giving `visit` each member in turn. Only one member is in memory at a time.
 // A repeated key is an error, since readers disagree on which one counts.
@@ -57,4 +68,4 @@ absl::Status CheckVersion(const Json& object, int newest);
 // keeps from a terminal is escaped.
 std::string Dump(const Json& value, int indent = -1);
 
-}  // namespace mxq::checkpoint
+}  // namespace mxq

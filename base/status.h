@@ -38,6 +38,12 @@ absl::Status InvalidArgument(const absl::FormatSpec<Args...>& format, const Args
 // "context: message", with the same code. An OK status stays OK.
 absl::Status WithContext(const absl::Status& status, std::string_view context);
 
+template <typename T>
+absl::StatusOr<T> WithContext(absl::StatusOr<T> result, std::string_view context) {
+  if (result.ok()) return result;
+  return WithContext(result.status(), context);
+}
+
 // A user's text in double quotes, safe for a log line or a terminal: quotes, control characters and
 // bytes that are not UTF-8 are escaped, and text in any script stays readable.
 std::string Quoted(std::string_view text);

@@ -1,21 +1,27 @@
 mxq_library(checkpoint
   SOURCES
-    checksum.cc dequantize_file.cc file.cc floats.cc inputs.cc json.cc listing.cc manifest.cc
-    matmul_file.cc paths.cc patterns.cc permissions.cc quantize_file.cc renames.cc replacing.cc
-    report.cc runner.cc safetensors_reader.cc safetensors_writer.cc stage.cc staged_output.cc
-    tensor.cc transfer.cc tree.cc view.cc
+    store/checksum.cc store/file.cc store/inputs.cc store/listing.cc store/local_storage.cc
+    store/paths.cc store/permissions.cc store/renames.cc store/replacing.cc store/stage.cc
+    store/staged_output.cc store/storage.cc store/tree.cc
+    safetensors/floats.cc safetensors/safetensors_reader.cc safetensors/safetensors_writer.cc
+    safetensors/tensor.cc safetensors/view.cc
+    tasks/checksum_task.cc tasks/patterns.cc tasks/report.cc tasks/runner.cc tasks/transfer.cc
+    quantized/dequantize_file.cc quantized/manifest.cc quantized/matmul_file.cc
+    quantized/quantize_file.cc
     model/block_fp8.cc model/config.cc model/experts.cc model/family.cc model/family_table.cc
     model/folder.cc model/guessing.cc model/index.cc model/tensors.cc
-    compress/compressed_file.cc compress/compression.cc compress/exactness.cc
+    compress/compressed_file.cc compress/compression.cc compress/encodings.cc compress/exactness.cc
     compress/file_compressor.cc compress/folder.cc compress/format.cc compress/frames.cc
-    convert/audience.cc convert/conversion_report.cc convert/description.cc convert/ignore_list.cc
-    convert/journal.cc convert/model_part.cc convert/model_support.cc convert/model_writer.cc
-    convert/name_lock.cc convert/origin.cc convert/overflow.cc convert/plan_conversion.cc
-    convert/reversal.cc convert/run_conversion.cc convert/selection.cc convert/shards.cc
-    convert/side_files.cc convert/tensor_planner.cc
+    selection/audience.cc selection/description.cc selection/ignore_list.cc
+    selection/model_support.cc selection/selection.cc
+    convert/conversion_report.cc convert/journal.cc convert/model_part.cc convert/model_writer.cc
+    convert/origin.cc convert/plan_conversion.cc convert/reversal.cc convert/run_conversion.cc
+    convert/shards.cc convert/side_files.cc convert/tensor_planner.cc
     inspect/compare.cc inspect/inspection.cc inspect/originals.cc
-  PUBLIC mxq::client_interface nlohmann_json::nlohmann_json
+  PUBLIC mxq::client_interface mxq::json
   PRIVATE PkgConfig::mxq_re2 PkgConfig::mxq_xxhash PkgConfig::mxq_zstd Threads::Threads)
+# In an object of its own, for tests to link theirs in its place.
+set_source_files_properties(store/storage.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The table of families is built in, as one string. Its own object keeps a new table's build short.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS model/families.json)

@@ -41,9 +41,9 @@ function(mxq_export name)
   endforeach()
 endfunction()
 
-mxq_export(plan TARGETS mxq_plan HEADERS kernels/plan/matmul_plan.h kernels/plan/plan.h)
+mxq_export(plan TARGETS mxq_base mxq_plan HEADERS kernels/plan/matmul_plan.h kernels/plan/plan.h)
 mxq_export(client
-  TARGETS mxq_client mxq_client_interface mxq_proto
+  TARGETS mxq_client mxq_client_interface mxq_proto mxq_secrets
   HEADERS client/cpp/remote.h proto/tuning.h)
 if(MXQ_HAS_CUDA)
   mxq_export(kernels TARGETS mxq_kernels HEADERS kernels/gpu/launch.h)

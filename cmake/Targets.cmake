@@ -3,7 +3,7 @@
 # Headers are included as "mxq/<path in this repository>", here as when they are installed.
 set(MXQ_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${MXQ_INCLUDE_DIR}/mxq)
-foreach(folder IN ITEMS client kernels proto server tests)
+foreach(folder IN ITEMS base checkpoint client engine kernels proto server tests)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${MXQ_INCLUDE_DIR}/mxq/${folder} SYMBOLIC)
 endforeach()
 

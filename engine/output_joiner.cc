@@ -16,39 +16,39 @@ bool OutputJoiner::Overwrites(const Slab& slab) {
   return slab.piece == Piece::kFirst && HasStripedScales(slab.plan);
 }
 
-std::vector<Chunk> OutputJoiner::Join(const StagedSlab& staged) {
-  const Slab& slab = staged.slab();
+std::vector<Chunk> OutputJoiner::Join(const SlabJob& job) {
+  const Slab& slab = job.slab();
   const bool is_piece = slab.piece != Piece::kWholeGroups;
   std::vector<Chunk> chunks;
   for (const Part part : slab.plan.outputs()) {
     if (is_piece && part == Part::kDbias) {
-      chunks.push_back(JoinDbias(staged));
+      chunks.push_back(JoinDbias(job));
     } else if (is_piece && part == Part::kColwiseScales && HasStripedScales(slab.plan)) {
-      chunks.push_back(JoinStripedScales(staged));
+      chunks.push_back(JoinStripedScales(job));
     } else {
-      chunks.push_back({part, slab.extents[part].offset, staged.bytes(part)});
+      chunks.push_back({part, slab.extents[part].offset, job.bytes(part)});
     }
   }
   std::erase_if(chunks, [](const Chunk& chunk) { return chunk.bytes.empty(); });
   return chunks;
 }
 
-Chunk OutputJoiner::JoinDbias(const StagedSlab& staged) {
-  const Slab& slab = staged.slab();
-  dbias_.Add(staged.band_sums(), slab.plan.bands());
+Chunk OutputJoiner::JoinDbias(const SlabJob& job) {
+  const Slab& slab = job.slab();
+  dbias_.Add(job.band_sums(), slab.plan.bands());
   if (!slab.ends_group()) return {};
-  const std::span<std::byte> dbias = staged.bytes(Part::kDbias);
+  const std::span<std::byte> dbias = job.bytes(Part::kDbias);
   dbias_.Finish(reinterpret_cast<float*>(dbias.data()));
   return {Part::kDbias, slab.extents[Part::kDbias].offset, dbias};
 }
 
-Chunk OutputJoiner::JoinStripedScales(const StagedSlab& staged) {
-  const Slab& slab = staged.slab();
+Chunk OutputJoiner::JoinStripedScales(const SlabJob& job) {
+  const Slab& slab = job.slab();
   const Extent& extent = slab.extents[Part::kColwiseScales];
   if (slab.piece == Piece::kFirst) held_offset_ = extent.offset;
   for (int64_t run = 0; run < extent.runs; ++run) {
     std::memcpy(held_ + (extent.RunOffset(run) - held_offset_),
-                &staged.bytes(Part::kColwiseScales)[run * extent.run_bytes], extent.run_bytes);
+                &job.bytes(Part::kColwiseScales)[run * extent.run_bytes], extent.run_bytes);
   }
   if (!slab.ends_group()) return {};
   return {Part::kColwiseScales, held_offset_, {held_, held_ + (extent.end() - held_offset_)}};

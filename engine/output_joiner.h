@@ -29,13 +29,13 @@ class OutputJoiner {
   // Whether joining `slab` overwrites chunks that were returned before.
   static bool Overwrites(const Slab& slab);
 
-  // What `staged` completes, none of it empty. Slabs come in order. The chunks point into `staged`
+  // What `job` completes, none of it empty. Slabs come in order. The chunks point into `job`
   // or into the held memory.
-  std::vector<Chunk> Join(const StagedSlab& staged);
+  std::vector<Chunk> Join(const SlabJob& job);
 
  private:
-  Chunk JoinDbias(const StagedSlab& staged);
-  Chunk JoinStripedScales(const StagedSlab& staged);
+  Chunk JoinDbias(const SlabJob& job);
+  Chunk JoinStripedScales(const SlabJob& job);
 
   DbiasSum dbias_;
   std::byte* held_;

@@ -18,7 +18,7 @@ Pipeline::Layout Pipeline::LayOut(const Engine& engine, const Plan& plan, int64_
   const SlabCutter cutter(plan, engine.options().slab_bytes);
   Layout layout = {.scratch_bytes = RoundUp(scratch_bytes, kPoolAlignment),
                    .held_bytes = HeldBytes(plan, cutter),
-                   .slot_bytes = StagedSlab::BytesFor(cutter.max_slab_bytes())};
+                   .slot_bytes = StagedJob::MostBytesFor(cutter.max_slab_bytes())};
   // As many slots as help, but fewer where slabs are so large that the pool cannot hold that many.
   const int64_t slabs =
       cutter.needs_several_slabs() ? CeilDiv(plan.total_bytes(), cutter.max_slab_bytes()) : 1;
@@ -29,7 +29,7 @@ Pipeline::Layout Pipeline::LayOut(const Engine& engine, const Plan& plan, int64_
 
 int64_t Pipeline::LeastStaging(const Plan& plan, const EngineOptions& options) {
   const SlabCutter cutter(plan, options.slab_bytes);
-  return HeldBytes(plan, cutter) + StagedSlab::BytesFor(cutter.max_slab_bytes());
+  return HeldBytes(plan, cutter) + StagedJob::MostBytesFor(cutter.max_slab_bytes());
 }
 
 Pipeline::Pipeline(const Engine& engine, Plan plan, const Layout& layout,
@@ -48,23 +48,23 @@ int64_t Pipeline::window_bytes() const {
   return std::max<int64_t>(layout_.slot_bytes, share * layout_.slots * layout_.slot_bytes);
 }
 
-const StagedSlab* Pipeline::Vacancy() {
+const SlabJob* Pipeline::Vacancy() {
   const size_t index = submitted_ % slots_.size();
   Slot& slot = slots_[index];
   if (!filling_) {
     if (cutter_.done() || slot.state != State::kFree) return nullptr;
     const int64_t offset = layout_.scratch_bytes + layout_.held_bytes + index * layout_.slot_bytes;
-    slot.staged.emplace(cutter_.Next(), *staging_, offset);
+    slot.job.emplace(cutter_.Next(), *staging_, offset);
     filling_ = true;
   }
-  return &*slot.staged;
+  return &*slot.job;
 }
 
 void Pipeline::Submit() {
   Slot& slot = slots_[submitted_++ % slots_.size()];
   filling_ = false;
   slot.state = State::kRunning;
-  device_.Submit(slot.staged->MakeJob(),
+  device_.Submit(slot.job->MakeJob(),
                  [self = shared_from_this(), &slot](absl::StatusOr<StageSeconds> result) {
                    slot.result = std::move(result);
                    self->Move(slot, State::kComputed);
@@ -79,15 +79,14 @@ absl::StatusOr<std::optional<Pipeline::Output>> Pipeline::TakeOutput() {
   Slot& slot = slots_[taken_ % slots_.size()];
   if (slot.state != State::kComputed) return std::nullopt;
   MXQ_RETURN_IF_ERROR(slot.result.status());
-  if (OutputJoiner::Overwrites(slot.staged->slab()) && AnyLent()) return std::nullopt;
+  if (OutputJoiner::Overwrites(slot.job->slab()) && AnyLent()) return std::nullopt;
 
   ++taken_;
   seconds_ += *slot.result;
-  statistics_ += slot.staged->statistics();
+  statistics_ += slot.job->staged().statistics();
   slot.state = State::kLent;
   const auto release = [self = shared_from_this()](Slot* lent) { self->Move(*lent, State::kFree); };
-  return Output{.chunks = joiner_.Join(*slot.staged),
-                .hold = std::shared_ptr<Slot>(&slot, release)};
+  return Output{.chunks = joiner_.Join(*slot.job), .hold = std::shared_ptr<Slot>(&slot, release)};
 }
 
 bool Pipeline::done() const { return cutter_.done() && !filling_ && taken_ == submitted_; }

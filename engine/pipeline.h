@@ -58,7 +58,7 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
 
   // The next slab, for the driver to fill with its inputs and Submit. It is the same one until
   // then. Null while no staging is free, and after the last slab.
-  const StagedSlab* Vacancy();
+  const SlabJob* Vacancy();
   void Submit();
 
   std::span<std::byte> scratch() const;
@@ -82,7 +82,7 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
 
   struct Slot {
     std::atomic<State> state = State::kFree;
-    std::optional<StagedSlab> staged;
+    std::optional<SlabJob> job;
     absl::StatusOr<StageSeconds> result;
   };
 

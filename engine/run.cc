@@ -11,7 +11,7 @@ namespace {
 // Returns when the pipeline is done, or can go no further until it wakes.
 absl::Status RunUntilStalled(Pipeline& pipeline, const Source& source, const Sink& sink) {
   while (true) {
-    while (const StagedSlab* vacancy = pipeline.Vacancy()) {
+    while (const SlabJob* vacancy = pipeline.Vacancy()) {
       for (const Part part : pipeline.plan().inputs()) {
         MXQ_RETURN_IF_ERROR(vacancy->Fill(part, source));
       }

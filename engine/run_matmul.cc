@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "mxq/base/doorbell.h"
+#include "mxq/base/status.h"
 #include "mxq/engine/memory/staged_job.h"
 #include "mxq/kernels/plan/matmul_cutter.h"
-#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {
@@ -63,14 +63,15 @@ absl::Status RunJob(Device& device, Job job, const Check& check) {
 absl::Status RunPiece(const Engine& engine, const MatmulPiece& piece, const MatmulSource& source,
                       const ProductSink& sink, const Check& check) {
   MXQ_ASSIGN_OR_RETURN(const Staging staging,
-                       AwaitStaging(engine, StagedMatmul::BytesFor(piece.plan), check));
-  const StagedMatmul staged(piece.plan, *staging);
+                       AwaitStaging(engine, StagedJob::BytesFor(piece.plan), check));
+  const StagedJob staged(piece.plan, *staging);
+  size_t operand = 0;
   for (const MatmulInput input : kMatmulInputs) {
-    MXQ_RETURN_IF_ERROR(InSteps(piece.offsets[input], staged.input(input),
+    MXQ_RETURN_IF_ERROR(InSteps(piece.offsets[input], staged.bytes(operand++),
                                 std::bind_front(std::cref(source), input)));
   }
   MXQ_RETURN_IF_ERROR(RunJob(*engine.device(), staged.MakeJob(), check));
-  return InSteps(piece.product_offset, staged.product(), sink);
+  return InSteps(piece.product_offset, staged.bytes(operand), sink);
 }
 
 absl::StatusOr<Engine> WithStaging(const Engine& engine, int64_t bytes) {
@@ -91,7 +92,7 @@ absl::Status RunMatmul(const Engine& engine, const MatmulPlan& plan, const Matmu
   std::optional<Engine> roomiest = engine;
   for (MatmulCutter cutter(plan); !cutter.done();) {
     const MatmulPiece piece = cutter.Next(room);
-    if (const int64_t bytes = StagedMatmul::BytesFor(piece.plan);
+    if (const int64_t bytes = StagedJob::BytesFor(piece.plan);
         bytes > roomiest->staging().capacity()) {
       roomiest.reset();  // Its memory may be needed.
       MXQ_ASSIGN_OR_RETURN(roomiest, WithStaging(engine, bytes));

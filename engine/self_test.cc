@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "mxq/kernels/plan/names.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/plan/names.h"
 
 namespace mxq {
 namespace {
@@ -36,9 +36,9 @@ constexpr std::array<Answer, 6> kAnswers = {{
 }};
 
 // The answers stand on a square's diagonal, so its rows and its columns are the same blocks.
-constexpr int64_t kSide = kBlockSize;
-constexpr int64_t kPartBytes = kSide * kSide * sizeof(uint16_t);
-constexpr int64_t kScratchBytes = std::ssize(kAllParts) * kPartBytes;
+constexpr int64_t kSide = BlockFormatOf(Element::kE4M3).block.cols;
+constexpr int64_t kOperandBytes = kSide * kSide * sizeof(float);
+constexpr int64_t kScratchBytes = 5 * kOperandBytes;  // For the plans with the most operands.
 
 template <typename T>
 std::vector<std::byte> Spread(T Answer::* field, int64_t stride) {
@@ -50,10 +50,8 @@ std::vector<std::byte> Spread(T Answer::* field, int64_t stride) {
 }
 
 std::vector<std::byte> KnownBytes(const Plan& plan, Part part) {
-  if (part == Part::kRowwiseScales || part == Part::kColwiseScales) {
-    return Spread(&Answer::scale, 1);
-  }
-  if (part != Part::kValues) return Spread(&Answer::code, kSide + 1);
+  if (IsScales(part)) return Spread(&Answer::scale, 1);
+  if (IsData(part)) return Spread(&Answer::code, kSide + 1);
   return Spread(plan.operation() == Operation::kQuantize ? &Answer::value : &Answer::restored,
                 kSide + 1);
 }
@@ -63,6 +61,7 @@ Encoding Square(Direction direction) { return {.shape = {kSide, kSide}, .directi
 // An operand of small integers under scales of 1, 2 and 4, so every sum is exact in any order.
 struct KnownOperand {
   static constexpr std::array kIntegers = {0, 1, 2, 3, -1};
+  static constexpr std::array<uint8_t, 3> kScalesOf1And2And4 = {127, 128, 129};
 
   Element element;
   std::array<uint8_t, kIntegers.size()> codes;
@@ -75,27 +74,19 @@ struct KnownOperand {
   int Exponent(int line) const { return (line + stride) % 3; }
   int Value(int line, int k) const { return kIntegers[Choice(line, k)] * (1 << Exponent(line)); }
 
-  // Its data, and then its scales.
-  OperandBuffers Write(Direction direction, std::byte* host, const std::byte* device) const {
-    constexpr int64_t kDataBytes = kSide * kSide;
+  void Write(Direction direction, std::byte* data, std::byte* scales) const {
     for (int line = 0; line < kSide; ++line) {
-      host[kDataBytes + line] = static_cast<std::byte>(127 + Exponent(line));
+      scales[line] = std::byte{kScalesOf1And2And4[Exponent(line)]};
       for (int k = 0; k < kSide; ++k) {
         const int64_t at = direction == Direction::kRowwise ? line * kSide + k : k * kSide + line;
-        host[at] = std::byte{codes[Choice(line, k)]};
+        data[at] = std::byte{codes[Choice(line, k)]};
       }
     }
-    return {.data = device, .scales = device + kDataBytes};
   }
 };
 
 constexpr KnownOperand kA = {Element::kE4M3, {0x00, 0x38, 0x40, 0x44, 0xB8}, 1};
 constexpr KnownOperand kB = {Element::kE5M2, {0x00, 0x3C, 0x40, 0x42, 0xBC}, 2};
-
-// Where a matmul stands in the scratch memory.
-constexpr int64_t kAOffset = 0;
-constexpr int64_t kBOffset = kPartBytes;
-constexpr int64_t kProductOffset = 2 * kPartBytes;
 
 MatmulPlan SquareMatmul(Direction direction) {
   MatmulSpec spec = {Square(direction), Square(direction)};
@@ -137,8 +128,7 @@ struct SelfTest::Scratch {
   // The outputs go up too, so that the last run's answers cannot pass for this one's.
   void Spoil() const { std::fill_n(host.get(), kScratchBytes, std::byte{0xA5}); }
 
-  std::byte* OnHost(Part part) const { return host.get() + static_cast<int>(part) * kPartBytes; }
-  std::byte* OnDevice(Part part) const { return device.get() + (OnHost(part) - host.get()); }
+  std::byte* OnHost(size_t operand) const { return host.get() + operand * kOperandBytes; }
 };
 
 absl::StatusOr<SelfTest> SelfTest::Create(Device& device) {
@@ -152,52 +142,49 @@ SelfTest::SelfTest(Device& device, std::shared_ptr<Scratch> scratch)
     : device_(&device), scratch_(std::move(scratch)) {}
 
 absl::Status SelfTest::Run(std::chrono::seconds patience) {
-  for (const Plan& plan : scratch_->plans) {
-    MXQ_RETURN_IF_ERROR(RunPlan(plan, patience));
-    for (const Part part : plan.outputs()) {
-      const std::vector<std::byte> known = KnownBytes(plan, part);
-      const auto [expected, got] =
-          std::mismatch(known.begin(), known.end(), scratch_->OnHost(part));
-      if (expected == known.end()) continue;
-      return absl::InternalError(absl::StrFormat(
-          "byte %d of %s is 0x%02X, and should be 0x%02X", expected - known.begin(), NameOf(part),
-          std::to_integer<int>(*got), std::to_integer<int>(*expected)));
-    }
-  }
+  for (const Plan& plan : scratch_->plans) MXQ_RETURN_IF_ERROR(TestPlan(plan, patience));
   for (const MatmulPlan& plan : scratch_->matmuls) MXQ_RETURN_IF_ERROR(TestMatmul(plan, patience));
   return absl::OkStatus();
 }
 
-std::shared_ptr<const void> SelfTest::AllowFor(const MatmulPlan& plan) const {
+std::shared_ptr<const void> SelfTest::AllowFor(const AnyPlan& plan) const {
   const auto time = static_cast<int64_t>(plan.multiply_adds() / kSlowMultiplyAddsPerMillisecond);
   scratch_->allowed_milliseconds += time;
   return {nullptr, [scratch = scratch_, time](auto) { scratch->allowed_milliseconds -= time; }};
 }
 
-absl::Status SelfTest::RunPlan(const Plan& plan, std::chrono::seconds patience) {
+absl::Status SelfTest::TestPlan(const Plan& plan, std::chrono::seconds patience) {
   scratch_->Spoil();
-  Job job = {.plan = &plan};
+  size_t operand = 0;
   for (const Part part : plan.inputs()) {
-    std::ranges::copy(KnownBytes(plan, part), scratch_->OnHost(part));
-    job.buffers.inputs[part] = scratch_->OnDevice(part);
+    std::ranges::copy(KnownBytes(plan, part), scratch_->OnHost(operand++));
   }
-  for (const Part part : plan.outputs()) job.buffers.outputs[part] = scratch_->OnDevice(part);
-  return RunOnScratch(std::move(job), patience);
+  MXQ_RETURN_IF_ERROR(RunOnScratch(plan, patience));
+  for (const Part part : plan.outputs()) {
+    const std::vector<std::byte> known = KnownBytes(plan, part);
+    const auto [expected, got] =
+        std::mismatch(known.begin(), known.end(), scratch_->OnHost(operand++));
+    if (expected == known.end()) continue;
+    return absl::InternalError(
+        absl::StrFormat("byte %d of %s is 0x%02X, and should be 0x%02X", expected - known.begin(),
+                        NameOf(part), std::to_integer<int>(*got), std::to_integer<int>(*expected)));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status SelfTest::TestMatmul(const MatmulPlan& plan, std::chrono::seconds patience) {
   scratch_->Spoil();
-  std::byte* const host = scratch_->host.get();
-  std::byte* const device = scratch_->device.get();
-  const MatmulBuffers buffers = {
-      .a = kA.Write(plan.direction(), host + kAOffset, device + kAOffset),
-      .b = kB.Write(plan.direction(), host + kBOffset, device + kBOffset),
-      .product = device + kProductOffset};
-  MXQ_RETURN_IF_ERROR(RunOnScratch({.matmul = &plan, .matmul_buffers = buffers}, patience));
-  return CheckProduct(plan.direction(), host + kProductOffset);
+  kA.Write(plan.direction(), scratch_->OnHost(0), scratch_->OnHost(1));
+  kB.Write(plan.direction(), scratch_->OnHost(2), scratch_->OnHost(3));
+  MXQ_RETURN_IF_ERROR(RunOnScratch(plan, patience));
+  return CheckProduct(plan.direction(), scratch_->OnHost(4));
 }
 
-absl::Status SelfTest::RunOnScratch(Job job, std::chrono::seconds patience) {
+absl::Status SelfTest::RunOnScratch(const AnyPlan& plan, std::chrono::seconds patience) {
+  Job job = {.plan = plan};
+  for (size_t i = 0; i < plan.operands().size(); ++i) {
+    job.buffers.operands[i] = scratch_->device.get() + i * kOperandBytes;
+  }
   job.uploads = {{scratch_->device.get(), scratch_->host.get(), kScratchBytes}};
   job.downloads = {{scratch_->host.get(), scratch_->device.get(), kScratchBytes}};
   const auto promise = std::make_shared<std::promise<absl::Status>>();

@@ -22,15 +22,15 @@ class SelfTest {
 
   // A GPU runs jobs in order, so the test may wait behind a long matmul. While the result lives,
   // Run also allows the time that a slow GPU takes for `plan`. Thread-safe.
-  std::shared_ptr<const void> AllowFor(const MatmulPlan& plan) const;
+  std::shared_ptr<const void> AllowFor(const AnyPlan& plan) const;
 
  private:
   struct Scratch;
 
   SelfTest(Device& device, std::shared_ptr<Scratch> scratch);
-  absl::Status RunPlan(const Plan& plan, std::chrono::seconds patience);
+  absl::Status TestPlan(const Plan& plan, std::chrono::seconds patience);
   absl::Status TestMatmul(const MatmulPlan& plan, std::chrono::seconds patience);
-  absl::Status RunOnScratch(Job job, std::chrono::seconds patience);
+  absl::Status RunOnScratch(const AnyPlan& plan, std::chrono::seconds patience);
 
   Device* device_;
   std::shared_ptr<Scratch> scratch_;  // Shared with a job that may never end.

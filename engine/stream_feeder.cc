@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "mxq/kernels/plan/names.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/plan/names.h"
 
 namespace mxq {
 namespace {
@@ -25,24 +25,24 @@ void ForEachRun(std::span<std::byte> ring, size_t offset, size_t bytes, const Co
 
 int64_t StreamFeeder::ScratchBytes(const Plan& plan) {
   if (plan.operation() == Operation::kQuantize) return 0;
-  return std::min(plan.bytes(plan.second_input()),
+  return std::min(plan.bytes(plan.inputs().back()),
                   std::max(kMaxScalesAhead, LargestStripedBytes(plan)));
 }
 
 StreamFeeder::StreamFeeder(Pipeline& pipeline)
     : pipeline_(pipeline),
-      first_(pipeline.plan().inputs()[0]),
-      second_(pipeline.plan().second_input()) {}
+      first_(pipeline.plan().inputs().front()),
+      second_(pipeline.plan().inputs().back()) {}
 
-absl::Status StreamFeeder::Accept(Rope first, Rope second) {
+absl::Status StreamFeeder::Accept(PerPart<Rope> inputs) {
   const Plan& plan = pipeline_.plan();
-  if (plan.spec().fusion.backward && first.size() != second.size()) {
+  if (!has_scales() && inputs[first_].size() != inputs[second_].size()) {
     return InvalidArgument("a message has %d bytes of %s and %d of %s; expected as many of each",
-                           first.size(), NameOf(first_), second.size(), NameOf(second_));
+                           inputs[first_].size(), NameOf(first_), inputs[second_].size(),
+                           NameOf(second_));
   }
-  pending_[first_] = std::move(first);
-  pending_[second_] = std::move(second);
-  for (const Part part : {first_, second_}) {
+  pending_ = std::move(inputs);
+  for (const Part part : plan.inputs()) {
     accepted_[part] += pending_[part].size();
     if (accepted_[part] > plan.bytes(part)) return plan.CheckBytes(part, accepted_[part]);
   }
@@ -50,11 +50,12 @@ absl::Status StreamFeeder::Accept(Rope first, Rope second) {
 }
 
 absl::Status StreamFeeder::Feed() {
-  while (const StagedSlab* vacancy = pipeline_.Vacancy()) {
+  while (const SlabJob* vacancy = pipeline_.Vacancy()) {
     const int64_t wanted = std::ssize(vacancy->bytes(first_));
     const int64_t bytes = std::min(wanted - filled_, pending_[first_].size());
     const auto copy = [&](Part part) {
-      pending_[part].TakeInto(vacancy->bytes(part).subspan(filled_, bytes), vacancy->reuse());
+      pending_[part].TakeInto(vacancy->bytes(part).subspan(filled_, bytes),
+                              vacancy->staged().reuse());
     };
     copy(first_);
     if (pipeline_.plan().spec().fusion.backward) copy(second_);
@@ -86,7 +87,7 @@ void StreamFeeder::QueueScales() {
   ring_end_ += bytes;
 }
 
-absl::Status StreamFeeder::TakeScales(const StagedSlab& vacancy) {
+absl::Status StreamFeeder::TakeScales(const SlabJob& vacancy) {
   const Slab& slab = vacancy.slab();
   const int64_t end = slab.extents[second_].end();
   if (ring_end_ < end) {

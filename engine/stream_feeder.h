@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
-#include "mxq/engine/pipeline.h"
 #include "mxq/base/rope.h"
+#include "mxq/engine/pipeline.h"
 
 namespace mxq {
 
@@ -23,9 +23,9 @@ class StreamFeeder {
 
   explicit StreamFeeder(Pipeline& pipeline);
 
-  // Takes the next bytes of the plan's two inputs; `second` is empty if it has one. Requires
-  // hungry(), and the bytes must stay valid until it is true again.
-  absl::Status Accept(Rope first, Rope second);
+  // Takes the next bytes of the plan's inputs. Requires hungry(), and the bytes must stay valid
+  // until it is true again.
+  absl::Status Accept(PerPart<Rope> inputs);
 
   // Moves as much into the pipeline as it has room for. Call it whenever the pipeline wakes.
   absl::Status Feed();
@@ -38,11 +38,11 @@ class StreamFeeder {
  private:
   bool has_scales() const { return pipeline_.plan().operation() == Operation::kDequantize; }
   void QueueScales();
-  absl::Status TakeScales(const StagedSlab& vacancy);
+  absl::Status TakeScales(const SlabJob& vacancy);
 
   Pipeline& pipeline_;
   const Part first_;
-  const Part second_;
+  const Part second_;  // The same, if there is only one input.
   PerPart<int64_t> accepted_;
   PerPart<Rope> pending_;
   int64_t filled_ = 0;  // Bytes of the first input in the current vacancy.

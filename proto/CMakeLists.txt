@@ -20,11 +20,9 @@ add_custom_target(mxq_generated DEPENDS ${headers})
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
 
 mxq_library(proto
-  SOURCES
-    host_port.cc mapping.cc operands.cc payload_reader.cc
-    payload_writer.cc secrets.cc shortage.cc tuning.cc ${sources}
-  PUBLIC mxq::plan gRPC::grpc++ protobuf::libprotobuf
-  PRIVATE absl::synchronization OpenSSL::Crypto)
+  SOURCES mapping.cc operands.cc payload_reader.cc payload_writer.cc tuning.cc ${sources}
+  PUBLIC mxq::plan mxq::secrets gRPC::grpc++ protobuf::libprotobuf
+  PRIVATE absl::synchronization)
 add_dependencies(mxq_proto mxq_generated)
 target_include_directories(mxq_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
 if(gRPC_VERSION MATCHES "^1\\.51\\.")

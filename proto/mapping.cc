@@ -3,9 +3,9 @@
 #include <type_traits>
 #include <vector>
 
+#include "mxq/base/status.h"
 #include "mxq/kernels/plan/build_info.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

@@ -1,53 +1,78 @@
-// Which field of a request or a response holds which part.
+// The messages of each operation, and which of their fields holds which operand.
 #pragma once
 
+#include <array>
 #include <string>
 
-#include "mxq/kernels/plan/matmul_input.h"
-#include "mxq/kernels/plan/matmul_parts.h"
-#include "mxq/kernels/plan/part.h"
+#include "mxq/kernels/plan/operand.h"
 #include "mxq/proto/payload_writer.h"
 #include "mxq/v1/quantization_service.pb.h"
 
 namespace mxq {
 
-// The messages of an operation.
+// Input fields are in the order of a plan's inputs, of which it may have fewer. Output fields are
+// in the order of Part.
 struct QuantizeMessages {
-  static constexpr char kName[] = "Quantize";
-  static constexpr bool kHasStatistics = true;
   using Request = v1::QuantizeRequest;
   using Response = v1::QuantizeResponse;
   using StreamRequest = v1::StreamQuantizeRequest;
   using StreamResponse = v1::StreamQuantizeResponse;
+
+  static constexpr char kName[] = "Quantize";
+  static constexpr std::array<int, 2> kInputFields = {Request::kValuesFieldNumber,
+                                                      Request::kActivationInputFieldNumber};
+  static constexpr std::array<int, 2> kStreamFields = {StreamRequest::kValuesFieldNumber,
+                                                       StreamRequest::kActivationInputFieldNumber};
+  static constexpr std::array<int, 7> kOutputFields = {0,
+                                                       0,
+                                                       Response::kRowwiseDataFieldNumber,
+                                                       Response::kRowwiseScalesFieldNumber,
+                                                       Response::kColwiseDataFieldNumber,
+                                                       Response::kColwiseScalesFieldNumber,
+                                                       Response::kDbiasFieldNumber};
 };
 
 struct DequantizeMessages {
-  static constexpr char kName[] = "Dequantize";
-  static constexpr bool kHasStatistics = false;
   using Request = v1::DequantizeRequest;
   using Response = v1::DequantizeResponse;
   using StreamRequest = v1::StreamDequantizeRequest;
   using StreamResponse = v1::StreamDequantizeResponse;
+
+  static constexpr char kName[] = "Dequantize";
+  static constexpr std::array<int, 2> kInputFields = {Request::kDataFieldNumber,
+                                                      Request::kScalesFieldNumber};
+  static constexpr std::array<int, 2> kStreamFields = {StreamRequest::kDataFieldNumber,
+                                                       StreamRequest::kScalesFieldNumber};
+  static constexpr std::array<int, 1> kOutputFields = {Response::kValuesFieldNumber};
 };
 
-// The field for `part` in a message of this type: an Operand, or in a stream request, `bytes`.
-const google::protobuf::FieldDescriptor& FieldOf(const google::protobuf::Descriptor& type,
-                                                 Part part);
+struct MatmulMessages {
+  using Request = v1::MatmulRequest;
+  using Response = v1::MatmulResponse;
 
-// The ticket in a stream request's field.
-std::string BytesField(const google::protobuf::Message& message, Part part);
+  static constexpr char kName[] = "Matmul";
+  static constexpr std::array<int, 4> kInputFields = {
+      Request::kADataFieldNumber, Request::kAScalesFieldNumber, Request::kBDataFieldNumber,
+      Request::kBScalesFieldNumber};
+  static constexpr std::array<int, 1> kOutputFields = {Response::kProductFieldNumber};
+};
 
-// Adds an inline Operand to a message of this type.
-void AddOperand(const google::protobuf::Descriptor& type, Part part, grpc::Slice content,
-                PayloadWriter& message);
+template <typename Messages>
+constexpr int OutputField(Part part) {
+  return Messages::kOutputFields[static_cast<size_t>(part)];
+}
 
-const v1::Operand& OperandOf(const google::protobuf::Message& message, Part part);
-v1::Operand& MutableOperand(google::protobuf::Message& message, Part part);
+template <typename Messages>
+concept HasStatistics = requires(typename Messages::Response response) { response.statistics(); };
 
-// The same for a matmul.
-void AddOperand(MatmulInput input, grpc::Slice content, PayloadWriter& request);
-void AddProduct(grpc::Slice content, PayloadWriter& response);
-const v1::Operand& OperandOf(const v1::MatmulRequest& request, MatmulInput input);
-v1::Operand& MutableOperand(v1::MatmulRequest& request, MatmulInput input);
+// The field with this number: an Operand, or in a stream request, the ticket for some `bytes`.
+const v1::Operand& OperandAt(const google::protobuf::Message& message, int field);
+v1::Operand& MutableOperandAt(google::protobuf::Message& message, int field);
+std::string TicketAt(const google::protobuf::Message& message, int field);
+
+void AddInlineOperand(int field, grpc::Slice content, PayloadWriter& message);
+
+// The error for a request that fills an input field which its plan does not read.
+absl::Status UnreadInput(const google::protobuf::Message& request, int field);
 
 }  // namespace mxq

@@ -1,14 +1,17 @@
 # What calls share. It knows no gRPC.
-mxq_library(admission
-  SOURCES call_registry.cc device_pool.cc intake.cc tensor_store.cc
-  PUBLIC mxq::pipeline)
+mxq_library(resources
+  SOURCES
+    resources/call_registry.cc resources/device_monitor.cc resources/device_pool.cc
+    resources/intake.cc resources/meaning.cc resources/tensor_store.cc
+  PUBLIC mxq::engine)
 
 mxq_library(server
   SOURCES
-    address.cc call.cc credentials.cc device_monitor.cc flags.cc grpc_port.cc log.cc
-    matmul_operands.cc metrics.cc metrics_port.cc operand_set.cc program.cc quantization_service.cc
-    server.cc socket_meter.cc tensor_service.cc trimmer.cc
-  PUBLIC mxq::admission
+    telemetry/log.cc telemetry/metrics.cc
+    net/address.cc net/credentials.cc net/grpc_port.cc net/metrics_port.cc net/socket_meter.cc
+    rpc/call.cc rpc/operand_set.cc rpc/quantization_service.cc rpc/tensor_service.cc
+    flags.cc program.cc server.cc trimmer.cc
+  PUBLIC mxq::resources
   PRIVATE
     mxq::proto absl::time CLI11::CLI11 gRPC::grpc++_reflection nlohmann_json::nlohmann_json
     OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog)

@@ -6,8 +6,8 @@
 #include "mxq/server/resources/device_monitor.h"
 #include "mxq/server/resources/device_pool.h"
 #include "mxq/server/resources/intake.h"
-#include "mxq/server/telemetry/metrics.h"
 #include "mxq/server/resources/tensor_store.h"
+#include "mxq/server/telemetry/metrics.h"
 
 namespace mxq::server {
 

@@ -1,10 +1,10 @@
 #include "mxq/server/flags.h"
 
-#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdint>
 #include <vector>
 
+#include "mxq/base/flags.h"
 #include "mxq/kernels/plan/info.h"
 #include "mxq/server/net/address.h"
 #include "mxq/server/resources/memory_shares.h"
@@ -33,25 +33,6 @@ void AddMib(CLI::App& app, const char* flag, std::optional<int64_t>& bytes, int6
   app.add_option_function<int64_t>(
          flag, [&bytes](int64_t mib) { bytes = mib << 20; }, help)
       ->check(CLI::Range(least, kMaxMib));
-}
-
-// `names` are those of the enum's values, in order.
-template <typename Enum>
-void AddChoice(CLI::App& app, const char* flag, Enum& target, const std::vector<std::string>& names,
-               const char* help) {
-  const auto set = [&target, names](const std::string& name) {
-    target = static_cast<Enum>(std::ranges::find(names, name) - names.begin());
-  };
-  app.add_option_function<std::string>(flag, set, help)
-      ->check(CLI::IsMember(names))
-      ->default_str(names[static_cast<int>(target)]);
-}
-
-// An empty path, as from a variable that was not set, must not turn a protection off.
-CLI::Option* AddFile(CLI::App& app, const char* flag, std::string& path, const char* help) {
-  return app.add_option(flag, path, help)->type_name("FILE")->check([](const std::string& text) {
-    return std::string(text.empty() ? "the path is empty" : "");
-  });
 }
 
 void AddAddresses(CLI::App& app, ServerOptions& options) {
@@ -110,9 +91,9 @@ absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, const char* const* arg
   AddAddresses(app, flags.server);
   AddSecurity(app, flags.server.security);
   AddLimits(app, flags);
-  AddChoice(app, "--log-level", flags.log_level, {kLogLevelNames.begin(), kLogLevelNames.end()},
+  AddChoice(app, "--log-level", flags.log_level,
             "The least that is logged; debug adds the calls that succeed");
-  AddChoice(app, "--log-format", flags.log_format, {"logfmt", "json"}, "How each line is written");
+  AddChoice(app, "--log-format", flags.log_format, "How each line is written");
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help_or_version) {

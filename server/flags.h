@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "mxq/engine/engine.h"
-#include "mxq/server/telemetry/log.h"
 #include "mxq/server/options.h"
+#include "mxq/server/telemetry/log.h"
 
 namespace mxq::server {
 

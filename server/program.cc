@@ -15,15 +15,15 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "mxq/base/status.h"
 #include "mxq/base/shortage.h"
+#include "mxq/base/status.h"
 #include "mxq/proto/tuning.h"
-#include "mxq/server/net/address.h"
 #include "mxq/server/flags.h"
 #include "mxq/server/limits.h"
-#include "mxq/server/telemetry/log.h"
+#include "mxq/server/net/address.h"
 #include "mxq/server/resources/memory_shares.h"
 #include "mxq/server/server.h"
+#include "mxq/server/telemetry/log.h"
 
 namespace mxq::server {
 namespace {

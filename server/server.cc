@@ -3,18 +3,18 @@
 #include <grpcpp/impl/service_type.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <utility>
 
 #include "mxq/base/host.h"
 #include "mxq/base/status.h"
+#include "mxq/base/time.h"
 #include "mxq/proto/transport.h"
 #include "mxq/server/net/address.h"
-#include "mxq/server/rpc/call.h"
 #include "mxq/server/net/credentials.h"
-#include "mxq/server/telemetry/log.h"
-#include "mxq/server/rpc/services.h"
 #include "mxq/server/net/socket_meter.h"
+#include "mxq/server/rpc/call.h"
+#include "mxq/server/rpc/services.h"
+#include "mxq/server/telemetry/log.h"
 #include "mxq/server/trimmer.h"
 
 namespace mxq::server {
@@ -27,14 +27,6 @@ constexpr std::chrono::milliseconds kTick{200};
 // A fast connection brings 20 MB in the first. The second keeps audits to a few percent of a core.
 constexpr std::chrono::microseconds kAuditPeriod{10'000};
 constexpr std::chrono::microseconds kAuditPeriodPerDescriptor{100};
-
-// False if `stop` has asked.
-bool Sleep(Clock::duration time, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  return !std::condition_variable_any().wait_for(lock, stop, time,
-                                                 [&stop] { return stop.stop_requested(); });
-}
 
 // Each can be sending on a connection of its own.
 int WorkerCount() { return std::clamp(UsableCores() / 2, 2, 16); }

@@ -12,9 +12,9 @@
 #include "absl/status/statusor.h"
 #include "mxq/server/backend.h"
 #include "mxq/server/net/grpc_port.h"
-#include "mxq/server/resources/memory_shares.h"
 #include "mxq/server/net/metrics_port.h"
 #include "mxq/server/options.h"
+#include "mxq/server/resources/memory_shares.h"
 
 namespace mxq::server {
 

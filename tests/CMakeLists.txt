@@ -1,10 +1,15 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
-# mxq_test(name SOURCES ... LINK ...) declares a GoogleTest program in build/tests.
-function(mxq_test name)
-  mxq_program(${name} ${ARGN} GTest::gmock_main)
+# As mxq_program, but in build/tests.
+function(mxq_test_program name)
+  mxq_program(${name} ${ARGN})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+# The same for a GoogleTest program, whose tests CTest runs.
+function(mxq_test name)
+  mxq_test_program(${name} ${ARGN} GTest::gmock_main)
   # Tests spend their time in the libraries, and build much faster this way.
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
@@ -13,11 +18,11 @@ endfunction()
 mxq_library(test_support
   SOURCES
     reference/numbers.cc reference/oracle.cc reference/product.cc
-    support/compare.cc support/guarded_run.cc support/inputs.cc
+    harness/compare.cc harness/guarded_run.cc harness/inputs.cc
   PUBLIC mxq::device)
-mxq_library(backend_test SOURCES support/backend_test.cc PUBLIC mxq::test_support GTest::gmock)
+mxq_library(backend_test SOURCES harness/backend_test.cc PUBLIC mxq::test_support GTest::gmock)
 mxq_library(test_backends
-  SOURCES support/backends.cc
+  SOURCES harness/backends.cc
   PUBLIC mxq::backend_test mxq::backends mxq::cpu
   PRIVATE hwy::hwy)
 target_compile_definitions(mxq_test_backends PRIVATE MXQ_FIRST_GPU="${MXQ_GPU_PLATFORM}:0")
@@ -35,18 +40,17 @@ mxq_test(large_test SOURCES kernels/large_test.cc LINK mxq::test_backends)
 mxq_test(engine_test
   SOURCES
     kernels/sharing_test.cc plan/matmul_cutter_test.cc
-    pipeline/free_ranges_test.cc pipeline/pipeline_test.cc pipeline/self_test_test.cc
-    pipeline/staging_test.cc
-    plan/copy_test.cc plan/host_test.cc plan/matmul_plan_test.cc plan/plan_test.cc
+    engine/free_ranges_test.cc engine/pipeline_test.cc engine/self_test_test.cc
+    engine/staging_test.cc
+    base/copy_test.cc base/host_test.cc plan/matmul_plan_test.cc plan/plan_test.cc
     server/intake_test.cc
-  LINK mxq::test_backends mxq::admission)
+  LINK mxq::test_backends mxq::resources)
 mxq_test(client_test
   SOURCES
     client/client_test.cc client/janitor_test.cc client/matmul_test.cc client/remote_test.cc
     proto/payload_test.cc
   LINK mxq::test_backends mxq::client mxq::embedded mxq::proto mxq::server)
-mxq_program(faulty_server SOURCES server/faulty_server.cc LINK mxq::server mxq::backends)
-set_target_properties(faulty_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+mxq_test_program(faulty_server SOURCES server/faulty_server.cc LINK mxq::server mxq::backends)
 if(MXQ_HAS_GPU)
   mxq_test(launch_test SOURCES kernels/launch_test.cc LINK mxq::test_backends mxq::kernels)
 endif()

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "mxq/checkpoint/store/checksum.h"
-#include "mxq/checkpoint/compress/frames.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/compress/frames.h"
+#include "mxq/checkpoint/store/checksum.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -30,38 +30,16 @@ absl::StatusOr<std::span<std::byte>> Load(Worker& worker, const File& file,
   return payload;
 }
 
-absl::Status Dequantize(Client& client, std::span<const std::byte> payload, Dtype dtype,
-                        std::span<std::byte> values) {
-  const int64_t count = std::ssize(values) / SizeOf(dtype);
-  MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(DequantizeSpec{{.shape = {count}}, dtype}));
-  InputBytes inputs;
-  inputs[Part::kRowwiseData] = payload.first(count);
-  inputs[Part::kRowwiseScales] = payload.subspan(count);
-  OutputBytes outputs;
-  outputs[Part::kValues] = values;
-  return client.Run(plan, inputs, outputs).status();
-}
-
 absl::StatusOr<std::span<std::byte>> Decode(Worker& worker, const CompressedTensor& tensor,
                                             bool packed, std::span<std::byte> payload,
                                             int64_t bytes) {
-  if (!tensor.lossy() && !packed) return payload;
-  const StoredType type = tensor.original.type;
-  const std::span values = worker.Borrow(Buffer::kValues, bytes);
-  switch (tensor.encoding) {
-    case TensorEncoding::kExact:
-      JoinPlanes(payload, WidthOf(type), values);
-      break;
-    case TensorEncoding::kRotated:
-      JoinRotated(payload, values);
-      break;
-    case TensorEncoding::kMxfp8:
-      MXQ_RETURN_IF_ERROR(Dequantize(worker.client(), payload, *AsDtype(type), values));
-  }
-  return values;
+  if (tensor.codec().rounds_to == nullptr && !packed) return payload;
+  const ChunkBytes chunk = {tensor.original.type, worker.Borrow(Buffer::kValues, bytes), payload};
+  MXQ_RETURN_IF_ERROR(tensor.codec().decode(worker.client(), chunk).status());
+  return chunk.values;
 }
 
-absl::StatusOr<CompressedFile> WithManifest(std::shared_ptr<const File> file,
+absl::StatusOr<CompressedFile> WithManifest(SharedFile file,
                                             absl::StatusOr<CompressedManifest> manifest) {
   MXQ_RETURN_IF_ERROR(WithContext(manifest.status(), Quoted(file->path().native())));
   return CompressedFile{std::move(file), *std::move(manifest)};
@@ -70,8 +48,7 @@ absl::StatusOr<CompressedFile> WithManifest(std::shared_ptr<const File> file,
 }  // namespace
 
 absl::StatusOr<std::variant<Safetensors, CompressedFile>> OpenTensorFile(const Path& path) {
-  MXQ_ASSIGN_OR_RETURN(File opened, File::Open(path));
-  const auto file = std::make_shared<const File>(std::move(opened));
+  MXQ_ASSIGN_OR_RETURN(const SharedFile file, File::Open(path));
   MXQ_ASSIGN_OR_RETURN(const bool is_compressed, StartsAsCompressed(*file));
   if (is_compressed) return WithManifest(file, ReadManifest(*file));
   MXQ_ASSIGN_OR_RETURN(Safetensors contents, OpenSafetensors(file));
@@ -80,10 +57,11 @@ absl::StatusOr<std::variant<Safetensors, CompressedFile>> OpenTensorFile(const P
 }
 
 Outcome CompressedFile::Describe(const CompressedTensor& tensor, const Path& name) {
+  const BlockFormat* const format = tensor.codec().rounds_to;
   Outcome outcome = {.tensor = tensor.original,
                      .file = name,
-                     .action = tensor.lossy() ? Action::kLossy : Action::kExact,
-                     .reason = tensor.lossy() ? "MXFP8" : "",
+                     .action = format != nullptr ? Action::kLossy : Action::kExact,
+                     .reason = format != nullptr ? format->name : "",
                      .output_bytes = tensor.original.bytes};
   for (const StoredChunk& chunk : tensor.chunks) outcome.input_bytes += chunk.bytes();
   return outcome;

@@ -17,7 +17,7 @@ struct CompressedFile {
   // Each step checks a chunk's checksum, and then restores it. This object must outlive them.
   Steps Restore(const CompressedTensor& tensor, const Consumer& consume) const;
 
-  std::shared_ptr<const File> file;
+  SharedFile file;
   CompressedManifest manifest;
 };
 

@@ -4,11 +4,12 @@
 #include <set>
 #include <utility>
 
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/model/config.h"
 #include "mxq/checkpoint/store/permissions.h"
 #include "mxq/checkpoint/store/renames.h"
 #include "mxq/checkpoint/store/staged_output.h"
-#include "mxq/base/status.h"
+#include "mxq/checkpoint/tasks/checksum_task.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -73,11 +74,10 @@ absl::Status CompressFiles(Compression& compression, std::span<Task> copies, con
   std::set<Path> unsettled;
   for (const auto& [name, file] : compression.files) unsettled.insert(name);
   while (!unsettled.empty()) {
-    std::vector<Job> jobs = {{std::exchange(copies, {})}};
+    std::vector<FileJob> jobs = {{std::exchange(copies, {})}};
     for (const Path& name : unsettled) {
       const Path path = Under(staged, CompressedName(name));
-      std::error_code absent;
-      std::filesystem::remove(path, absent);
+      MXQ_RETURN_IF_ERROR(RemoveAlone(path));
       jobs.push_back(compression.files.at(name).Attempt(path));
     }
     MXQ_RETURN_IF_ERROR(RunJobs(jobs, client, progress));
@@ -113,7 +113,7 @@ absl::Status WriteRestored(Decompression& decompression, const Path& staged, Cli
   for (const Path& name : OtherFiles(source.tree(), decompression.files)) {
     MXQ_ASSIGN_OR_RETURN(copies.emplace_back(), source.ReadingTask(name, staged / name));
   }
-  std::vector<Job> jobs = {{copies}};
+  std::vector<FileJob> jobs = {{copies}};
   for (auto& [name, plan] : decompression.plans) {
     jobs.push_back(WritingJob(plan, Under(staged, RestoredName(name))));
   }
@@ -189,7 +189,7 @@ absl::StatusOr<Decompression> PlanDecompression(const Path& input) {
 absl::StatusOr<Report> RunCompression(Compression& compression, const Output& output,
                                       Client& client, Progress& progress) {
   const Tree& tree = compression.tree;
-  Report report = {.files = {{"copied", OtherFiles(tree, compression.files)}}};
+  Report report = {.files = {{FileFate::kCopied, OtherFiles(tree, compression.files)}}};
   MXQ_ASSIGN_OR_RETURN(const Sources sources, NameOutputs(tree, compression.files, CompressedName));
   const Producer write = [&](const Path& staged) {
     return WriteCompressed(compression, staged, client, progress);
@@ -203,7 +203,7 @@ absl::StatusOr<Report> RunCompression(Compression& compression, const Output& ou
 absl::StatusOr<Report> RunDecompression(Decompression& decompression, const Output& output,
                                         Client& client, Progress& progress) {
   const Tree& tree = decompression.source.tree();
-  Report report = {.files = {{"copied", OtherFiles(tree, decompression.files)}},
+  Report report = {.files = {{FileFate::kCopied, OtherFiles(tree, decompression.files)}},
                    .warnings = decompression.source.warnings()};
   MXQ_ASSIGN_OR_RETURN(const Sources sources, NameOutputs(tree, decompression.files, RestoredName));
   std::string mark;
@@ -214,7 +214,7 @@ absl::StatusOr<Report> RunDecompression(Decompression& decompression, const Outp
   };
   MXQ_ASSIGN_OR_RETURN(report.file_bytes, PublishLike(tree, sources, output, decompression.inputs,
                                                       kConfigName, write));
-  if (tree.is_folder) SetMark(output.path, mark);
+  if (tree.is_folder) StorageOf(output.path).SetMark(output.path, mark);
   for (const auto& [name, plan] : decompression.plans) report.Add(plan.tasks);
   return report;
 }

@@ -146,7 +146,7 @@ std::optional<std::string> ValueSurvey::ReasonToKeep(const Statistics& statistic
   if (!has_fraction_) return "whole numbers";
   if (HasFineSteps()) return "neighbours differ by less than rounding would move them";
   if (!has_negative_ && flushed > 0) return "never negative, and a nonzero would become zero";
-  if (flushed * kBlockSize > nonzero_) return "more than 1 nonzero in 32 would become zero";
+  if (flushed * 32 > nonzero_) return "more than 1 nonzero in 32 would become zero";
   return std::nullopt;
 }
 

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <utility>
 
-#include "mxq/checkpoint/store/checksum.h"
-#include "mxq/checkpoint/compress/frames.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/compress/frames.h"
+#include "mxq/checkpoint/store/checksum.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -15,14 +15,13 @@ using Buffer = Worker::Buffer;
 
 void SetEncoding(const std::optional<std::string>& reason_to_keep, Task& task,
                  CompressedTensor& tensor) {
-  const bool lossy = !reason_to_keep;
   const TensorEncoding exact =
       tensor.original.type == StoredType::kBf16 ? TensorEncoding::kRotated : TensorEncoding::kExact;
-  tensor.encoding = lossy ? TensorEncoding::kMxfp8 : exact;
-  task.action = lossy ? Action::kLossy : Action::kExact;
-  task.reason = reason_to_keep.value_or("MXFP8");
-  task.counted = lossy ? std::optional(Direction::kRowwise) : std::nullopt;
-  task.measured = lossy;
+  tensor.encoding = reason_to_keep ? exact : TensorEncoding::kMxfp8;
+  task.action = reason_to_keep ? Action::kExact : Action::kLossy;
+  task.reason = reason_to_keep ? *reason_to_keep : tensor.codec().rounds_to->name;
+  task.counted = reason_to_keep ? std::nullopt : std::optional(Direction::kRowwise);
+  task.measured = !reason_to_keep;
 }
 
 // One that nobody asked to round needs no reason.
@@ -32,21 +31,6 @@ std::optional<std::string> ReasonByOptions(const StoredTensor& tensor, const std
   const bool named_with_file = options.lossy.MatchQualified(full_name);
   if (!options.lossy.Match({tensor.name}) && !named_with_file) return "";
   return kept ? "matches --keep" : ReasonToKeep(tensor);
-}
-
-// Blocks run over the flattened values, so that every shape shrinks alike.
-absl::StatusOr<Statistics> Quantize(Client& client, std::span<const std::byte> values, Dtype dtype,
-                                    std::span<std::byte> payload) {
-  const int64_t count = std::ssize(values) / SizeOf(dtype);
-  MXQ_ASSIGN_OR_RETURN(const Plan plan,
-                       Plan::Create(QuantizeSpec{
-                           .encoding = {.shape = {count}}, .dtype = dtype, .report_errors = true}));
-  InputBytes inputs;
-  inputs[Part::kValues] = values;
-  OutputBytes outputs;
-  outputs[Part::kRowwiseData] = payload.first(count);
-  outputs[Part::kRowwiseScales] = payload.subspan(count);
-  return client.Run(plan, inputs, outputs);
 }
 
 }  // namespace
@@ -93,7 +77,7 @@ FileCompressor::FileCompressor(const Safetensors& source, const Path& name,
 
 FileCompressor::~FileCompressor() = default;
 
-Job FileCompressor::Attempt(const Path& path) {
+FileJob FileCompressor::Attempt(const Path& path) {
   return {tasks_, [this, path] { return Open(path); }, [this] { return Close(); }};
 }
 
@@ -123,8 +107,7 @@ absl::Status FileCompressor::Open(const Path& path) {
   }
   // No chunk will be larger, so a manifest past the limits is refused before the work.
   MXQ_RETURN_IF_ERROR(EncodeTrailer(manifest_).status());
-  MXQ_ASSIGN_OR_RETURN(File file, File::Create(path, zstd_ ? 0 : unpacked_bytes));
-  file_ = std::make_unique<const File>(std::move(file));
+  MXQ_ASSIGN_OR_RETURN(file_, File::Create(path, zstd_ ? 0 : unpacked_bytes));
   appender_ = std::make_unique<Appender>(lead.size());
   return file_->Write(0, std::as_bytes(std::span(lead)));
 }
@@ -175,18 +158,16 @@ absl::StatusOr<FileCompressor::Encoded> FileCompressor::Encode(Worker& worker, s
   MXQ_RETURN_IF_ERROR(original.Read(layout.at, values));
 
   Encoded encoded = {values};
-  const TensorEncoding encoding = manifest_.tensors[tensor].encoding;
-  if (encoding == TensorEncoding::kMxfp8) {
+  const ChunkCodec& codec = manifest_.tensors[tensor].codec();
+  if (codec.rounds_to != nullptr) {
     const ValueSurvey survey(original, values);
-    MXQ_ASSIGN_OR_RETURN(encoded.statistics,
-                         Quantize(worker.client(), values, *AsDtype(original.type), payload));
     encoded.bytes = payload;
     const std::scoped_lock lock(surveys_mutex_);
     surveys_[tensor] += survey;
-  } else if (zstd_ && encoding == TensorEncoding::kRotated) {
-    SplitRotated(values, payload);
-  } else if (zstd_) {
-    SplitPlanes(values, WidthOf(original.type), payload);
+  }
+  if (codec.rounds_to != nullptr || zstd_) {
+    MXQ_ASSIGN_OR_RETURN(encoded.statistics,
+                         codec.encode(worker.client(), {original.type, values, payload}));
   }
   if (!zstd_) return encoded;
 

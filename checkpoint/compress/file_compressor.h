@@ -30,7 +30,7 @@ class FileCompressor {
   ~FileCompressor();
 
   // Creates the file `path`.
-  Job Attempt(const Path& path);
+  FileJob Attempt(const Path& path);
 
   // After an attempt: whether it found tensors to keep exact, so that its file must not be used.
   bool Reconsider();
@@ -55,7 +55,7 @@ class FileCompressor {
   absl::StatusOr<Statistics> Store(Worker& worker, size_t tensor, int64_t chunk, int64_t turn);
   absl::StatusOr<Encoded> Encode(Worker& worker, size_t tensor, const ChunkLayout& layout);
 
-  const std::shared_ptr<const File> source_;
+  const SharedFile source_;
   const int64_t header_bytes_;
   const bool zstd_;
 
@@ -65,7 +65,7 @@ class FileCompressor {
   std::vector<ValueSurvey> surveys_;
   std::mutex surveys_mutex_;
 
-  std::unique_ptr<const File> file_;
+  SharedFile file_;
   std::unique_ptr<Appender> appender_;
 };
 

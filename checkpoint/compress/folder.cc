@@ -5,8 +5,9 @@
 #include <set>
 #include <utility>
 
-#include "mxq/checkpoint/model/index.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/model/index.h"
+#include "mxq/checkpoint/tasks/checksum_task.h"
 #include "re2/re2.h"
 
 namespace mxq::checkpoint {
@@ -153,7 +154,7 @@ absl::StatusOr<Task> ListedTree::ReadingTask(const Path& name,
   if (listed != listing_.end()) {
     return VerifyingTask(path, listed->second, kCompressedListingName, copy);
   }
-  return ChecksumTask(path, Covering::kPieces, copy, [](const auto&) { return absl::OkStatus(); });
+  return ChecksumTask(path, Covering::kPieces, copy);
 }
 
 }  // namespace mxq::checkpoint

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "mxq/checkpoint/store/checksum.h"
 #include "mxq/base/json.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/store/checksum.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -26,11 +26,6 @@ constexpr int64_t kFooterBytes = kChecksumBytes + sizeof(uint64_t) + kMagicBytes
 
 absl::Status Damaged(const char* what) {
   return absl::DataLossError(absl::StrCat(what, " is damaged: it does not match its checksum"));
-}
-
-bool Suits(TensorEncoding encoding, StoredType type) {
-  if (encoding == TensorEncoding::kMxfp8) return AsDtype(type).has_value();
-  return encoding == TensorEncoding::kExact || type == StoredType::kBf16;
 }
 
 // What the manifests of all versions share.
@@ -55,7 +50,7 @@ absl::Status DecodeEntry(const Json& json, int64_t chunk_bytes, CompressedTensor
     return absl::UnimplementedError("the encoding " + Quoted(name) + " needs a newer mxq");
   }
   tensor.encoding = *encoding;
-  if (!Suits(tensor.encoding, tensor.original.type)) {
+  if (!tensor.codec().suits(tensor.original.type)) {
     return InvalidArgument("%s has no encoding %s", NameOf(tensor.original.type), Quoted(name));
   }
   const size_t count = CeilDiv(tensor.original.bytes, chunk_bytes);
@@ -155,13 +150,14 @@ absl::Status FindVersion1Chunks(const Json& json, bool zstd, int64_t chunk_bytes
     }
     return absl::OkStatus();
   };
-  if (!tensor.lossy()) {
-    return add_runs({"exact/" + name, type, shape}, chunk_bytes);
-  }
-  const int64_t blocks = CeilDiv(tensor.original.bytes / WidthOf(type), kBlockSize);
+  const BlockFormat* const format = tensor.codec().rounds_to;
+  if (format == nullptr) return add_runs({"exact/" + name, type, shape}, chunk_bytes);
+  const int64_t blocks = CeilDiv(tensor.original.bytes / WidthOf(type), format->block.cols);
   const int64_t chunk_values = chunk_bytes / WidthOf(type);
-  MXQ_RETURN_IF_ERROR(add_runs({"data/" + name, StoredType::kF8E4M3, shape}, chunk_values));
-  return add_runs({"scales/" + name, StoredType::kU8, {blocks}}, chunk_values / kBlockSize);
+  MXQ_RETURN_IF_ERROR(
+      add_runs({"data/" + name, StoredTypeOf(format->element), shape}, chunk_values));
+  return add_runs({"scales/" + name, StoredTypeOf(format->scale), {blocks}},
+                  chunk_values / format->block.cols);
 }
 
 absl::Status DecodeVersion1Tensor(const Json& json, bool zstd, int64_t chunk_bytes,
@@ -220,7 +216,7 @@ ChunkLayout::ChunkLayout(const CompressedTensor& tensor, int64_t chunk_bytes, in
     : at(index * chunk_bytes),
       bytes(std::min(chunk_bytes, tensor.original.bytes - at)),
       values(bytes / WidthOf(tensor.original.type)),
-      payload_bytes(tensor.lossy() ? values + CeilDiv(values, kBlockSize) : bytes) {}
+      payload_bytes(tensor.codec().payload_bytes(tensor.original.type, bytes)) {}
 
 std::string EncodeLead(const CompressedManifest& manifest) {
   return std::string(kCompressedMagic) + manifest.header;
@@ -246,8 +242,7 @@ absl::StatusOr<std::string> EncodeTrailer(CompressedManifest& manifest) {
 }
 
 absl::StatusOr<bool> StartsAsCompressed(const File& file) {
-  MXQ_ASSIGN_OR_RETURN(const std::string start,
-                       file.ReadText(0, std::min(file.size(), kMagicBytes)));
+  MXQ_ASSIGN_OR_RETURN(const std::string start, file.ReadStart(kMagicBytes));
   return start == kCompressedMagic;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/checkpoint/compress/encodings.h"
 #include "mxq/checkpoint/safetensors/file_kind.h"
 #include "mxq/checkpoint/safetensors/safetensors.h"
 #include "mxq/checkpoint/safetensors/tensor.h"
@@ -15,10 +16,6 @@ namespace mxq::checkpoint {
 
 // A tensor is checked and compressed in chunks of its original bytes.
 inline constexpr int64_t kChunkBytes = 4 << 20;
-
-// How a chunk becomes its payload. A reader refuses one that it does not know, so the format can
-// gain more without a new version.
-enum class TensorEncoding : uint8_t { kExact, kRotated, kMxfp8 };
 
 struct StoredChunk {
   struct Run {
@@ -34,7 +31,7 @@ struct StoredChunk {
 };
 
 struct CompressedTensor {
-  bool lossy() const { return encoding == TensorEncoding::kMxfp8; }
+  const ChunkCodec& codec() const { return CodecOf(encoding); }
 
   StoredTensor original;  // With its place in the original file.
   TensorEncoding encoding = TensorEncoding::kExact;
@@ -73,9 +70,3 @@ absl::StatusOr<CompressedManifest> ReadManifest(const File& file);
 absl::StatusOr<CompressedManifest> ReadManifest(Safetensors file);
 
 }  // namespace mxq::checkpoint
-
-template <>
-struct mxq::EnumNames<mxq::checkpoint::TensorEncoding> {
-  static constexpr const char* kKind = "encoding";
-  static constexpr std::array kNames = {"exact", "rotated", "mxfp8"};
-};

@@ -61,7 +61,7 @@ void JoinPlanes(std::span<const std::byte> planes, int width, std::span<std::byt
   });
 }
 
-void SplitRotated(std::span<const std::byte> values, std::span<std::byte> planes) {
+void SplitRotated(std::span<const std::byte> values, int /*width*/, std::span<std::byte> planes) {
   const size_t count = values.size() / 2;
   const std::byte* const from = values.data();
   std::byte* const noise = planes.data();
@@ -74,7 +74,7 @@ void SplitRotated(std::span<const std::byte> values, std::span<std::byte> planes
   }
 }
 
-void JoinRotated(std::span<const std::byte> planes, std::span<std::byte> values) {
+void JoinRotated(std::span<const std::byte> planes, int /*width*/, std::span<std::byte> values) {
   const size_t count = values.size() / 2;
   const std::byte* const from = planes.data();
   std::byte* const to = values.data();

@@ -16,8 +16,8 @@ void JoinPlanes(std::span<const std::byte> planes, int width, std::span<std::byt
 
 // Likewise for bf16, each value rotated left by a bit. One plane is then the exponent, and the
 // other has the sign and the mantissa, which are noise. That saves 0.6% of a model.
-void SplitRotated(std::span<const std::byte> values, std::span<std::byte> planes);
-void JoinRotated(std::span<const std::byte> planes, std::span<std::byte> values);
+void SplitRotated(std::span<const std::byte> values, int width, std::span<std::byte> planes);
+void JoinRotated(std::span<const std::byte> planes, int width, std::span<std::byte> values);
 
 // The room that Pack needs.
 int64_t FrameBound(int64_t payload_bytes);

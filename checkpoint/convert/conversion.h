@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/selection/audience.h"
 #include "mxq/checkpoint/convert/model_part.h"
 #include "mxq/checkpoint/convert/origin.h"
-#include "mxq/checkpoint/selection/selection.h"
 #include "mxq/checkpoint/model/dialect.h"
+#include "mxq/checkpoint/selection/audience.h"
+#include "mxq/checkpoint/selection/selection.h"
 #include "mxq/checkpoint/tasks/report.h"
 #include "mxq/checkpoint/tasks/runner.h"
 #include "mxq/checkpoint/tasks/task.h"

@@ -7,10 +7,10 @@
 namespace mxq::checkpoint {
 
 Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards) {
-  Report report = {
-      .facts = {{"dialect", NameOf(conversion.dialect)}, {"rule", NameOf(conversion.options.rule)}},
-      .engines = conversion.engines,
-      .warnings = conversion.warnings};
+  Report report = {.facts = {{Fact::kDialect, NameOf(conversion.dialect)},
+                             {Fact::kRule, NameOf(conversion.options.rule)}},
+                   .engines = conversion.engines,
+                   .warnings = conversion.warnings};
   for (const Path& name : shards) report.Add(conversion.shards.at(name).tasks);
   const auto is_requantized = [](const Outcome* outcome) {
     return outcome->action == Action::kRequantized &&
@@ -29,14 +29,15 @@ Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards
 Report ReportOfModel(const Conversion& conversion) {
   Report report = ReportOfShards(conversion, AllShards(conversion));
   report.Add(conversion.unsharded);
-  report.files = {{"copied", conversion.side_files}, {"omitted", conversion.omitted}};
+  report.files = {{FileFate::kCopied, conversion.side_files},
+                  {FileFate::kOmitted, conversion.omitted}};
   return report;
 }
 
 void DescribePart(const Conversion& conversion, Report& report) {
   if (!conversion.options.part) return;
-  report.facts.emplace_back("part", conversion.options.part->Text());
-  std::ranges::copy(OwnShards(conversion), std::back_inserter(report.files["assigned"]));
+  report.facts[Fact::kPart] = conversion.options.part->Text();
+  std::ranges::copy(OwnShards(conversion), std::back_inserter(report.files[FileFate::kAssigned]));
 }
 
 void ForgetErrors(Conversion& conversion) {

@@ -8,9 +8,6 @@
 
 namespace mxq::checkpoint {
 
-// The fact by which a result is known to be of the model that a folder holds.
-inline constexpr char kFingerprintKey[] = "fingerprint";
-
 // The conversion must outlive these.
 Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards);
 Report ReportOfModel(const Conversion& conversion);

@@ -1,25 +1,20 @@
 #include "mxq/checkpoint/convert/journal.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <utility>
 
 #include "absl/strings/escaping.h"
-#include "mxq/checkpoint/store/checksum.h"
 #include "mxq/base/json.h"
+#include "mxq/base/status.h"
+#include "mxq/checkpoint/store/checksum.h"
 #include "mxq/checkpoint/store/renames.h"
 #include "mxq/checkpoint/store/replacing.h"
-#include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int kRecordVersion = 1;
-constexpr int kRemovalTries = 1000;
 constexpr char kLockName[] = "lock";
 constexpr char kRecordExtension[] = ".json";
 
@@ -62,8 +57,7 @@ absl::Status InTheWay(absl::string_view problem) {
 }
 
 absl::StatusOr<bool> ExistsByNow(const Path& path) {
-  std::error_code absent;
-  const fs::directory_iterator opening_revalidates(path.parent_path(), absent);
+  StorageOf(path).Refresh(path.parent_path());
   return Exists(path);
 }
 
@@ -90,20 +84,18 @@ Journal::~Journal() {
   stage_ = nullptr;
   lock_ = nullptr;  // NFS keeps a file that is open, and so its folder.
   if (is_useless) Remove(folder_).IgnoreError();
-  if (is_useless && created_folder_) rmdir(folder_.c_str());
+  if (is_useless && created_folder_) RemoveAlone(folder_).IgnoreError();
 }
 
 absl::Status Journal::Enter() {
-  std::error_code error;
-  created_folder_ = fs::create_directories(folder_, error);
-  MXQ_RETURN_IF_ERROR(FileStatus(error, "create the folder", folder_));
+  MXQ_ASSIGN_OR_RETURN(created_folder_, CreateFolders(folder_));
   // In this order, since another process may start the journal at any moment.
   absl::Status empty = FindReplacedEntries({folder_}, /*inputs=*/{}).status();
   MXQ_ASSIGN_OR_RETURN(const bool has_journal, Exists(folder_ / kJournalName));
   if (!empty.ok() && !has_journal) return empty;
 
   MXQ_ASSIGN_OR_RETURN(const Path path, PrepareEntry(folder_, Path(kJournalName) / kLockName));
-  MXQ_ASSIGN_OR_RETURN(lock_, NameLock::Take(path, claim_));
+  MXQ_ASSIGN_OR_RETURN(lock_, StorageOf(path).LockNames(path, claim_));
   if (lock_) return absl::OkStatus();
   return absl::UnavailableError("another mxq is writing to " + Quoted(folder_.native()));
 }
@@ -204,8 +196,8 @@ absl::Status Journal::RemovePartials(std::span<const Path> names) const {
   for (const Path& stage : entries) {
     if (stage == kLockName || stage.extension() == kRecordExtension) continue;
     for (const Path& name : names) {
-      std::error_code ignored;  // At worst the space stays taken until the journal goes.
-      fs::remove(folder_ / kJournalName / stage / PartialName(name), ignored);
+      // At worst the space stays taken until the journal goes.
+      RemoveAlone(folder_ / kJournalName / stage / PartialName(name)).IgnoreError();
     }
   }
   return absl::OkStatus();
@@ -254,15 +246,8 @@ absl::Status Journal::MoveIntoPlace(const Path& name, const Path& staged_record,
 }
 
 absl::Status Journal::Remove(const Path& folder) {
-  const Path path = folder / kJournalName;
-  std::error_code error;
-  for (int tries = 0; tries < kRemovalTries; ++tries) {
-    fs::remove_all(path, error);
-    const bool another_is_removing = error.value() == ENOENT || error.value() == ESTALE;
-    if (!another_is_removing) break;
-  }
-  const bool is_in_use = error.value() == ENOTEMPTY || error.value() == EBUSY;
-  return is_in_use ? absl::OkStatus() : FileStatus(error, "remove", path);
+  const absl::Status removed = RemoveAll(folder / kJournalName);
+  return absl::IsFailedPrecondition(removed) ? absl::OkStatus() : removed;
 }
 
 }  // namespace mxq::checkpoint

@@ -17,7 +17,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/store/name_lock.h"
 #include "mxq/checkpoint/store/file.h"
 #include "mxq/checkpoint/store/listing.h"
 #include "mxq/checkpoint/store/stage.h"
@@ -96,7 +95,7 @@ class Journal {
   const std::map<Path, std::string> wanted_;
   const Claim claim_;
   bool created_folder_ = false;
-  std::unique_ptr<NameLock> lock_;
+  Storage::Lock lock_;
   std::unique_ptr<Stage> stage_;  // Set once the folder is this run's to change.
   std::map<Path, Record> recalled_;
   std::vector<Path> outdated_;

@@ -4,14 +4,15 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "mxq/checkpoint/store/checksum.h"
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/convert/conversion_report.h"
 #include "mxq/checkpoint/convert/shards.h"
 #include "mxq/checkpoint/convert/side_files.h"
 #include "mxq/checkpoint/model/folder.h"
 #include "mxq/checkpoint/model/index.h"
+#include "mxq/checkpoint/store/checksum.h"
 #include "mxq/checkpoint/store/staged_output.h"
-#include "mxq/base/status.h"
+#include "mxq/checkpoint/tasks/checksum_task.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -75,7 +76,7 @@ absl::StatusOr<Report> ModelWriter::WritePart() {
 
   Report report = ReportOfShards(conversion_, own);
   DescribeEarlierRuns(own, report);
-  report.files["pending"] = std::move(pending);
+  report.files[FileFate::kPending] = std::move(pending);
   return report;
 }
 
@@ -85,7 +86,7 @@ absl::StatusOr<Report> ModelWriter::WriteModel(const Claim& claim) {
   MXQ_RETURN_IF_ERROR(CopySideFiles());
 
   Report report = ReportOfModel(conversion_);
-  report.facts.emplace_back(kFingerprintKey, prints_.whole);
+  report.facts[Fact::kFingerprint] = prints_.whole;
   MXQ_RETURN_IF_ERROR(Put(kReportName, ReportJson(report, kReportDigits)));
   for (const auto& [name, text] : conversion_.documents) MXQ_RETURN_IF_ERROR(Put(name, text));
   MXQ_RETURN_IF_ERROR(PutListingAndConfig());
@@ -102,7 +103,7 @@ absl::Status ModelWriter::WriteShards(const std::set<Path>& shards, const Claim&
   MXQ_RETURN_IF_ERROR(CheckRecalled());
 
   std::vector<Path> names;
-  std::vector<Job> jobs;
+  std::vector<FileJob> jobs;
   for (const Path& name : shards) {
     const std::span tasks = conversion_.shards.at(name).tasks;
     if (journal_->Recall(name, tasks)) continue;
@@ -189,7 +190,8 @@ absl::Status ModelWriter::PutListingAndConfig() {
 }
 
 void ModelWriter::DescribeEarlierRuns(const std::set<Path>& shards, Report& report) const {
-  std::ranges::set_difference(shards, converted_, std::back_inserter(report.files["resumed"]));
+  std::ranges::set_difference(shards, converted_,
+                              std::back_inserter(report.files[FileFate::kResumed]));
   WarnOfRemade(damaged_, report);
   if (discarded_.empty()) return;
   report.warnings.push_back(absl::StrFormat(

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "absl/strings/str_cat.h"
-#include "mxq/checkpoint/store/checksum.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/store/checksum.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -33,8 +33,8 @@ absl::StatusOr<std::string> Origin::Fingerprint() const {
   for (const auto& [path, stamp] : sources.stamps()) {
     // Stamps alone do not tell two fine-tunes apart where times are coarse or fixed, as in an
     // image.
-    MXQ_ASSIGN_OR_RETURN(const File file, File::Open(path));
-    MXQ_ASSIGN_OR_RETURN(const std::string sample, SampleOf(file));
+    MXQ_ASSIGN_OR_RETURN(const SharedFile file, File::Open(path));
+    MXQ_ASSIGN_OR_RETURN(const std::string sample, SampleOf(*file));
     absl::StrAppend(&text, stamp, ChecksumOf(sample));
   }
   return ChecksumOf(text);

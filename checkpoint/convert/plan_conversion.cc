@@ -4,16 +4,16 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "mxq/checkpoint/store/checksum.h"
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/convert/conversion.h"
-#include "mxq/checkpoint/selection/description.h"
-#include "mxq/checkpoint/selection/model_support.h"
 #include "mxq/checkpoint/convert/side_files.h"
 #include "mxq/checkpoint/convert/tensor_planner.h"
 #include "mxq/checkpoint/model/folder.h"
 #include "mxq/checkpoint/model/index.h"
+#include "mxq/checkpoint/selection/description.h"
+#include "mxq/checkpoint/selection/model_support.h"
+#include "mxq/checkpoint/store/checksum.h"
 #include "mxq/kernels/plan/info.h"
-#include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -51,9 +51,7 @@ absl::Status AddShard(const Path& path, const ModelFolder& model, const ModelTen
       continue;
     }
     const ModelTensor& tensor = found->second;
-    absl::StatusOr<Task> task = planner.PlanTensor(tensor);
-    MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), name));
-    plan.tasks.push_back(*std::move(task));
+    MXQ_ASSIGN_OR_RETURN(plan.tasks.emplace_back(), AboutTensor(planner.PlanTensor(tensor), name));
     if (tensor.scales) origin.sources.Add(*tensor.scales->tensor.file);
   }
   if (std::ranges::all_of(plan.tasks, [](const Task& task) { return task.outputs.empty(); })) {
@@ -69,10 +67,10 @@ absl::Status AddShard(const Path& path, const ModelFolder& model, const ModelTen
 absl::Status AddSideFiles(const ModelFolder& model, Conversion& conversion) {
   MXQ_ASSIGN_OR_RETURN(SideFiles files, ChooseSideFiles(model, conversion.destination));
   for (const Path& name : files.copied) {
-    MXQ_ASSIGN_OR_RETURN(const File file, File::Open(model.path / name));
-    MXQ_RETURN_IF_ERROR(CheckIsDownloaded(file));
-    conversion.origins[name].sources.Add(file);
-    conversion.inputs.Add(file);
+    MXQ_ASSIGN_OR_RETURN(const SharedFile file, File::Open(model.path / name));
+    MXQ_RETURN_IF_ERROR(CheckIsDownloaded(*file));
+    conversion.origins[name].sources.Add(*file);
+    conversion.inputs.Add(*file);
   }
   std::vector<std::string> missed;
   for (const Path& name : files.omitted) {
@@ -112,7 +110,7 @@ std::string ConfigText(const ModelConfig& config, const Description& description
     const StoredType type = tensors.at(linear.tensor).stored.type;
     return type == StoredType::kF16 || type == StoredType::kF32;
   });
-  return WithDtype(std::move(text), "bfloat16", /*add=*/!is_bf16);
+  return WithDtype(std::move(text), Dtype::kBf16, /*add=*/!is_bf16);
 }
 
 void NoteAudience(const Audience& audience, const Family& family, const FamilyTable& table,

@@ -3,15 +3,16 @@
 #include <set>
 #include <utility>
 
-#include "mxq/checkpoint/store/listing.h"
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/model/experts.h"
 #include "mxq/checkpoint/model/guessing.h"
 #include "mxq/checkpoint/model/index.h"
+#include "mxq/checkpoint/store/listing.h"
 #include "mxq/checkpoint/store/permissions.h"
 #include "mxq/checkpoint/store/renames.h"
 #include "mxq/checkpoint/store/staged_output.h"
+#include "mxq/checkpoint/tasks/checksum_task.h"
 #include "mxq/checkpoint/tasks/transfer.h"
-#include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -61,9 +62,8 @@ absl::Status AddShards(const ModelFolder& model, const ModelTensors& tensors, Dt
         if (name == join->second->parts.front())
           plan.tasks.push_back(PlanJoining(*join->second, tensors));
       } else if (const auto tensor = tensors.find(name); tensor != tensors.end()) {
-        absl::StatusOr<Task> task = PlanDecoding(tensor->second, model.config, dtype);
-        MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), name));
-        plan.tasks.push_back(*std::move(task));
+        MXQ_ASSIGN_OR_RETURN(plan.tasks.emplace_back(),
+                             AboutTensor(PlanDecoding(tensor->second, model.config, dtype), name));
       }
     }
     if (!plan.tasks.empty()) reversal.shards[path] = std::move(plan);
@@ -78,11 +78,10 @@ absl::Status Write(Reversal& reversal, const Path& staged, Client& client, Progr
   for (const Path& name : reversal.side_files.copied) {
     MXQ_ASSIGN_OR_RETURN(const Path copy, PrepareEntry(staged, name));
     MXQ_ASSIGN_OR_RETURN(copies.emplace_back(),
-                         ChecksumTask(reversal.source / name, Covering::kPieces, copy,
-                                      [](const auto&) { return absl::OkStatus(); }));
+                         ChecksumTask(reversal.source / name, Covering::kPieces, copy));
     files.insert(name);
   }
-  std::vector<Job> jobs = {{copies}};
+  std::vector<FileJob> jobs = {{copies}};
   for (auto& [name, plan] : reversal.shards) {
     MXQ_ASSIGN_OR_RETURN(const Path path, PrepareEntry(staged, name));
     jobs.push_back(WritingJob(plan, path));
@@ -128,8 +127,7 @@ absl::StatusOr<Reversal> PlanReversal(const Path& source, const Path& destinatio
     MXQ_ASSIGN_OR_RETURN(reversal.documents[kIndexName], IndexOf(reversal.shards));
   }
   reversal.documents[kConfigName] =
-      WithDtype(WithoutQuantizationConfig(model.config.text),
-                dtype == Dtype::kF32 ? "float32" : "bfloat16", /*add=*/true);
+      WithDtype(WithoutQuantizationConfig(model.config.text), dtype, /*add=*/true);
   return reversal;
 }
 
@@ -142,9 +140,9 @@ absl::StatusOr<Report> RunReversal(Reversal& reversal, const Output& output, Cli
     return absl::OkStatus();
   };
   MXQ_RETURN_IF_ERROR(PublishFolder(output, reversal.inputs, kConfigName, write));
-  SetMark(output.path, mark);
-  Report report = {
-      .files = {{"copied", reversal.side_files.copied}, {"omitted", reversal.side_files.omitted}}};
+  StorageOf(output.path).SetMark(output.path, mark);
+  Report report = {.files = {{FileFate::kCopied, reversal.side_files.copied},
+                             {FileFate::kOmitted, reversal.side_files.omitted}}};
   for (const auto& [name, plan] : reversal.shards) report.Add(plan.tasks);
   return report;
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/convert/conversion.h"
 #include "mxq/checkpoint/convert/conversion_report.h"
 #include "mxq/checkpoint/convert/model_writer.h"
@@ -14,7 +15,6 @@
 #include "mxq/checkpoint/store/renames.h"
 #include "mxq/checkpoint/store/stage.h"
 #include "mxq/checkpoint/store/staged_output.h"
-#include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -53,7 +53,7 @@ class ConversionRun {
   absl::StatusOr<Report> Replace() {
     const Output output = {folder_, /*force=*/true};
     const Path successor = folder_ / kSuccessorName;
-    MXQ_ASSIGN_OR_RETURN(const FolderLock lock, FolderLock::Take(folder_));
+    MXQ_ASSIGN_OR_RETURN(const Storage::Lock lock, StorageOf(folder_).LockFolder(folder_));
     MXQ_RETURN_IF_ERROR(FindReplacedEntries(output, conversion_.inputs).status());
     MXQ_ASSIGN_OR_RETURN(const bool has_journal, Exists(successor / kJournalName));
     MXQ_ASSIGN_OR_RETURN(const bool is_finished, IsFinished(successor));
@@ -78,10 +78,10 @@ class ConversionRun {
     }
     ForgetErrors(conversion_);
     Report report = ReportOfModel(conversion_);
-    report.facts.emplace_back(kFingerprintKey, prints_.whole);
+    report.facts[Fact::kFingerprint] = prints_.whole;
     std::set<Path> kept = AllShards(conversion_);
     for (const Path& name : *remade) kept.erase(name);
-    report.files["resumed"].assign(kept.begin(), kept.end());
+    report.files[FileFate::kResumed].assign(kept.begin(), kept.end());
     report.warnings.push_back(
         absl::StrFormat("this conversion was already finished; its errors are in %s", kReportName));
     WarnOfRemade(*remade, report);
@@ -89,9 +89,8 @@ class ConversionRun {
   }
 
   absl::Status CheckSameConversion() const {
-    MXQ_ASSIGN_OR_RETURN(const File file, File::Open(folder_ / kReportName));
-    MXQ_ASSIGN_OR_RETURN(const std::string report,
-                         file.ReadText(0, std::min(file.size(), kMaxTextBytes)));
+    MXQ_ASSIGN_OR_RETURN(const SharedFile file, File::Open(folder_ / kReportName));
+    MXQ_ASSIGN_OR_RETURN(const std::string report, file->ReadStart(kMaxTextBytes));
     if (report.find(prints_.whole) != std::string::npos) return absl::OkStatus();
     return absl::AlreadyExistsError(absl::StrFormat(
         "%s is not empty: it holds a finished conversion, from other input or with other options; "
@@ -121,7 +120,7 @@ class ConversionRun {
     if (damaged.empty()) return damaged;
 
     MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::OpenFor(folder_, /*name=*/""));
-    std::vector<Job> jobs;
+    std::vector<FileJob> jobs;
     for (const Path& name : damaged) {
       const Path staged = stage->path() / std::to_string(jobs.size());
       const auto put_back = [&, staged](const std::string& checksum) {
@@ -159,7 +158,7 @@ absl::StatusOr<Report> RunConversion(Conversion& conversion, Client& client, Pro
   MXQ_ASSIGN_OR_RETURN(Report report,
                        ConversionRun(conversion, std::move(prints), client, progress).Run());
   DescribePart(conversion, report);
-  if (!report.files["pending"].empty()) return report;
+  if (!report.files[FileFate::kPending].empty()) return report;
 
   const absl::StatusOr<Sizes> sizes = SizesOf(conversion);
   if (sizes.ok()) report.file_bytes = *sizes;

@@ -4,10 +4,11 @@
 #include <map>
 #include <utility>
 
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/convert/journal.h"
 #include "mxq/checkpoint/store/permissions.h"
 #include "mxq/checkpoint/store/staged_output.h"
-#include "mxq/base/status.h"
+#include "mxq/checkpoint/tasks/checksum_task.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -21,19 +22,18 @@ absl::StatusOr<bool> WasMadeFrom(const FilePlan& plan, const Path& path) {
   MXQ_ASSIGN_OR_RETURN(const int64_t data_bytes, LayOut(pointers));
   MXQ_ASSIGN_OR_RETURN(const std::string header, EncodeHeader(pointers, plan.metadata));
 
-  MXQ_ASSIGN_OR_RETURN(const File file, File::Open(path));
-  if (file.size() == std::ssize(header) + data_bytes) return true;
-  MXQ_ASSIGN_OR_RETURN(const std::string start,
-                       file.ReadText(0, std::min(file.size(), std::ssize(header))));
+  MXQ_ASSIGN_OR_RETURN(const SharedFile file, File::Open(path));
+  if (file->size() == std::ssize(header) + data_bytes) return true;
+  MXQ_ASSIGN_OR_RETURN(const std::string start, file->ReadStart(std::ssize(header)));
   return header.starts_with(start);
 }
 
 }  // namespace
 
 // Steps write in any order, and again on a retry, so the checksum comes from reading the file back.
-Job ShardJob(Conversion& conversion, const Path& name, const Path& staged, Client& client,
-             ChecksumTaker done) {
-  Job job = WritingJob(conversion.shards.at(name), staged);
+FileJob ShardJob(Conversion& conversion, const Path& name, const Path& staged, Client& client,
+                 ChecksumTaker done) {
+  FileJob job = WritingJob(conversion.shards.at(name), staged);
   job.close = [&client, &conversion, &origin = conversion.origins.at(name), staged,
                sync = job.close, done = std::move(done)] {
     MXQ_RETURN_IF_ERROR(sync());

@@ -6,13 +6,13 @@
 
 #include "absl/status/statusor.h"
 #include "mxq/checkpoint/convert/conversion.h"
-#include "mxq/checkpoint/store/listing.h"
+#include "mxq/checkpoint/tasks/checksum_task.h"
 
 namespace mxq::checkpoint {
 
 // Writes the shard `name` to `staged`, and gives `done` its checksum.
-Job ShardJob(Conversion& conversion, const Path& name, const Path& staged, Client& client,
-             ChecksumTaker done);
+FileJob ShardJob(Conversion& conversion, const Path& name, const Path& staged, Client& client,
+                 ChecksumTaker done);
 
 // Of a file that has just been written, and so counts towards no progress.
 absl::StatusOr<std::string> ChecksumOfFile(const Path& path, Client& client);

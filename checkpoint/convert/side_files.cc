@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string_view>
 
-#include "mxq/checkpoint/store/listing.h"
-#include "mxq/checkpoint/model/index.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/model/index.h"
+#include "mxq/checkpoint/store/listing.h"
 #include "re2/re2.h"
 
 namespace mxq::checkpoint {
@@ -52,11 +52,11 @@ absl::Status Collect(const ModelFolder& model, const Path& output, const Path& w
   }
   for (const Path& entry : entries) {
     MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(model.path / entry));
-    MXQ_ASSIGN_OR_RETURN(const std::filesystem::file_type type, TypeOf(model.path / entry));
+    MXQ_ASSIGN_OR_RETURN(const EntryType type, TypeOf(model.path / entry));
     if (!is_folder) {
       (IsOmitted(entry) ? files.omitted : files.copied).push_back(entry);
     } else if (entry.filename().native().starts_with('.') ||
-               type == std::filesystem::file_type::symlink) {  // A link may lead in a circle.
+               type == EntryType::kLink) {  // A link may lead in a circle.
       files.omitted.push_back(entry);
     } else {
       MXQ_RETURN_IF_ERROR(Collect(model, output, entry, files));
@@ -82,8 +82,7 @@ absl::Status CheckIsDownloaded(const File& file) {
       R"(\.(json|model|txt|tiktoken|spm|jinja|py|pt|pth|bin|safetensors)$|token)");
   if (!RE2::PartialMatch(file.path().filename().native(), kNeeded)) return absl::OkStatus();
   constexpr std::string_view kPointer = "version https://git-lfs";
-  MXQ_ASSIGN_OR_RETURN(const std::string start,
-                       file.ReadText(0, std::min(file.size(), std::ssize(kPointer))));
+  MXQ_ASSIGN_OR_RETURN(const std::string start, file.ReadStart(std::ssize(kPointer)));
   if (start != kPointer) return absl::OkStatus();
   return InvalidArgument("%s is a Git LFS pointer, and not the file; run `git lfs pull`",
                          Quoted(file.path().native()));

@@ -3,12 +3,24 @@
 #include <algorithm>
 #include <utility>
 
-#include "mxq/checkpoint/convert/overflow.h"
-#include "mxq/checkpoint/tasks/transfer.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/tasks/transfer.h"
 
 namespace mxq::checkpoint {
 namespace {
+
+// For a task that has written matrices, and after them the scales of each.
+absl::Status CheckFiniteInEngines(const Task& task) {
+  if (const uint64_t blocks = task.statistics.nonfinite_blocks(); blocks > 0) {
+    return InvalidArgument("NaN or Inf in %d of its blocks", blocks);
+  }
+  const Dtype dtype = AsDtype(task.tensor.type).value_or(Dtype::kBf16);
+  const size_t matrices = task.outputs.size() / 2;
+  for (size_t i = 0; i < matrices; ++i) {
+    MXQ_RETURN_IF_ERROR(CheckFiniteIn(dtype, task.outputs[i], task.outputs[matrices + i]));
+  }
+  return absl::OkStatus();
+}
 
 // One grouped call, with a group for each of `matrices`, which `values` holds one after the other.
 absl::StatusOr<Task> PlanMatrices(const StoredTensor& tensor, const View& values,
@@ -17,18 +29,19 @@ absl::StatusOr<Task> PlanMatrices(const StoredTensor& tensor, const View& values
   std::vector<int64_t> shape = matrices.front().shape;  // Experts that stay fused have three sizes.
   const int64_t cols = shape.back();
   const int64_t rows = shape.size() == 3 ? shape[0] * shape[1] : shape[0];
-  shape.back() /= kBlockSize;
   const Encoding encoding = {.shape = {std::ssize(matrices), rows, cols},
-                             .group_rows = std::vector(matrices.size(), rows)};
+                             .group_rows = std::vector(matrices.size(), rows),
+                             .element = kDialectFormat.element};
   MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(QuantizeSpec{.encoding = encoding,
                                                                   .dtype = *AsDtype(values.type),
                                                                   .rule = rule,
                                                                   .report_errors = true}));
+  shape.back() = plan.shape(Part::kRowwiseScales).back();
   std::vector<TensorHeader> scales;
   scales.reserve(matrices.size());
   for (const TensorHeader& matrix : matrices) {
-    // Not F8_E8M0: engines load that without complaint, and then misread it.
-    scales.push_back({matrix.name + ScalesSuffixOf(dialect), StoredType::kU8, shape});
+    scales.push_back(
+        {matrix.name + ScalesSuffixOf(dialect), StoredTypeOf(kDialectFormat.scale), shape});
   }
   Task task = PlanTask(tensor, plan, {{Part::kValues, values}},
                        {{Part::kRowwiseData, matrices}, {Part::kRowwiseScales, scales}});
@@ -68,11 +81,12 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const 
   if (first == first_linear_.end()) return PlanKept(tensor, split, "not a weight matrix");
   if (!first->second->quantized()) return PlanKept(tensor, split, first->second->skipped);
 
+  const StoredType elements = StoredTypeOf(kDialectFormat.element);
   View values = tensor.Values(Dtype::kF32);
-  std::vector<TensorHeader> matrices = {{stored.name, StoredType::kF8E4M3, stored.shape}};
+  std::vector<TensorHeader> matrices = {{stored.name, elements, stored.shape}};
   if (split != nullptr && audience_.splits_experts) {
     values = split->Stack(values);
-    matrices = split->Headers(StoredType::kF8E4M3);
+    matrices = split->Headers(elements);
   } else if (split != nullptr && split->transposed) {
     return absl::UnimplementedError("its blocks would have to run along its middle axis");
   }

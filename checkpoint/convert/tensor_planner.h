@@ -7,9 +7,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/selection/audience.h"
 #include "mxq/checkpoint/model/experts.h"
 #include "mxq/checkpoint/model/tensors.h"
+#include "mxq/checkpoint/selection/audience.h"
 #include "mxq/checkpoint/tasks/task.h"
 
 namespace mxq::checkpoint {

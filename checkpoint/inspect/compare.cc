@@ -4,15 +4,17 @@
 #include <cmath>
 #include <cstring>
 
-#include "mxq/checkpoint/safetensors/floats.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/safetensors/floats.h"
 
 namespace mxq::checkpoint {
 namespace {
 
-using Block = std::span<const float>;
+constexpr int64_t kRunValues = 32;
 
-DirectionStatistics Measure(Block originals, Block values) {
+using Floats = std::span<const float>;
+
+DirectionStatistics Measure(Floats originals, Floats values) {
   DirectionStatistics statistics;
   for (size_t i = 0; i < values.size(); ++i) {
     const double original = originals[i];
@@ -33,10 +35,10 @@ DirectionStatistics Measure(Block originals, Block values) {
 Statistics MeasureAll(StoredType original_type, const std::byte* originals, StoredType type,
                       const std::byte* values, int64_t count) {
   Statistics statistics;
-  for (int64_t i = 0; i < count; i += kBlockSize) {
-    const size_t size = std::min<int64_t>(kBlockSize, count - i);
-    float before[kBlockSize];
-    float after[kBlockSize];
+  for (int64_t i = 0; i < count; i += kRunValues) {
+    const size_t size = std::min<int64_t>(kRunValues, count - i);
+    float before[kRunValues];
+    float after[kRunValues];
     Widen(original_type, originals + i * WidthOf(original_type), {before, size});
     Widen(type, values + i * WidthOf(type), {after, size});
     statistics.rowwise += Measure({before, size}, {after, size});

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/tasks/transfer.h"
 #include "mxq/checkpoint/safetensors/view.h"
+#include "mxq/checkpoint/tasks/transfer.h"
 
 namespace mxq::checkpoint {
 

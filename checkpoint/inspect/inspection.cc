@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/compress/folder.h"
-#include "mxq/checkpoint/quantized/dequantize_file.h"
 #include "mxq/checkpoint/inspect/compare.h"
 #include "mxq/checkpoint/inspect/originals.h"
-#include "mxq/checkpoint/quantized/manifest.h"
 #include "mxq/checkpoint/model/index.h"
 #include "mxq/checkpoint/model/tensors.h"
-#include "mxq/base/status.h"
+#include "mxq/checkpoint/quantized/dequantize_file.h"
+#include "mxq/checkpoint/quantized/manifest.h"
+#include "mxq/checkpoint/tasks/checksum_task.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -36,7 +37,7 @@ Held HeldExactly(const StoredTensor& tensor, const Path& file) {
 Held HeldWithScales(const ModelTensor& tensor, const ModelConfig& config) {
   return {.outcome = {.tensor = tensor.stored,
                       .action = Action::kLossy,
-                      .reason = config.dialect ? "MXFP8" : "block-FP8",
+                      .reason = config.dialect ? kDialectFormat.name : "block-FP8",
                       .input_bytes = tensor.stored.bytes + tensor.scales->tensor.bytes,
                       .output_bytes = tensor.stored.bytes * SizeOf(Dtype::kBf16)},
           .read_as = StoredType::kF32,
@@ -67,9 +68,8 @@ absl::StatusOr<Statistics> Discard(Worker&, int64_t, std::span<const std::byte>)
 // A report that is damaged shows by its checksum.
 absl::StatusOr<std::vector<LoadingEngine>> RecordedEngines(const Path& folder) {
   constexpr int64_t kStartBytes = 16 << 20;
-  MXQ_ASSIGN_OR_RETURN(const File file, File::Open(folder / kReportName));
-  MXQ_ASSIGN_OR_RETURN(const std::string start,
-                       file.ReadText(0, std::min(file.size(), kStartBytes)));
+  MXQ_ASSIGN_OR_RETURN(const SharedFile file, File::Open(folder / kReportName));
+  MXQ_ASSIGN_OR_RETURN(const std::string start, file->ReadStart(kStartBytes));
   return EnginesIn(start);
 }
 
@@ -103,13 +103,13 @@ class Inspector {
     MXQ_ASSIGN_OR_RETURN(const ModelFolder model, OpenModelFolder(folder));
     MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
     const ModelConfig& config = model.config;
-    inspection_.kind = config.dialect     ? "MXFP8 model"
-                       : config.block_fp8 ? "block-FP8 model"
-                                          : "model";
+    inspection_.kind = config.dialect     ? Kind::kMxfp8Model
+                       : config.block_fp8 ? Kind::kBlockFp8Model
+                                          : Kind::kModel;
     auto& facts = inspection_.findings.facts;
-    facts.emplace_back("model_type", config.model_type);
+    facts[Fact::kModelType] = config.model_type;
     if (config.dialect) {
-      facts.emplace_back("dialect", NameOf(*config.dialect));
+      facts[Fact::kDialect] = NameOf(*config.dialect);
       inspection_.findings.engines = RecordedEngines(folder).value_or(std::vector<LoadingEngine>());
     }
 
@@ -152,12 +152,12 @@ class Inspector {
     const std::vector<Path>& names = source.tree().files;
     MXQ_RETURN_IF_ERROR(CheckShards(source.tree(), names));
     for (const Path& name : names) MXQ_RETURN_IF_ERROR(AddMember(source, name));
-    if (inspection_.kind.empty()) {
+    if (!inspection_.kind) {
       return InvalidArgument("%s holds no .safetensors file", Quoted(path.native()));
     }
     for (const std::string& warning : source.warnings()) Warn(warning);
     if (source.tree().is_folder) {
-      inspection_.kind = inspection_.compressed.empty() ? "folder" : "compressed folder";
+      inspection_.kind = inspection_.compressed.empty() ? Kind::kFolder : Kind::kCompressedFolder;
     }
     return absl::OkStatus();
   }
@@ -173,7 +173,7 @@ class Inspector {
       MXQ_ASSIGN_OR_RETURN(const std::vector<Held> held, ListUncompressed(std::move(*plain), name));
       return AddFile(held, name);
     }
-    inspection_.findings.files["other"].push_back(name);
+    inspection_.findings.files[FileFate::kOther].push_back(name);
     if (!source.listing().contains(name)) {
       const bool is_listing = name.filename() == kConvertedListingName;
       return is_listing ? AddConvertedFiles(path.parent_path()) : absl::OkStatus();
@@ -188,7 +188,7 @@ class Inspector {
   }
 
   std::vector<Held> ListCompressed(CompressedFile opened, const Path& name) {
-    inspection_.kind = "compressed file";
+    inspection_.kind = Kind::kCompressedFile;
     inspection_.has_checksums = true;
     const CompressedFile& file = inspection_.compressed.emplace_back(std::move(opened));
     inspection_.inputs.Add(*file.file);
@@ -204,7 +204,7 @@ class Inspector {
 
   absl::StatusOr<std::vector<Held>> ListUncompressed(Safetensors file, const Path& name) {
     const bool is_quantized = IsQuantized(file);
-    inspection_.kind = is_quantized ? "quantized file" : "safetensors file";
+    inspection_.kind = is_quantized ? Kind::kQuantizedFile : Kind::kSafetensorsFile;
     inspection_.inputs.Add(*file.file);
     std::vector<Held> held;
     if (is_quantized) {
@@ -271,8 +271,8 @@ absl::StatusOr<Report> RunInspection(Inspection& inspection, Client& client, Pro
   MXQ_RETURN_IF_ERROR(RunTasks(inspection.tasks, client, progress));
   MXQ_RETURN_IF_ERROR(inspection.inputs.CheckUnchanged());
   Report report = inspection.findings;
-  report.facts.insert(report.facts.begin(), {"kind", inspection.kind});
-  report.facts.emplace_back("checksums", inspection.has_checksums ? "verified" : "none");
+  report.facts[Fact::kKind] = NameOf(*inspection.kind);
+  report.facts[Fact::kChecksums] = inspection.has_checksums ? "verified" : "none";
   report.Add(inspection.tasks);
   if (const std::optional<int64_t> stored = inspection.stored_bytes) {
     report.file_bytes = {*stored, *stored - report.total.input_bytes + report.total.output_bytes};

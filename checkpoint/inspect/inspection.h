@@ -14,10 +14,21 @@
 
 namespace mxq::checkpoint {
 
+enum class Kind : uint8_t {
+  kSafetensorsFile,
+  kQuantizedFile,
+  kCompressedFile,
+  kFolder,
+  kCompressedFolder,
+  kModel,
+  kBlockFp8Model,
+  kMxfp8Model
+};
+
 // A tensor's input bytes are those that are stored, and its output bytes those that it stands for.
 struct Inspection {
-  std::string kind;  // "compressed file", "MXFP8 model" and so on.
-  Report findings;   // So far, without the tasks.
+  std::optional<Kind> kind;
+  Report findings;  // So far, without the tasks.
   bool has_checksums = false;
   std::optional<int64_t> stored_bytes;  // Of all files.
   Inputs inputs;
@@ -32,3 +43,7 @@ absl::StatusOr<Inspection> PlanInspection(const Path& path, const std::optional<
 absl::StatusOr<Report> RunInspection(Inspection& inspection, Client& client, Progress& progress);
 
 }  // namespace mxq::checkpoint
+
+MXQ_ENUM_NAMES(mxq::checkpoint::Kind, "kind", "safetensors file", "quantized file",
+               "compressed file", "folder", "compressed folder", "model", "block-FP8 model",
+               "MXFP8 model");

@@ -2,11 +2,11 @@
 
 #include <utility>
 
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/model/experts.h"
 #include "mxq/checkpoint/model/guessing.h"
 #include "mxq/checkpoint/model/tensors.h"
 #include "mxq/checkpoint/safetensors/safetensors.h"
-#include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/store/inputs.h"
 #include "mxq/checkpoint/safetensors/view.h"
+#include "mxq/checkpoint/store/inputs.h"
 
 namespace mxq::checkpoint {
 

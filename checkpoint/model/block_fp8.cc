@@ -6,9 +6,9 @@
 #include <cstring>
 #include <vector>
 
-#include "mxq/checkpoint/safetensors/floats.h"
-#include "mxq/kernels/format/scale.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/safetensors/floats.h"
+#include "mxq/kernels/format/element.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -70,13 +70,6 @@ absl::Status Store(std::span<const float> values, Dtype dtype, std::byte* to) {
   return absl::OkStatus();
 }
 
-uint32_t ExponentOf(float scale) { return std::bit_cast<uint32_t>(scale) >> kF32MantissaBits; }
-
-bool IsMxfp8Scale(float scale) {
-  return ExponentOf(scale) < kNanScale &&
-         std::bit_cast<uint32_t>(scale) == ScaleBits(ExponentOf(scale));
-}
-
 }  // namespace
 
 absl::Status CheckScales(const TensorHeader& elements, const BlockScales& scales) {
@@ -120,13 +113,14 @@ View Decoded(const StoredTensor& elements, const BlockScales& scales, Dtype dtyp
 }
 
 absl::StatusOr<bool> FitMxfp8(const BlockScales& scales) {
-  if (scales.block.cols % kBlockSize != 0) return false;
+  if (scales.block.cols % kDialectFormat.block.cols != 0) return false;
   const int64_t count = scales.tensor.bytes / WidthOf(scales.tensor.type);
   for (int64_t first = 0; first < count; first += kBatch) {
     MXQ_ASSIGN_OR_RETURN(
         const std::vector<float> batch,
         ReadFloats(scales.tensor, TypeOfScales(scales), first, std::min(kBatch, count - first)));
-    if (!std::ranges::all_of(batch, IsMxfp8Scale)) return false;
+    if (!std::ranges::all_of(batch, [](float scale) { return NarrowToE8M0(scale).has_value(); }))
+      return false;
   }
   return true;
 }
@@ -145,16 +139,41 @@ View FiniteElements(const StoredTensor& elements) {
 // MXFP8's scales are themselves a matrix with these block scales, whose elements are all one.
 View RepeatedExponents(const TensorHeader& elements, const BlockScales& scales) {
   TensorHeader header = {elements.name, StoredType::kU8, elements.shape};
-  header.shape.back() /= kBlockSize;
-  const BlockScales narrowed = {scales.tensor, {scales.block.rows, scales.block.cols / kBlockSize}};
+  header.shape.back() /= kDialectFormat.block.cols;
+  const BlockScales narrowed = {scales.tensor,
+                                {scales.block.rows, scales.block.cols / kDialectFormat.block.cols}};
   const auto read = [shape = header.shape, narrowed](int64_t at, std::span<std::byte> into) {
     std::vector<float> factors(into.size(), 1);
     MXQ_RETURN_IF_ERROR(Scale(shape, narrowed, at, factors));
     std::ranges::transform(factors, into.begin(),
-                           [](float factor) { return static_cast<std::byte>(ExponentOf(factor)); });
+                           [](float factor) { return NarrowToE8M0(factor).value_or(std::byte()); });
     return absl::OkStatus();
   };
   return {header, *header.CountBytes(), read};
+}
+
+// Reads the scales, and only those blocks whose scales are high enough to tell.
+absl::Status CheckFiniteIn(Dtype dtype, const StoredTensor& elements, const StoredTensor& scales) {
+  constexpr int64_t kBlock = kDialectFormat.block.cols;
+  const float largest = LargestFinite(dtype);
+  const float safe_scale = largest / FormatOf(kDialectFormat.element).largest;
+  for (int64_t first = 0; first < scales.bytes; first += 4 * kBatch) {
+    MXQ_ASSIGN_OR_RETURN(const std::vector<float> batch,
+                         ReadFloats(scales, TypeOfScales({scales}), first,
+                                    std::min(4 * kBatch, scales.bytes - first)));
+    for (int64_t i = 0; i < std::ssize(batch); ++i) {
+      if (batch[i] < safe_scale) continue;
+      MXQ_ASSIGN_OR_RETURN(const std::vector<float> block,
+                           ReadFloats(elements, elements.type, (first + i) * kBlock, kBlock));
+      const auto [least, most] = std::ranges::minmax(block);
+      const double value = double{std::max(-least, most)} * batch[i];
+      if (value <= largest) continue;
+      return InvalidArgument(
+          "a value rounds to %g, which an engine would decode to Inf in %s; --skip would copy it",
+          value, NameOf(dtype));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace mxq::checkpoint

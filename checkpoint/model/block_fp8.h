@@ -28,4 +28,8 @@ absl::StatusOr<bool> FitMxfp8(const BlockScales& scales);
 View FiniteElements(const StoredTensor& elements);
 View RepeatedExponents(const TensorHeader& elements, const BlockScales& scales);
 
+// An error if a weight in the dialects' format would decode to Inf in `dtype`. Rounding can carry a
+// value past the largest of its type. mxq saturates that on decoding, but engines do not.
+absl::Status CheckFiniteIn(Dtype dtype, const StoredTensor& elements, const StoredTensor& scales);
+
 }  // namespace mxq::checkpoint

@@ -1,14 +1,15 @@
 #include "mxq/checkpoint/model/config.h"
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "mxq/base/json.h"
-#include "mxq/checkpoint/json_tokens.h"
-#include "mxq/kernels/plan/plan.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/plan/plan.h"
 #include "re2/re2.h"
 
 namespace mxq::checkpoint {
@@ -16,17 +17,19 @@ namespace {
 
 constexpr std::string_view kQuantizationConfig = "quantization_config";
 
-// Zeros in place of Python's constants, padded so that a syntax error keeps its position.
-std::string AsStrictJson(const std::string& text) {
-  std::string strict = text;
-  JsonTokens tokens(text);
-  for (std::string_view token = tokens.Next(); !token.empty(); token = tokens.Next()) {
-    if (token == "NaN" || token == "Infinity" || token == "-Infinity") {
-      strict.replace(token.data() - text.data(), token.size(),
-                     absl::StrFormat("%*d", static_cast<int>(token.size()), 0));
-    }
+// Zeros in place of Python's constants, and as long, so that all else keeps its position.
+std::string AsStrictJson(std::string text) {
+  static const RE2 kStringOrConstant(R"re("(?:[^"\\]|\\.)*"?|\b(?:NaN|Infinity)\b)re", RE2::Latin1);
+  if (!absl::StrContains(text, "NaN") && !absl::StrContains(text, "Infinity")) return text;
+  re2::StringPiece found(text.data(), 0);
+  while (kStringOrConstant.Match(text, found.end() - text.data(), text.size(), RE2::UNANCHORED,
+                                 &found, 1)) {
+    if (found[0] == '"') continue;
+    const size_t at = found.data() - text.data();
+    std::fill_n(&text[at], found.size(), '0');
+    text[at + 1] = '.';
   }
-  return strict;
+  return text;
 }
 
 // A multimodal model keeps its language model's settings one level down.
@@ -72,54 +75,60 @@ std::optional<BlockShape> BlockFp8Of(const Json& quantization) {
   return BlockShape{block->front(), block->back()};
 }
 
-// The text of the last value with this key in the object `text`. Empty if there is none.
-std::string_view FindValue(std::string_view text, std::string_view key) {
-  std::string_view value;
-  JsonTokens tokens(text);
-  for (std::string_view token = tokens.Next(); !token.empty(); token = tokens.Next()) {
-    if (tokens.depth() != 1 || !token.starts_with('"')) continue;
-    // A key may be spelled with escapes.
-    const Json word = Json::parse(token, nullptr, /*allow_exceptions=*/false);
-    if (word == key && tokens.Next() == ":") value = tokens.NextValue();
-  }
-  return value;
+// Where a member stands in a config's text, as in MemberText.
+struct MemberPlace {
+  size_t begin;
+  size_t value;
+  size_t end;
+};
+
+// The last member with `key`: at the top, or in the object that has the key `within`.
+std::optional<MemberPlace> FindMember(const std::string& text, std::string_view key,
+                                      std::string_view within = "") {
+  const auto last_in = [](std::string_view object, std::string_view wanted) {
+    MemberText last;
+    const auto keep = [&](const MemberText& member) {
+      if (member.key == wanted) last = member;
+      return absl::OkStatus();
+    };
+    ScanMembers(object, keep).IgnoreError();  // What is no object has no members.
+    return last;
+  };
+  const std::string strict = AsStrictJson(text);
+  const MemberText found =
+      last_in(within.empty() ? std::string_view(strict) : last_in(strict, within).value, key);
+  if (found.value.empty()) return std::nullopt;
+  const size_t value = found.value.data() - strict.data();
+  const size_t end = value + found.value.size();
+  return MemberPlace{end - found.whole.size(), value, end};
 }
 
-// `text` with `json` in place of `old`, which is a part of it.
-std::string Replaced(const std::string& text, std::string_view old, const std::string& json,
-                     const std::string& indent) {
-  return std::string(text).replace(old.data() - text.data(), old.size(),
-                                   absl::StrReplaceAll(json, {{"\n", "\n" + indent}}));
+void SetValue(std::string& text, const MemberPlace& member, const std::string& json,
+              const std::string& indent) {
+  text.replace(member.value, member.end - member.value,
+               absl::StrReplaceAll(json, {{"\n", "\n" + indent}}));
 }
 
 std::string WithMember(std::string text, std::string_view key, const std::string& json) {
-  if (FindValue(text, key).empty()) {
+  if (!FindMember(text, key)) {
     const size_t last = text.find_last_not_of(" \t\n", text.rfind('}') - 1);
     const char* separator = text[last] == '{' ? "" : ",";
     text.insert(last + 1, absl::StrFormat("%s\n  \"%s\": null", separator, std::string(key)));
   }
-  return Replaced(text, FindValue(text, key), json, "  ");
+  SetValue(text, *FindMember(text, key), json, "  ");
+  return text;
 }
 
-// `value` is a part of `text`. Its key goes with it, and so does one comma beside them.
-std::string WithoutMember(const std::string& text, std::string_view value) {
-  const size_t colon = text.rfind(':', value.data() - text.data());
-  size_t start = text.find_last_not_of(" \t\n", text.rfind('"', text.rfind('"', colon) - 1) - 1);
-  size_t end = value.data() - text.data() + value.size();
-  if (text[start] == '{') {
-    ++start;
-    if (const size_t next = text.find_first_not_of(" \t\n", end); text[next] == ',') end = next + 1;
-  }
-  return std::string(text).erase(start, end - start);
-}
-
+// Each member takes the comma before it along, and the first the one after it.
 std::string Without(std::string text, std::string_view key) {
-  while (true) {
-    std::string_view value = FindValue(text, key);
-    if (value.empty()) value = FindValue(FindValue(text, "text_config"), key);
-    if (value.empty()) return text;
-    text = WithoutMember(text, value);
+  for (const std::string_view within : {"", "text_config"}) {
+    while (std::optional<MemberPlace> member = FindMember(text, key, within)) {
+      const size_t next = text.find_first_not_of(" \t\n", member->end);
+      if (text[member->begin - 1] == '{' && text[next] == ',') member->end = next + 1;
+      text.erase(member->begin, member->end - member->begin);
+    }
   }
+  return text;
 }
 
 }  // namespace
@@ -139,8 +148,8 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string text) {
 std::string WithQuantizationConfig(std::string text, const std::string& json) {
   text = Without(std::move(text), "compression_config");  // An older name for the same.
   // Some engines look in the language model's settings first, so no old one may stay there.
-  const std::string_view inner = FindValue(FindValue(text, "text_config"), kQuantizationConfig);
-  if (inner.starts_with('{')) text = Replaced(text, inner, json, "    ");
+  const std::optional<MemberPlace> inner = FindMember(text, kQuantizationConfig, "text_config");
+  if (inner && text[inner->value] == '{') SetValue(text, *inner, json, "    ");
   return WithMember(std::move(text), kQuantizationConfig, json);
 }
 
@@ -148,12 +157,17 @@ std::string WithoutQuantizationConfig(std::string text) {
   return Without(std::move(text), kQuantizationConfig);
 }
 
-std::string WithDtype(std::string text, const std::string& dtype, bool add) {
+std::string WithDtype(std::string text, Dtype dtype, bool add) {
   static const RE2 kSetting(R"re(("(?:torch_)?dtype"\s*:\s*)"(?:b?float16|float32|float64)")re");
-  const std::string json = Dump(dtype);
+  constexpr std::array kTorchNames = {"bfloat16", "float16", "float32"};
+  const std::string json = Dump(kTorchNames[static_cast<size_t>(dtype)]);
   RE2::GlobalReplace(&text, kSetting, "\\1" + json);
-  const bool has_one = FindValue(text, "dtype") == json || FindValue(text, "torch_dtype") == json;
-  return add && !has_one ? WithMember(std::move(text), "dtype", json) : text;
+  const auto gives_it = [&](std::string_view key) {
+    const std::optional<MemberPlace> member = FindMember(text, key);
+    return member && text.compare(member->value, member->end - member->value, json) == 0;
+  };
+  if (!add || gives_it("dtype") || gives_it("torch_dtype")) return text;
+  return WithMember(std::move(text), "dtype", json);
 }
 
 }  // namespace mxq::checkpoint

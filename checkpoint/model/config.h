@@ -12,12 +12,6 @@ namespace mxq::checkpoint {
 
 inline constexpr char kConfigName[] = "config.json";
 
-// The values that share one scale.
-struct BlockShape {
-  int64_t rows = 1;
-  int64_t cols = kBlockSize;
-};
-
 // A multimodal model's sizes are those of its language model.
 struct ModelConfig {
   std::string text;             // As read, but with Unix line ends.
@@ -38,6 +32,6 @@ std::string WithQuantizationConfig(std::string text, const std::string& json);
 std::string WithoutQuantizationConfig(std::string text);
 
 // Changes each float type that it gives the model or a part. If it gives none, `add` adds one.
-std::string WithDtype(std::string text, const std::string& dtype, bool add);
+std::string WithDtype(std::string text, Dtype dtype, bool add);
 
 }  // namespace mxq::checkpoint

@@ -4,11 +4,14 @@
 #include <array>
 #include <cstdint>
 
+#include "mxq/kernels/format/block_format.h"
 #include "mxq/kernels/plan/names.h"
 
 namespace mxq::checkpoint {
 
-// Every dialect stores a weight as e4m3 with compact rowwise scales.
+// Every dialect stores a weight in this format, with compact rowwise scales.
+inline constexpr BlockFormat kDialectFormat = BlockFormatOf(Element::kE4M3);
+
 enum class Dialect : uint8_t { kCompressedTensors, kModelOpt, kFp8 };
 
 inline constexpr char kModelOptConfigName[] = "hf_quant_config.json";
@@ -20,8 +23,4 @@ constexpr const char* ScalesSuffixOf(Dialect dialect) {
 
 }  // namespace mxq::checkpoint
 
-template <>
-struct mxq::EnumNames<mxq::checkpoint::Dialect> {
-  static constexpr const char* kKind = "dialect";
-  static constexpr std::array kNames = {"compressed-tensors", "modelopt", "fp8"};
-};
+MXQ_ENUM_NAMES(mxq::checkpoint::Dialect, "dialect", "compressed-tensors", "modelopt", "fp8");

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "mxq/kernels/plan/plan.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/plan/plan.h"
 
 namespace mxq::checkpoint {
 namespace {

@@ -79,14 +79,6 @@ struct Family {
 
 }  // namespace mxq::checkpoint
 
-template <>
-struct mxq::EnumNames<mxq::checkpoint::InferenceEngine> {
-  static constexpr const char* kKind = "engine";
-  static constexpr std::array kNames = {"vllm", "transformers", "sglang"};
-};
+MXQ_ENUM_NAMES(mxq::checkpoint::InferenceEngine, "engine", "vllm", "transformers", "sglang");
 
-template <>
-struct mxq::EnumNames<mxq::checkpoint::ExpertLayout::Axis> {
-  static constexpr const char* kKind = "axis";
-  static constexpr std::array kNames = {"last", "middle", "either"};
-};
+MXQ_ENUM_NAMES(mxq::checkpoint::ExpertLayout::Axis, "axis", "last", "middle", "either");

@@ -4,9 +4,9 @@
 #include <utility>
 #include <vector>
 
-#include "mxq/checkpoint/store/file.h"
 #include "mxq/base/json.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/store/file.h"
 
 namespace mxq::checkpoint {
 
@@ -80,9 +80,8 @@ absl::StatusOr<FamilyTable> ParseTable(const Json& json) {
     Read(each.value(), "weights_only", facts.takes_weights_only);
   }
   for (const auto& each : Member(json, "families").items()) {
-    absl::StatusOr<Family> family = ParseFamily(each.value());
-    MXQ_RETURN_IF_ERROR(WithContext(family.status(), Quoted(each.key())));
-    table.families[each.key()] = *std::move(family);
+    MXQ_ASSIGN_OR_RETURN(table.families[each.key()],
+                         WithContext(ParseFamily(each.value()), Quoted(each.key())));
   }
   return table;
 }

@@ -5,10 +5,10 @@
 #include <utility>
 #include <vector>
 
+#include "mxq/base/status.h"
+#include "mxq/checkpoint/model/index.h"
 #include "mxq/checkpoint/safetensors/file_kind.h"
 #include "mxq/checkpoint/store/listing.h"
-#include "mxq/checkpoint/model/index.h"
-#include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
 namespace {

@@ -4,9 +4,9 @@
 #include <map>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/store/inputs.h"
 #include "mxq/checkpoint/model/config.h"
 #include "mxq/checkpoint/safetensors/safetensors.h"
+#include "mxq/checkpoint/store/inputs.h"
 
 namespace mxq::checkpoint {
 

@@ -22,7 +22,7 @@ absl::StatusOr<ModelTensors> GatherTensors(const ModelFolder& model) {
       return InvalidArgument("tensor %s is F8_E4M3, but no shard holds its scales, %s",
                              Quoted(name), Quoted(name + suffix));
     }
-    tensor.scales = {scales.mapped().stored, config.block_fp8.value_or(BlockShape())};
+    tensor.scales = {scales.mapped().stored, config.block_fp8.value_or(kDialectFormat.block)};
     MXQ_RETURN_IF_ERROR(AboutTensor(CheckScales(tensor.stored, *tensor.scales), name));
   }
   return tensors;

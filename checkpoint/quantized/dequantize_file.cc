@@ -3,10 +3,10 @@
 #include <string>
 #include <utility>
 
-#include "mxq/checkpoint/safetensors/file_kind.h"
-#include "mxq/checkpoint/quantized/manifest.h"
-#include "mxq/checkpoint/tasks/transfer.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/quantized/manifest.h"
+#include "mxq/checkpoint/safetensors/file_kind.h"
+#include "mxq/checkpoint/tasks/transfer.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -71,9 +71,8 @@ absl::StatusOr<FilePlan> PlanFile(Safetensors source, const DequantizeOptions& o
   FilePlan plan = {.metadata = std::move(source.metadata)};
   if (plan.metadata.empty()) MarkForPyTorch(plan.metadata);
   for (const QuantizedParts& tensor : quantized) {
-    absl::StatusOr<Task> task = PlanTensor(tensor, options);
-    MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), tensor.name));
-    plan.tasks.push_back(*std::move(task));
+    MXQ_ASSIGN_OR_RETURN(plan.tasks.emplace_back(),
+                         AboutTensor(PlanTensor(tensor, options), tensor.name));
   }
   for (const auto& [name, tensor] : source.tensors) {
     plan.tasks.push_back(CopyTask(tensor, "not quantized"));
@@ -106,9 +105,8 @@ absl::StatusOr<std::vector<QuantizedParts>> TakeQuantized(Safetensors& file) {
                        recorded ? DecodeManifest(recorded.mapped()) : InferManifest(file.tensors));
   std::vector<QuantizedParts> quantized;
   for (const auto& [name, spec] : manifest) {
-    absl::StatusOr<QuantizedParts> parts = TakeParts(name, spec, file.tensors);
-    MXQ_RETURN_IF_ERROR(AboutTensor(parts.status(), name));
-    quantized.push_back(*std::move(parts));
+    MXQ_ASSIGN_OR_RETURN(quantized.emplace_back(),
+                         AboutTensor(TakeParts(name, spec, file.tensors), name));
   }
   return quantized;
 }
@@ -117,9 +115,7 @@ absl::StatusOr<FilePlan> PlanDequantize(const Path& input, const DequantizeOptio
   MXQ_ASSIGN_OR_RETURN(Safetensors source, OpenSafetensors(input));
   MXQ_RETURN_IF_ERROR(CheckNotCompressed(source));
   const std::string context = ContextOf(source);
-  absl::StatusOr<FilePlan> plan = PlanFile(std::move(source), options);
-  MXQ_RETURN_IF_ERROR(WithContext(plan.status(), context));
-  return plan;
+  return WithContext(PlanFile(std::move(source), options), context);
 }
 
 }  // namespace mxq::checkpoint

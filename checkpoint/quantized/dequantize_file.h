@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/checkpoint/safetensors/view.h"
 #include "mxq/checkpoint/store/file.h"
 #include "mxq/checkpoint/tasks/task.h"
-#include "mxq/checkpoint/safetensors/view.h"
 #include "mxq/kernels/plan/plan.h"
 
 namespace mxq::checkpoint {

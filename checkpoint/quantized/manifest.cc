@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "mxq/base/json.h"
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/safetensors/tensor.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
 namespace {

@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "mxq/checkpoint/quantized/dequantize_file.h"
-#include "mxq/kernels/plan/matmul_parts.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/quantized/dequantize_file.h"
+#include "mxq/checkpoint/tasks/transfer.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 constexpr char kProductName[] = "product";
 constexpr char kProductKey[] = "mxq.product";
 
-struct Operand {
+struct OperandFile {
   std::string file;  // Quoted, for errors.
   QuantizedParts tensor;
 
@@ -44,15 +44,14 @@ absl::StatusOr<QuantizedParts> TakeOnlyTensor(Safetensors& file) {
                          tensors.size() > 2 ? " and more" : "");
 }
 
-absl::StatusOr<Operand> OpenOperand(const Path& path) {
+absl::StatusOr<OperandFile> OpenOperand(const Path& path) {
   MXQ_ASSIGN_OR_RETURN(Safetensors file, OpenSafetensors(path));
   const std::string context = ContextOf(file);
-  absl::StatusOr<QuantizedParts> tensor = TakeOnlyTensor(file);
-  MXQ_RETURN_IF_ERROR(WithContext(tensor.status(), context));
-  return Operand{Quoted(path.native()), *std::move(tensor)};
+  MXQ_ASSIGN_OR_RETURN(QuantizedParts tensor, WithContext(TakeOnlyTensor(file), context));
+  return OperandFile{Quoted(path.native()), std::move(tensor)};
 }
 
-absl::StatusOr<Direction> ChooseDirection(const Operand& a, const Operand& b,
+absl::StatusOr<Direction> ChooseDirection(const OperandFile& a, const OperandFile& b,
                                           std::optional<Direction> asked) {
   if (!asked) {
     for (const Direction direction : {Direction::kRowwise, Direction::kColwise}) {
@@ -62,7 +61,7 @@ absl::StatusOr<Direction> ChooseDirection(const Operand& a, const Operand& b,
         "%s has only %s parts and %s only %s ones; quantize both with the same --direction", a.file,
         NameOf(a.available()), b.file, NameOf(b.available()));
   }
-  for (const Operand* operand : {&a, &b}) {
+  for (const OperandFile* operand : {&a, &b}) {
     if (operand->Has(*asked)) continue;
     return InvalidArgument("%s has only %s parts; quantize it with --direction %s or both",
                            operand->file, NameOf(operand->available()), NameOf(*asked));
@@ -71,7 +70,7 @@ absl::StatusOr<Direction> ChooseDirection(const Operand& a, const Operand& b,
 }
 
 // The likely cure for operands that do not fit, if there is one.
-std::string Hint(const Operand& a, const Operand& b, Direction direction) {
+std::string Hint(const OperandFile& a, const OperandFile& b, Direction direction) {
   constexpr Direction kColwise = Direction::kColwise;
   if (direction == kColwise) {
     const bool same_rows = Plan::Create(DequantizeSpec{a.In(kColwise)})->rows() ==
@@ -95,7 +94,8 @@ std::string Hint(const Operand& a, const Operand& b, Direction direction) {
   return absl::StrFormat("; quantize %s with --groups, giving %d equal counts", b.file, a.groups());
 }
 
-absl::StatusOr<MatmulPlan> Fit(const Operand& a, const Operand& b, const MatmulOptions& options) {
+absl::StatusOr<MatmulPlan> Fit(const OperandFile& a, const OperandFile& b,
+                               const MatmulOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const Direction direction, ChooseDirection(a, b, options.direction));
   absl::StatusOr<MatmulPlan> plan =
       MatmulPlan::Create({a.In(direction), b.In(direction), options.dtype});
@@ -117,7 +117,7 @@ absl::Status Multiply(Worker& worker, const MatmulPlan& plan, const PerMatmulInp
 }
 
 Task ProductTask(const MatmulPlan& plan, const PerMatmulInput<View>& inputs) {
-  const TensorHeader header = {kProductName, StoredTypeOf(plan.dtype()), plan.product_shape()};
+  const TensorHeader header = HeaderOfPart(plan.product(), Part::kValues, kProductName);
   Task task = {{.tensor = header,
                 .action = Action::kMultiplied,
                 .reason = NameOf(plan.direction()),
@@ -136,13 +136,12 @@ Task ProductTask(const MatmulPlan& plan, const PerMatmulInput<View>& inputs) {
 }  // namespace
 
 absl::StatusOr<FilePlan> PlanMatmul(const Path& a, const Path& b, const MatmulOptions& options) {
-  MXQ_ASSIGN_OR_RETURN(const Operand first, OpenOperand(a));
-  MXQ_ASSIGN_OR_RETURN(const Operand second, OpenOperand(b));
+  MXQ_ASSIGN_OR_RETURN(const OperandFile first, OpenOperand(a));
+  MXQ_ASSIGN_OR_RETURN(const OperandFile second, OpenOperand(b));
   MXQ_ASSIGN_OR_RETURN(const MatmulPlan plan, Fit(first, second, options));
-  PerMatmulInput<View> inputs;
-  for (const MatmulInput input : kMatmulInputs) {
-    inputs[input] = (IsOfA(input) ? first : second).tensor.parts.at(PartOf(plan, input));
-  }
+  const PerMatmulInput<View> inputs = {
+      first.tensor.parts.at(plan.a().data_part()), first.tensor.parts.at(plan.a().scales_part()),
+      second.tensor.parts.at(plan.b().data_part()), second.tensor.parts.at(plan.b().scales_part())};
   FilePlan file = {.tasks = {ProductTask(plan, inputs)}};
   MarkForPyTorch(file.metadata);
   file.metadata[kProductKey] = "1";

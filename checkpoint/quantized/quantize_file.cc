@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "mxq/checkpoint/safetensors/file_kind.h"
 #include "mxq/base/json.h"
-#include "mxq/checkpoint/quantized/manifest.h"
-#include "mxq/checkpoint/tasks/transfer.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/quantized/manifest.h"
+#include "mxq/checkpoint/safetensors/file_kind.h"
+#include "mxq/checkpoint/tasks/transfer.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -94,9 +94,9 @@ absl::StatusOr<FilePlan> PlanQuantize(const Path& input, const QuantizeOptions& 
   FilePlan plan = {.metadata = source.metadata};
   Manifest manifest;
   for (const auto& [name, tensor] : source.tensors) {
-    absl::StatusOr<Task> task = PlanTensor(tensor, options, activations.tensors, manifest);
-    MXQ_RETURN_IF_ERROR(AboutTensor(task.status(), name));
-    plan.tasks.push_back(*std::move(task));
+    MXQ_ASSIGN_OR_RETURN(
+        plan.tasks.emplace_back(),
+        AboutTensor(PlanTensor(tensor, options, activations.tensors, manifest), name));
   }
   if (plan.metadata.empty()) MarkForPyTorch(plan.metadata);
   plan.metadata[kManifestKey] = EncodeManifest(manifest);

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "mxq/checkpoint/safetensors/safetensors.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/safetensors/safetensors.h"
 
 namespace mxq::checkpoint {
 

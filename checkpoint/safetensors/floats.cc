@@ -55,6 +55,13 @@ void Widen(StoredType type, const std::byte* bytes, std::span<float> floats) {
   }
 }
 
+std::optional<std::byte> NarrowToE8M0(float scale) {
+  const auto bits = std::bit_cast<uint32_t>(scale);
+  const uint32_t code = bits >> kF32MantissaBits;
+  if (code >= kNanScale || bits != ScaleBits(code)) return std::nullopt;
+  return static_cast<std::byte>(code);
+}
+
 uint16_t NarrowToBf16(float finite) {
   const auto bits = std::bit_cast<uint32_t>(finite);
   return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;

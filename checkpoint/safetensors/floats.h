@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "mxq/checkpoint/safetensors/tensor.h"
@@ -14,6 +15,9 @@ bool CanWiden(StoredType type);
 
 // Fills `floats` from as many values at `bytes`, which need no alignment. It is exact.
 void Widen(StoredType type, const std::byte* bytes, std::span<float> floats);
+
+// The e8m0 that is `scale` exactly, if there is one.
+std::optional<std::byte> NarrowToE8M0(float scale);
 
 // The bits of the nearest bf16.
 uint16_t NarrowToBf16(float finite);

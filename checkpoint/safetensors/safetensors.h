@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/store/file.h"
 #include "mxq/checkpoint/safetensors/tensor.h"
+#include "mxq/checkpoint/store/file.h"
 
 namespace mxq::checkpoint {
 
@@ -25,7 +25,7 @@ inline void MarkForPyTorch(Metadata& metadata) { metadata.try_emplace("format", 
 
 // Only the header is in memory.
 struct Safetensors {
-  std::shared_ptr<const File> file;
+  SharedFile file;
   Metadata metadata;
   TensorMap tensors;
   int64_t data_start = 0;
@@ -34,7 +34,7 @@ struct Safetensors {
 // Checks that the tensors cover the data exactly. An error names the file, and the tensor or the
 // likely cause.
 absl::StatusOr<Safetensors> OpenSafetensors(const Path& path);
-absl::StatusOr<Safetensors> OpenSafetensors(std::shared_ptr<const File> file);
+absl::StatusOr<Safetensors> OpenSafetensors(SharedFile file);
 
 // Of all that comes before a file's data. The result has no file.
 absl::StatusOr<Safetensors> DecodeHeader(std::string_view header);
@@ -49,11 +49,13 @@ absl::StatusOr<std::string> EncodeHeader(std::span<StoredTensor* const> tensors,
 
 // Lays out a new file, writes its header, and points `tensors` into it. The caller writes them, in
 // any order and from any threads, and then syncs the file.
-absl::StatusOr<std::shared_ptr<const File>> CreateSafetensors(
-    const Path& path, std::span<StoredTensor* const> tensors, const Metadata& metadata);
+absl::StatusOr<SharedFile> CreateSafetensors(const Path& path,
+                                             std::span<StoredTensor* const> tensors,
+                                             const Metadata& metadata);
 
 // The same for a header that is given, and tensors that are where it puts them.
-absl::StatusOr<std::shared_ptr<const File>> RecreateSafetensors(
-    const Path& path, std::span<StoredTensor* const> tensors, std::string_view header);
+absl::StatusOr<SharedFile> RecreateSafetensors(const Path& path,
+                                               std::span<StoredTensor* const> tensors,
+                                               std::string_view header);
 
 }  // namespace mxq::checkpoint

@@ -4,10 +4,10 @@
 #include <string_view>
 #include <utility>
 
-#include "mxq/checkpoint/safetensors/file_kind.h"
 #include "mxq/base/json.h"
-#include "mxq/checkpoint/safetensors/safetensors.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/safetensors/file_kind.h"
+#include "mxq/checkpoint/safetensors/safetensors.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -119,11 +119,11 @@ absl::Status ReadContents(Safetensors& contents) {
 }  // namespace
 
 absl::StatusOr<Safetensors> OpenSafetensors(const Path& path) {
-  MXQ_ASSIGN_OR_RETURN(File file, File::Open(path));
-  return OpenSafetensors(std::make_shared<const File>(std::move(file)));
+  MXQ_ASSIGN_OR_RETURN(SharedFile file, File::Open(path));
+  return OpenSafetensors(std::move(file));
 }
 
-absl::StatusOr<Safetensors> OpenSafetensors(std::shared_ptr<const File> file) {
+absl::StatusOr<Safetensors> OpenSafetensors(SharedFile file) {
   Safetensors contents = {.file = std::move(file)};
   MXQ_RETURN_IF_ERROR(WithContext(ReadContents(contents), Quoted(contents.file->path().native())));
   return contents;

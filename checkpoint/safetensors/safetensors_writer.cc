@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_join.h"
 #include "mxq/base/json.h"
-#include "mxq/checkpoint/safetensors/safetensors.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/safetensors/safetensors.h"
 
 namespace mxq::checkpoint {
 
@@ -54,23 +54,24 @@ absl::StatusOr<std::string> EncodeHeader(std::span<StoredTensor* const> tensors,
   return text;
 }
 
-absl::StatusOr<std::shared_ptr<const File>> CreateSafetensors(
-    const Path& path, std::span<StoredTensor* const> tensors, const Metadata& metadata) {
+absl::StatusOr<SharedFile> CreateSafetensors(const Path& path,
+                                             std::span<StoredTensor* const> tensors,
+                                             const Metadata& metadata) {
   MXQ_RETURN_IF_ERROR(LayOut(tensors).status());
   MXQ_ASSIGN_OR_RETURN(const std::string header, EncodeHeader(tensors, metadata));
   for (StoredTensor* tensor : tensors) tensor->offset += std::ssize(header);
   return RecreateSafetensors(path, tensors, header);
 }
 
-absl::StatusOr<std::shared_ptr<const File>> RecreateSafetensors(
-    const Path& path, std::span<StoredTensor* const> tensors, std::string_view header) {
+absl::StatusOr<SharedFile> RecreateSafetensors(const Path& path,
+                                               std::span<StoredTensor* const> tensors,
+                                               std::string_view header) {
   int64_t size = std::ssize(header);
   for (const StoredTensor* tensor : tensors) size += tensor->bytes;
-  MXQ_ASSIGN_OR_RETURN(File file, File::Create(path, size));
-  MXQ_RETURN_IF_ERROR(file.Write(0, std::as_bytes(std::span(header))));
-  auto shared = std::make_shared<const File>(std::move(file));
-  for (StoredTensor* tensor : tensors) tensor->file = shared;
-  return shared;
+  MXQ_ASSIGN_OR_RETURN(SharedFile file, File::Create(path, size));
+  MXQ_RETURN_IF_ERROR(file->Write(0, std::as_bytes(std::span(header))));
+  for (StoredTensor* tensor : tensors) tensor->file = file;
+  return file;
 }
 
 }  // namespace mxq::checkpoint

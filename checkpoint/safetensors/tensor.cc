@@ -34,23 +34,14 @@ int BitsOf(StoredType type) {
   return type == StoredType::kF4 ? 4 : 6;
 }
 
-StoredType StoredTypeOf(Dtype dtype) {
-  if (dtype == Dtype::kBf16) return StoredType::kBf16;
-  return dtype == Dtype::kF16 ? StoredType::kF16 : StoredType::kF32;
-}
-
-StoredType StoredTypeOf(Element element) {
-  switch (element) {
-    case Element::kE4M3:
-      return StoredType::kF8E4M3;
-    case Element::kE5M2:
-      return StoredType::kF8E5M2;
-    case Element::kE4M3Fnuz:
-      return StoredType::kF8E4M3Fnuz;
-    case Element::kE5M2Fnuz:
-      return StoredType::kF8E5M2Fnuz;
-  }
-  return StoredType::kU8;
+StoredType StoredTypeOf(ValueType type) {
+  using enum StoredType;
+  constexpr std::array kOfDtypes = {kBf16, kF16, kF32};
+  constexpr std::array kOfElements = {kF8E4M3, kF8E5M2, kF8E4M3Fnuz, kF8E5M2Fnuz};
+  if (const auto* dtype = std::get_if<Dtype>(&type)) return kOfDtypes[static_cast<size_t>(*dtype)];
+  if (const auto* element = std::get_if<Element>(&type))
+    return kOfElements[static_cast<size_t>(*element)];
+  return kU8;  // Not F8_E8M0: engines load that without complaint, and then misread it.
 }
 
 std::optional<Dtype> AsDtype(StoredType type) { return FindStoredAs<Dtype>(type); }
@@ -93,10 +84,6 @@ absl::StatusOr<StoredTensor> Take(TensorMap& tensors, const TensorHeader& expect
   if (found == expected) return std::move(node.mapped());
   return InvalidArgument("%s is %s; expected %s", Quoted(found.name), found.TypeAndShape(),
                          expected.TypeAndShape());
-}
-
-absl::Status AboutTensor(const absl::Status& status, const std::string& name) {
-  return status.ok() ? status : WithContext(status, "tensor " + Quoted(name));
 }
 
 }  // namespace mxq::checkpoint

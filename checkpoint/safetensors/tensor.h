@@ -12,8 +12,8 @@
 
 #include "absl/status/statusor.h"
 #include "mxq/checkpoint/store/file.h"
-#include "mxq/kernels/format/types.h"
 #include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/plan.h"
 
 namespace mxq::checkpoint {
 
@@ -34,8 +34,7 @@ int BitsOf(StoredType type);
 // In bytes, rounded up.
 inline int WidthOf(StoredType type) { return CeilDiv(BitsOf(type), 8); }
 
-StoredType StoredTypeOf(Dtype dtype);
-StoredType StoredTypeOf(Element element);
+StoredType StoredTypeOf(ValueType type);
 
 // Empty unless `type` can be quantized, or holds quantized values.
 std::optional<Dtype> AsDtype(StoredType type);
@@ -57,7 +56,7 @@ struct TensorHeader {
 
 // A tensor in an open file, which it keeps open. Threads may share one.
 struct StoredTensor : TensorHeader {
-  std::shared_ptr<const File> file;
+  SharedFile file;
   int64_t offset = 0;  // From the start of the file.
   int64_t bytes = 0;
 
@@ -71,22 +70,21 @@ using TensorMap = std::map<std::string, StoredTensor>;
 // Removes the tensor `expected` from `tensors`. It must be there, and of that type and shape.
 absl::StatusOr<StoredTensor> Take(TensorMap& tensors, const TensorHeader& expected);
 
-// `status`, said of the tensor `name`.
-absl::Status AboutTensor(const absl::Status& status, const std::string& name);
+// `result`, with any error said of the tensor `name`.
+template <typename StatusOrResult>
+StatusOrResult AboutTensor(StatusOrResult result, const std::string& name) {
+  if (result.ok()) return result;
+  return WithContext(std::move(result), "tensor " + Quoted(name));
+}
 
 }  // namespace mxq::checkpoint
 
-template <>
-struct mxq::EnumNames<mxq::checkpoint::StoredType> {
-  static constexpr const char* kKind = "dtype";
-  // clang-format off
-  static constexpr std::array kNames = {
-      "F4",
-      "F6_E2M3", "F6_E3M2",
-      "BOOL", "U8", "I8", "F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ",
-      "I16", "U16", "F16", "BF16",
-      "I32", "U32", "F32",
-      "C64", "F64", "I64", "U64",
-  };
-  // clang-format on
-};
+// clang-format off
+MXQ_ENUM_NAMES(mxq::checkpoint::StoredType, "dtype",
+               "F4",
+               "F6_E2M3", "F6_E3M2",
+               "BOOL", "U8", "I8", "F8_E5M2", "F8_E4M3", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ",
+               "I16", "U16", "F16", "BF16",
+               "I32", "U32", "F32",
+               "C64", "F64", "I64", "U64");
+// clang-format on

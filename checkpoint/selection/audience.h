@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/selection/linear.h"
 #include "mxq/checkpoint/model/family_table.h"
+#include "mxq/checkpoint/selection/linear.h"
 
 namespace mxq::checkpoint {
 

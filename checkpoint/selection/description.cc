@@ -52,10 +52,10 @@ std::optional<std::string> UnclearToSglang(const IgnoreList& ignore, Overlap fro
 Description CompressedTensors(const IgnoreList& ignore, bool weights_only) {
   constexpr char kFormat[] = "mxfp8-quantized";
   const auto mxfp8 = [](bool dynamic) -> Json {
-    return {{"num_bits", 8},
+    return {{"num_bits", kDialectFormat.element_bits},
             {"type", "float"},
             {"strategy", "group"},
-            {"group_size", kBlockSize},
+            {"group_size", kDialectFormat.block.cols},
             {"symmetric", true},
             {"dynamic", dynamic},
             {"scale_dtype", "torch.uint8"}};
@@ -104,7 +104,7 @@ Description ModelOpt(const IgnoreList& ignore) {
                        {"producer", producer}};
   const Json quantization = {{"quant_algo", "MXFP8"},
                              {"kv_cache_quant_algo", nullptr},
-                             {"group_size", kBlockSize},
+                             {"group_size", kDialectFormat.block.cols},
                              {"exclude_modules", excluded}};
   const Json file = {{"producer", producer}, {"quantization", quantization}};
   return {.quantization_config = Dump(config, kIndent),
@@ -130,7 +130,7 @@ Description Fp8(const IgnoreList& ignore, bool decodes) {
   Json config = {{"quant_method", "mxfp8"},
                  {"activation_scheme", "dynamic"},
                  {"fmt", "e4m3"},
-                 {"weight_block_size", {1, kBlockSize}},
+                 {"weight_block_size", {kDialectFormat.block.rows, kDialectFormat.block.cols}},
                  {"scale_fmt", "ue8m0"},
                  {"modules_to_not_convert", not_converted},
                  {"ignored_layers", ignored}};

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "mxq/checkpoint/model/guessing.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/model/guessing.h"
 #include "re2/re2.h"
 
 namespace mxq::checkpoint {

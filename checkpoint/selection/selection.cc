@@ -25,7 +25,8 @@ class Selector {
       AddMatrix(tensor, std::move(name), shape);
       return absl::OkStatus();
     }
-    const bool is_large = std::min(shape.back(), shape[shape.size() - 2]) >= kBlockSize;
+    const bool is_large =
+        std::min(shape.back(), shape[shape.size() - 2]) >= kDialectFormat.block.cols;
     if (split == nullptr && !(is_large && family_.IsRepeated(name.key))) return absl::OkStatus();
 
     Linear& linear = AddMatrix(tensor, std::move(name), shape);
@@ -77,7 +78,8 @@ class Selector {
     }
     if (!family_.linears.contains(key)) return "not known in this family";
     if (!tensor.scales && !AsDtype(tensor.stored.type)) return "not bf16, f16 or f32";
-    return cols % kBlockSize == 0 ? "" : "columns not a multiple of 32";
+    constexpr int64_t kBlock = kDialectFormat.block.cols;
+    return cols % kBlock == 0 ? "" : absl::StrFormat("columns not a multiple of %d", kBlock);
   }
 
   const Family& family_;

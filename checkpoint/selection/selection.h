@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/selection/linear.h"
 #include "mxq/checkpoint/model/experts.h"
+#include "mxq/checkpoint/selection/linear.h"
 #include "mxq/checkpoint/tasks/patterns.h"
 
 namespace mxq::checkpoint {

@@ -1,6 +1,7 @@
 // Files that threads read and write by position. Every error names the file.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,48 +11,47 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/store/paths.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/store/paths.h"
 
 namespace mxq::checkpoint {
 
 class File {
  public:
-  // For reading. Follows symbolic links, and refuses all but regular files.
-  static absl::StatusOr<File> Open(const Path& path);
+  // As Storage has them.
+  static absl::StatusOr<SharedFile> Open(const Path& path) { return StorageOf(path).Open(path); }
+  static absl::StatusOr<SharedFile> Create(const Path& path, int64_t size) {
+    return StorageOf(path).Create(path, size);
+  }
 
-  // For writing. Never replaces a file, and reserves the space now so that a full disk fails early.
-  static absl::StatusOr<File> Create(const Path& path, int64_t size);
-
-  File(File&& other) noexcept;
-  File& operator=(File&&) = delete;
-  ~File();
+  File(Path path, const Entry& entry) : path_(std::move(path)), entry_(entry) {}
+  virtual ~File() = default;
 
   const Path& path() const { return path_; }
 
   // As it was opened or created.
-  int64_t size() const { return size_; }
+  const Entry& entry() const { return entry_; }
+  int64_t size() const { return entry_.size; }
 
   // Text that will differ if the file is opened again after it has been written to or replaced.
-  const std::string& stamp() const { return stamp_; }
+  std::string stamp() const;
 
-  absl::Status Read(int64_t offset, std::span<std::byte> into) const;
-  absl::StatusOr<std::string> ReadText(int64_t offset, int64_t length) const;
-  absl::Status Write(int64_t offset, std::span<const std::byte> bytes) const;
+  virtual absl::Status Read(int64_t offset, std::span<std::byte> into) const = 0;
+  virtual absl::Status Write(int64_t offset, std::span<const std::byte> bytes) const = 0;
 
   // Waits for the disk. Without this, a crash could leave zeros under a valid header.
-  absl::Status Sync() const;
+  virtual absl::Status Sync() const = 0;
+
+  absl::StatusOr<std::string> ReadText(int64_t offset, int64_t length) const;
+
+  // The first `length` bytes, or all if there are fewer.
+  absl::StatusOr<std::string> ReadStart(int64_t length) const {
+    return ReadText(0, std::min(length, size()));
+  }
 
  private:
-  class Bypass;
-
-  File(Path path, int descriptor);
-
-  Path path_;
-  int descriptor_;
-  int64_t size_ = 0;
-  std::string stamp_;
-  std::unique_ptr<Bypass> bypass_;  // Of a file that was created in memory.
+  const Path path_;
+  const Entry entry_;
 };
 
 inline constexpr int64_t kMaxTextBytes = 100'000'000;
@@ -65,9 +65,7 @@ absl::Status WriteTextFile(const Path& path, std::string_view text);
 template <typename Parser>
 auto ParseFile(const Path& path, Parser parse) -> decltype(parse("")) {
   MXQ_ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
-  auto parsed = parse(std::move(text));
-  MXQ_RETURN_IF_ERROR(WithContext(parsed.status(), Quoted(path.native())));
-  return parsed;
+  return WithContext(parse(std::move(text)), Quoted(path.native()));
 }
 
 }  // namespace mxq::checkpoint

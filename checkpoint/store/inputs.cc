@@ -27,8 +27,8 @@ void Inputs::Add(const Inputs& others) {
 }
 
 absl::Status Inputs::Add(const Path& file) {
-  MXQ_ASSIGN_OR_RETURN(const File opened, File::Open(file));
-  Add(opened);
+  MXQ_ASSIGN_OR_RETURN(const SharedFile opened, File::Open(file));
+  Add(*opened);
   return absl::OkStatus();
 }
 
@@ -41,8 +41,8 @@ absl::Status Inputs::Add(const Tree& tree) {
 absl::Status Inputs::CheckUnchanged() const {
   for (const auto& [path, stamp] : stamps_) {
     // Opening, unlike stat, makes an NFS client ask its server.
-    MXQ_ASSIGN_OR_RETURN(const File file, File::Open(path));
-    if (file.stamp() == stamp) continue;
+    MXQ_ASSIGN_OR_RETURN(const SharedFile file, File::Open(path));
+    if (file->stamp() == stamp) continue;
     return absl::AbortedError(Quoted(path.native()) + " changed while it was read");
   }
   for (const Tree& tree : trees_) MXQ_RETURN_IF_ERROR(CheckNoneAppeared(tree));

@@ -2,13 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/tasks/task.h"
+#include "mxq/checkpoint/store/file.h"
 
 namespace mxq::checkpoint {
 
@@ -42,17 +40,5 @@ absl::StatusOr<Listing> ReadConvertedListing(const Path& folder);
 // An error unless `file` was found to have the checksum that the file `listing` gives it.
 absl::Status CheckMatches(const std::string& found, const ListedFile& listed, const Path& file,
                           const Path& listing);
-
-// Reads all of a file, copies it to `copy` if that is given, and gives `done` its checksum.
-using ChecksumTaker = std::function<absl::Status(const std::string& checksum)>;
-absl::StatusOr<Task> ChecksumTask(const Path& file, Covering covering,
-                                  const std::optional<Path>& copy, ChecksumTaker done);
-
-// The same, with CheckMatches to take the checksum.
-absl::StatusOr<Task> VerifyingTask(const Path& file, const ListedFile& listed, const Path& listing,
-                                   const std::optional<Path>& copy = std::nullopt);
-
-// A taker that keeps the checksum in `target`.
-ChecksumTaker KeepIn(std::string& target);
 
 }  // namespace mxq::checkpoint

@@ -1,7 +1,5 @@
 #include "mxq/checkpoint/store/paths.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <optional>
@@ -11,50 +9,49 @@
 namespace mxq::checkpoint {
 namespace {
 
-// Of what `path` leads to, if anything.
-absl::StatusOr<std::optional<struct stat>> FactsOf(const Path& path) {
-  struct stat facts = {};
-  if (stat(path.c_str(), &facts) == 0) return facts;
-  if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP) return std::nullopt;
-  return FileStatus(LastError(), "look for", path);
+constexpr mode_t kOpenToAll = 0777;  // Less the umask.
+
+absl::StatusOr<Entry> Follow(const Path& path) {
+  return StorageOf(path).Look(path, Storage::Links::kFollow);
 }
 
 }  // namespace
 
-absl::StatusOr<std::filesystem::file_type> TypeOf(const Path& path) {
-  std::error_code error;
-  const std::filesystem::file_status status = std::filesystem::symlink_status(path, error);
-  if (!std::filesystem::status_known(status)) return FileStatus(error, "look for", path);
-  return status.type();
+absl::StatusOr<EntryType> TypeOf(const Path& path) {
+  MXQ_ASSIGN_OR_RETURN(const Entry entry, StorageOf(path).Look(path, Storage::Links::kStop));
+  return entry.type;
 }
 
 absl::StatusOr<bool> Exists(const Path& path) {
-  MXQ_ASSIGN_OR_RETURN(const std::filesystem::file_type type, TypeOf(path));
-  return type != std::filesystem::file_type::not_found;
+  MXQ_ASSIGN_OR_RETURN(const EntryType type, TypeOf(path));
+  return type != EntryType::kAbsent;
 }
 
 absl::StatusOr<bool> IsFolder(const Path& path) {
-  MXQ_ASSIGN_OR_RETURN(const auto facts, FactsOf(path));
-  return facts && S_ISDIR(facts->st_mode);
+  MXQ_ASSIGN_OR_RETURN(const Entry entry, Follow(path));
+  return entry.type == EntryType::kFolder;
 }
 
 absl::StatusOr<std::optional<FileId>> IdOf(const Path& path) {
-  MXQ_ASSIGN_OR_RETURN(const auto facts, FactsOf(path));
-  if (!facts) return std::nullopt;
-  return FileId(facts->st_dev, facts->st_ino);
+  MXQ_ASSIGN_OR_RETURN(const Entry entry, Follow(path));
+  return entry.type == EntryType::kAbsent ? std::nullopt : std::optional(entry.id);
 }
 
-// std::filesystem::equivalent would answer no if it could look at only one of them.
 absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other) {
   MXQ_ASSIGN_OR_RETURN(const std::optional<FileId> a, IdOf(one));
   MXQ_ASSIGN_OR_RETURN(const std::optional<FileId> b, IdOf(other));
   return a && a == b;
 }
 
+absl::StatusOr<Entry> EntryAt(const Path& path) {
+  MXQ_ASSIGN_OR_RETURN(const Entry entry, Follow(path));
+  if (entry.type != EntryType::kAbsent) return entry;
+  return absl::ErrnoToStatus(ENOENT, "cannot look for " + Quoted(path.native()));
+}
+
 absl::StatusOr<int64_t> FileSize(const Path& path) {
-  struct stat facts = {};
-  if (stat(path.c_str(), &facts) == 0) return facts.st_size;
-  return FileStatus(LastError(), "look for", path);
+  MXQ_ASSIGN_OR_RETURN(const Entry entry, EntryAt(path));
+  return entry.size;
 }
 
 bool StaysInside(const std::string& name) {
@@ -64,13 +61,7 @@ bool StaysInside(const std::string& name) {
 }
 
 absl::StatusOr<std::vector<Path>> ListFolder(const Path& folder) {
-  std::vector<Path> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  MXQ_RETURN_IF_ERROR(FileStatus(error, "open the folder", folder));
+  MXQ_ASSIGN_OR_RETURN(std::vector<Path> names, StorageOf(folder).List(folder));
   std::ranges::sort(names);
   return names;
 }
@@ -90,25 +81,18 @@ absl::StatusOr<Path> PrepareEntry(const Path& root, const Path& name) {
   for (const Path& component : name.parent_path()) {
     folder /= component;
     // If that is a file, the first use of the entry says so.
-    if (mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) {
-      return FileStatus(LastError(), "create", folder);
-    }
+    MXQ_RETURN_IF_ERROR(StorageOf(root).CreateFolder(folder, kOpenToAll).status());
   }
   return root / name;
 }
 
-absl::Status RemoveAll(const Path& path) {
-  std::error_code error;
-  std::filesystem::remove_all(path, error);
-  return FileStatus(error, "remove", path);
+absl::StatusOr<bool> CreateFolders(const Path& folder) {
+  if (!folder.has_relative_path()) return false;
+  MXQ_ASSIGN_OR_RETURN(const bool exists, Exists(folder));
+  if (exists) return false;
+  MXQ_ASSIGN_OR_RETURN(const bool made_parent, CreateFolders(folder.parent_path()));
+  MXQ_ASSIGN_OR_RETURN(const bool made, StorageOf(folder).CreateFolder(folder, kOpenToAll));
+  return made || made_parent;  // The parent of "a/" is "a".
 }
-
-absl::Status FileStatus(std::error_code error, std::string_view action, const Path& path) {
-  if (!error) return absl::OkStatus();
-  return absl::ErrnoToStatus(error.value(),
-                             absl::StrFormat("cannot %s %s", action, Quoted(path.native())));
-}
-
-std::error_code LastError() { return {errno, std::generic_category()}; }
 
 }  // namespace mxq::checkpoint

@@ -1,8 +1,6 @@
 // Looks at what a path names, and lists and makes folders. Every error names the path.
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -13,25 +11,23 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/checkpoint/store/storage.h"
 
 namespace mxq::checkpoint {
-
-using Path = std::filesystem::path;
-using FileId = std::pair<dev_t, ino_t>;
 
 // What mxq keeps beside or in an output until that is whole.
 inline constexpr char kStagePrefix[] = ".mxq-partial-";
 inline constexpr char kJournalName[] = ".mxq-resume";
 inline constexpr char kSuccessorName[] = ".mxq-next";
 
-// These take only "no such file" for absence. Any other failure to look is an error, or a guard
-// against overwriting would open when a disk falters.
-absl::StatusOr<std::filesystem::file_type> TypeOf(const Path& path);  // Of a link itself.
-absl::StatusOr<bool> Exists(const Path& path);    // Anything of this name, even a broken link.
-absl::StatusOr<bool> IsFolder(const Path& path);  // Or a link to one.
-absl::StatusOr<std::optional<FileId>> IdOf(const Path& path);  // Of what it leads to.
-absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other);
+absl::StatusOr<EntryType> TypeOf(const Path& path);  // Of a link itself.
+absl::StatusOr<bool> Exists(const Path& path);       // Anything of this name, even a broken link.
 
+// These follow links.
+absl::StatusOr<bool> IsFolder(const Path& path);
+absl::StatusOr<std::optional<FileId>> IdOf(const Path& path);
+absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other);
+absl::StatusOr<Entry> EntryAt(const Path& path);  // Absence is an error.
 absl::StatusOr<int64_t> FileSize(const Path& path);
 
 // Whether `name` is a relative path to a file, and cannot leave the folder that it is taken in.
@@ -54,12 +50,16 @@ inline Path FolderOf(const Path& path) { return path.has_parent_path() ? path.pa
 // Creates the folders between `root`, which must exist, and `root / name`. Gives the latter.
 absl::StatusOr<Path> PrepareEntry(const Path& root, const Path& name);
 
-absl::Status RemoveAll(const Path& path);
+// With those that lead to it. False if it was there.
+absl::StatusOr<bool> CreateFolders(const Path& folder);
 
-// "cannot <action> "<path>": <error>", or OK if there is no error.
-absl::Status FileStatus(std::error_code error, std::string_view action, const Path& path);
+inline absl::Status SyncFolder(const Path& folder) { return StorageOf(folder).SyncFolder(folder); }
 
-// The error of the last system call.
-std::error_code LastError();
+inline absl::Status RemoveAlone(const Path& path) {
+  return StorageOf(path).Remove(path, Storage::Depth::kAlone);
+}
+inline absl::Status RemoveAll(const Path& path) {
+  return StorageOf(path).Remove(path, Storage::Depth::kWithContents);
+}
 
 }  // namespace mxq::checkpoint

@@ -34,7 +34,4 @@ absl::Status MoveToNewName(const Path& from, const Path& to);
 // `from` must be in a folder of the caller's own.
 absl::Status MoveOver(const Path& from, const Path& to);
 
-// Makes the names in `folder` outlast a power cut, where the file system can.
-absl::Status SyncFolder(const Path& folder);
-
 }  // namespace mxq::checkpoint

@@ -1,42 +1,31 @@
 #include "mxq/checkpoint/store/replacing.h"
 
-#include <sys/xattr.h>
-
 #include <algorithm>
-#include <filesystem>
 #include <optional>
-#include <system_error>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/store/checksum.h"
 #include "mxq/checkpoint/store/listing.h"
-#include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr char kMarkName[] = "user.mxq.restored";
-
 absl::StatusOr<std::string> MarkOfFiles(const Tree& tree) {
   RunningChecksum checksum;
   for (const Path& name : tree.files) {
-    std::error_code error;
-    const fs::file_time_type time = fs::last_write_time(tree.root / name, error);
-    MXQ_RETURN_IF_ERROR(FileStatus(error, "look for", tree.root / name));
-    MXQ_ASSIGN_OR_RETURN(const int64_t bytes, FileSize(tree.root / name));
-    const std::string facts =
-        absl::StrCat(Quoted(name.native()), bytes, " ", time.time_since_epoch().count());
+    MXQ_ASSIGN_OR_RETURN(const Entry entry, EntryAt(tree.root / name));
+    const std::string facts = absl::StrCat(Quoted(name.native()), entry.size, " ",
+                                           entry.modified.tv_sec, ".", entry.modified.tv_nsec);
     checksum.Add(std::as_bytes(std::span(facts)));
   }
   return checksum.text();
 }
 
 absl::StatusOr<bool> HasItsMark(const Tree& tree) {
-  std::string mark = ChecksumOf("");
-  if (getxattr(tree.root.c_str(), kMarkName, mark.data(), mark.size()) < 0) return false;
+  const std::string mark = StorageOf(tree.root).MarkOf(tree.root);
+  if (mark.empty()) return false;
   MXQ_ASSIGN_OR_RETURN(const std::string expected, MarkOfFiles(tree));
   return mark == expected;
 }
@@ -66,9 +55,9 @@ absl::StatusOr<std::optional<Path>> FindStranger(const Tree& tree) {
 absl::StatusOr<bool> FindReplacedFile(const Output& output, const Inputs& inputs) {
   const Path& path = output.path;
   MXQ_RETURN_IF_ERROR(inputs.CheckNoneIs({path}));
-  MXQ_ASSIGN_OR_RETURN(const fs::file_type type, TypeOf(path));
-  if (path.has_filename() && type == fs::file_type::not_found) return false;
-  if (type != fs::file_type::regular) {
+  MXQ_ASSIGN_OR_RETURN(const EntryType type, TypeOf(path));
+  if (path.has_filename() && type == EntryType::kAbsent) return false;
+  if (type != EntryType::kFile) {
     return InvalidArgument("the output %s is a folder, link or device; expected a file's name",
                            Quoted(path.native()));
   }
@@ -103,11 +92,6 @@ absl::StatusOr<std::vector<Path>> FindReplacedEntries(const Output& output, cons
 absl::StatusOr<std::string> MarkFor(const Path& folder) {
   MXQ_ASSIGN_OR_RETURN(const Tree tree, ListTree(folder));
   return MarkOfFiles(tree);
-}
-
-// On a file system with no such attributes, the folder is never replaced.
-void SetMark(const Path& folder, const std::string& mark) {
-  setxattr(folder.c_str(), kMarkName, mark.data(), mark.size(), /*flags=*/0);
 }
 
 }  // namespace mxq::checkpoint

@@ -23,9 +23,8 @@ absl::StatusOr<bool> FindReplacedFile(const Output& output, const Inputs& inputs
 absl::StatusOr<std::vector<Path>> FindReplacedEntries(const Output& output, const Inputs& inputs);
 
 // A restored folder must hold just what the original did, and so cannot have a listing to show that
-// mxq wrote it. It gets an extended attribute instead, which holds until one of its files changes.
-// The mark stays the same when the files move.
+// mxq wrote it. It gets this as its Storage's mark instead, which holds until one of its files
+// changes, and stays the same when the files move. Where marks are not kept, it is never replaced.
 absl::StatusOr<std::string> MarkFor(const Path& folder);
-void SetMark(const Path& folder, const std::string& mark);
 
 }  // namespace mxq::checkpoint

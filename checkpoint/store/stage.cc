@@ -1,22 +1,13 @@
 #include "mxq/checkpoint/store/stage.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <cstdio>
-#include <cstdlib>
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "mxq/checkpoint/store/checksum.h"
+#include "mxq/base/random_name.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/store/checksum.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -32,47 +23,13 @@ Stages& AllStages() {
   return *stages;
 }
 
-// Gives errno, or 0. Unlike fs::remove_all, it works when memory has run out.
-int RemoveTree(int parent, const char* name) {
-  const int folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  if (folder < 0) return unlinkat(parent, name, 0) == 0 || errno == ENOENT ? 0 : errno;
-  int error = 0;
-  alignas(dirent64) std::array<char, 1024> entries;
-  ssize_t size = 0;
-  while ((size = getdents64(folder, entries.data(), entries.size())) > 0) {
-    for (ssize_t at = 0; at < size;) {
-      const auto* entry = reinterpret_cast<const dirent64*>(&entries[at]);
-      at += entry->d_reclen;
-      const std::string_view entry_name = entry->d_name;
-      if (entry_name == "." || entry_name == "..") continue;
-      if (const int failed = RemoveTree(folder, entry->d_name); failed != 0) error = failed;
-    }
-  }
-  if (size < 0) error = errno;
-  close(folder);
-  return error != 0 || unlinkat(parent, name, AT_REMOVEDIR) == 0 ? error : errno;
-}
-
 void RemoveStage(const Path& folder) {
-  for (int tries_left = 3; tries_left > 0;) {
-    const int error = RemoveTree(AT_FDCWD, folder.c_str());
-    if (error == 0) return;
-    if (error != ENOTEMPTY) --tries_left;  // Or its producer has added a file.
+  for (int tries = 0; tries < 3; ++tries) {
+    if (RemoveAll(folder).ok()) return;
   }
 }
 
 }  // namespace
-
-absl::StatusOr<FolderLock> FolderLock::Take(const Path& folder) {
-  FolderLock lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (lock.descriptor_ < 0) return FileStatus(LastError(), "open the folder", folder);
-  if (flock(lock.descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return lock;
-  return absl::UnavailableError("another mxq is writing to " + Quoted(folder.native()));
-}
-
-FolderLock::~FolderLock() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
 
 absl::StatusOr<std::unique_ptr<Stage>> Stage::Open(const Path& parent) {
   return Create(parent / kStagePrefix);
@@ -87,14 +44,11 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::OpenFor(const Path& parent, const 
 
 absl::StatusOr<std::unique_ptr<Stage>> Stage::Create(const Path& prefix) {
   const auto signals = HoldOffSignals();
-  std::string folder = prefix.native() + "XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) {
-    return FileStatus(LastError(), "write in", prefix.parent_path());
-  }
-  std::unique_ptr<Stage> stage(new Stage(folder));
+  std::unique_ptr<Stage> stage(new Stage(prefix.native() + RandomName().substr(0, 16)));
+  const Path& folder = stage->path_;
   AllStages().folders.insert(folder);
-  MXQ_ASSIGN_OR_RETURN(FolderLock lock, FolderLock::Take(folder));
-  stage->lock_.emplace(std::move(lock));
+  MXQ_RETURN_IF_ERROR(StorageOf(folder).CreateFolder(folder, /*mode=*/0700).status());
+  MXQ_ASSIGN_OR_RETURN(stage->lock_, StorageOf(folder).LockFolder(folder));
   return stage;
 }
 
@@ -106,9 +60,9 @@ void Stage::RemoveAbandoned(const Path& prefix) const {
     if (other == path_ || !other.native().starts_with(prefix.native())) continue;
     // An empty one may be so new that it has yet to be locked.
     const bool is_empty = ListFolder(other).value_or(std::vector<Path>()).empty();
-    if (is_empty || !FolderLock::Take(other).ok()) continue;
+    if (is_empty || !StorageOf(other).LockFolder(other).ok()) continue;
     // Where there are no locks it may still be in use. Its process must then find all of it gone.
-    if (rename(other.c_str(), taken.c_str()) == 0) RemoveStage(taken);
+    if (StorageOf(other).Rename(other, taken, Storage::Target::kReplace).ok()) RemoveStage(taken);
   }
 }
 

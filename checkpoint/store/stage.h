@@ -3,29 +3,12 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "mxq/checkpoint/store/paths.h"
 
 namespace mxq::checkpoint {
-
-// Held until it is destroyed or its process dies. A file system without locks grants every one.
-class FolderLock {
- public:
-  // Unavailable if another has it.
-  static absl::StatusOr<FolderLock> Take(const Path& folder);
-
-  FolderLock(FolderLock&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  FolderLock& operator=(FolderLock&&) = delete;
-  ~FolderLock();
-
- private:
-  explicit FolderLock(int descriptor) : descriptor_(descriptor) {}
-
-  int descriptor_;
-};
 
 // A folder that only its user can enter. It goes with all in it when this object does, or when
 // AbandonStagedOutputs is called.
@@ -49,7 +32,7 @@ class Stage {
   void RemoveAbandoned(const Path& prefix) const;
 
   const Path path_;
-  std::optional<FolderLock> lock_;  // Shows others that the stage is in use.
+  Storage::Lock lock_;  // Shows others that the stage is in use.
 };
 
 // While this is held, a signal waits, and so cannot stop an output halfway into its place.

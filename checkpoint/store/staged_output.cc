@@ -4,10 +4,10 @@
 #include <memory>
 #include <vector>
 
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/store/permissions.h"
 #include "mxq/checkpoint/store/renames.h"
 #include "mxq/checkpoint/store/stage.h"
-#include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -69,9 +69,8 @@ absl::Status PublishFile(const Output& output, const Inputs& inputs, const Produ
 absl::Status PublishFolder(const Output& output, const Inputs& inputs, const Path& keystone,
                            const Producer& produce) {
   const Producer create_and_produce = [&](const Path& staged) {
-    std::error_code error;
-    std::filesystem::create_directory(staged, error);
-    return error ? FileStatus(error, "create", output.path) : produce(staged);
+    MXQ_RETURN_IF_ERROR(CreateFolders(staged).status());
+    return produce(staged);
   };
   MXQ_ASSIGN_OR_RETURN(const bool exists, Exists(output.path));
   if (!exists) {
@@ -79,7 +78,7 @@ absl::Status PublishFolder(const Output& output, const Inputs& inputs, const Pat
     return StageFor(FolderOf(path), path.filename(), inputs, create_and_produce,
                     [&](const Path& staged) { return MoveToNewName(staged, path); });
   }
-  MXQ_ASSIGN_OR_RETURN(const FolderLock lock, FolderLock::Take(output.path));
+  MXQ_ASSIGN_OR_RETURN(const Storage::Lock lock, StorageOf(output.path).LockFolder(output.path));
   MXQ_RETURN_IF_ERROR(FindReplacedEntries(output, inputs).status());
   return StageFor(output.path, /*name=*/"", inputs, create_and_produce,
                   [&](const Path& staged) { return Refill(output, inputs, staged, keystone); });

@@ -64,8 +64,8 @@ void Report::Add(std::span<const Task> tasks) {
 
 std::string ReportJson(const Report& report, int digits) {
   Json json = SizesAndErrors(report.total, digits);
-  for (const auto& [key, text] : report.facts) json[key] = text;
-  for (const auto& [fate, names] : report.files) json[fate + "_files"] = names;
+  for (const auto& [key, text] : report.facts) json[NameOf(key)] = text;
+  for (const auto& [fate, names] : report.files) json[absl::StrCat(NameOf(fate), "_files")] = names;
   if (report.engines) {
     json["engines"] = Json::array();
     for (const auto& [name, version, gpus] : *report.engines) {

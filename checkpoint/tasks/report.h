@@ -26,18 +26,32 @@ struct LoadingEngine {
   std::string gpus;
 };
 
+// What was written or read, and how.
+enum class Fact : uint8_t {
+  kOutput,
+  kPath,
+  kKind,
+  kModelType,
+  kDialect,
+  kRule,
+  kFingerprint,
+  kPart,
+  kChecksums
+};
+
+// What became of a file other than those of tensors, or of a shard in a conversion's part.
+enum class FileFate : uint8_t { kAssigned, kCopied, kOmitted, kOther, kPending, kResumed };
+
 struct Report {
   // The tasks must outlive the report.
   void Add(std::span<const Task> tasks);
 
-  // What was written or read, and how: "output", "dialect" and so on.
-  std::vector<std::pair<std::string, std::string>> facts;
+  std::map<Fact, std::string> facts;
   std::optional<std::vector<LoadingEngine>> engines;
   std::vector<const Outcome*> tensors;
   Outcome total;
   std::optional<Sizes> file_bytes;  // Of all files, whole, where there may be more than tensors.
-  // Files other than those of tensors, by what became of them: "copied", "omitted" or "resumed".
-  std::map<std::string, std::vector<Path>> files;
+  std::map<FileFate, std::vector<Path>> files;
   std::vector<std::string> warnings;
   std::optional<double> seconds;
   int64_t timed_bytes = 0;  // The input that was read in that time.
@@ -50,3 +64,8 @@ std::string ReportJson(const Report& report, int digits = 17);
 absl::StatusOr<std::vector<LoadingEngine>> EnginesIn(const std::string& report_json);
 
 }  // namespace mxq::checkpoint
+
+MXQ_ENUM_NAMES(mxq::checkpoint::Fact, "fact", "output", "path", "kind", "model_type", "dialect",
+               "rule", "fingerprint", "part", "checksums");
+MXQ_ENUM_NAMES(mxq::checkpoint::FileFate, "fate", "assigned", "copied", "omitted", "other",
+               "pending", "resumed");

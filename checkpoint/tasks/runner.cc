@@ -100,7 +100,7 @@ struct Underway {
 
 // A job that has been taken up.
 struct Lane {
-  const Job& job;
+  const FileJob& job;
   bool open = false;
   bool drained = false;  // All of its steps have started.
   int threads = 0;
@@ -110,7 +110,7 @@ struct Lane {
 
 class Runner {
  public:
-  Runner(std::span<const Job> jobs, Client& client, Progress& progress)
+  Runner(std::span<const FileJob> jobs, Client& client, Progress& progress)
       : waiting_(jobs),
         files_at_once_(FilesAtOnce(jobs.size())),
         client_(client),
@@ -198,7 +198,7 @@ class Runner {
   }
 
   void Close(const Lane& lane, Lock& lock) {
-    const Job& job = lane.job;
+    const FileJob& job = lane.job;
     lanes_.remove_if([&](const Lane& other) { return &other.job == &job; });
     if (const absl::Status status = Unlocked(lock, job.close); !status.ok()) Fail(status);
   }
@@ -217,7 +217,7 @@ class Runner {
     return result;
   }
 
-  std::span<const Job> waiting_;
+  std::span<const FileJob> waiting_;
   const size_t files_at_once_;
   Client& client_;
   Progress& progress_;
@@ -232,23 +232,23 @@ class Runner {
 
 }  // namespace
 
-absl::Status RunJobs(std::span<const Job> jobs, Client& client, Progress& progress) {
-  for (const Job& job : jobs) {
+absl::Status RunJobs(std::span<const FileJob> jobs, Client& client, Progress& progress) {
+  for (const FileJob& job : jobs) {
     for (const Task& task : job.tasks) progress.total += task.input_bytes;
   }
   return Runner(jobs, client, progress).Run();
 }
 
 absl::Status RunTasks(std::span<Task> tasks, Client& client, Progress& progress) {
-  return RunJobs(std::array{Job{tasks}}, client, progress);
+  return RunJobs(std::array{FileJob{tasks}}, client, progress);
 }
 
-Job WritingJob(FilePlan& plan, const Path& path) {
+FileJob WritingJob(FilePlan& plan, const Path& path) {
   std::vector<StoredTensor*> tensors;
   for (Task& task : plan.tasks) {
     for (StoredTensor& tensor : task.outputs) tensors.push_back(&tensor);
   }
-  const auto file = std::make_shared<std::shared_ptr<const File>>();
+  const auto file = std::make_shared<SharedFile>();
   const auto open = [=, &plan] {
     MXQ_ASSIGN_OR_RETURN(*file, plan.header.empty()
                                     ? CreateSafetensors(path, tensors, plan.metadata)

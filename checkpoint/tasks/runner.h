@@ -14,7 +14,7 @@
 namespace mxq::checkpoint {
 
 // The tasks of one file. Their steps start in order.
-struct Job {
+struct FileJob {
   std::span<Task> tasks;
   std::function<absl::Status()> open = absl::OkStatus;   // Before the first step.
   std::function<absl::Status()> close = absl::OkStatus;  // After the last, unless one failed.
@@ -28,13 +28,13 @@ struct Progress {
 
 // Adds the jobs to `progress`, runs them, and sets each task's statistics, which do not depend on
 // the number of threads. The first error stops all jobs.
-absl::Status RunJobs(std::span<const Job> jobs, Client& client, Progress& progress);
+absl::Status RunJobs(std::span<const FileJob> jobs, Client& client, Progress& progress);
 
 // As one job.
 absl::Status RunTasks(std::span<Task> tasks, Client& client, Progress& progress);
 
 // Creates `path`, fills it and syncs it. An error leaves it incomplete, so it should be staged
 // (staged_output.h). `plan` must outlive the job.
-Job WritingJob(FilePlan& plan, const Path& path);
+FileJob WritingJob(FilePlan& plan, const Path& path);
 
 }  // namespace mxq::checkpoint

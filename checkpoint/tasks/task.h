@@ -90,10 +90,5 @@ struct FilePlan {
 
 }  // namespace mxq::checkpoint
 
-template <>
-struct mxq::EnumNames<mxq::checkpoint::Action> {
-  static constexpr const char* kKind = "action";
-  static constexpr std::array kNames = {"quantized",  "requantized", "rescaled", "dequantized",
-                                        "multiplied", "merged",      "split",    "copied",
-                                        "lossy",      "exact"};
-};
+MXQ_ENUM_NAMES(mxq::checkpoint::Action, "action", "quantized", "requantized", "rescaled",
+               "dequantized", "multiplied", "merged", "split", "copied", "lossy", "exact");

@@ -4,8 +4,8 @@
 #include <memory>
 #include <utility>
 
-#include "mxq/kernels/plan/slabs.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/plan/slabs.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -114,21 +114,6 @@ int64_t StepBytesOf(const View& view) {
   return row_bytes > 0 && row_bytes < kStepBytes ? kStepBytes / row_bytes * row_bytes : kStepBytes;
 }
 
-std::vector<int64_t> ShapeOfScales(const Plan& plan, Part part) {
-  const Encoding& encoding = plan.encoding();
-  if (encoding.scale_layout != ScaleLayout::kCompact) return {plan.bytes(part)};
-  if (part == Part::kRowwiseScales) {
-    std::vector<int64_t> shape = encoding.shape;
-    shape.back() = ScaleGrid::Rowwise(encoding.scale_layout, plan.rows(), plan.cols()).blocks();
-    return shape;
-  }
-  int64_t blocks = 0;
-  for (const int64_t rows : encoding.group_rows) {
-    blocks += ScaleGrid::Colwise(encoding.scale_layout, rows, plan.cols()).blocks();
-  }
-  return {blocks, plan.cols()};
-}
-
 }  // namespace
 
 Steps ReadSteps(const View& view, const Consumer& consume) {
@@ -215,22 +200,7 @@ Task PlanTask(const TensorHeader& tensor, const Plan& plan, std::map<Part, View>
 }
 
 TensorHeader HeaderOfPart(const Plan& plan, Part part, std::string name) {
-  const Encoding& encoding = plan.encoding();
-  switch (part) {
-    case Part::kRowwiseData:
-    case Part::kColwiseData:
-      return {std::move(name), StoredTypeOf(encoding.element), encoding.shape};
-    case Part::kRowwiseScales:
-    case Part::kColwiseScales:
-      // Not F8_E8M0: engines load that without complaint, and then misread it.
-      return {std::move(name), StoredType::kU8, ShapeOfScales(plan, part)};
-    case Part::kDbias:
-      return {std::move(name), StoredType::kF32, {std::ssize(encoding.group_rows), plan.cols()}};
-    case Part::kValues:
-    case Part::kActivationInput:
-      break;
-  }
-  return {std::move(name), StoredTypeOf(plan.spec().dtype), encoding.shape};
+  return {std::move(name), StoredTypeOf(plan.type(part)), plan.shape(part)};
 }
 
 }  // namespace mxq::checkpoint

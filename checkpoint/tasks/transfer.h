@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "mxq/checkpoint/tasks/task.h"
 #include "mxq/checkpoint/safetensors/view.h"
+#include "mxq/checkpoint/tasks/task.h"
 #include "mxq/kernels/plan/plan.h"
 
 namespace mxq::checkpoint {

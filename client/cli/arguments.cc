@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
+#include "mxq/base/status.h"
 #include "mxq/client/cli/bench.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/parser.h"
 #include "mxq/kernels/plan/info.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {
@@ -26,18 +26,15 @@ CLI::Validator SecondsFrom(double least) {
 }
 
 void AddServerFlags(CLI::App& command, EngineFlags& flags) {
-  const auto add_file = [&](const char* flag, std::optional<std::string>& path, const char* help) {
-    // An empty path, as from a variable that was not set, must not turn a protection off.
-    return AddText(command, flag, "FILE", path, help)->check([](const std::string& text) {
-      return std::string(text.empty() ? "the path is empty" : "");
-    });
-  };
   for (CLI::Option* option : {
            command.add_flag("--tls", flags.tls, "Use TLS, with the system's roots ($MXQ_TLS=1)"),
-           add_file("--tls-ca", flags.tls_ca, "Use TLS, with these PEM roots ($MXQ_TLS_CA)"),
-           add_file("--tls-cert", flags.tls_cert, "This client's certificate ($MXQ_TLS_CERT)"),
-           add_file("--tls-key", flags.tls_key, "Its private key ($MXQ_TLS_KEY)"),
-           add_file("--token-file", flags.token_file, "Send the token in it ($MXQ_TOKEN_FILE)"),
+           AddFile(command, "--tls-ca", flags.tls_ca,
+                   "Use TLS, with these PEM roots ($MXQ_TLS_CA)"),
+           AddFile(command, "--tls-cert", flags.tls_cert,
+                   "This client's certificate ($MXQ_TLS_CERT)"),
+           AddFile(command, "--tls-key", flags.tls_key, "Its private key ($MXQ_TLS_KEY)"),
+           AddFile(command, "--token-file", flags.token_file,
+                   "Send the token in it ($MXQ_TOKEN_FILE)"),
            command.add_option("--connections", flags.connections, "To each server (default: 8)"),
            command
                .add_option("--retry-seconds", flags.retry_seconds,
@@ -54,19 +51,14 @@ void AddServerFlags(CLI::App& command, EngineFlags& flags) {
 
 void AddInfo(Parser& parser) {
   CLI::App& app = parser.AddCommand("info", "Describe the server, or the engine in this process");
-  app.callback([&parser] { parser.command = std::bind_front(Info, parser.call); });
+  parser.Bind(app, Info);
 }
 
 void AddBench(Parser& parser) {
   const auto flags = std::make_shared<BenchFlags>();
   CLI::App& app =
       parser.AddCommand("bench", "Measure throughput and latency, and check the results");
-  const std::vector<std::string> modes(kBenchModeNames.begin(), kBenchModeNames.end());
-  const auto set_mode = [flags, modes](const std::string& name) {
-    flags->mode = static_cast<BenchMode>(std::ranges::find(modes, name) - modes.begin());
-  };
-  app.add_option_function<std::string>("--mode", set_mode, "The call to time (default: quantize)")
-      ->check(CLI::IsMember(modes));
+  AddChoice(app, "--mode", flags->mode, "The call to time");
   app.add_option("--size", flags->size, "Each tensor's bytes as bf16 (default: 64MiB)")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->check(CLI::Range(int64_t{1}, int64_t{1} << 40).description(""))
@@ -75,7 +67,7 @@ void AddBench(Parser& parser) {
       ->check(CLI::Range(1, 1024));
   app.add_option("--seconds", flags->seconds, "How long to go on (default: 5)")
       ->check(SecondsFrom(0));
-  app.callback([&parser, flags] { parser.command = std::bind_front(Bench, parser.call, *flags); });
+  parser.Bind(app, Bench, flags);
 }
 
 // CLI11 repeats some arguments as they are. The quotes in a message are no reason to escape it.

@@ -10,9 +10,10 @@
 #include <vector>
 
 #include "mxq/base/json.h"
+#include "mxq/base/status.h"
+#include "mxq/base/time.h"
 #include "mxq/client/cli/bench_workload.h"
 #include "mxq/client/cli/units.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {
@@ -35,7 +36,7 @@ absl::StatusOr<std::vector<double>> CallUntil(Caller* caller, Clock::time_point 
     MXQ_RETURN_IF_ERROR(caller->Prepare());
     const Clock::time_point start = Clock::now();
     MXQ_RETURN_IF_ERROR(caller->Call());
-    latencies.push_back(Seconds(Clock::now() - start).count());
+    latencies.push_back(SecondsSince(start));
   } while (Clock::now() < end);
   return latencies;
 }
@@ -55,27 +56,27 @@ absl::StatusOr<Timings> Time(const std::vector<std::unique_ptr<Caller>>& callers
     MXQ_ASSIGN_OR_RETURN(const std::vector<double> latencies, thread.get());
     timings.latencies.insert(timings.latencies.end(), latencies.begin(), latencies.end());
   }
-  timings.seconds = Seconds(Clock::now() - start).count();
+  timings.seconds = SecondsSince(start);
   std::ranges::sort(timings.latencies);
   for (const auto& caller : callers) MXQ_RETURN_IF_ERROR(caller->Check());
   return timings;
 }
 
 void Print(const BenchFlags& flags, const Workload& workload, const Timings& timings, bool json) {
-  const char* mode = kBenchModeNames[static_cast<int>(flags.mode)];
+  const char* mode = NameOf(flags.mode);
   const double rate = std::ssize(timings.latencies) / timings.seconds;
   if (json) {
-    const checkpoint::Json result = {{"mode", mode},
-                                     {"input_bytes", workload.input_bytes},
-                                     {"output_bytes", workload.output_bytes},
-                                     {"concurrency", flags.concurrency},
-                                     {"calls", timings.latencies.size()},
-                                     {"seconds", timings.seconds},
-                                     {"input_bytes_per_second", rate * workload.input_bytes},
-                                     {"output_bytes_per_second", rate * workload.output_bytes},
-                                     {"p50_seconds", timings.Percentile(0.5)},
-                                     {"p99_seconds", timings.Percentile(0.99)}};
-    std::cout << checkpoint::Dump(result, /*indent=*/2) << '\n';
+    const Json result = {{"mode", mode},
+                         {"input_bytes", workload.input_bytes},
+                         {"output_bytes", workload.output_bytes},
+                         {"concurrency", flags.concurrency},
+                         {"calls", timings.latencies.size()},
+                         {"seconds", timings.seconds},
+                         {"input_bytes_per_second", rate * workload.input_bytes},
+                         {"output_bytes_per_second", rate * workload.output_bytes},
+                         {"p50_seconds", timings.Percentile(0.5)},
+                         {"p99_seconds", timings.Percentile(0.99)}};
+    std::cout << Dump(result, /*indent=*/2) << '\n';
     return;
   }
   std::cout << absl::StrFormat(

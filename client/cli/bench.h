@@ -1,17 +1,15 @@
 // `mxq bench`: the throughput and latency of a server, or of the engine in this process.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "mxq/base/enum_names.h"
 #include "mxq/client/cli/commands.h"
 
 namespace mxq::cli {
 
 enum class BenchMode : uint8_t { kQuantize, kDequantize, kResident, kHealth };
-
-inline constexpr std::array kBenchModeNames = {"quantize", "dequantize", "resident", "health"};
 
 struct BenchFlags {
   BenchMode mode = BenchMode::kQuantize;
@@ -23,3 +21,5 @@ struct BenchFlags {
 absl::Status Bench(const Call& call, const BenchFlags& flags);
 
 }  // namespace mxq::cli
+
+MXQ_ENUM_NAMES(mxq::cli::BenchMode, "mode", "quantize", "dequantize", "resident", "health");

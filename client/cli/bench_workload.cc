@@ -8,18 +8,20 @@
 #include <utility>
 #include <vector>
 
+#include "mxq/base/host.h"
+#include "mxq/base/status.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/units.h"
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/base/host.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {
 
 using Bytes = std::vector<std::byte>;
+
+constexpr int64_t kBlockValues = BlockFormatOf(Element::kE4M3).block.cols;
 
 // A large tensor repeats this many blocks. It is a prime, so bytes put in a wrong place show.
 constexpr int64_t kPeriodBlocks = 131'101;
@@ -46,7 +48,7 @@ Bytes Repeat(const Bytes& period, int64_t size) {
 // A plan, its inputs, and one period of each right output.
 struct Sample {
   static absl::StatusOr<std::shared_ptr<const Sample>> Create(const Plan& plan) {
-    const Encoding period = {{std::min(plan.cols(), kPeriodBlocks * kBlockSize)}};
+    const Encoding period = {{std::min(plan.cols(), kPeriodBlocks * kBlockValues)}};
     MXQ_ASSIGN_OR_RETURN(const auto cpu, NewEmbeddedClient({.device = "cpu"}));
     const Bytes values = GaussianBf16(period.shape.front());
     MXQ_ASSIGN_OR_RETURN(QuantizedTensor known, cpu->Quantize({period}, values));
@@ -180,14 +182,13 @@ absl::StatusOr<Workload> NewWorkload(const BenchFlags& flags, Client& client) {
   auto* const remote = dynamic_cast<RemoteClient*>(&client);
   if (remote == nullptr &&
       (flags.mode == BenchMode::kResident || flags.mode == BenchMode::kHealth)) {
-    return WrongCall(
-        InvalidArgument("--mode %s needs --server", kBenchModeNames[static_cast<int>(flags.mode)]));
+    return WrongCall(InvalidArgument("--mode %s needs --server", NameOf(flags.mode)));
   }
   if (flags.mode == BenchMode::kHealth) {
     return Workload{.new_caller = [remote] { return std::make_unique<HealthCaller>(*remote); }};
   }
 
-  const Encoding flat = {{RoundUp(CeilDiv(flags.size, SizeOf(Dtype::kBf16)), kBlockSize)}};
+  const Encoding flat = {{RoundUp(CeilDiv(flags.size, SizeOf(Dtype::kBf16)), kBlockValues)}};
   MXQ_ASSIGN_OR_RETURN(const Plan plan, flags.mode == BenchMode::kDequantize
                                             ? Plan::Create(DequantizeSpec{flat})
                                             : Plan::Create(QuantizeSpec{flat}));

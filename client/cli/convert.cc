@@ -1,10 +1,10 @@
 #include <functional>
 #include <iostream>
 
+#include "mxq/base/status.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/work.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 

@@ -1,10 +1,10 @@
 #include <functional>
 #include <utility>
 
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/convert/reversal.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/work.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 

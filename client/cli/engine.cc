@@ -6,10 +6,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "mxq/base/status.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
-#include "mxq/base/status.h"
 #include "mxq/proto/tuning.h"
 
 namespace mxq::cli {

@@ -7,45 +7,12 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "mxq/base/status.h"
 #include "mxq/client/cli/parser.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {
-
-template <typename Enum>
-std::vector<Enum> AllValues(size_t first = 0) {
-  std::vector<Enum> values;
-  for (size_t i = first; i < EnumNames<Enum>::kNames.size(); ++i) {
-    values.push_back(static_cast<Enum>(i));
-  }
-  return values;
-}
-
-// A flag that takes the name of one of `choices`. `target` is an Enum, or an optional one.
-template <typename Enum, typename Target>
-CLI::Option* AddChoice(CLI::App& app, const std::string& flag, Target& target,
-                       const std::vector<Enum>& choices, const std::string& help) {
-  const std::string names =
-      absl::StrJoin(choices, "|", [](std::string* out, Enum value) { *out += NameOf(value); });
-  const auto choose = [=, &target](const std::string& name) {
-    for (const Enum choice : choices) {
-      if (name != NameOf(choice)) continue;
-      target = choice;
-      return;
-    }
-    throw CLI::ValidationError(flag, absl::StrFormat("expected %s, not %s", names, Quoted(name)));
-  };
-  return app.add_option_function<std::string>(flag, choose, help)->type_name(names);
-}
-
-// The same for any value, with the present one as the default.
-template <typename Enum>
-void AddChoice(CLI::App& app, const std::string& flag, Enum& target, const std::string& help) {
-  AddChoice(app, flag, target, AllValues<Enum>(),
-            absl::StrFormat("%s (default: %s)", help, NameOf(target)));
-}
 
 void AddRule(CLI::App& app, ScaleRule& rule) {
   AddChoice(app, "--rule", rule, "How a block's largest magnitude becomes its scale");
@@ -129,8 +96,7 @@ void AddConvert(Parser& parser) {
   AddPart(app, options.part);
   app.add_flag("--dry-run", flags->dry_run,
                "Read only headers, write nothing, and give each tensor's fate");
-  app.callback(
-      [&parser, flags] { parser.command = std::bind_front(Convert, parser.call, *flags); });
+  parser.Bind(app, Convert, flags);
 }
 
 CLI::App& AddTreeCommand(Parser& parser, const std::string& name, const std::string& help) {
@@ -147,8 +113,7 @@ void AddCompress(Parser& parser) {
   app.add_flag("--zstd,!--no-zstd", flags->zstd, "Code the bytes with zstd (default: on)");
   AddPatterns(app, "--lossy", flags->lossy, "Round these tensors to MXFP8, where that is safe");
   AddPatterns(app, "--keep", flags->keep, "Keep these tensors exact even so");
-  app.callback(
-      [&parser, flags] { parser.command = std::bind_front(Compress, parser.call, *flags); });
+  parser.Bind(app, Compress, flags);
 }
 
 // These commands need no server and no GPU, and so look for neither.
@@ -160,7 +125,7 @@ void SayCpuIsDefault(CLI::App& app) {
 void AddDecompress(Parser& parser) {
   CLI::App& app = AddTreeCommand(parser, "decompress", "Restore a compressed checkpoint");
   SayCpuIsDefault(app);
-  app.callback([&parser] { parser.command = std::bind_front(Decompress, parser.call); });
+  parser.Bind(app, Decompress);
 }
 
 void AddInspect(Parser& parser) {
@@ -172,8 +137,7 @@ void AddInspect(Parser& parser) {
   AddText(app, "--original", "PATH", flags->original,
           "What it was made from; gives each tensor's error");
   app.add_flag("--tensors", flags->tensors, "List every tensor");
-  app.callback(
-      [&parser, flags] { parser.command = std::bind_front(Inspect, parser.call, *flags); });
+  parser.Bind(app, Inspect, flags);
 }
 
 void AddFusions(CLI::App& app, checkpoint::QuantizeOptions& options) {
@@ -203,8 +167,7 @@ void AddQuantize(Parser& parser) {
   app.add_flag("--allow-nonfinite", flags->options.allow_nonfinite,
                "Let a block with a NaN or an Inf become all NaN");
   app.add_flag("--report-errors", spec.report_errors, "Measure each tensor's error");
-  app.callback(
-      [&parser, flags] { parser.command = std::bind_front(Quantize, parser.call, *flags); });
+  parser.Bind(app, Quantize, flags);
 }
 
 void AddDequantize(Parser& parser) {
@@ -216,8 +179,7 @@ void AddDequantize(Parser& parser) {
   AddChoice<Direction>(app, "--direction", flags->direction,
                        {Direction::kRowwise, Direction::kColwise},
                        "The parts to read (default: rowwise, if there are any)");
-  app.callback(
-      [&parser, flags] { parser.command = std::bind_front(Dequantize, parser.call, *flags); });
+  parser.Bind(app, Dequantize, flags);
 }
 
 void AddMatmul(Parser& parser) {
@@ -231,7 +193,7 @@ void AddMatmul(Parser& parser) {
   AddChoice<Direction>(
       app, "--direction", flags->options.direction, {Direction::kRowwise, Direction::kColwise},
       "rowwise gives A * B^T, and colwise A^T * B (default: rowwise, if both have it)");
-  app.callback([&parser, flags] { parser.command = std::bind_front(Matmul, parser.call, *flags); });
+  parser.Bind(app, Matmul, flags);
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "mxq/kernels/plan/plan.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/plan/plan.h"
 
 namespace mxq::cli {
 

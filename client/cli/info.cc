@@ -7,15 +7,13 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "mxq/base/json.h"
+#include "mxq/base/status.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/units.h"
 #include "mxq/kernels/plan/build_info.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {
-
-using checkpoint::Json;
 
 std::string InfoJson(const ServerInfo& info) {
   Json json = {{"version", info.version}, {"features", info.features}, {"devices", Json::array()}};
@@ -28,7 +26,7 @@ std::string InfoJson(const ServerInfo& info) {
                                {"warning", device.warning}});
   }
   for (const auto& [name, limit] : kNamedLimits) json["limits"][name] = info.limits.*limit;
-  return checkpoint::Dump(json, /*indent=*/2) + "\n";
+  return Dump(json, /*indent=*/2) + "\n";
 }
 
 std::string InfoText(const ServerInfo& info) {

@@ -1,9 +1,9 @@
 #include <functional>
 
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/inspect/inspection.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/work.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 
@@ -14,7 +14,7 @@ absl::Status Inspect(const Call& call, const InspectFlags& flags) {
                        RunWork(CpuByDefault(call.engine),
                                std::bind_front(checkpoint::RunInspection, std::ref(inspection))));
   report.seconds = std::nullopt;  // Most often only headers were read, and a rate would mislead.
-  report.facts.insert(report.facts.begin(), {"path", call.input});
+  report.facts[checkpoint::Fact::kPath] = call.input;
   Print(report, call.json,
         flags.original || flags.tensors ? Detail::kEveryTensor : Detail::kSummary);
   return absl::OkStatus();

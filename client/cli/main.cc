@@ -1,9 +1,9 @@
 #include <iostream>
 
+#include "mxq/base/status.h"
 #include "mxq/client/cli/arguments.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/process.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

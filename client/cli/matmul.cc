@@ -1,8 +1,8 @@
 #include <utility>
 
+#include "mxq/base/status.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/work.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 

@@ -1,10 +1,12 @@
 // What the files that declare flags share. Only they include CLI11, which is slow to compile.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "CLI/CLI.hpp"
+#include "mxq/base/flags.h"
 #include "mxq/client/cli/arguments.h"
 #include "mxq/client/cli/commands.h"
 
@@ -14,6 +16,12 @@ struct Parser {
   // A command that computes, with the flags that say where.
   CLI::App& AddCommand(const std::string& name, const std::string& help);
 
+  // If `added` is the command that is named, it will be `run(call, *flags...)`.
+  template <typename Function, typename... Flags>
+  void Bind(CLI::App& added, Function run, std::shared_ptr<Flags>... flags) {
+    added.callback([=, this] { command = std::bind_front(run, call, *flags...); });
+  }
+
   CLI::App app{"Turns tensors and models into MXFP8, and back.", "mxq"};
   Call call;
   Command command;  // Set by the callback of the command that was named.
@@ -21,12 +29,5 @@ struct Parser {
 
 // The commands that read and write files.
 void AddFileCommands(Parser& parser);
-
-template <typename Text>
-CLI::Option* AddText(CLI::App& app, const std::string& flag, const std::string& placeholder,
-                     std::optional<Text>& target, const std::string& help) {
-  const auto set = [&target](const std::string& text) { target = text; };
-  return app.add_option_function<std::string>(flag, set, help)->type_name(placeholder);
-}
 
 }  // namespace mxq::cli

@@ -9,9 +9,9 @@
 #include <exception>
 #include <thread>
 
+#include "mxq/base/shortage.h"
 #include "mxq/checkpoint/store/stage.h"
 #include "mxq/client/cli/exit_status.h"
-#include "mxq/base/shortage.h"
 
 namespace mxq::cli {
 namespace {

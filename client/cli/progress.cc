@@ -2,9 +2,7 @@
 
 #include <unistd.h>
 
-#include <condition_variable>
 #include <iostream>
-#include <mutex>
 #include <string>
 
 #include "mxq/client/cli/units.h"
@@ -34,19 +32,12 @@ std::string ProgressLine(int64_t done, int64_t total, double seconds) {
 ProgressBar::ProgressBar(const checkpoint::Progress& progress) {
   if (isatty(STDERR_FILENO) != 1) return;
   painter_ = std::jthread([this, &progress](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any alarm;
     for (bool stopped = false; !stopped;) {
-      stopped = alarm.wait_for(lock, stop, kRedrawInterval, [&] { return stop.stop_requested(); });
+      stopped = !Sleep(kRedrawInterval, stop);
       std::cerr << kClearLine + ProgressLine(progress.done, progress.total, seconds());
     }
     std::cerr << kClearLine;
   });
-}
-
-double ProgressBar::seconds() const {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
 }
 
 }  // namespace mxq::cli

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <thread>
 
+#include "mxq/base/time.h"
 #include "mxq/checkpoint/tasks/runner.h"
 
 namespace mxq::cli {
@@ -14,7 +15,7 @@ class ProgressBar {
   explicit ProgressBar(const checkpoint::Progress& progress);
 
   // Since it was made.
-  double seconds() const;
+  double seconds() const { return SecondsSince(start_); }
 
  private:
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

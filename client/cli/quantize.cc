@@ -2,11 +2,11 @@
 #include <utility>
 #include <vector>
 
+#include "mxq/base/status.h"
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/group_rows.h"
 #include "mxq/client/cli/work.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {

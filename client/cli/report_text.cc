@@ -6,13 +6,13 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "mxq/checkpoint/convert/conversion_report.h"
-#include "mxq/client/cli/units.h"
 #include "mxq/base/status.h"
+#include "mxq/client/cli/units.h"
 
 namespace mxq::cli {
 namespace {
 
+using checkpoint::Fact;
 using checkpoint::Outcome;
 using checkpoint::Report;
 
@@ -63,7 +63,7 @@ std::string FateLines(const Report& report) {
   }
   for (const auto& [fate, names] : report.files) {
     if (!names.empty()) {
-      text += Line(fate, CountText(names.size(), "file") + ": " + FirstFew(names));
+      text += Line(NameOf(fate), CountText(names.size(), "file") + ": " + FirstFew(names));
     }
   }
   return text;
@@ -74,10 +74,6 @@ bool IsProduct(const Report& report) {
   return report.tensors.size() == 1 && report.tensors[0]->action == checkpoint::Action::kMultiplied;
 }
 
-bool IsInspection(const Report& report) {
-  return std::ranges::any_of(report.facts, [](const auto& fact) { return fact.first == "kind"; });
-}
-
 std::string ShareText(int64_t part, int64_t whole) {
   if (whole == 0) return "";
   return absl::StrFormat(" (%.1f%%)", 100 * static_cast<double>(part) / static_cast<double>(whole));
@@ -86,7 +82,7 @@ std::string ShareText(int64_t part, int64_t whole) {
 std::string SizeLine(const Report& report) {
   const auto [input, output] = report.file_bytes.value_or(
       checkpoint::Sizes{report.total.input_bytes, report.total.output_bytes});
-  if (IsInspection(report)) {
+  if (report.facts.contains(Fact::kKind)) {  // Of an inspection.
     return Line("size", SizeText(input) + ", for " + SizeText(output) + ShareText(input, output));
   }
   const std::string share = IsProduct(report) ? "" : ShareText(output, input);
@@ -113,10 +109,11 @@ std::string ErrorLines(const Report& report, Direction direction) {
 }
 
 // Paths and the model's type are the user's text.
-std::string FactLine(const std::string& key, const std::string& value) {
-  if (key == checkpoint::kFingerprintKey) return "";
-  if (key == "output") return Line("wrote", Quoted(value));
-  return Line(key, key == "path" || key == "model_type" ? Quoted(value) : value);
+std::string FactLine(Fact fact, const std::string& value) {
+  if (fact == Fact::kFingerprint) return "";
+  if (fact == Fact::kOutput) return Line("wrote", Quoted(value));
+  return Line(NameOf(fact),
+              fact == Fact::kPath || fact == Fact::kModelType ? Quoted(value) : value);
 }
 
 // These may come from a table or a report that the user has brought.

@@ -4,10 +4,10 @@
 #include <array>
 #include <iostream>
 
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/store/staged_output.h"
 #include "mxq/client/cli/progress.h"
 #include "mxq/client/cli/units.h"
-#include "mxq/base/status.h"
 
 namespace mxq::cli {
 namespace {
@@ -42,7 +42,7 @@ absl::StatusOr<Report> RunWork(const EngineFlags& engine, const Work& work) {
 
 absl::Status WriteOutput(const Call& call, const Work& work) {
   MXQ_ASSIGN_OR_RETURN(Report report, RunWork(call.engine, work));
-  report.facts.insert(report.facts.begin(), {"output", call.output.path});
+  report.facts[checkpoint::Fact::kOutput] = call.output.path;
   Print(report, call.json);
   return absl::OkStatus();
 }

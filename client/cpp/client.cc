@@ -3,11 +3,11 @@
 #include <new>
 #include <utility>
 
-#include "mxq/client/cpp/work.h"
 #include "mxq/base/copy.h"
-#include "mxq/kernels/plan/matmul_parts.h"
-#include "mxq/kernels/plan/names.h"
 #include "mxq/base/status.h"
+#include "mxq/client/cpp/work.h"
+#include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/operand.h"
 
 namespace mxq {
 namespace {
@@ -16,15 +16,17 @@ namespace {
 constexpr int64_t kCachedBytes = 16 << 20;
 
 absl::Status CheckInputs(const Plan& plan, const InputBytes& inputs) {
-  for (const Part part : {plan.inputs().front(), plan.second_input()}) {
+  for (const Part part : plan.inputs()) {
     MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(inputs[part])));
   }
-  return absl::OkStatus();
+  // An activation input that goes unread means a spec that is not what its caller thinks.
+  if (plan.operation() == Operation::kDequantize) return absl::OkStatus();
+  return plan.CheckBytes(Part::kActivationInput, std::ssize(inputs[Part::kActivationInput]));
 }
 
 absl::Status CheckInputs(const MatmulPlan& plan, const MatmulBytes& inputs) {
   for (const MatmulInput input : kMatmulInputs) {
-    MXQ_RETURN_IF_ERROR(CheckBytes(plan, input, std::ssize(inputs[input])));
+    MXQ_RETURN_IF_ERROR(OperandOf(plan, input).CheckBytes(std::ssize(inputs[input])));
   }
   return absl::OkStatus();
 }
@@ -49,12 +51,8 @@ absl::StatusOr<std::vector<std::byte>> NewOutput(const char* name, int64_t bytes
 }
 
 absl::StatusOr<QuantizedTensor> RunIntoNewMemory(Client& client, const Plan& plan,
-                                                 std::span<const std::byte> first,
-                                                 std::span<const std::byte> second,
+                                                 const InputBytes& inputs,
                                                  const CallOptions& options) {
-  InputBytes inputs;
-  inputs[plan.inputs().front()] = first;
-  inputs[plan.second_input()] = second;
   MXQ_RETURN_IF_ERROR(CheckInputs(plan, inputs));  // Before a wrong shape allocates anything.
   QuantizedTensor result = {.encoding = plan.encoding()};
   OutputBytes outputs;
@@ -102,7 +100,10 @@ absl::StatusOr<QuantizedTensor> Client::Quantize(const QuantizeSpec& spec,
                                                  std::span<const std::byte> activation_input,
                                                  const CallOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(spec));
-  return RunIntoNewMemory(*this, plan, values, activation_input, options);
+  InputBytes inputs;
+  inputs[Part::kValues] = values;
+  inputs[Part::kActivationInput] = activation_input;
+  return RunIntoNewMemory(*this, plan, inputs, options);
 }
 
 absl::StatusOr<std::vector<std::byte>> Client::Dequantize(const DequantizeSpec& spec,
@@ -110,8 +111,10 @@ absl::StatusOr<std::vector<std::byte>> Client::Dequantize(const DequantizeSpec& 
                                                           std::span<const std::byte> scales,
                                                           const CallOptions& options) {
   MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(spec));
-  MXQ_ASSIGN_OR_RETURN(QuantizedTensor result,
-                       RunIntoNewMemory(*this, plan, data, scales, options));
+  InputBytes inputs;
+  inputs[plan.inputs().front()] = data;
+  inputs[plan.inputs().back()] = scales;
+  MXQ_ASSIGN_OR_RETURN(QuantizedTensor result, RunIntoNewMemory(*this, plan, inputs, options));
   return std::move(result.parts[Part::kValues]);
 }
 
@@ -124,10 +127,7 @@ absl::Status Client::Run(const MatmulPlan& plan, const MatmulSource& source,
 absl::Status Client::Run(const MatmulPlan& plan, const MatmulBytes& inputs,
                          std::span<std::byte> product, const CallOptions& options) {
   MXQ_RETURN_IF_ERROR(CheckInputs(plan, inputs));
-  if (std::ssize(product) != plan.product_bytes()) {
-    return InvalidArgument("got %d bytes for the product, but it takes %d", product.size(),
-                           plan.product_bytes());
-  }
+  MXQ_RETURN_IF_ERROR(ProductOf(plan).CheckBytes(std::ssize(product)));
   const MatmulSource source = [&](MatmulInput input, int64_t offset, std::span<std::byte> into) {
     CopyBytes(inputs[input].subspan(offset, into.size()), into.data());
     return absl::OkStatus();

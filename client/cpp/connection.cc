@@ -11,11 +11,11 @@
 #include <utility>
 
 #include "absl/strings/cord.h"
-#include "mxq/client/cpp/responses.h"
+#include "mxq/base/secrets.h"
 #include "mxq/base/status.h"
+#include "mxq/client/cpp/responses.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/payload_writer.h"
-#include "mxq/base/secrets.h"
 #include "mxq/proto/status.h"
 #include "mxq/proto/transport.h"
 

@@ -3,13 +3,13 @@
 #include <limits>
 #include <utility>
 
+#include "mxq/base/status.h"
 #include "mxq/client/cpp/work.h"
 #include "mxq/engine/devices/open_device.h"
 #include "mxq/engine/pipeline.h"
 #include "mxq/engine/run.h"
 #include "mxq/engine/run_matmul.h"
 #include "mxq/kernels/plan/build_info.h"
-#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "mxq/base/status.h"
+#include "mxq/base/time.h"
 
 namespace mxq {
 namespace {
@@ -101,11 +102,10 @@ int64_t Fleet::SpareStreams() const {
 }
 
 absl::StatusOr<std::unique_ptr<Fleet::Lane>> Fleet::Take(const CallOptions& options) {
-  std::unique_lock lock(mutex_);
-  while (true) {
+  for (;; Sleep(kLookAgainAfter, options.stop)) {
     MXQ_RETURN_IF_ERROR(options.Check());
+    const std::lock_guard lock(mutex_);
     if (auto lane = TakeLeastBusy(std::numeric_limits<int>::max())) return lane;
-    sleepers_.wait_for(lock, kLookAgainAfter);
   }
 }
 
@@ -177,10 +177,7 @@ void Fleet::ProbeThoseDown(const std::stop_token& stop) {
 
 void Fleet::Tend(const std::stop_token& stop) {
   Clock::time_point looked_up = Clock::now();
-  while (true) {
-    std::unique_lock lock(mutex_);
-    if (sleepers_.wait_for(lock, stop, kProbeEvery, [&] { return stop.stop_requested(); })) return;
-    lock.unlock();
+  while (Sleep(kProbeEvery, stop)) {
     ProbeThoseDown(stop);
     if (Clock::now() - looked_up < kLookUpEvery || stop.stop_requested()) continue;
     SetEndpoints(resolver_.Resolve());

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -73,7 +72,6 @@ class Fleet {
   Resolver resolver_;
 
   mutable std::mutex mutex_;
-  std::condition_variable_any sleepers_;
   std::vector<std::shared_ptr<Server>> servers_;  // Never empty.
   size_t turn_;                                   // Equally busy servers take turns.
   size_t rounds_ = 0;                             // Of TakeOneOfEachServer.

@@ -11,10 +11,10 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "mxq/base/status.h"
 #include "mxq/client/cpp/fleet.h"
 #include "mxq/client/cpp/remote_matmul.h"
 #include "mxq/client/cpp/spread.h"
-#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

@@ -6,13 +6,13 @@
 #include <string>
 #include <utility>
 
+#include "mxq/base/random_name.h"
+#include "mxq/base/status.h"
 #include "mxq/client/cpp/responses.h"
 #include "mxq/client/cpp/retries.h"
 #include "mxq/client/cpp/slices.h"
 #include "mxq/kernels/plan/matmul_cutter.h"
-#include "mxq/kernels/plan/matmul_parts.h"
-#include "mxq/base/random_name.h"
-#include "mxq/base/status.h"
+#include "mxq/kernels/plan/operand.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
 
@@ -29,6 +29,8 @@ constexpr int64_t kStoreSlackBytes = 4096;
 
 // All that a killed client's tensors last. It runs only between a piece's calls, which share a tag.
 constexpr int64_t kScratchTtlSeconds = 10;
+
+int FieldOf(MatmulInput input) { return MatmulMessages::kInputFields[static_cast<size_t>(input)]; }
 
 bool HasInlineInputs(const MatmulPlan& plan) { return plan.input_bytes() <= kMaxInlineInputBytes; }
 
@@ -94,9 +96,9 @@ class PieceCall {
     for (const MatmulInput input : kMatmulInputs) {
       MXQ_ASSIGN_OR_RETURN(
           const TensorInfo tensor,
-          tensors_.Write(BytesOf(plan(), input), std::bind_front(&PieceCall::Fill, this, input),
-                         placement, options_));
-      MutableOperand(request_, input).set_tensor(tensor.name);
+          tensors_.Write(OperandOf(plan(), input).bytes(),
+                         std::bind_front(&PieceCall::Fill, this, input), placement, options_));
+      MutableOperandAt(request_, FieldOf(input)).set_tensor(tensor.name);
       placement.device = tensor.device;
     }
     return absl::OkStatus();
@@ -105,10 +107,10 @@ class PieceCall {
   absl::StatusOr<Conversation::Request> EncodeRequest() {
     PayloadWriter request(request_);
     for (const MatmulInput input : kMatmulInputs) {
-      if (OperandOf(request_, input).has_tensor()) continue;
+      if (OperandAt(request_, FieldOf(input)).has_tensor()) continue;
       const auto fill = std::bind_front(&PieceCall::Fill, this, input, /*offset=*/0);
-      MXQ_ASSIGN_OR_RETURN(grpc::Slice content, FillSlice(BytesOf(plan(), input), fill));
-      AddOperand(input, std::move(content), request);
+      MXQ_ASSIGN_OR_RETURN(grpc::Slice content, FillSlice(OperandOf(plan(), input).bytes(), fill));
+      AddInlineOperand(FieldOf(input), std::move(content), request);
     }
     return Conversation::Request{request.Finish()};
   }

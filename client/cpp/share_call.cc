@@ -6,10 +6,10 @@
 #include <string>
 #include <utility>
 
+#include "mxq/base/status.h"
 #include "mxq/client/cpp/responses.h"
 #include "mxq/client/cpp/slices.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/base/status.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
 #include "mxq/proto/payload_writer.h"
@@ -132,9 +132,9 @@ class ShareCall {
 
   absl::StatusOr<Conversation::Request> WholeRequest(const Loan& loan) {
     PayloadWriter request = WithSpec<Request>(plan_);
-    for (const Part part : plan_.inputs()) {
+    for (auto field = Messages::kInputFields.begin(); const Part part : plan_.inputs()) {
       MXQ_ASSIGN_OR_RETURN(grpc::Slice content, inputs_.Take(part, plan_.bytes(part), loan));
-      AddOperand(*Request::descriptor(), part, std::move(content), request);
+      AddInlineOperand(*field++, std::move(content), request);
     }
     return Conversation::Request{request.Finish()};
   }
@@ -145,8 +145,8 @@ class ShareCall {
                          ParseResponse(connection_.server(), message, response));
     outputs_.NoteStatistics(response);
     for (const Part part : plan_.outputs()) {
-      MXQ_RETURN_IF_ERROR(
-          outputs_.Deliver(part, 0, payloads.Of(OperandOf(response, part).content())));
+      const v1::Operand& output = OperandAt(response, OutputField<Messages>(part));
+      MXQ_RETURN_IF_ERROR(outputs_.Deliver(part, 0, payloads.Of(output.content())));
     }
     return absl::OkStatus();
   }
@@ -155,10 +155,10 @@ class ShareCall {
     PayloadWriter request =
         std::exchange(spec_sent_, true) ? PayloadWriter() : WithSpec<StreamRequest>(plan_);
     const PerPart<int64_t> ends = NextEnds();
-    for (const Part part : plan_.inputs()) {
+    for (auto field = Messages::kStreamFields.begin(); const Part part : plan_.inputs()) {
       const int64_t bytes = std::min(ends[part] - inputs_.taken(part), kChunkBytes);
       MXQ_ASSIGN_OR_RETURN(grpc::Slice content, inputs_.Take(part, bytes, loan));
-      request.AddBytes(FieldOf(*StreamRequest::descriptor(), part).number(), std::move(content));
+      request.AddBytes(*field++, std::move(content));
     }
     return Conversation::Request{request.Finish(), inputs_.done()};
   }
@@ -168,9 +168,8 @@ class ShareCall {
     if (!window_bytes_) return false;  // The call is still queued.
     const Part input = plan_.inputs().front();
     const Part output = plan_.outputs().front();
-    const int64_t value_bytes = SizeOf(plan_.spec().dtype);
-    const int64_t answered = output == Part::kValues ? outputs_.received(output) / value_bytes
-                                                     : outputs_.received(output) * value_bytes;
+    const int64_t answered =
+        outputs_.received(output) * plan_.value_bits(input) / plan_.value_bits(output);
     return *window_bytes_ <= 0 || inputs_.taken(input) - answered < *window_bytes_;
   }
 
@@ -178,7 +177,7 @@ class ShareCall {
   // slab, the scales just ahead of their data.
   PerPart<int64_t> NextEnds() {
     const Part first = plan_.inputs().front();
-    const Part second = plan_.second_input();
+    const Part second = plan_.inputs().back();
     PerPart<int64_t> ends;
     if (plan_.operation() == Operation::kQuantize) {
       ends[first] = ends[second] = plan_.bytes(first);

@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "mxq/base/status.h"
 #include "mxq/client/cpp/retries.h"
 #include "mxq/client/cpp/share_call.h"
-#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "mxq/base/random_name.h"
+#include "mxq/base/status.h"
 #include "mxq/client/cpp/connection.h"
 #include "mxq/client/cpp/responses.h"
 #include "mxq/client/cpp/slices.h"
-#include "mxq/base/random_name.h"
-#include "mxq/base/status.h"
+#include "mxq/kernels/plan/any_plan.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
 #include "mxq/proto/payload_writer.h"
@@ -18,21 +19,26 @@ namespace {
 // A GPU takes less than this for 2 GiB.
 constexpr std::chrono::microseconds kKernelSpin{1500};
 
+// `inputs` has a name for each of `keys`, which stand for the plan's inputs in their order.
 template <typename Messages>
 absl::StatusOr<ResidentOutputs> RunResident(Connection& connection, std::string tag,
-                                            const Plan& plan, const PerPart<std::string>& inputs,
+                                            const auto& plan, const auto& keys, const auto& inputs,
                                             int64_t ttl_seconds, const CallOptions& options) {
   typename Messages::Request request;
   ToProto(plan, *request.mutable_spec());
   request.set_keep_resident(true);
   request.set_ttl_seconds(ttl_seconds);
-  for (const Part part : plan.inputs()) MutableOperand(request, part).set_tensor(inputs[part]);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    MutableOperandAt(request, Messages::kInputFields[i]).set_tensor(inputs[keys[i]]);
+  }
   typename Messages::Response response;
   MXQ_RETURN_IF_ERROR(connection.Ask(QuantizationMethod(Messages::kName), request, response,
                                      options, kKernelSpin, std::move(tag)));
   ResidentOutputs outputs;
-  for (const Part part : plan.outputs()) outputs.names[part] = OperandOf(response, part).tensor();
-  if constexpr (Messages::kHasStatistics) outputs.statistics = FromProto(response.statistics());
+  for (const AnyPlan any = plan; const Operand& output : any.outputs()) {
+    outputs.names[output.part] = OperandAt(response, OutputField<Messages>(output.part)).tensor();
+  }
+  if constexpr (HasStatistics<Messages>) outputs.statistics = FromProto(response.statistics());
   return outputs;
 }
 
@@ -144,27 +150,20 @@ absl::StatusOr<ResidentOutputs> TensorClient::Run(const Plan& plan,
                                                   int64_t ttl_seconds,
                                                   const CallOptions& options) const {
   return plan.operation() == Operation::kQuantize
-             ? RunResident<QuantizeMessages>(*connection_, TagForCall(), plan, inputs, ttl_seconds,
-                                             options)
-             : RunResident<DequantizeMessages>(*connection_, TagForCall(), plan, inputs,
-                                               ttl_seconds, options);
+             ? RunResident<QuantizeMessages>(*connection_, TagForCall(), plan, plan.inputs(),
+                                             inputs, ttl_seconds, options)
+             : RunResident<DequantizeMessages>(*connection_, TagForCall(), plan, plan.inputs(),
+                                               inputs, ttl_seconds, options);
 }
 
 absl::StatusOr<std::string> TensorClient::Run(const MatmulPlan& plan,
                                               const PerMatmulInput<std::string>& inputs,
                                               int64_t ttl_seconds,
                                               const CallOptions& options) const {
-  v1::MatmulRequest request;
-  ToProto(plan, *request.mutable_spec());
-  request.set_keep_resident(true);
-  request.set_ttl_seconds(ttl_seconds);
-  for (const MatmulInput input : kMatmulInputs) {
-    MutableOperand(request, input).set_tensor(inputs[input]);
-  }
-  v1::MatmulResponse response;
-  MXQ_RETURN_IF_ERROR(connection_->Ask(QuantizationMethod("Matmul"), request, response, options,
-                                       kKernelSpin, TagForCall()));
-  return response.product().tensor();
+  MXQ_ASSIGN_OR_RETURN(const ResidentOutputs outputs,
+                       RunResident<MatmulMessages>(*connection_, TagForCall(), plan, kMatmulInputs,
+                                                   inputs, ttl_seconds, options));
+  return outputs.names[Part::kValues];
 }
 
 }  // namespace mxq

@@ -8,16 +8,17 @@
 #include <cfenv>
 #include <chrono>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "mxq/kernels/cpu/matmul.h"
-#include "mxq/kernels/cpu/tasks.h"
 #include "mxq/base/host.h"
 #include "mxq/base/status.h"
+#include "mxq/base/time.h"
 #include "mxq/base/worker_pool.h"
+#include "mxq/kernels/cpu/tasks.h"
 
 namespace mxq::cpu {
 namespace {
@@ -43,50 +44,58 @@ void CopyAll(const std::vector<Copy>& copies) {
   }
 }
 
-absl::Status CheckJob(const Job& job) {
-  if (job.matmul != nullptr) return job.matmul->CheckBuffers(job.matmul_buffers);
-  return job.plan != nullptr ? CheckBuffers(*job.plan, job.buffers) : absl::OkStatus();
+// A plan's kernels, on its buffers.
+struct Tasks {
+  int64_t count = 0;
+  std::function<Statistics(int64_t task)> run;
+  std::function<void()> finish = [] {};
+};
+
+absl::StatusOr<Tasks> TasksOf(const Job& job) {
+  if (!job.plan) return Tasks();
+  return job.plan->Visit(job.buffers, [](const auto& plan, auto buffers) -> absl::StatusOr<Tasks> {
+    MXQ_RETURN_IF_ERROR(CheckBuffers(plan, buffers));
+    return Tasks{TaskCount(plan),
+                 [&plan, buffers](int64_t task) { return RunTask(plan, buffers, task); },
+                 [&plan, buffers] { FinishTasks(plan, buffers); }};
+  });
 }
 
 // A job on its way through the pool.
 class RunningJob {
  public:
-  RunningJob(Job job, Device::Done done)
+  RunningJob(Job job, Tasks tasks, Device::Done done)
       : job_(std::move(job)),
+        tasks_(std::move(tasks)),
         done_(std::move(done)),
-        statistics_(job_.plan != nullptr ? TaskCount(*job_.plan) : 0),
-        tasks_(job_.matmul != nullptr ? TaskCount(*job_.matmul) : std::ssize(statistics_)) {}
-
-  int64_t tasks() const { return tasks_; }
+        statistics_(job_.buffers.statistics != nullptr ? tasks_.count : 0) {}
 
   void Run(int64_t task) {
     if (task == 0) start_ = std::chrono::steady_clock::now();
     const DefaultRounding rounding;
-    if (task >= tasks_ || job_.stop.stop_requested()) return;
-    if (job_.matmul != nullptr) return RunTask(*job_.matmul, job_.matmul_buffers, task);
-    statistics_[task] = RunTask(*job_.plan, job_.buffers, task);
+    if (task >= tasks_.count || job_.stop.stop_requested()) return;
+    const Statistics statistics = tasks_.run(task);
+    if (!statistics_.empty()) statistics_[task] = statistics;
   }
 
   void Finish() {
     if (job_.stop.stop_requested()) return done_(absl::CancelledError("the job was stopped"));
-    if (job_.plan != nullptr) {
+    {
       const DefaultRounding rounding;
-      FinishTasks(*job_.plan, job_.buffers);
+      tasks_.finish();
     }
-    if (job_.buffers.statistics != nullptr) {
-      // In order, so that the sums do not depend on which thread ended first.
-      for (const Statistics& statistics : statistics_) *job_.buffers.statistics += statistics;
-    }
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+    // In order, so that the sums do not depend on which thread ended first.
+    for (const Statistics& statistics : statistics_) *job_.buffers.statistics += statistics;
+    const double seconds = SecondsSince(start_);
     CopyAll(job_.downloads);
-    done_(StageSeconds{.kernel = elapsed.count()});
+    done_(StageSeconds{.kernel = seconds});
   }
 
  private:
   const Job job_;
+  const Tasks tasks_;
   const Device::Done done_;
   std::vector<Statistics> statistics_;
-  const int64_t tasks_;
   std::chrono::steady_clock::time_point start_;
 };
 
@@ -124,20 +133,22 @@ class CpuDevice final : public Device {
   }
 
   void Submit(Job job, Done done) override {
-    if (absl::Status status = CheckJob(job); !status.ok()) return done(std::move(status));
+    absl::StatusOr<Tasks> tasks = TasksOf(job);
+    if (!tasks.ok()) return done(tasks.status());
     CopyAll(job.uploads);
     const bool tiny = job.tiny();
-    // A matmul can take minutes, which other calls and the self-test cannot wait.
-    const auto turn = job.matmul != nullptr ? WorkerPool::Turn::kYield : WorkerPool::Turn::kKeep;
-    const auto running = std::make_shared<RunningJob>(std::move(job), std::move(done));
-    const int64_t tasks = std::max<int64_t>(running->tasks(), 1);
+    // Such a job can take minutes, which other calls and the self-test cannot wait.
+    const bool yields = job.plan && job.plan->compute_bound();
+    const int64_t count = std::max<int64_t>(tasks->count, 1);
+    const auto running =
+        std::make_shared<RunningJob>(std::move(job), *std::move(tasks), std::move(done));
     if (tiny) {
-      for (int64_t task = 0; task < tasks; ++task) running->Run(task);
+      for (int64_t task = 0; task < count; ++task) running->Run(task);
       return running->Finish();
     }
     pool_.ParallelFor(
-        tasks, [running](int64_t task) { running->Run(task); }, [running] { running->Finish(); },
-        turn);
+        count, [running](int64_t task) { running->Run(task); }, [running] { running->Finish(); },
+        yields ? WorkerPool::Turn::kYield : WorkerPool::Turn::kKeep);
   }
 
  private:

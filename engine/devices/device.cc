@@ -13,8 +13,8 @@ int64_t Job::copied_bytes() const {
 }
 
 bool Job::tiny() const {
-  if (matmul != nullptr) return false;  // Its time does not follow its bytes.
-  return copied_bytes() + (plan != nullptr ? plan->total_bytes() : 0) <= kTinyJobBytes;
+  if (plan && plan->compute_bound()) return false;
+  return copied_bytes() + (plan ? plan->total_bytes() : 0) <= kTinyJobBytes;
 }
 
 absl::StatusOr<StageSeconds> Device::Run(Job job) {

@@ -5,15 +5,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/plan/buffers.h"
+#include "mxq/kernels/plan/any_plan.h"
 #include "mxq/kernels/plan/info.h"
-#include "mxq/kernels/plan/matmul_plan.h"
-#include "mxq/kernels/plan/plan.h"
 
 namespace mxq {
 
@@ -31,16 +30,13 @@ inline constexpr int64_t kTinyJobBytes = 64 << 10;
 
 // Three steps in order, each optional. All that a job points to must outlive it.
 struct Job {
-  std::vector<Copy> uploads;   // Host to device.
-  const Plan* plan = nullptr;  // The second step is this or `matmul`, never both.
-  Buffers buffers;
-  const MatmulPlan* matmul = nullptr;
-  MatmulBuffers matmul_buffers;
+  std::vector<Copy> uploads;  // Host to device.
+  std::optional<AnyPlan> plan;
+  AnyBuffers buffers;
   std::vector<Copy> downloads;  // Device to host.
   // Once this asks, the device may leave the job unfinished, and then ends it with CANCELLED.
   std::stop_token stop;
 
-  bool computes() const { return plan != nullptr || matmul != nullptr; }
   int64_t copied_bytes() const;
   bool tiny() const;
 };

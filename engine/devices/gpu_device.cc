@@ -4,9 +4,9 @@
 #include <string>
 #include <utility>
 
+#include "mxq/base/status.h"
 #include "mxq/engine/devices/job_queue.h"
 #include "mxq/kernels/gpu/launch.h"
-#include "mxq/base/status.h"
 
 namespace mxq::gpu {
 namespace {
@@ -85,9 +85,7 @@ absl::StatusOr<std::unique_ptr<Device>> Open(int index, const std::string& name)
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(int index) {
   const std::string name = absl::StrFormat("%s:%d", MXQ_GPU_PLATFORM, index);
-  absl::StatusOr<std::unique_ptr<Device>> device = Open(index, name);
-  MXQ_RETURN_IF_ERROR(WithContext(device.status(), "device " + name + " is not available"));
-  return device;
+  return WithContext(Open(index, name), "device " + name + " is not available");
 }
 
 }  // namespace mxq::gpu

@@ -4,8 +4,8 @@
 #include <tuple>
 #include <utility>
 
-#include "mxq/kernels/gpu/launch.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/gpu/launch.h"
 
 namespace mxq::gpu {
 namespace {
@@ -87,7 +87,7 @@ absl::Status JobQueue::Start() {
 void JobQueue::Submit(const Job& job, Device::Done done) {
   Running running = {.light = job.copied_bytes() <= kTinyJobBytes, .done = std::move(done)};
   if (!running.light && !job.uploads.empty()) running.stages.push_back(kUpload);
-  if (running.light || job.computes()) running.stages.push_back(kKernel);
+  if (running.light || job.plan) running.stages.push_back(kKernel);
   if (!running.light && !job.downloads.empty()) running.stages.push_back(kDownload);
 
   std::unique_lock lock(mutex_);
@@ -118,11 +118,10 @@ absl::Status JobQueue::Enqueue(const Job& job, Running& running) {
     if (running.light || stage == kUpload) {
       MXQ_RETURN_IF_ERROR(EnqueueCopies(job.uploads, MXQ_GPU(MemcpyHostToDevice), stream));
     }
-    if (stage == kKernel && job.plan != nullptr) {
-      MXQ_RETURN_IF_ERROR(Launch(*job.plan, job.buffers, stream, codecs_));
-    }
-    if (stage == kKernel && job.matmul != nullptr) {
-      MXQ_RETURN_IF_ERROR(Launch(*job.matmul, job.matmul_buffers, stream));
+    if (stage == kKernel && job.plan) {
+      MXQ_RETURN_IF_ERROR(job.plan->Visit(job.buffers, [&](const auto& plan, const auto& buffers) {
+        return Launch(plan, buffers, stream, codecs_);
+      }));
     }
     if (running.light || stage == kDownload) {
       MXQ_RETURN_IF_ERROR(EnqueueCopies(job.downloads, MXQ_GPU(MemcpyDeviceToHost), stream));

@@ -7,9 +7,9 @@
 #include <string>
 
 #include "absl/strings/str_split.h"
-#include "mxq/engine/devices/cpu_device.h"
 #include "mxq/base/host.h"
 #include "mxq/base/status.h"
+#include "mxq/engine/devices/cpu_device.h"
 
 #ifdef MXQ_GPU_PLATFORM
 #include "mxq/engine/devices/gpu_device.h"

@@ -1,8 +1,8 @@
 set(CMAKE_UNITY_BUILD OFF) # Highway includes each file again for each instruction set.
 
 mxq_library(cpu
-  SOURCES cpu_device.cc dequantize.cc matmul.cc quantize.cc scale_table.cc tasks.cc
-  PUBLIC mxq::device
+  SOURCES dequantize.cc matmul.cc quantize.cc scale_table.cc tasks.cc
+  PUBLIC mxq::plan
   PRIVATE hwy::hwy)
 
 # The kernels use vectors of a fixed 128 or 256 bits, so AVX-512 and SVE would add nothing, and the

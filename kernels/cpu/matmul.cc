@@ -2,7 +2,7 @@
 // their products to its sums, and moves on. Vectors run across the lines of `a` while `b` is
 // broadcast, so `b`, which holds the weights, is never transposed.
 
-#include "mxq/kernels/cpu/matmul.h"
+#include "mxq/kernels/cpu/tasks.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -174,9 +174,10 @@ int64_t TaskCount(const MatmulPlan& plan) {
   return HWY_DYNAMIC_DISPATCH(CountTiles)(plan.Bind({}));
 }
 
-void RunTask(const MatmulPlan& plan, const MatmulBuffers& buffers, int64_t task) {
+Statistics RunTask(const MatmulPlan& plan, const MatmulBuffers& buffers, int64_t task) {
   HWY_DYNAMIC_DISPATCH(MultiplyTile)(plan.Bind(buffers), plan.a().encoding().element,
                                      plan.b().encoding().element, task);
+  return {};
 }
 
 }  // namespace mxq::cpu

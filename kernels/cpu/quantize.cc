@@ -226,8 +226,7 @@ class TileQuantizer {
   }
 
   void StoreBandSums() const {
-    auto* band_sums = reinterpret_cast<float*>(static_cast<std::byte*>(buffers_.workspace) +
-                                               plan_.workspace().band_sums);
+    auto* band_sums = static_cast<float*>(buffers_.workspace);
     std::copy_n(sums_, tile_.cols, band_sums + tile_.band * plan_.cols() + tile_.first_col);
   }
 

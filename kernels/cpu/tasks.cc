@@ -57,8 +57,7 @@ Statistics RunTask(const Plan& plan, const Buffers& buffers, int64_t task) {
 
 void FinishTasks(const Plan& plan, const Buffers& buffers) {
   if (plan.bytes(Part::kDbias) == 0) return;
-  const auto* band_sums = reinterpret_cast<const float*>(
-      static_cast<std::byte*>(buffers.workspace) + plan.workspace().band_sums);
+  const auto* band_sums = static_cast<const float*>(buffers.workspace);
   auto* dbias = static_cast<float*>(buffers.outputs[Part::kDbias]);
   DbiasSum sum(plan.cols());
   for (const Group& group : plan.groups()) {

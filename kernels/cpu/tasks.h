@@ -9,12 +9,15 @@
 namespace mxq::cpu {
 
 int64_t TaskCount(const Plan& plan);
+int64_t TaskCount(const MatmulPlan& plan);
 
 // Tasks may run in any order, and at once. They leave `buffers.statistics` to the caller.
 Statistics RunTask(const Plan& plan, const Buffers& buffers, int64_t task);
+Statistics RunTask(const MatmulPlan& plan, const MatmulBuffers& buffers, int64_t task);
 
 // What remains once every task has run.
 void FinishTasks(const Plan& plan, const Buffers& buffers);
+inline void FinishTasks(const MatmulPlan& /*plan*/, const MatmulBuffers& /*buffers*/) {}
 
 // The instruction set that the kernels run with, such as "AVX2".
 const char* SimdTargetName();

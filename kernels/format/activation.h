@@ -24,9 +24,13 @@ MXQ_HOST_DEVICE constexpr ActivationFormula FormulaOf(Activation activation) {
       return {.gated = true, .linear = 1.702F};
     case Activation::kSilu:
       return {.gated = true, .linear = 1.0F};
-    default:
-      return {.squared = activation == Activation::kSrelu};
+    case Activation::kSrelu:
+      return {.squared = true};
+    case Activation::kRelu:
+    case Activation::kNone:
+      break;
   }
+  return {};
 }
 
 }  // namespace mxq

@@ -14,15 +14,17 @@ inline constexpr uint32_t kNanScale = 255;
 // Every rule takes the exponent of the block's largest magnitude after adding a constant to its
 // fp32 bits. The constant sets the mantissa at which the exponent steps up.
 MXQ_HOST_DEVICE constexpr uint32_t AddendOf(ScaleRule rule, Element element) {
+  const ElementFormat format = FormatOf(element);
+  const int spare_bits = kF32MantissaBits - format.mantissa_bits;
   switch (rule) {
-    case ScaleRule::kRceil:  // Above the mantissa of the largest element: 1.875 or 1.75.
-      return element == Element::kE4M3Fnuz ? 0x0FFFFF : 0x1FFFFF;
+    case ScaleRule::kRceil:  // Above the mantissa of the largest element.
+      return ~(uint32_t{format.largest_code} << spare_bits) & 0x7FFFFF;
     case ScaleRule::kFloor:
       return 0;
     case ScaleRule::kCeil:
       return 0x7FFFFF;
     case ScaleRule::kEven:
-      return 1U << (kF32MantissaBits - 1 - FormatOf(element).mantissa_bits);
+      return 1U << (spare_bits - 1);
     case ScaleRule::kCompressedTensors:
       return 0x200000;
   }

@@ -18,19 +18,19 @@ MXQ_HOST_DEVICE constexpr int PaddingOf(ScaleLayout layout) {
 // in `o` plus a term in `k`, so a loop over one can hoist the other.
 class ScaleGrid {
  public:
-  MXQ_HOST_DEVICE static constexpr ScaleGrid Rowwise(ScaleLayout layout, int64_t rows,
-                                                     int64_t cols) {
-    return {layout, /*colwise=*/false, rows, cols};
+  MXQ_HOST_DEVICE static constexpr ScaleGrid Rowwise(ScaleLayout layout, int64_t rows, int64_t cols,
+                                                     BlockShape block = {1, kBlockSize}) {
+    return {layout, /*colwise=*/false, rows, cols, block};
   }
-  MXQ_HOST_DEVICE static constexpr ScaleGrid Colwise(ScaleLayout layout, int64_t rows,
-                                                     int64_t cols) {
-    return {layout, /*colwise=*/true, cols, rows};
+  MXQ_HOST_DEVICE static constexpr ScaleGrid Colwise(ScaleLayout layout, int64_t rows, int64_t cols,
+                                                     BlockShape block = {1, kBlockSize}) {
+    return {layout, /*colwise=*/true, cols, rows, block};
   }
 
   // These three count padding.
   MXQ_HOST_DEVICE constexpr int64_t lines() const { return lines_; }
   MXQ_HOST_DEVICE constexpr int64_t blocks() const { return blocks_; }
-  MXQ_HOST_DEVICE constexpr int64_t bytes() const { return lines_ * blocks_; }
+  MXQ_HOST_DEVICE constexpr int64_t count() const { return lines_ * blocks_; }
 
   // A padded layout is a sequence of stripes, each with all the blocks of this many lines.
   MXQ_HOST_DEVICE constexpr int stripe_lines() const {
@@ -57,11 +57,11 @@ class ScaleGrid {
 
  private:
   MXQ_HOST_DEVICE constexpr ScaleGrid(ScaleLayout layout, bool colwise, int64_t lines,
-                                      int64_t line_length)
+                                      int64_t line_length, BlockShape block)
       : layout_(layout),
         colwise_(colwise),
-        lines_(Pad(lines, layout)),
-        blocks_(CeilDiv(Pad(line_length, layout), kBlockSize)) {}
+        lines_(CeilDiv(Pad(lines, layout), block.rows)),
+        blocks_(CeilDiv(Pad(line_length, layout), block.cols)) {}
 
   // A mask, because a GPU has no instruction to divide by a variable.
   MXQ_HOST_DEVICE static constexpr int64_t Pad(int64_t n, ScaleLayout layout) {

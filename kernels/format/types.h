@@ -1,5 +1,5 @@
-// The vocabulary of MXFP8. Like all of format/, this compiles for hosts and GPUs alike and depends
-// on nothing. docs/format.md defines the bytes.
+// The vocabulary of block formats. Like all of format/, this compiles for hosts and GPUs alike and
+// depends on nothing. docs/format.md defines the bytes.
 #pragma once
 
 #include <cstdint>
@@ -12,14 +12,23 @@
 
 namespace mxq {
 
-// Values that share one scale.
+// The values that share one scale in the MX formats, which the kernels are compiled for.
 inline constexpr int kBlockSize = 32;
+
+// The values that share one scale, as they lie in the rowwise direction.
+struct BlockShape {
+  int64_t rows;
+  int64_t cols;
+};
 
 // The type of unquantized values.
 enum class Dtype : uint8_t { kBf16, kF16, kF32 };
 
 // The type of quantized values.
 enum class Element : uint8_t { kE4M3, kE5M2, kE4M3Fnuz, kE5M2Fnuz };
+
+// The type of a block's scale.
+enum class ScaleType : uint8_t { kE8M0 };
 
 // How a block's largest magnitude becomes its scale.
 enum class ScaleRule : uint8_t { kRceil, kFloor, kCeil, kEven, kCompressedTensors };

@@ -17,6 +17,3 @@ else()
     LANGUAGE HIP
     COMPILE_OPTIONS "-fno-strict-aliasing;-Xarch_device;-Wframe-larger-than=0")
 endif()
-
-mxq_library(gpu SOURCES ${MXQ_GPU_DEVICE_SOURCES} PUBLIC mxq::device mxq::kernels)
-target_compile_definitions(mxq_gpu PUBLIC MXQ_GPU_PLATFORM="${MXQ_GPU_PLATFORM}")

@@ -3,4 +3,3 @@
 set(MXQ_KERNEL_SOURCES
   blocks.cu compare_codecs.cu dequantize_tiles.cu groups.cu matmul_tiles.cu quantize_tiles.cu)
 set(MXQ_LAUNCH_SOURCES codecs.cc launch.cc launch_matmul.cc)
-set(MXQ_GPU_DEVICE_SOURCES gpu_device.cc job_queue.cc)

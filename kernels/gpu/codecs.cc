@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "mxq/base/status.h"
 #include "mxq/kernels/gpu/kernels.h"
 #include "mxq/kernels/gpu/launch.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/base/status.h"
 
 namespace mxq::gpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "mxq/kernels/gpu/kernels.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/gpu/kernels.h"
 
 namespace mxq::gpu {
 namespace {
@@ -16,9 +16,8 @@ T* InWorkspace(const Buffers& buffers, int64_t offset) {
 
 bool IsAligned(Part part, const void* buffer) {
   const auto address = reinterpret_cast<uintptr_t>(buffer);
-  if (part == Part::kValues || part == Part::kActivationInput) return address % 16 == 0;
-  if (part == Part::kRowwiseData || part == Part::kColwiseData) return address % kLaneValues == 0;
-  return true;
+  if (IsData(part)) return address % kLaneValues == 0;
+  return IsScales(part) || part == Part::kDbias || address % 16 == 0;
 }
 
 Matrix MatrixOf(const Plan& plan, const Buffers& buffers, const Codecs& codecs) {
@@ -45,8 +44,7 @@ Bands BandsOf(const Plan& plan, const Buffers& buffers) {
 }
 
 float* BandSumsOf(const Plan& plan, const Buffers& buffers) {
-  if (!plan.spec().fusion.dbias) return nullptr;
-  return InWorkspace<float>(buffers, plan.workspace().band_sums);
+  return plan.spec().fusion.dbias ? static_cast<float*>(buffers.workspace) : nullptr;
 }
 
 QuantizedParts PartsOf(const Plan& plan, const Buffers& buffers, Part data, Part scales,

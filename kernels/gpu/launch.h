@@ -15,7 +15,8 @@ namespace mxq::gpu {
 // in `buffers` must outlive the work.
 absl::Status Launch(const Plan& plan, const Buffers& buffers, Stream stream,
                     const Codecs& codecs = {});
-absl::Status Launch(const MatmulPlan& plan, const MatmulBuffers& buffers, Stream stream);
+absl::Status Launch(const MatmulPlan& plan, const MatmulBuffers& buffers, Stream stream,
+                    const Codecs& codecs = {});
 
 // OK for kSuccess, and otherwise an error that says what failed, and the runtime's reason.
 absl::Status ToStatus(Error error, const char* what);

@@ -4,9 +4,9 @@
 #include <cstdint>
 
 #include "absl/algorithm/container.h"
+#include "mxq/base/status.h"
 #include "mxq/kernels/gpu/kernels.h"
 #include "mxq/kernels/gpu/launch.h"
-#include "mxq/base/status.h"
 
 namespace mxq::gpu {
 namespace {
@@ -27,6 +27,11 @@ MatmulArguments ArgumentsOf(const MatmulPlan& plan, const Product& product) {
       .mean_a_lines = product.colwise ? product.a.cols : static_cast<int>(product.a.rows / filled)};
 }
 
+[[maybe_unused]] bool SuitsTensorCores(const OperandPlan& operand) {
+  const Element element = operand.encoding().element;
+  return element == Element::kE4M3 || element == Element::kE5M2;
+}
+
 Error Multiply(const MatmulPlan& plan, const MatmulBuffers& buffers, Stream stream) {
   Product product = plan.Bind(buffers);
   if (const int count = product.group_count; count > 1) {
@@ -36,7 +41,7 @@ Error Multiply(const MatmulPlan& plan, const MatmulBuffers& buffers, Stream stre
     if (error != kSuccess) return error;
   }
   if constexpr (kHasTensorCores) {
-    if (product.a.format.has_negative_zero() && product.b.format.has_negative_zero()) {
+    if (SuitsTensorCores(plan.a()) && SuitsTensorCores(plan.b())) {
       return tensor_cores::Multiply(ArgumentsOf(plan, product), stream);
     }
   }
@@ -45,8 +50,10 @@ Error Multiply(const MatmulPlan& plan, const MatmulBuffers& buffers, Stream stre
 
 }  // namespace
 
-absl::Status Launch(const MatmulPlan& plan, const MatmulBuffers& buffers, Stream stream) {
-  MXQ_RETURN_IF_ERROR(plan.CheckBuffers(buffers));
+// No matmul kernel has a choice of codecs.
+absl::Status Launch(const MatmulPlan& plan, const MatmulBuffers& buffers, Stream stream,
+                    const Codecs& /*codecs*/) {
+  MXQ_RETURN_IF_ERROR(CheckBuffers(plan, buffers));
   if (plan.product_bytes() == 0) return absl::OkStatus();
   return ToStatus(Multiply(plan, buffers, stream), "cannot launch a kernel");
 }

@@ -3,6 +3,7 @@
 
 #include "absl/status/status.h"
 #include "mxq/kernels/format/statistics.h"
+#include "mxq/kernels/plan/matmul_plan.h"
 #include "mxq/kernels/plan/part.h"
 #include "mxq/kernels/plan/plan.h"
 
@@ -21,5 +22,6 @@ struct Buffers {
 
 // INVALID_ARGUMENT if a buffer that `plan` needs is null or misaligned.
 absl::Status CheckBuffers(const Plan& plan, const Buffers& buffers);
+absl::Status CheckBuffers(const MatmulPlan& plan, const MatmulBuffers& buffers);
 
 }  // namespace mxq

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/format/block_format.h"
 
 namespace mxq {
 
@@ -11,6 +12,7 @@ std::string ShapeText(const std::vector<int64_t>& shape) {
 
 std::vector<Group> PlaceGroups(const Encoding& encoding) {
   const ScaleLayout layout = encoding.scale_layout;
+  const BlockShape block = BlockFormatOf(encoding.element).block;
   std::vector<Group> groups;
   groups.reserve(encoding.group_rows.size());
   Group next{};
@@ -19,7 +21,8 @@ std::vector<Group> PlaceGroups(const Encoding& encoding) {
     groups.push_back(next);
     next.first_row += next.rows;
     next.first_band += static_cast<int32_t>(BandCount(layout, rows));
-    next.first_block_row += static_cast<int32_t>(ScaleGrid::Colwise(layout, rows, 0).blocks());
+    next.first_block_row +=
+        static_cast<int32_t>(ScaleGrid::Colwise(layout, rows, 0, block).blocks());
   }
   return groups;
 }

@@ -1,8 +1,9 @@
 #include "mxq/kernels/plan/matmul_cutter.h"
-#include "mxq/kernels/plan/matmul_parts.h"
 
 #include <algorithm>
 #include <utility>
+
+#include "mxq/kernels/plan/operand.h"
 
 namespace mxq {
 namespace {
@@ -66,7 +67,8 @@ MatmulPiece MatmulCutter::Place(std::vector<int64_t> a_rows, std::vector<int64_t
                                          PieceOf(plan_->b(), std::move(b_rows)), plan_->dtype()});
   MatmulPiece piece = {std::move(plan), offsets_, product_offset_};
   for (const MatmulInput input : kMatmulInputs) {
-    if (IsOfA(input) || ends_group) offsets_[input] += BytesOf(piece.plan, input);
+    const Operand operand = OperandOf(piece.plan, input);
+    if (ends_group || operand.tensor == &piece.plan.a().parts()) offsets_[input] += operand.bytes();
   }
   product_offset_ += piece.plan.product_bytes();
   return piece;

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "mxq/base/status.h"
 #include "mxq/kernels/plan/common.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/base/status.h"
 
 namespace mxq {
 namespace {
@@ -54,7 +54,7 @@ absl::StatusOr<Shape> ColwiseShape(const OperandPlan& a, const OperandPlan& b) {
   return Shape{std::ssize(rows), a.cols(), b.cols()};
 }
 
-absl::StatusOr<Shape> ProductShape(const OperandPlan& a, const OperandPlan& b) {
+absl::StatusOr<Plan> PlanProduct(const OperandPlan& a, const OperandPlan& b, Dtype dtype) {
   const Direction direction = a.encoding().direction;
   if (direction != b.encoding().direction) {
     return InvalidArgument("a is %s and b is %s; expected both rowwise or both colwise",
@@ -62,15 +62,7 @@ absl::StatusOr<Shape> ProductShape(const OperandPlan& a, const OperandPlan& b) {
   }
   MXQ_ASSIGN_OR_RETURN(Shape shape,
                        direction == Direction::kRowwise ? RowwiseShape(a, b) : ColwiseShape(a, b));
-  int64_t values = 1;
-  for (const int64_t size : shape) {
-    if (size > kMaxValues / values) {
-      return InvalidArgument("the product's shape %s is too large; the limit is %d values",
-                             ShapeText(shape), kMaxValues);
-    }
-    values *= std::max<int64_t>(size, 1);
-  }
-  return shape;
+  return WithContext(Plan::Create(DequantizeSpec{{std::move(shape)}, dtype}), "the product");
 }
 
 ProductOperand BindOperand(const OperandPlan& operand, const OperandBuffers& buffers) {
@@ -90,22 +82,18 @@ absl::StatusOr<OperandPlan> OperandPlan::Create(const char* name, Encoding encod
     return InvalidArgument("%s: matmul reads one direction; expected rowwise or colwise, not both",
                            name);
   }
-  absl::StatusOr<Plan> parts = Plan::Create(DequantizeSpec{.encoding = std::move(encoding)});
-  MXQ_RETURN_IF_ERROR(WithContext(parts.status(), name));
-  if (parts->rows() > kMaxTiledRows || parts->cols() > kMaxTiledCols) {
+  MXQ_ASSIGN_OR_RETURN(Plan parts,
+                       WithContext(Plan::Create(DequantizeSpec{std::move(encoding)}), name));
+  if (parts.rows() > kMaxTiledRows || parts.cols() > kMaxTiledCols) {
     return InvalidArgument(
         "%s: shape %s is too large for matmul; the limits are %d rows and %d columns", name,
-        ShapeText(parts->encoding().shape), kMaxTiledRows, kMaxTiledCols);
+        ShapeText(parts.encoding().shape), kMaxTiledRows, kMaxTiledCols);
   }
-  return OperandPlan(name, *std::move(parts));
+  return OperandPlan(std::move(parts));
 }
 
-OperandPlan::OperandPlan(const char* name, Plan parts)
-    : name_(name), parts_(std::move(parts)), groups_(PlaceGroups(parts_.encoding())) {}
-
-absl::Status OperandPlan::CheckBytes(Part part, int64_t actual) const {
-  return WithContext(parts_.CheckBytes(part, actual), name_);
-}
+OperandPlan::OperandPlan(Plan parts)
+    : parts_(std::move(parts)), groups_(PlaceGroups(parts_.encoding())) {}
 
 absl::StatusOr<MatmulPlan> MatmulPlan::Create(MatmulSpec spec) {
   if (spec.dtype != Dtype::kF32 && spec.dtype != Dtype::kBf16) {
@@ -113,22 +101,15 @@ absl::StatusOr<MatmulPlan> MatmulPlan::Create(MatmulSpec spec) {
   }
   MXQ_ASSIGN_OR_RETURN(OperandPlan a, OperandPlan::Create("a", std::move(spec.a)));
   MXQ_ASSIGN_OR_RETURN(OperandPlan b, OperandPlan::Create("b", std::move(spec.b)));
-  absl::StatusOr<Shape> shape = ProductShape(a, b);
-  if (!shape.ok()) {
-    return WithContext(shape.status(), absl::StrFormat("cannot multiply a %s by b %s",
-                                                       ShapeText(a.encoding().shape),
-                                                       ShapeText(b.encoding().shape)));
-  }
-  return MatmulPlan(std::move(a), std::move(b), spec.dtype, *std::move(shape));
+  absl::StatusOr<Plan> product = PlanProduct(a, b, spec.dtype);
+  if (product.ok()) return MatmulPlan(std::move(a), std::move(b), *std::move(product));
+  return WithContext(product.status(),
+                     absl::StrFormat("cannot multiply a %s by b %s", ShapeText(a.encoding().shape),
+                                     ShapeText(b.encoding().shape)));
 }
 
-MatmulPlan::MatmulPlan(OperandPlan a, OperandPlan b, Dtype dtype,
-                       std::vector<int64_t> product_shape)
-    : a_(std::move(a)), b_(std::move(b)), dtype_(dtype), product_shape_(std::move(product_shape)) {}
-
-int64_t MatmulPlan::product_values() const {
-  return absl::c_accumulate(product_shape_, int64_t{1}, std::multiplies<>());
-}
+MatmulPlan::MatmulPlan(OperandPlan a, OperandPlan b, Plan product)
+    : a_(std::move(a)), b_(std::move(b)), product_(std::move(product)) {}
 
 int64_t MatmulPlan::input_bytes() const {
   return a_.data_bytes() + a_.scales_bytes() + b_.data_bytes() + b_.scales_bytes();
@@ -139,16 +120,7 @@ int64_t MatmulPlan::workspace_bytes() const {
 }
 
 double MatmulPlan::multiply_adds() const {
-  return static_cast<double>(a_.data_bytes()) * static_cast<double>(product_shape_.back());
-}
-
-absl::Status MatmulPlan::CheckBuffers(const MatmulBuffers& buffers) const {
-  MXQ_RETURN_IF_ERROR(CheckBuffer("a.data", buffers.a.data, a_.data_bytes(), 1));
-  MXQ_RETURN_IF_ERROR(CheckBuffer("a.scales", buffers.a.scales, a_.scales_bytes(), 1));
-  MXQ_RETURN_IF_ERROR(CheckBuffer("b.data", buffers.b.data, b_.data_bytes(), 1));
-  MXQ_RETURN_IF_ERROR(CheckBuffer("b.scales", buffers.b.scales, b_.scales_bytes(), 1));
-  MXQ_RETURN_IF_ERROR(CheckBuffer("product", buffers.product, product_bytes(), SizeOf(dtype_)));
-  return CheckBuffer("workspace", buffers.workspace, workspace_bytes(), alignof(Group));
+  return static_cast<double>(a_.rows() * a_.cols()) * static_cast<double>(product_.cols());
 }
 
 Product MatmulPlan::Bind(const MatmulBuffers& buffers) const {
@@ -160,8 +132,8 @@ Product MatmulPlan::Bind(const MatmulBuffers& buffers) const {
           .group_count = static_cast<int32_t>(groups),
           .bands = colwise ? groups * CeilDiv(a_.cols(), kBandRows)
                            : BandCount(a_.encoding().scale_layout, a_.groups_),
-          .cols = static_cast<int32_t>(product_shape_.back()),
-          .dtype = dtype_,
+          .cols = static_cast<int32_t>(product_.cols()),
+          .dtype = dtype(),
           .values = buffers.product};
 }
 

@@ -59,18 +59,14 @@ class OperandPlan {
   Part data_part() const { return parts_.inputs()[0]; }
   Part scales_part() const { return parts_.inputs()[1]; }
 
-  // OK if `actual` is the size of `part`; otherwise INVALID_ARGUMENT with both counts.
-  absl::Status CheckBytes(Part part, int64_t actual) const;
-
   std::span<const Group> groups() const { return groups_; }  // For kernels.
 
  private:
   friend class MatmulPlan;
 
   static absl::StatusOr<OperandPlan> Create(const char* name, Encoding encoding);
-  OperandPlan(const char* name, Plan parts);
+  explicit OperandPlan(Plan parts);
 
-  const char* name_;
   Plan parts_;
   std::vector<Group> groups_;
 };
@@ -84,33 +80,32 @@ class MatmulPlan {
 
   const OperandPlan& a() const { return a_; }
   const OperandPlan& b() const { return b_; }
-  Dtype dtype() const { return dtype_; }
+  Dtype dtype() const { return product_.spec().dtype; }
   Direction direction() const { return a_.encoding().direction; }
-  MatmulSpec spec() const { return {a_.encoding(), b_.encoding(), dtype_}; }
+  MatmulSpec spec() const { return {a_.encoding(), b_.encoding(), dtype()}; }
 
-  const std::vector<int64_t>& product_shape() const { return product_shape_; }
-  int64_t product_values() const;
-  int64_t product_bytes() const { return product_values() * SizeOf(dtype_); }
+  const std::vector<int64_t>& product_shape() const { return product_.encoding().shape; }
+  int64_t product_values() const { return product_.rows() * product_.cols(); }
+  int64_t product_bytes() const { return product_.bytes(Part::kValues); }
   int64_t input_bytes() const;
   int64_t workspace_bytes() const;
 
   // Internal from here on: for mxq's own layers, and free to change.
 
-  double multiply_adds() const;
+  // A plan whose values are the product.
+  const Plan& product() const { return product_; }
 
-  // INVALID_ARGUMENT if a buffer that is needed is null or misaligned.
-  absl::Status CheckBuffers(const MatmulBuffers& buffers) const;
+  double multiply_adds() const;
 
   // For kernels. Its groups are this plan's own, in host memory.
   Product Bind(const MatmulBuffers& buffers) const;
 
  private:
-  MatmulPlan(OperandPlan a, OperandPlan b, Dtype dtype, std::vector<int64_t> product_shape);
+  MatmulPlan(OperandPlan a, OperandPlan b, Plan product);
 
   OperandPlan a_;
   OperandPlan b_;
-  Dtype dtype_;
-  std::vector<int64_t> product_shape_;
+  Plan product_;
 };
 
 }  // namespace mxq

@@ -25,6 +25,14 @@ inline constexpr std::array kAllParts = {
     Part::kValues,      Part::kActivationInput, Part::kRowwiseData, Part::kRowwiseScales,
     Part::kColwiseData, Part::kColwiseScales,   Part::kDbias};
 
+constexpr bool IsData(Part part) {
+  return part == Part::kRowwiseData || part == Part::kColwiseData;
+}
+
+constexpr bool IsScales(Part part) {
+  return part == Part::kRowwiseScales || part == Part::kColwiseScales;
+}
+
 // One T for each part, zero at first.
 template <typename T>
 class PerPart {

@@ -1,19 +1,22 @@
 #include "mxq/kernels/plan/plan.h"
 
+#include <climits>
 #include <numeric>
 #include <string>
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "mxq/base/status.h"
 #include "mxq/kernels/plan/common.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/base/status.h"
+#include "mxq/kernels/plan/operand.h"
 
 namespace mxq {
 namespace {
 
 bool IsPlain(const QuantizeSpec& spec) {
-  return spec.encoding.direction == Direction::kRowwise &&
+  return BlockFormatOf(spec.encoding.element).block.rows == 1 &&
+         spec.encoding.direction == Direction::kRowwise &&
          spec.encoding.scale_layout == ScaleLayout::kCompact && spec.fusion == Fusion{};
 }
 
@@ -141,28 +144,45 @@ int64_t Plan::output_bytes() const {
 }
 
 absl::Status Plan::CheckBytes(Part part, int64_t actual) const {
-  if (actual == bytes(part)) return absl::OkStatus();
-  return InvalidArgument("got %d bytes of %s, but this call on shape %s takes %d", actual,
-                         NameOf(part), ShapeText(encoding().shape), bytes(part));
+  return OperandOf(*this, part).CheckBytes(actual);
+}
+
+ValueType Plan::type(Part part) const {
+  if (IsData(part)) return format().element;
+  if (IsScales(part)) return format().scale;
+  return part == Part::kDbias ? Dtype::kF32 : spec_.dtype;
+}
+
+int Plan::value_bits(Part part) const {
+  if (IsData(part)) return format().element_bits;
+  return IsScales(part) ? format().scale_bits : CHAR_BIT * SizeOf(std::get<Dtype>(type(part)));
+}
+
+std::vector<int64_t> Plan::shape(Part part) const {
+  std::vector<int64_t> shape = encoding().shape;
+  if (part == Part::kDbias) return {std::ssize(encoding().group_rows), cols()};
+  if (!IsScales(part)) return shape;
+  if (encoding().scale_layout != ScaleLayout::kCompact) {
+    return {bytes(part) * CHAR_BIT / value_bits(part)};
+  }
+  const int64_t block = format().block.cols;
+  if (part == Part::kRowwiseScales) {
+    shape.back() = CeilDiv(cols(), block);
+    return shape;
+  }
+  const auto add = [&](int64_t blocks, int64_t rows) { return blocks + CeilDiv(rows, block); };
+  return {absl::c_accumulate(encoding().group_rows, int64_t{0}, add), cols()};
+}
+
+int64_t Plan::GroupValues(Part part, int64_t rows) const {
+  if (!IsScales(part)) return part == Part::kDbias ? cols() : rows * cols();
+  const auto grid = part == Part::kRowwiseScales ? ScaleGrid::Rowwise : ScaleGrid::Colwise;
+  return grid(encoding().scale_layout, rows, cols(), format().block).count();
 }
 
 int64_t Plan::GroupBytes(Part part, int64_t rows) const {
   if (!absl::c_linear_search(inputs_, part) && !absl::c_linear_search(outputs_, part)) return 0;
-  switch (part) {
-    case Part::kValues:
-    case Part::kActivationInput:
-      return rows * cols() * SizeOf(spec_.dtype);
-    case Part::kRowwiseData:
-    case Part::kColwiseData:
-      return rows * cols();
-    case Part::kRowwiseScales:
-      return ScaleGrid::Rowwise(encoding().scale_layout, rows, cols()).bytes();
-    case Part::kColwiseScales:
-      return ScaleGrid::Colwise(encoding().scale_layout, rows, cols()).bytes();
-    case Part::kDbias:
-      return cols() * SizeOf(Dtype::kF32);
-  }
-  return 0;
+  return CeilDiv(GroupValues(part, rows) * value_bits(part), CHAR_BIT);
 }
 
 std::vector<int64_t> Plan::GroupOffsets(Part part) const {

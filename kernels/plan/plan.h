@@ -1,11 +1,13 @@
-// A checked spec, and the only source of sizes, offsets and padding.
+// A checked spec, and the only source of its parts' types, shapes, sizes and offsets.
 #pragma once
 
 #include <cstdint>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/kernels/format/block_format.h"
 #include "mxq/kernels/format/group.h"
 #include "mxq/kernels/plan/part.h"
 #include "mxq/kernels/plan/spec.h"
@@ -21,9 +23,12 @@ inline constexpr int64_t kMaxTiledCols = int64_t{1} << 20;
 
 enum class Operation : uint8_t { kQuantize, kDequantize };
 
-// Byte offsets into the scratch memory of one launch.
+// What each value of a part is.
+using ValueType = std::variant<Dtype, Element, ScaleType>;
+
+// Byte offsets into the scratch memory of one launch. With dbias, it starts with fp32 [bands,
+// cols].
 struct WorkspaceLayout {
-  int64_t band_sums = 0;    // fp32 [bands, cols], with dbias.
   int64_t groups = 0;       // Group[groups], with more than one group.
   int64_t band_groups = 0;  // Group[bands], likewise: the group of each band.
   int64_t bytes = 0;
@@ -64,8 +69,12 @@ class Plan {
   // Rowwise, compact and unfused: blocks are independent, and groups change no byte.
   bool plain() const;
 
-  // The scales, or the activation input whether it is read or not.
-  Part second_input() const { return inputs_.size() > 1 ? inputs_[1] : Part::kActivationInput; }
+  const BlockFormat& format() const { return BlockFormatOf(encoding().element); }
+
+  // With `bytes`, these describe a part. Padded scales have no shape but their count.
+  ValueType type(Part part) const;
+  int value_bits(Part part) const;
+  std::vector<int64_t> shape(Part part) const;
 
   int64_t total_bytes() const { return input_bytes() + output_bytes() + workspace_bytes(); }
 
@@ -88,6 +97,7 @@ class Plan {
 
   Plan(Operation operation, QuantizeSpec spec);
   void ListParts();
+  int64_t GroupValues(Part part, int64_t rows) const;
 
   Operation operation_;
   QuantizeSpec spec_;

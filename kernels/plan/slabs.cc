@@ -41,7 +41,8 @@ SlabCutter::SlabCutter(const Plan& plan, int64_t target_bytes, Cuts cuts)
       target_bytes_(target_bytes),
       total_bytes_(plan.total_bytes()),
       row_step_(RowStep(plan, cuts)) {
-  const int64_t least = plan.plain() ? BytesOfRow(plan, std::min<int64_t>(kBlockSize, plan.cols()))
+  const int64_t block = plan.format().block.cols;
+  const int64_t least = plan.plain() ? BytesOfRow(plan, std::min(block, plan.cols()))
                                      : GroupCost(std::min(row_step_, LargestGroup(plan)));
   max_slab_bytes_ = std::min(total_bytes_, std::max(target_bytes, least));
 }
@@ -64,8 +65,9 @@ Slab SlabCutter::NextBlocks() {
   if (row_bytes <= target_bytes_) {
     rows = std::min(target_bytes_ / row_bytes, plan_.rows() - value_ / cols);
   } else {
-    const int64_t blocks = std::max<int64_t>(1, target_bytes_ / BytesOfRow(plan_, kBlockSize));
-    cols = std::min(blocks * kBlockSize, cols - value_ % cols);
+    const int64_t block = plan_.format().block.cols;
+    const int64_t blocks = std::max<int64_t>(1, target_bytes_ / BytesOfRow(plan_, block));
+    cols = std::min(blocks * block, cols - value_ % cols);
   }
   value_ += rows * cols;
   return Place(plan_.ForPiece({rows}, cols), Piece::kWholeGroups);
@@ -96,13 +98,14 @@ Slab SlabCutter::NextPiece() {
   if (!last) offsets_[Part::kDbias] -= slab.plan.bytes(Part::kDbias);  // The pieces share one.
   if (HasStripedScales(plan_)) {
     const ScaleLayout layout = plan_.encoding().scale_layout;
-    const ScaleGrid group = ScaleGrid::Colwise(layout, group_rows, plan_.cols());
+    const BlockShape block = plan_.format().block;
+    const ScaleGrid group = ScaleGrid::Colwise(layout, group_rows, plan_.cols(), block);
     const int64_t stripe = group.stripe_lines();
-    const int64_t first_block = first_row / kBlockSize;
+    const int64_t first_block = first_row / block.cols;
     Extent& extent = slab.extents[Part::kColwiseScales];
     const int64_t group_offset = extent.offset - first_block * group.lines();
     extent = {.offset = group_offset + first_block * stripe,
-              .run_bytes = stripe * ScaleGrid::Colwise(layout, rows, plan_.cols()).blocks(),
+              .run_bytes = stripe * ScaleGrid::Colwise(layout, rows, plan_.cols(), block).blocks(),
               .runs = group.lines() / stripe,
               .stride = stripe * group.blocks()};
   }

@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <optional>
 
-#include "mxq/base/status.h"
 #include "mxq/base/host_port.h"
+#include "mxq/base/status.h"
 
 namespace mxq::server {
 

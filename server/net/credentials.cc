@@ -14,8 +14,8 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "mxq/base/status.h"
 #include "mxq/base/secrets.h"
+#include "mxq/base/status.h"
 #include "mxq/server/telemetry/log.h"
 
 namespace mxq::server {

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "mxq/server/telemetry/metrics.h"
 #include "mxq/server/options.h"
+#include "mxq/server/telemetry/metrics.h"
 
 namespace grpc {
 class ServerCredentials;

@@ -13,8 +13,8 @@
 
 #include "mxq/base/status.h"
 #include "mxq/proto/transport.h"
-#include "mxq/server/net/address.h"
 #include "mxq/server/limits.h"
+#include "mxq/server/net/address.h"
 
 namespace mxq::server {
 namespace {

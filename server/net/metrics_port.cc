@@ -11,8 +11,8 @@
 #include <fstream>
 #include <vector>
 
-#include "mxq/kernels/plan/info.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/plan/info.h"
 
 namespace mxq::server {
 namespace {

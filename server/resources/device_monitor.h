@@ -31,7 +31,7 @@ class DeviceMonitor {
   void Suspect();
 
   // To be held from before `plan` is submitted until it ends, so that it cannot pass for a hang.
-  std::shared_ptr<const void> AllowFor(int device, const MatmulPlan& plan) const {
+  std::shared_ptr<const void> AllowFor(int device, const AnyPlan& plan) const {
     return tests_[device].AllowFor(plan);
   }
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "mxq/engine/engine.h"
 #include "mxq/base/host.h"
+#include "mxq/engine/engine.h"
 
 namespace mxq::server {
 

@@ -6,7 +6,6 @@
 #include <string_view>
 #include <utility>
 
-#include "mxq/kernels/plan/names.h"
 #include "mxq/base/random_name.h"
 #include "mxq/base/status.h"
 #include "mxq/server/limits.h"
@@ -20,37 +19,7 @@ absl::Status NotFound(const std::string& name) {
       Quoted(name.substr(0, 64))));
 }
 
-std::string GroupsText(const std::vector<int64_t>& group_rows) {
-  const std::string_view bytes(reinterpret_cast<const char*>(group_rows.data()),
-                               group_rows.size() * sizeof(int64_t));
-  return absl::StrFormat(" in %d groups (hash %x)", group_rows.size(),
-                         std::hash<std::string_view>()(bytes));
-}
-
 }  // namespace
-
-std::string MeaningOf(Dtype values) { return absl::StrFormat("%s values", NameOf(values)); }
-
-std::string MeaningOf(const Plan& plan, Part part) {
-  if (part == Part::kDbias) return MeaningOf(Dtype::kF32);
-  if (part == Part::kValues || part == Part::kActivationInput) return MeaningOf(plan.spec().dtype);
-  const Encoding& encoding = plan.encoding();
-  std::string meaning = absl::StrFormat("%s of %d by %d %s values", NameOf(part), plan.rows(),
-                                        plan.cols(), NameOf(encoding.element));
-  if (part == Part::kRowwiseData || part == Part::kColwiseData) return meaning;
-  const bool groups_matter =
-      part == Part::kColwiseScales || encoding.scale_layout != ScaleLayout::kCompact;
-  if (groups_matter && encoding.group_rows.size() > 1) meaning += GroupsText(encoding.group_rows);
-  return absl::StrFormat("%s %s", NameOf(encoding.scale_layout), meaning);
-}
-
-absl::Status CheckHolds(const ResidentTensor& tensor, const Plan& plan, Part part) {
-  if (!tensor.meaning.empty() && tensor.meaning != MeaningOf(plan, part)) {
-    return InvalidArgument("a resident tensor holds %s, but the spec would read it as %s",
-                           tensor.meaning, MeaningOf(plan, part));
-  }
-  return plan.CheckBytes(part, tensor.info.size_bytes);
-}
 
 absl::StatusOr<std::unique_ptr<TensorStore>> TensorStore::Create(const DevicePool& devices,
                                                                  std::optional<int64_t> bytes) {
@@ -58,10 +27,10 @@ absl::StatusOr<std::unique_ptr<TensorStore>> TensorStore::Create(const DevicePoo
   for (int index = 0; index < devices.size(); ++index) {
     Device& device = *devices.engine(index).device();
     const int64_t eighth_mib = device.FreeBytes() / 8 >> 20;
-    auto pool = ResidentPool::Create(device, bytes.value_or(eighth_mib << 20), kMaxResidentTensors);
-    MXQ_RETURN_IF_ERROR(
-        WithContext(pool.status(), "--resident-mib is too much for " + devices.name(index)));
-    store->pools_.push_back(*std::move(pool));
+    MXQ_ASSIGN_OR_RETURN(store->pools_.emplace_back(),
+                         WithContext(ResidentPool::Create(device, bytes.value_or(eighth_mib << 20),
+                                                          kMaxResidentTensors),
+                                     "--resident-mib is too much for " + devices.name(index)));
   }
   return store;
 }

@@ -16,6 +16,7 @@
 #include "mxq/engine/memory/resident_pool.h"
 #include "mxq/kernels/plan/info.h"
 #include "mxq/server/resources/device_pool.h"
+#include "mxq/server/resources/meaning.h"
 
 namespace mxq::server {
 
@@ -24,15 +25,8 @@ struct ResidentTensor {
   TensorInfo info;
   int device = 0;
   std::shared_ptr<std::byte> memory;
-  std::string meaning;  // From MeaningOf, if a call made the tensor; empty if it was uploaded.
+  std::optional<Meaning> meaning;  // If a call made the tensor, and not an upload.
 };
-
-// All that decides how `part` of `plan` is read, in words.
-std::string MeaningOf(const Plan& plan, Part part);
-std::string MeaningOf(Dtype values);
-
-// INVALID_ARGUMENT unless `tensor` can be read as `part` of `plan`, by its meaning and its size.
-absl::Status CheckHolds(const ResidentTensor& tensor, const Plan& plan, Part part);
 
 // Thread-safe.
 class TensorStore {

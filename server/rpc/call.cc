@@ -3,20 +3,14 @@
 #include <string>
 
 #include "mxq/base/status.h"
+#include "mxq/base/time.h"
 #include "mxq/proto/status.h"
 #include "mxq/proto/transport.h"
 #include "mxq/server/limits.h"
-#include "mxq/server/telemetry/log.h"
 #include "mxq/server/net/socket_meter.h"
+#include "mxq/server/telemetry/log.h"
 
 namespace mxq::server {
-namespace {
-
-double SecondsSince(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-}  // namespace
 
 Call::Call(const Backend& backend, Method method, grpc::CallbackServerContext& context)
     : backend_(backend), method_(method), context_(&context) {}

@@ -19,8 +19,8 @@
 #include "absl/status/status.h"
 #include "mxq/base/status.h"
 #include "mxq/server/backend.h"
-#include "mxq/server/telemetry/method.h"
 #include "mxq/server/rpc/request.h"
+#include "mxq/server/telemetry/method.h"
 
 namespace mxq::server {
 

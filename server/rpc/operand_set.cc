@@ -1,67 +1,65 @@
 #include "mxq/server/rpc/operand_set.h"
 
-#include <string>
 #include <utility>
 
-#include "mxq/kernels/plan/names.h"
 #include "mxq/base/status.h"
 #include "mxq/proto/operands.h"
 
 namespace mxq::server {
 
-absl::Status OperandSet::FindInputs(const Plan& plan, const google::protobuf::Message& request,
-                                    const Payloads& payloads, TensorStore& store) {
-  for (const Part part : {plan.inputs().front(), plan.second_input()}) {
-    const v1::Operand& operand = OperandOf(request, part);
-    if (operand.has_tensor()) {
-      MXQ_ASSIGN_OR_RETURN(ResidentTensor tensor, store.Use(operand.tensor()));
-      MXQ_RETURN_IF_ERROR(AddResidentInput(plan, part, std::move(tensor)));
-    } else {
-      inline_[part] = payloads.Of(operand.content());
-      MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, inline_[part].size()));
+absl::Status OperandSet::FindInputs(const google::protobuf::Message& request,
+                                    std::span<const int> fields, const Payloads& payloads) {
+  for (size_t i = 0; i < fields.size(); ++i) {
+    const v1::Operand& given = OperandAt(request, fields[i]);
+    inline_[i] = payloads.Of(given.content());
+    if (i >= plan_.inputs().size()) {
+      if (given.has_tensor() || !inline_[i].empty()) return UnreadInput(request, fields[i]);
+      continue;
     }
+    const Operand& input = plan_.inputs()[i];
+    if (given.has_tensor())
+      MXQ_RETURN_IF_ERROR(WithContext(UseResident(i, given.tensor()), input.name));
+    MXQ_RETURN_IF_ERROR(input.CheckBytes(inline_[i].size() + resident_[i].info.size_bytes));
   }
   return absl::OkStatus();
 }
 
-absl::Status OperandSet::AddResidentInput(const Plan& plan, Part part, ResidentTensor tensor) {
-  MXQ_RETURN_IF_ERROR(CheckHolds(tensor, plan, part));
-  if (device_ != DevicePool::kLeastLoaded && device_ != tensor.device) {
-    const Part first = plan.inputs().front();
+absl::Status OperandSet::UseResident(size_t input, const std::string& name) {
+  MXQ_ASSIGN_OR_RETURN(ResidentTensor tensor, store_.Use(name));
+  if (const Meaning wanted(plan_.inputs()[input]); tensor.meaning.value_or(wanted) != wanted) {
+    return InvalidArgument("a resident tensor holds %s, but the spec would read it as %s",
+                           tensor.meaning->Text(), wanted.Text());
+  }
+  for (size_t other = 0; other < input; ++other) {
+    if (resident_[other].memory == nullptr || resident_[other].device == tensor.device) continue;
     return absl::FailedPreconditionError(
-        absl::StrFormat("%s is on %s and %s on %s; write both to one device", NameOf(first),
-                        resident_[first].info.device, NameOf(part), tensor.info.device));
+        absl::StrFormat("it is on %s and %s on %s; write both to one device", tensor.info.device,
+                        plan_.inputs()[other].name, resident_[other].info.device));
   }
   device_ = tensor.device;
-  resident_[part] = std::move(tensor);
+  resident_[input] = std::move(tensor);
   return absl::OkStatus();
 }
 
-absl::Status OperandSet::AllocateOutputs(const Plan& plan, int64_t ttl_seconds,
-                                         TensorStore& store) {
-  if (device_ == DevicePool::kLeastLoaded) device_ = store.RoomiestDevice();
-  for (const Part part : plan.outputs()) {
-    MXQ_ASSIGN_OR_RETURN(resident_[part], store.Allocate(device_, plan.bytes(part), ttl_seconds));
-    resident_[part].meaning = MeaningOf(plan, part);
+absl::Status OperandSet::AllocateOutputs(int64_t ttl_seconds) {
+  if (device_ == DevicePool::kLeastLoaded) device_ = store_.RoomiestDevice();
+  size_t next = plan_.inputs().size();
+  for (const Operand& output : plan_.outputs()) {
+    MXQ_ASSIGN_OR_RETURN(resident_[next], store_.Allocate(device_, output.bytes(), ttl_seconds));
+    resident_[next++].meaning.emplace(output);
   }
   return absl::OkStatus();
 }
 
-ResidentParts OperandSet::resident() const {
-  ResidentParts parts;
-  for (const Part part : kAllParts) parts[part] = resident_[part].memory.get();
-  return parts;
+StagedJob::Resident OperandSet::resident() const {
+  StagedJob::Resident memory;
+  for (size_t i = 0; i < kMaxOperands; ++i) memory[i] = resident_[i].memory.get();
+  return memory;
 }
 
-int64_t OperandSet::StagedBytes(const Plan& plan) const {
-  int64_t bytes = plan.total_bytes();
-  for (const Part part : kAllParts) bytes -= resident_[part].info.size_bytes;
-  return bytes;
-}
-
-void OperandSet::Stage(const StagedSlab& slab) {
-  for (const Part part : kAllParts) {
-    if (!inline_[part].empty()) inline_[part].TakeInto(slab.bytes(part), slab.reuse());
+void OperandSet::Stage(const StagedJob& staged) {
+  for (size_t i = 0; i < plan_.inputs().size(); ++i) {
+    if (!inline_[i].empty()) inline_[i].TakeInto(staged.bytes(i), staged.reuse());
   }
 }
 

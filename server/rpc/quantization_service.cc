@@ -1,10 +1,9 @@
 #include <vector>
 
-#include "mxq/kernels/plan/build_info.h"
 #include "mxq/base/random_name.h"
-#include "mxq/server/rpc/instant_reactor.h"
+#include "mxq/kernels/plan/build_info.h"
 #include "mxq/server/limits.h"
-#include "mxq/server/rpc/matmul_reactor.h"
+#include "mxq/server/rpc/instant_reactor.h"
 #include "mxq/server/rpc/raw_service.h"
 #include "mxq/server/rpc/services.h"
 #include "mxq/server/rpc/stream_reactor.h"
@@ -45,7 +44,7 @@ std::unique_ptr<grpc::Service> NewQuantizationService(const Backend& backend) {
   service->Add<UnaryReactor<DequantizeMessages>>(Method::kDequantize);
   service->Add<StreamReactor<QuantizeMessages>>(Method::kStreamQuantize);
   service->Add<StreamReactor<DequantizeMessages>>(Method::kStreamDequantize);
-  service->Add<MatmulReactor>(Method::kMatmul);
+  service->Add<UnaryReactor<MatmulMessages>>(Method::kMatmul);
   service->Add<InstantReactor<v1::GetServerInfoRequest, v1::GetServerInfoResponse>>(
       Method::kGetServerInfo,
       [info = ToProto(Describe(backend))](const auto& /*empty*/) { return info; });

@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "mxq/engine/transfer.h"
 #include "mxq/base/status.h"
+#include "mxq/engine/transfer.h"
 #include "mxq/proto/payload_writer.h"
 #include "mxq/server/rpc/call.h"
 #include "mxq/server/rpc/request.h"

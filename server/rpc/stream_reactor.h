@@ -6,8 +6,8 @@
 #include <optional>
 #include <utility>
 
-#include "mxq/engine/stream_feeder.h"
 #include "mxq/base/status.h"
+#include "mxq/engine/stream_feeder.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
 #include "mxq/proto/payload_writer.h"
@@ -91,11 +91,16 @@ class StreamReactor final : public Call {
   }
 
   absl::Status AcceptBytes() {
-    const auto& [fields, payloads] = last_;
-    Rope first = payloads.Of(BytesField(fields, plan_->inputs().front()));
-    Rope second = payloads.Of(BytesField(fields, plan_->second_input()));
-    CountInput(first.size() + second.size());
-    return feeder_->Accept(std::move(first), std::move(second));
+    PerPart<Rope> inputs;
+    for (size_t i = 0; i < Messages::kStreamFields.size(); ++i) {
+      const int field = Messages::kStreamFields[i];
+      Rope bytes = last_.payloads.Of(TicketAt(last_.fields, field));
+      if (bytes.empty()) continue;
+      if (i >= plan_->inputs().size()) return UnreadInput(last_.fields, field);
+      CountInput(bytes.size());
+      inputs[plan_->inputs()[i]] = std::move(bytes);
+    }
+    return feeder_->Accept(std::move(inputs));
   }
 
   absl::Status Send() {
@@ -128,7 +133,7 @@ class StreamReactor final : public Call {
   }
 
   void Complete() {
-    if constexpr (Messages::kHasStatistics) {
+    if constexpr (HasStatistics<Messages>) {
       Response response;
       *response.mutable_statistics() = ToProto(pipeline_->statistics(), plan_->spec());
       Write(Encode(response));

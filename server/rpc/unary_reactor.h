@@ -1,108 +1,157 @@
-// Quantize and Dequantize.
+// Quantize, Dequantize and Matmul: a unary call that is one job on a device.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <utility>
 
-#include "mxq/engine/slab_job.h"
 #include "mxq/base/status.h"
 #include "mxq/proto/mapping.h"
 #include "mxq/proto/operands.h"
-#include "mxq/proto/payload_writer.h"
-#include "mxq/server/rpc/job_reactor.h"
+#include "mxq/server/rpc/call.h"
 #include "mxq/server/rpc/operand_set.h"
 
 namespace mxq::server {
 
-// One job on the whole tensor. Its inline operands are small, and go through staging.
+// Inline operands go through staging, and resident ones are used in place.
 template <typename Messages>
-class UnaryReactor final : public JobReactor<typename Messages::Request> {
+class UnaryReactor final : public Call {
  public:
-  using JobReactor<typename Messages::Request>::JobReactor;
+  UnaryReactor(const Backend& backend, Method method, grpc::CallbackServerContext& context)
+      : Call(backend, method, context) {}
 
  private:
-  // More than the operands' tags or names and the statistics take.
-  static constexpr int64_t kResponseOverhead = 512;
+  using TypedPlan = typename decltype(PlanOf(typename Messages::Request().spec()))::value_type;
 
+  // More than an output's tags and lengths take, and than the statistics do.
+  static constexpr int64_t kOutputOverhead = 64;
+  static constexpr int64_t kStatisticsBytes = HasStatistics<Messages> ? 192 : 0;
+
+  // All that the job works on, which outlives a call that is cancelled.
   struct Run {
-    Run(const Plan& plan, std::shared_ptr<StagingPool::Reservation> granted, OperandSet parts)
-        : staging(std::move(granted)),
-          operands(std::move(parts)),
-          slab(WholeSlab(plan), *staging, /*offset=*/0, operands.resident()) {}
+    Run(TypedPlan checked, TensorStore& store) : plan(std::move(checked)), operands(plan, store) {}
 
-    std::shared_ptr<StagingPool::Reservation> staging;
+    const TypedPlan plan;
     OperandSet operands;
-    StagedSlab slab;
+    std::shared_ptr<StagingPool::Reservation> staging;
+    std::optional<StagedJob> staged;
+    std::shared_ptr<const void> allowance;
+    std::stop_source stop;
   };
 
-  absl::Status Prepare() override {
-    const auto& [fields, payloads] = this->request();
-    MXQ_ASSIGN_OR_RETURN(plan_, PlanOf(fields.spec()));
-    ToProto(*plan_, *response_.mutable_header());
-    if (fields.validate_only()) {
-      this->Respond(Encode(response_));
-      return absl::OkStatus();
+  struct Ending {
+    absl::StatusOr<StageSeconds> result;
+    std::atomic<bool> is_known = false;
+  };
+
+  const AnyPlan& plan() const { return run_->operands.plan(); }
+
+  absl::Status Advance() override {
+    if (!run_) {
+      MXQ_ASSIGN_OR_RETURN(const bool arrived, ReceiveFirst(request_));
+      if (arrived) MXQ_RETURN_IF_ERROR(Prepare());
     }
-    if (!fields.keep_resident()) {
-      MXQ_RETURN_IF_ERROR(this->CheckInlineResponse(
-          response_.ByteSizeLong() + plan_->output_bytes() + kResponseOverhead,
-          absl::StrFormat("Stream%s, or keep_resident", Messages::kName)));
-    }
-    TensorStore& store = this->backend().tensors;
-    MXQ_RETURN_IF_ERROR(operands_.FindInputs(*plan_, fields, payloads, store));
-    if (fields.keep_resident()) {
-      MXQ_RETURN_IF_ERROR(operands_.AllocateOutputs(*plan_, fields.ttl_seconds(), store));
-    }
-    this->TakeDevice(operands_.device(), plan_->total_bytes());
-    MXQ_RETURN_IF_ERROR(this->QueueForStaging(StagedSlab::BytesFor(operands_.StagedBytes(*plan_))));
-    if (!this->admitted()) response_.clear_header();  // With many groups, it takes MiB.
-    return absl::OkStatus();
+    if (!admitted()) return absl::OkStatus();
+    if (!ending_) Submit();
+    if (!ending_->is_known) return absl::OkStatus();
+    return ending_->result.ok() ? Reply(*ending_->result) : ending_->result.status();
   }
 
-  void Stage() override {
-    run_ = std::make_shared<Run>(*plan_, this->staging(), std::move(operands_));
-    run_->operands.Stage(run_->slab);
-    this->CountInput(plan_->input_bytes());
-    this->Submit(run_->slab.MakeJob(), run_, plan_->output_bytes());
-  }
-
-  absl::Status Reply(const StageSeconds& seconds) override {
-    const StagedSlab& slab = run_->slab;
-    this->CountWork(seconds, slab.statistics());
-    this->CountOutput(plan_->output_bytes());
-    if (!response_.has_header()) ToProto(*plan_, *response_.mutable_header());
-    if constexpr (Messages::kHasStatistics) {
-      *response_.mutable_statistics() = ToProto(slab.statistics(), plan_->spec());
-    }
-    if (this->request().fields.keep_resident()) return ReplyWithNames();
-    PayloadWriter response(response_);
-    for (const Part part : plan_->outputs()) {
-      AddOperand(*response_.GetDescriptor(), part, Lend(slab.bytes(part), run_->staging), response);
-    }
-    this->Respond(response.Finish());
-    return absl::OkStatus();
-  }
-
-  absl::Status ReplyWithNames() {
-    for (const Part part : plan_->outputs()) {
-      const ResidentTensor& output = run_->operands.tensor(part);
-      MXQ_RETURN_IF_ERROR(this->Publish(output));
-      MutableOperand(response_, part).set_tensor(output.info.name);
-    }
-    this->Respond(Encode(response_));
-    return absl::OkStatus();
-  }
+  bool AwaitsDevice() const override { return ending_ != nullptr; }
 
   void CleanUp() override {
-    operands_ = {};
+    if (run_) run_->stop.request_stop();  // A CPU could go on for minutes, for nobody.
     run_.reset();
   }
 
+  absl::Status Prepare() {
+    auto& [fields, payloads] = request_;
+    if (!fields.has_spec()) return InvalidArgument("the request has no spec");
+    MXQ_ASSIGN_OR_RETURN(TypedPlan checked, PlanOf(fields.spec()));
+    run_ = std::make_shared<Run>(std::move(checked), backend().tensors);
+    ToProto(run_->plan, *response_.mutable_header());
+    if (fields.validate_only()) {
+      Respond(Encode(response_));
+      return absl::OkStatus();
+    }
+    OperandSet& operands = run_->operands;
+    if (!fields.keep_resident()) MXQ_RETURN_IF_ERROR(CheckInlineResponse());
+    MXQ_RETURN_IF_ERROR(operands.FindInputs(fields, Messages::kInputFields, payloads));
+    if (fields.keep_resident()) MXQ_RETURN_IF_ERROR(operands.AllocateOutputs(fields.ttl_seconds()));
+    TakeDevice(operands.device(), plan().total_bytes());
+    MXQ_RETURN_IF_ERROR(QueueForStaging(StagedJob::BytesFor(plan(), operands.resident())));
+    // With many groups each of these takes MiB, which nothing counts while the call waits.
+    fields.clear_spec();
+    if (!admitted()) response_.clear_header();
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckInlineResponse() const {
+    if (request_.fields.ttl_seconds() != 0)
+      return InvalidArgument("ttl_seconds needs keep_resident");
+    const int64_t bytes = response_.ByteSizeLong() + plan().output_bytes() +
+                          std::ssize(plan().outputs()) * kOutputOverhead + kStatisticsBytes;
+    if (bytes <= kMaxUnaryResponseBytes) return absl::OkStatus();
+    constexpr bool kStreams = requires { typename Messages::StreamRequest; };
+    return InvalidArgument("the response would take %d bytes, and the limit is %d; use %s", bytes,
+                           kMaxUnaryResponseBytes,
+                           kStreams ? absl::StrFormat("Stream%s, or keep_resident", Messages::kName)
+                                    : "keep_resident, and then ReadTensor");
+  }
+
+  void Submit() {
+    run_->staging = staging();
+    run_->operands.Stage(run_->staged.emplace(plan(), *staging(), 0, run_->operands.resident()));
+    request_.payloads = {};
+    CountInput(plan().input_bytes());
+    run_->allowance = backend().monitor.AllowFor(device(), plan());
+    Job job = run_->staged->MakeJob();
+    job.stop = run_->stop.get_token();
+
+    // A short reply is sent sooner by the device's thread than it is handed to another.
+    const bool is_short = request_.fields.keep_resident() || plan().output_bytes() <= kTinyJobBytes;
+    ending_ = std::make_shared<Ending>();
+    auto done = [ending = ending_, run = run_,
+                 wake = is_short ? DirectWaker() : Waker()](auto result) mutable {
+      run.reset();
+      ending->result = std::move(result);
+      ending->is_known = true;
+      wake();
+    };
+    engine().device()->Submit(std::move(job), std::move(done));
+  }
+
+  absl::Status Reply(const StageSeconds& seconds) {
+    const StagedJob& staged = *run_->staged;
+    CountWork(seconds, staged.statistics());
+    CountOutput(plan().output_bytes());
+    if (!response_.has_header()) ToProto(run_->plan, *response_.mutable_header());
+    if constexpr (HasStatistics<Messages>) {
+      *response_.mutable_statistics() = ToProto(staged.statistics(), run_->plan.spec());
+    }
+    PayloadWriter response(response_);
+    for (size_t i = plan().inputs().size(); i < plan().operands().size(); ++i) {
+      const int field = OutputField<Messages>(plan().operands()[i].part);
+      if (!request_.fields.keep_resident()) {
+        AddInlineOperand(field, Lend(staged.bytes(i), staging()), response);
+        continue;
+      }
+      MXQ_RETURN_IF_ERROR(Publish(run_->operands.tensor(i)));
+      v1::Operand name;
+      name.set_tensor(run_->operands.tensor(i).info.name);
+      response.AddMessage(field, PayloadWriter(name));
+    }
+    Respond(response.Finish());
+    return absl::OkStatus();
+  }
+
+  Request<typename Messages::Request> request_;
   typename Messages::Response response_;
-  std::optional<Plan> plan_;
-  OperandSet operands_;
   std::shared_ptr<Run> run_;
+  std::shared_ptr<Ending> ending_;
 };
 
 }  // namespace mxq::server

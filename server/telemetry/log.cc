@@ -68,7 +68,7 @@ void Log(LogLevel level, std::string_view message, std::initializer_list<LogFiel
   std::string line;
   Append({"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone())},
          line);
-  Append({"level", kLogLevelNames[static_cast<int>(level)]}, line);
+  Append({"level", NameOf(level)}, line);
   Append({"msg", std::string(message)}, line);
   for (const LogField& field : fields) Append(field, line);
   if (state->format == LogFormat::kJson) line += '}';

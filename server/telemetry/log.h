@@ -1,19 +1,18 @@
 // Structured logs: one line for each event, on standard error.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
 #include <string_view>
 #include <variant>
 
+#include "mxq/base/enum_names.h"
+
 namespace mxq::server {
 
 enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
 enum class LogFormat : uint8_t { kLogfmt, kJson };
-
-inline constexpr std::array kLogLevelNames = {"debug", "info", "warning", "error"};
 
 struct LogField {
   const char* key;
@@ -34,3 +33,6 @@ bool Logs(LogLevel level);
 void Log(LogLevel level, std::string_view message, std::initializer_list<LogField> fields = {});
 
 }  // namespace mxq::server
+
+MXQ_ENUM_NAMES(mxq::server::LogLevel, "level", "debug", "info", "warning", "error");
+MXQ_ENUM_NAMES(mxq::server::LogFormat, "format", "logfmt", "json");

@@ -1,14 +1,12 @@
-mxq_program(kernel_bench
+mxq_test_program(kernel_bench
   SOURCES cpu_timer.cc main.cc modes.cc
   LINK mxq::test_support mxq::backends mxq::cpu absl::flags absl::flags_parse)
-set_target_properties(kernel_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 if(MXQ_HAS_GPU)
   target_sources(kernel_bench PRIVATE gpu_timer.cc)
   target_link_libraries(kernel_bench PRIVATE mxq::gpu)
 endif()
 
-mxq_program(tcp_bench SOURCES tcp_bench.cc LINK Threads::Threads)
-set_target_properties(tcp_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+mxq_test_program(tcp_bench SOURCES tcp_bench.cc LINK Threads::Threads)
 
 if(MXQ_HAS_CUDA)
   add_library(matmul_shim MODULE matmul_shim.cc)

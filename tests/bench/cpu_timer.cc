@@ -1,10 +1,11 @@
 // One core, against memcpy of the unquantized tensor.
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 
-#include "mxq/engine/devices/cpu_device.h"
 #include "mxq/base/status.h"
+#include "mxq/engine/devices/cpu_device.h"
 #include "mxq/tests/bench/bench.h"
 #include "mxq/tests/harness/compare.h"
 
@@ -52,13 +53,13 @@ class CpuTimer final : public Timer {
     }
     MXQ_ASSIGN_OR_RETURN(const Memory workspace, device_->Allocate(plan.workspace_bytes()));
     Timing timing;
-    Job job = {.plan = &plan,
+    Job job = {.plan = plan,
                .buffers = {.workspace = workspace.get(), .statistics = &timing.output.statistics}};
+    std::ranges::transform(job.plan->operands(), job.buffers.operands.begin(),
+                           [&](const Operand& operand) { return memory[operand.part].get(); });
     for (const Part part : plan.inputs()) {
-      job.buffers.inputs[part] =
-          std::memcpy(memory[part].get(), inputs[part].data(), plan.bytes(part));
+      std::memcpy(memory[part].get(), inputs[part].data(), plan.bytes(part));
     }
-    for (const Part part : plan.outputs()) job.buffers.outputs[part] = memory[part].get();
     MXQ_ASSIGN_OR_RETURN(timing.seconds, Repeat([&] {
                            timing.output.statistics = {};
                            return device_->Run(job).status();

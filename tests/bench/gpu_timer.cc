@@ -4,11 +4,11 @@
 #include <cmath>
 #include <functional>
 
-#include "mxq/engine/devices/cpu_device.h"
-#include "mxq/kernels/gpu/launch.h"
-#include "mxq/engine/devices/open_device.h"
-#include "mxq/kernels/plan/names.h"
 #include "mxq/base/status.h"
+#include "mxq/engine/devices/cpu_device.h"
+#include "mxq/engine/devices/open_device.h"
+#include "mxq/kernels/gpu/launch.h"
+#include "mxq/kernels/plan/names.h"
 #include "mxq/tests/bench/bench.h"
 
 #define MXQ_CALL(name, ...) MXQ_RETURN_IF_ERROR(gpu::ToStatus(MXQ_GPU(name)(__VA_ARGS__), #name))

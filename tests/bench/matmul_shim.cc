@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "mxq/base/status.h"
 #include "mxq/kernels/gpu/launch.h"
 #include "mxq/kernels/plan/names.h"
-#include "mxq/base/status.h"
 
 namespace mxq::bench {
 

@@ -1,8 +1,8 @@
 #include <numeric>
 
 #include "absl/strings/str_join.h"
-#include "mxq/engine/devices/cpu_device.h"
 #include "mxq/base/status.h"
+#include "mxq/engine/devices/cpu_device.h"
 #include "mxq/tests/bench/bench.h"
 
 namespace mxq::bench {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "gmock/gmock.h"
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/store/stage.h"
 #include "mxq/checkpoint/store/staged_output.h"
-#include "mxq/base/status.h"
 #include "mxq/tests/checkpoint/scratch.h"
 
 namespace mxq::checkpoint {
@@ -92,29 +92,6 @@ TEST_F(StagedOutputTest, FillsAFolderOnlyIfItIsEmpty) {
   EXPECT_EQ(PublishFolder(output, {}, "config", WriteConfig), absl::OkStatus());
   EXPECT_THAT(MessageOf(PublishFolder(output, {}, "config", WriteConfig)), HasSubstr("not empty"));
   EXPECT_THAT(List(), ElementsAre("config"));
-}
-
-// In memory, the writers that find a queue take another way in.
-TEST(FileTest, ManyThreadsWriteOneFileInMemory) {
-  constexpr int kThreads = 8;
-  constexpr int kRounds = 16;
-  constexpr int kBytes = 200'003;  // So that neighbours share pages.
-  const auto stage = Stage::Open("/dev/shm");
-  if (!stage.ok()) GTEST_SKIP() << stage.status();
-  std::string want(kThreads * kRounds * kBytes, '\0');
-  for (size_t i = 0; i < want.size(); ++i) want[i] = static_cast<char>(i % 251 + 1);
-
-  const File file = File::Create((*stage)->path() / "out", std::ssize(want)).value();
-  std::vector<std::jthread> threads(kThreads);
-  for (int thread = 0; thread < kThreads; ++thread) {
-    threads[thread] = std::jthread([&, thread] {
-      for (size_t at = thread * kBytes; at < want.size(); at += kThreads * kBytes) {
-        EXPECT_TRUE(file.Write(at, std::as_bytes(std::span(want).subspan(at, kBytes))).ok());
-      }
-    });
-  }
-  threads.clear();
-  EXPECT_TRUE(ReadTextFile(file.path()).value() == want);
 }
 
 }  // namespace

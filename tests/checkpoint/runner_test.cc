@@ -7,12 +7,12 @@
 #include <utility>
 
 #include "gmock/gmock.h"
+#include "mxq/base/status.h"
 #include "mxq/checkpoint/compress/compression.h"
 #include "mxq/checkpoint/convert/conversion.h"
 #include "mxq/checkpoint/quantized/quantize_file.h"
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/work.h"
-#include "mxq/base/status.h"
 #include "mxq/tests/checkpoint/scratch.h"
 
 namespace mxq::checkpoint {

@@ -9,9 +9,9 @@
 
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
-#include "mxq/engine/run_matmul.h"
 #include "mxq/engine/memory/staged_job.h"
-#include "mxq/kernels/plan/matmul_parts.h"
+#include "mxq/engine/run_matmul.h"
+#include "mxq/kernels/plan/operand.h"
 #include "mxq/server/server.h"
 #include "mxq/tests/harness/backend_test.h"
 
@@ -29,10 +29,10 @@ struct Problem {
   explicit Problem(const MatmulSpec& spec) : plan(MatmulPlan::Create(spec).value()) {
     Random random(1);
     for (const MatmulInput input : kMatmulInputs) {
-      const bool is_data = PartOf(plan, input) == OperandOf(plan, input).data_part();
+      const bool is_data = IsData(OperandOf(plan, input).part);
       const auto choices =
           is_data ? std::array{0x00, 0x38, 0xB8, 0x40} : std::array{127, 128, 127, 128};
-      inputs[input].resize(BytesOf(plan, input));
+      inputs[input].resize(OperandOf(plan, input).bytes());
       for (std::byte& byte : inputs[input]) byte = static_cast<std::byte>(choices[random() % 4]);
     }
   }
@@ -82,15 +82,16 @@ class Multiplying : public BackendTest {
   }
 
   ByteVector OneJob(const Problem& problem) const {
-    const int64_t bytes = StagedMatmul::BytesFor(problem.plan) + kPoolAlignment;
+    const int64_t bytes = StagedJob::BytesFor(problem.plan) + kPoolAlignment;
     const auto staging =
         StagingPool::Create(*device_, bytes, 0).value()->Reserve(bytes, {}).value();
-    const StagedMatmul staged(problem.plan, *staging);
+    const StagedJob staged(problem.plan, *staging);
     for (const MatmulInput input : kMatmulInputs) {
-      MXQ_EXPECT_OK(problem.Read(input, 0, staged.input(input)));
+      MXQ_EXPECT_OK(problem.Read(input, 0, staged.bytes(static_cast<size_t>(input))));
     }
     MXQ_EXPECT_OK(device_->Run(staged.MakeJob()).status());
-    return {staged.product().begin(), staged.product().end()};
+    const std::span product = staged.bytes(kMatmulInputs.size());
+    return {product.begin(), product.end()};
   }
 
   // `on_read` is told of each range that the client reads.

@@ -17,10 +17,9 @@ set_source_files_properties(${kernels} executor_test.cc PROPERTIES
   LANGUAGE CXX
   COMPILE_OPTIONS "-O1;-g1;-fno-strict-aliasing;-Wno-unknown-pragmas;${sanitize}")
 
-list(TRANSFORM MXQ_LAUNCH_SOURCES PREPEND gpu/ OUTPUT_VARIABLE launch)
-list(TRANSFORM MXQ_GPU_DEVICE_SOURCES PREPEND gpu/ OUTPUT_VARIABLE device)
-set(host ${launch} ${device} open_device.cc)
-list(TRANSFORM host PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
+list(TRANSFORM MXQ_LAUNCH_SOURCES PREPEND kernels/gpu/ OUTPUT_VARIABLE host)
+list(APPEND host engine/devices/gpu_device.cc engine/devices/job_queue.cc engine/devices/open_device.cc)
+list(TRANSFORM host PREPEND ${PROJECT_SOURCE_DIR}/)
 
 # Of the other architectures, gfx90a is gfx942 with the integer codec.
 foreach(architecture IN ITEMS gfx942 gfx950)
@@ -33,12 +32,10 @@ endforeach()
 mxq_test(emulated_gfx942 SOURCES backends.cc LINK mxq_conformance mxq::gfx942)
 mxq_test(emulated_faults SOURCES executor_test.cc LINK mxq::emulator)
 
-mxq_program(emulated_server SOURCES ${PROJECT_SOURCE_DIR}/server/main.cc LINK mxq::server mxq::gfx942)
-set_target_properties(emulated_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+mxq_test_program(emulated_server SOURCES ${PROJECT_SOURCE_DIR}/server/main.cc LINK mxq::server mxq::gfx942)
 
 # For scripts/test --full.
-mxq_program(emulated_gfx950 SOURCES backends.cc LINK mxq_conformance mxq::gfx950 GTest::gmock_main)
+mxq_test_program(emulated_gfx950 SOURCES backends.cc LINK mxq_conformance mxq::gfx950 GTest::gmock_main)
 set_target_properties(mxq_gfx950 emulated_gfx950 PROPERTIES
   EXCLUDE_FROM_ALL ON
-  EXPORT_COMPILE_COMMANDS OFF
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  EXPORT_COMPILE_COMMANDS OFF)

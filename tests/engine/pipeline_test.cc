@@ -8,9 +8,9 @@
 #include <deque>
 #include <thread>
 
+#include "mxq/base/status.h"
 #include "mxq/engine/run.h"
 #include "mxq/engine/stream_feeder.h"
-#include "mxq/base/status.h"
 #include "mxq/tests/harness/backend_test.h"
 
 namespace mxq::test {
@@ -61,7 +61,7 @@ Plan RandomPlan(Random& random) {
 // Scales are sent only as early as the rules demand, give or take a random lead.
 std::vector<Message> CutAnywhere(const Plan& plan, const Parts& inputs, Random& random) {
   const Span first = SpanOf(inputs[plan.inputs().front()]);
-  const Span second = SpanOf(inputs[plan.second_input()]);
+  const Span second = plan.inputs().size() > 1 ? SpanOf(inputs[plan.inputs().back()]) : Span();
   const bool has_scales = plan.operation() == Operation::kDequantize;
   SlabCutter finest(plan, 1);
   size_t covered = 0;
@@ -72,7 +72,7 @@ std::vector<Message> CutAnywhere(const Plan& plan, const Parts& inputs, Random& 
     while (has_scales && covered < end) {
       const Slab slab = finest.Next();
       covered = slab.extents[plan.inputs().front()].end();
-      needed = slab.extents[plan.second_input()].end();
+      needed = slab.extents[plan.inputs().back()].end();
     }
     const size_t second_end =
         std::clamp(has_scales ? needed + random() % 3 : end, second_at, second.size());
@@ -96,8 +96,10 @@ absl::StatusOr<Result> Stream(const Engine& engine, const Plan& plan,
   std::deque<Pipeline::Output> held;
   for (int turn = 1; !messages.empty() || !pipeline->done() || !held.empty(); ++turn) {
     if (feeder.hungry() && !messages.empty()) {
-      MXQ_RETURN_IF_ERROR(
-          feeder.Accept(Rope(messages.front().first), Rope(messages.front().second)));
+      PerPart<Rope> ropes;
+      ropes[plan.inputs().back()] = Rope(messages.front().second);
+      ropes[plan.inputs().front()] = Rope(messages.front().first);
+      MXQ_RETURN_IF_ERROR(feeder.Accept(std::move(ropes)));
       messages = messages.subspan(1);
     } else {
       std::this_thread::yield();

@@ -37,8 +37,7 @@ class FailingDevice final : public ForwardingDevice {
   }
 
   void Submit(Job job, Done done) override {
-    const bool is_self_test = job.computes() && job.buffers.workspace == nullptr &&
-                              job.matmul_buffers.workspace == nullptr;
+    const bool is_self_test = job.plan && job.buffers.workspace == nullptr;
     if (fails_(is_self_test ? "self-test" : "submit")) return done(absl::InternalError(kMessage));
     if (!is_self_test && fails_("finish")) {
       done = [done](const auto& /*result*/) { done(absl::InternalError(kMessage)); };

@@ -20,7 +20,7 @@ inline bool IsOrderedToFail(std::string_view call) {
   static std::atomic<int> calls = 0;
   if (!AnyFaultIsOrdered() || call != std::getenv("MXQ_FAIL_CALL")) return false;
   if (++calls != std::strtol(std::getenv("MXQ_FAIL_AT"), nullptr, 10)) return false;
-  mknod(std::getenv("MXQ_FAIL_PROOF"), S_IFREG | 0600, 0);  // Not open, which is counted.
+  mknod(std::getenv("MXQ_FAIL_PROOF"), S_IFREG | 0600, 0);
   return true;
 }
 

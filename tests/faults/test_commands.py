@@ -111,7 +111,6 @@ def sweeps():
 
 @pytest.mark.parametrize(("job", "call"), list(sweeps()))
 def test_each_call_fails(inputs, job, call):
-    mxq = CPU if call in FILE_CALLS else FAULTY
     arguments, outputs = set_up(job, inputs)
     before, entries_before = models.contents(outputs), set(outputs.rglob("*"))
     CPU.run(*arguments)
@@ -119,12 +118,12 @@ def test_each_call_fails(inputs, job, call):
 
     def attempt(fault):
         set_up(job, inputs)
-        result = mxq.run(*arguments, status=None, env=fault.environment)
+        result = FAULTY.run(*arguments, status=None, env=fault.environment)
         left = models.contents(outputs)
         assert not list(outputs.rglob(".mxq-partial-*"))
         if result.returncode == 0:
             # Only looking around and tidying up can fail without harm.
-            assert not fault.fired or call in ("stat", "list")
+            assert not fault.fired or call in ("stat", "list", "remove")
             assert visible(left) == whole
             return
         assert (result.returncode, result.stdout, fault.fired) == (1, "", True), result.stderr
@@ -176,7 +175,7 @@ def test_no_fault_opens_a_guard(inputs, job):
     def attempt(fault):
         arguments, outputs = set_up(job, inputs)
         before = models.contents(outputs)
-        CPU.error(*arguments, env=fault.environment)
+        FAULTY.error(*arguments, env=fault.environment)
         assert before.items() <= models.contents(outputs).items()
 
     assert sum(sweep(call, inputs, attempt) for call in ("open", "read", "stat", "list")) > 0

@@ -5,8 +5,8 @@ add_executable(fuzzer EXCLUDE_FROM_ALL
 mxq_configure(fuzzer)
 
 # Parsers whose own libraries would take long to build, and the messages without the services.
-list(APPEND parsers client/cli/group_rows.cc server/net/address.cc)
-list(APPEND parsers base/host_port.cc proto/mapping.cc proto/payload_reader.cc)
+list(APPEND parsers client/cli/group_rows.cc server/net/address.cc
+  proto/mapping.cc proto/payload_reader.cc)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 get_target_property(messages mxq_proto SOURCES)
 list(FILTER messages INCLUDE REGEX "/[a-z_]+\\.pb\\.cc$")
@@ -21,7 +21,7 @@ endif()
 target_sources(fuzzer PRIVATE ${parsers} ${messages})
 set_source_files_properties(${messages} PROPERTIES
   COMPILE_OPTIONS "-w;-O0;-fno-sanitize=all" SKIP_PRECOMPILE_HEADERS ON)
-foreach(target IN ITEMS fuzzer mxq_checkpoint mxq_client_interface mxq_plan)
+foreach(target IN ITEMS fuzzer mxq_base mxq_checkpoint mxq_client_interface mxq_json mxq_plan)
   target_compile_definitions(${target} PRIVATE _GLIBCXX_ASSERTIONS GRPC_ASAN_SUPPRESSED)
   # UBSan's checks of each pointer would add half to the build's time, and little to ASan's.
   target_compile_options(${target} PRIVATE

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "mxq/checkpoint/store/checksum.h"
+#include "mxq/base/json.h"
 #include "mxq/checkpoint/compress/compression.h"
 #include "mxq/checkpoint/convert/journal.h"
 #include "mxq/checkpoint/quantized/dequantize_file.h"
-#include "mxq/base/json.h"
 #include "mxq/checkpoint/quantized/manifest.h"
+#include "mxq/checkpoint/store/checksum.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/files.h"
 #include "mxq/tests/fuzz/targets.h"
@@ -22,8 +22,6 @@ namespace mxq::fuzz {
 namespace {
 
 using checkpoint::ChecksumOf;
-using checkpoint::Dump;
-using checkpoint::Json;
 using checkpoint::Path;
 using checkpoint::TensorHeader;
 

@@ -50,7 +50,7 @@ void CheckEditing(const ModelConfig& config) {
   MXQ_REQUIRE(edited.dialect == Dialect::kFp8 && !edited.block_fp8);
   MXQ_REQUIRE(edited.model_type == config.model_type && edited.hidden_size == config.hidden_size);
   const ModelConfig restored = Must(checkpoint::ParseModelConfig(checkpoint::WithDtype(
-      checkpoint::WithoutQuantizationConfig(edited.text), "bfloat16", /*add=*/true)));
+      checkpoint::WithoutQuantizationConfig(edited.text), Dtype::kBf16, /*add=*/true)));
   MXQ_REQUIRE(!restored.dialect && !restored.block_fp8 && restored.model_type == config.model_type);
 }
 

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <string>
 
-#include "mxq/checkpoint/compress/compression.h"
-#include "mxq/checkpoint/quantized/dequantize_file.h"
-#include "mxq/checkpoint/inspect/inspection.h"
 #include "mxq/base/json.h"
+#include "mxq/checkpoint/compress/compression.h"
+#include "mxq/checkpoint/inspect/inspection.h"
+#include "mxq/checkpoint/quantized/dequantize_file.h"
 #include "mxq/checkpoint/quantized/quantize_file.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/files.h"
@@ -15,7 +15,6 @@
 namespace mxq::fuzz {
 namespace {
 
-using checkpoint::Json;
 using checkpoint::kHeaderLengthBytes;
 using checkpoint::Path;
 

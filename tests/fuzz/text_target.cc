@@ -6,10 +6,10 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
-#include "mxq/checkpoint/convert/model_part.h"
-#include "mxq/base/json.h"
-#include "mxq/client/cli/group_rows.h"
 #include "mxq/base/host_port.h"
+#include "mxq/base/json.h"
+#include "mxq/checkpoint/convert/model_part.h"
+#include "mxq/client/cli/group_rows.h"
 #include "mxq/server/net/address.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/targets.h"
@@ -36,8 +36,8 @@ std::string Unquoted(std::string_view quoted) {
 
 void CheckQuoting(const std::string& text) {
   MXQ_REQUIRE(IsPlainLine(Quoted(text)) && Unquoted(Quoted(text)) == text);
-  const std::string json = checkpoint::Dump(text);
-  const auto read = checkpoint::Json::parse(json).get<std::string>();
+  const std::string json = Dump(text);
+  const auto read = Json::parse(json).get<std::string>();
   MXQ_REQUIRE(IsPlainLine(json) && (read == text || read.find("\uFFFD") != read.npos));
 }
 

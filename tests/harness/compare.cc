@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "mxq/kernels/plan/names.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/plan/names.h"
 
 namespace mxq::test {
 namespace {

@@ -5,7 +5,6 @@
 #include <list>
 #include <utility>
 
-#include "mxq/kernels/plan/names.h"
 #include "mxq/base/status.h"
 
 namespace mxq::test {
@@ -13,11 +12,6 @@ namespace {
 
 constexpr int64_t kGuardBytes = 1024;
 constexpr uint8_t kGuard = 0xA5;
-
-int ItemSize(const Plan& plan, Part part) {
-  if (part == Part::kValues || part == Part::kActivationInput) return SizeOf(plan.spec().dtype);
-  return part == Part::kDbias ? sizeof(float) : 1;
-}
 
 // Device memory that a job uploads before its launch, and downloads after.
 struct Guarded {
@@ -43,11 +37,11 @@ struct Guarded {
 // A job, and the memory that it works on.
 class GuardedJob {
  public:
-  GuardedJob(Device& device, Job job) : device_(device), job_(std::move(job)) {}
+  GuardedJob(Device& device, const AnyPlan& plan) : device_(device), job_{.plan = plan} {}
 
   Job& job() { return job_; }
 
-  absl::StatusOr<const void*> AddInput(const Bytes& bytes, int64_t shift) {
+  absl::StatusOr<void*> AddInput(const Bytes& bytes, int64_t shift) {
     MXQ_ASSIGN_OR_RETURN(inputs_.emplace_back(), device_.Allocate(shift + std::ssize(bytes)));
     job_.uploads.push_back({inputs_.back().get() + shift, bytes.data(), std::ssize(bytes)});
     return job_.uploads.back().to;
@@ -78,34 +72,23 @@ class GuardedJob {
   std::list<Guarded> outputs_;
 };
 
-absl::StatusOr<OperandBuffers> AddOperand(GuardedJob& run, const OperandPlan& operand,
-                                          const Parts& parts, int misalign) {
-  const auto add = [&](Part part) -> absl::StatusOr<const void*> {
-    MXQ_RETURN_IF_ERROR(operand.CheckBytes(part, std::ssize(parts[part])));
-    return run.AddInput(parts[part], misalign);
-  };
-  OperandBuffers buffers;
-  MXQ_ASSIGN_OR_RETURN(buffers.data, add(operand.data_part()));
-  MXQ_ASSIGN_OR_RETURN(buffers.scales, add(operand.scales_part()));
-  return buffers;
-}
-
-}  // namespace
-
-absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts& inputs,
-                                  int misalign) {
-  GuardedJob run(device, {.plan = &plan});
-  Buffers& buffers = run.job().buffers;
-  for (const Part part : plan.inputs()) {
-    MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(inputs[part])));
-    MXQ_ASSIGN_OR_RETURN(buffers.inputs[part],
-                         run.AddInput(inputs[part], misalign * ItemSize(plan, part)));
-  }
+// `inputs` are in the plan's order. The result has each output under its part.
+absl::StatusOr<Result> RunGuarded(Device& device, const AnyPlan& plan,
+                                  const std::vector<const Bytes*>& inputs, int misalign) {
+  GuardedJob run(device, plan);
+  AnyBuffers& buffers = run.job().buffers;
   PerPart<const Guarded*> outputs;
-  for (const Part part : plan.outputs()) {
-    MXQ_ASSIGN_OR_RETURN(outputs[part], run.AddOutput(NameOf(part), plan.bytes(part),
-                                                      misalign * ItemSize(plan, part)));
-    buffers.outputs[part] = outputs[part]->data();
+  for (size_t i = 0; const Operand& operand : plan.operands()) {
+    const int shift = misalign * operand.tensor->value_bits(operand.part) / 8;
+    if (i < inputs.size()) {
+      MXQ_RETURN_IF_ERROR(operand.CheckBytes(std::ssize(*inputs[i])));
+      MXQ_ASSIGN_OR_RETURN(buffers.operands[i], run.AddInput(*inputs[i], shift));
+    } else {
+      MXQ_ASSIGN_OR_RETURN(outputs[operand.part],
+                           run.AddOutput(operand.name, operand.bytes(), shift));
+      buffers.operands[i] = outputs[operand.part]->data();
+    }
+    ++i;
   }
   MXQ_ASSIGN_OR_RETURN(const Guarded* workspace,
                        run.AddOutput("the workspace", plan.workspace_bytes()));
@@ -116,25 +99,29 @@ absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts&
 
   MXQ_RETURN_IF_ERROR(run.Run());
   Result result;
-  for (const Part part : plan.outputs()) result.parts[part] = outputs[part]->Contents();
+  for (const Operand& output : plan.outputs())
+    result.parts[output.part] = outputs[output.part]->Contents();
   std::memcpy(&result.statistics, statistics->Contents().data(), sizeof(Statistics));
   return result;
 }
 
+}  // namespace
+
+absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts& inputs,
+                                  int misalign) {
+  std::vector<const Bytes*> in_order;
+  for (const Part part : plan.inputs()) in_order.push_back(&inputs[part]);
+  return RunGuarded(device, plan, in_order, misalign);
+}
+
 absl::StatusOr<Bytes> GuardedRun(Device& device, const MatmulPlan& plan, const Parts& a,
                                  const Parts& b, int misalign) {
-  GuardedJob run(device, {.matmul = &plan});
-  MatmulBuffers& buffers = run.job().matmul_buffers;
-  MXQ_ASSIGN_OR_RETURN(buffers.a, AddOperand(run, plan.a(), a, misalign));
-  MXQ_ASSIGN_OR_RETURN(buffers.b, AddOperand(run, plan.b(), b, misalign));
-  MXQ_ASSIGN_OR_RETURN(const Guarded* product, run.AddOutput("the product", plan.product_bytes(),
-                                                             misalign * SizeOf(plan.dtype())));
-  MXQ_ASSIGN_OR_RETURN(const Guarded* workspace,
-                       run.AddOutput("the workspace", plan.workspace_bytes()));
-  buffers.product = product->data();
-  buffers.workspace = workspace->data();
-  MXQ_RETURN_IF_ERROR(run.Run());
-  return product->Contents();
+  const Part data = plan.a().data_part();
+  const Part scales = plan.a().scales_part();
+  MXQ_ASSIGN_OR_RETURN(
+      Result result,
+      RunGuarded(device, plan, {&a[data], &a[scales], &b[data], &b[scales]}, misalign));
+  return std::move(result.parts[Part::kValues]);
 }
 
 }  // namespace mxq::test

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <thread>
 
-#include "mxq/engine/run.h"
 #include "mxq/base/status.h"
+#include "mxq/engine/run.h"
 #include "mxq/tests/harness/guarded_run.h"
 
 namespace mxq::test {

@@ -26,16 +26,16 @@ class Large : public BackendTest {
 
     PerPart<Memory> memory;
     for (const Part part : kAllParts) memory[part] = device_->Allocate(plan.bytes(part)).value();
-    Job job = {.plan = &plan};
+    Job job = {.plan = plan};
+    std::ranges::transform(job.plan->operands(), job.buffers.operands.begin(),
+                           [&](const Operand& operand) { return memory[operand.part].get(); });
     for (const Part part : plan.inputs()) {
-      job.buffers.inputs[part] = memory[part].get();
       for (int64_t i = 0; i <= periods; ++i) {
         const Bytes& bytes = inputs[i / periods][part];
         job.uploads.push_back(
             {memory[part].get() + i * period.bytes(part), bytes.data(), std::ssize(bytes)});
       }
     }
-    for (const Part part : plan.outputs()) job.buffers.outputs[part] = memory[part].get();
     MXQ_ASSERT_OK(device_->Run(job).status());
 
     for (const Part part : plan.outputs()) {
@@ -63,7 +63,7 @@ class Large : public BackendTest {
   void ExpectSameEnd(const MatmulSpec& large, const MatmulSpec& small) {
     const MatmulPlan plan = MatmulPlan::Create(large).value();
     const MatmulPlan end = MatmulPlan::Create(small).value();
-    Job job = {.matmul = &plan};
+    Job job = {.plan = plan};
     std::vector<Memory> memory;
     const auto allocate = [&](int64_t bytes) {
       return memory.emplace_back(device_->Allocate(bytes).value()).get();
@@ -78,15 +78,14 @@ class Large : public BackendTest {
       values[Part::kValues] = Gaussian(Dtype::kBf16, operand.data_bytes(), seed);
       return reference::Quantize({operand.encoding()}, values).parts;
     };
-    const auto place_operand = [&](const OperandPlan& operand, const Parts& last) {
-      return OperandBuffers{place(operand.data_bytes(), last[operand.data_part()]),
-                            place(operand.scales_bytes(), last[operand.scales_part()])};
-    };
     const Parts a = draw(end.a(), 1);
     const Parts b = draw(end.b(), 2);
     std::byte* product = allocate(plan.product_bytes());
-    job.matmul_buffers = {place_operand(plan.a(), a), place_operand(plan.b(), b), product,
-                          allocate(plan.workspace_bytes())};
+    job.buffers = {.operands = {place(plan.a().data_bytes(), a[plan.a().data_part()]),
+                                place(plan.a().scales_bytes(), a[plan.a().scales_part()]),
+                                place(plan.b().data_bytes(), b[plan.b().data_part()]),
+                                place(plan.b().scales_bytes(), b[plan.b().scales_part()]), product},
+                   .workspace = allocate(plan.workspace_bytes())};
     Bytes got(end.product_bytes());
     job.downloads = {{got.data(), product + plan.product_bytes() - got.size(), std::ssize(got)}};
     MXQ_ASSERT_OK(device_->Run(job).status());

@@ -10,9 +10,9 @@
 
 #include "absl/strings/str_join.h"
 #include "mxq/kernels/plan/matmul_plan.h"
-#include "mxq/tests/reference/product.h"
 #include "mxq/tests/harness/backend_test.h"
 #include "mxq/tests/harness/every.h"
+#include "mxq/tests/reference/product.h"
 
 namespace mxq::test {
 namespace {

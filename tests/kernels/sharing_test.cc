@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "mxq/engine/devices/cpu_device.h"
 #include "mxq/base/worker_pool.h"
+#include "mxq/engine/devices/cpu_device.h"
 
 namespace mxq::test {
 namespace {
@@ -35,8 +35,9 @@ TEST(CpuDevice, LeavesAJobThatIsStopped) {
   const MatmulPlan plan = MatmulPlan::Create({{{300, 0}}, {{300, 0}}}).value();
   std::vector<float> product(plan.product_values(), 1);
   std::stop_source stop;
-  const Job job = {
-      .matmul = &plan, .matmul_buffers = {.product = product.data()}, .stop = stop.get_token()};
+  const Job job = {.plan = plan,
+                   .buffers = {.operands = {nullptr, nullptr, nullptr, nullptr, product.data()}},
+                   .stop = stop.get_token()};
   stop.request_stop();
   EXPECT_EQ(cpu::OpenDevice(2, "cpu")->Run(job).status().code(), absl::StatusCode::kCancelled);
   EXPECT_EQ(std::ranges::count(product, 0), 0);

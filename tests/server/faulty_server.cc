@@ -16,8 +16,8 @@
 #include <thread>
 #include <utility>
 
-#include "mxq/engine/devices/open_device.h"
 #include "mxq/base/status.h"
+#include "mxq/engine/devices/open_device.h"
 #include "mxq/server/program.h"
 #include "mxq/tests/faults/failing_device.h"
 #include "mxq/tests/faults/ordered_fault.h"
@@ -39,12 +39,13 @@ class FaultyDevice final : public ForwardingDevice {
     if ((dead && uses_host_memory()) || (of_a_call && hiccup.exchange(false))) {
       return done(absl::InternalError("an injected fault"));
     }
-    if (dead && job.plan != nullptr && !broken_.exchange(true)) {
+    if (dead && job.plan && !broken_.exchange(true)) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): an address that nothing is mapped at.
-      job.buffers.inputs[job.plan->inputs().front()] = reinterpret_cast<void*>(4096);
+      job.buffers.operands.front() = reinterpret_cast<void*>(4096);
     }
-    if (fault_ == "wrong-bytes" || (of_a_call && lazy)) job.plan = nullptr;
-    if (!fault_.empty() || (of_a_call && lazy)) job.matmul = nullptr;
+    const bool is_matmul = job.plan && job.plan->compute_bound();
+    if (fault_ == "wrong-bytes" || (fault_ == "no-matmul" && is_matmul) || (of_a_call && lazy))
+      job.plan.reset();
     if (of_a_call && slow.exchange(false)) {
       done = [done](const absl::StatusOr<StageSeconds>& result) {
         std::this_thread::sleep_for(std::chrono::seconds(3));

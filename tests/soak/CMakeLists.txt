@@ -1,5 +1,4 @@
-mxq_program(soak_load
+mxq_test_program(soak_load
   SOURCES caller.cc case.cc connection.cc main.cc matmul_scenario.cc scenarios.cc
   LINK mxq::proto mxq::test_support absl::flags absl::flags_parse)
-set_target_properties(soak_load PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_compile_options(soak_load PRIVATE -O1)

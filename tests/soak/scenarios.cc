@@ -131,7 +131,8 @@ class Computing {
                          caller.Ask<Response>(Rpc::kName, {Serialize(InlineRequest(work))}));
     Result result = {.statistics = StatisticsOf(response)};
     for (const Part part : work.plan().outputs()) {
-      MXQ_RETURN_IF_ERROR(Append(result.parts[part], 0, OperandOf(response, part).content()));
+      MXQ_RETURN_IF_ERROR(
+          Append(result.parts[part], 0, OperandAt(response, OutputField<Rpc>(part)).content()));
     }
     return work.Check(result);
   }
@@ -156,14 +157,15 @@ class Computing {
     Request request = InlineRequest(work);
     const Part first = work.plan().inputs().front();
     MXQ_ASSIGN_OR_RETURN(const std::string name, Upload(caller, work.input(first)));
-    MutableOperand(request, first).set_tensor(name);
+    MutableOperandAt(request, Rpc::kInputFields[0]).set_tensor(name);
     request.set_keep_resident(true);
     request.set_ttl_seconds(kTimeToLive.count());
     MXQ_ASSIGN_OR_RETURN(const auto response,
                          caller.Ask<Response>(Rpc::kName, {Serialize(request)}));
     Result result = {.statistics = StatisticsOf(response)};
     for (const Part part : work.plan().outputs()) {
-      MXQ_ASSIGN_OR_RETURN(result.parts[part], Take(caller, OperandOf(response, part).tensor()));
+      MXQ_ASSIGN_OR_RETURN(result.parts[part],
+                           Take(caller, OperandAt(response, OutputField<Rpc>(part)).tensor()));
     }
     MXQ_RETURN_IF_ERROR(work.Check(result));
     return Delete(caller, name);
@@ -172,7 +174,7 @@ class Computing {
   static absl::Status BadUnary(Caller& caller, const Case& work) {
     if (work.plan().total_bytes() > kMostUnaryBytes) return BadStream(caller, work);
     Request request = InlineRequest(work);
-    v1::Operand& first = MutableOperand(request, work.plan().inputs().front());
+    v1::Operand& first = MutableOperandAt(request, Rpc::kInputFields[0]);
     absl::StatusCode expected = absl::StatusCode::kInvalidArgument;
     switch (caller.random()() % 4) {
       case 0:
@@ -212,15 +214,15 @@ class Computing {
   static std::string StreamName() { return std::string("Stream") + Rpc::kName; }
 
   static Statistics StatisticsOf(const auto& response) {
-    if constexpr (Rpc::kHasStatistics) return FromProto(response.statistics());
+    if constexpr (HasStatistics<Rpc>) return FromProto(response.statistics());
     return {};
   }
 
   static Request InlineRequest(const Case& work) {
     Request request;
     ToProto(work.plan(), *request.mutable_spec());
-    for (const Part part : work.plan().inputs()) {
-      MutableOperand(request, part).set_content(Piece(work.input(part)));
+    for (auto field = Rpc::kInputFields.begin(); const Part part : work.plan().inputs()) {
+      MutableOperandAt(request, *field++).set_content(Piece(work.input(part)));
     }
     return request;
   }
@@ -230,8 +232,9 @@ class Computing {
     const Plan& plan = work.plan();
     typename Rpc::StreamRequest request;
     const auto set = [&](Part part, std::string bytes) {
-      request.GetReflection()->SetString(&request, &FieldOf(*request.GetDescriptor(), part),
-                                         std::move(bytes));
+      const int field = Rpc::kStreamFields[part == plan.inputs().front() ? 0 : 1];
+      request.GetReflection()->SetString(
+          &request, request.GetDescriptor()->FindFieldByNumber(field), std::move(bytes));
     };
     std::span<const Part> in_step = plan.inputs();
     ToProto(plan, *request.mutable_spec());

@@ -8,24 +8,38 @@ from support.programs import REPOSITORY
 
 # Each layer, and those that it may include besides itself. A file is in the first that fits.
 LAYERS = {
+    "base/": [],
     "kernels/format/": [],
-    "kernels/plan/": ["kernels/format/"],
-    "kernels/cpu/": ["kernels/"],
-    "kernels/gpu/": ["kernels/"],
-    "kernels/pipeline/": ["kernels/"],
-    "engine/devices/open_device.cc": ["kernels/cpu/", "kernels/gpu/"],
-    "kernels/": ["kernels/plan/"],
+    "kernels/plan/": ["base/", "kernels/format/"],
+    "kernels/cpu/": ["kernels/plan/"],
+    "kernels/gpu/": ["kernels/plan/"],
+    "engine/devices/device.": ["kernels/plan/"],
+    "engine/devices/open_device.h": ["engine/devices/device."],
+    "engine/devices/": ["engine/devices/open_device.h", "kernels/cpu/", "kernels/gpu/"],
+    "engine/memory/": ["engine/devices/device."],
+    "engine/": ["engine/devices/open_device.h", "engine/memory/"],
     "v1/": [],  # Generated.
     "proto/": ["kernels/plan/", "v1/"],
-    "server/": ["kernels/pipeline/", "proto/"],
-    "client/cpp/embedded.cc": ["client/cpp/", "kernels/pipeline/"],
+    "server/limits.h": [],
+    "server/options.h": ["engine/"],
+    "server/resources/": ["server/limits.h", "server/options.h"],
+    "server/telemetry/": ["engine/"],
+    "server/backend.h": ["server/resources/", "server/telemetry/"],
+    "server/net/": ["server/backend.h", "proto/"],
+    "server/rpc/": ["server/net/"],
+    "server/": ["server/rpc/"],
+    "client/cpp/embedded.cc": ["client/cpp/", "engine/"],
     "client/cpp/": ["proto/"],
-    "client/checkpoint/model/": ["client/checkpoint/"],
-    "client/checkpoint/compress/": ["client/checkpoint/model/"],
-    "client/checkpoint/convert/": ["client/checkpoint/model/"],
-    "client/checkpoint/inspect/": ["client/checkpoint/compress/", "client/checkpoint/convert/"],
-    "client/checkpoint/": ["client/cpp/"],
-    "client/cli/": ["client/checkpoint/inspect/"],
+    "checkpoint/store/": ["base/"],
+    "checkpoint/safetensors/": ["checkpoint/store/", "kernels/plan/"],
+    "checkpoint/tasks/": ["checkpoint/safetensors/", "client/cpp/"],
+    "checkpoint/quantized/": ["checkpoint/tasks/"],
+    "checkpoint/model/": ["checkpoint/tasks/"],
+    "checkpoint/compress/": ["checkpoint/model/"],
+    "checkpoint/selection/": ["checkpoint/model/"],
+    "checkpoint/convert/": ["checkpoint/quantized/", "checkpoint/selection/"],
+    "checkpoint/inspect/": ["checkpoint/compress/", "checkpoint/convert/"],
+    "client/cli/": ["checkpoint/inspect/"],
     "tests/": [],
 }
 
@@ -36,6 +50,8 @@ CONFINED = {
     r"hwy/": ("kernels/cpu/",),
     r"prometheus/": ("server/",),
 }
+
+FOLDERS = sorted({layer.partition("/")[0] for layer in LAYERS} - {"v1", "tests"})
 
 
 def layer_of(path):
@@ -67,8 +83,7 @@ def all_includes(path):
 
 
 def sources(*suffixes):
-    folders = ("kernels", "proto", "server", "client")
-    paths = (path for folder in folders for path in (REPOSITORY / folder).rglob("*"))
+    paths = (path for folder in FOLDERS for path in (REPOSITORY / folder).rglob("*"))
     found = [str(path.relative_to(REPOSITORY)) for path in paths if path.suffix in suffixes]
     assert found
     return found
@@ -87,6 +102,27 @@ def test_device_code_sees_only_the_format():
     assert [pair for pair in pairs if not allowed.match(pair[1])] == []
 
 
+def files_that_say(pattern, folder=""):
+    paths = (path for path in sources(".h", ".cc") if path.startswith(folder))
+    return {path for path in paths if re.search(pattern, (REPOSITORY / path).read_text())}
+
+
+def test_only_the_kernels_know_a_block():
+    knowing = files_that_say(r"\b(kBlockSize|ScaleGrid|kNanScale|ScaleBits)\b")
+    # That one defines safetensors' own float types.
+    assert {path for path in knowing if not path.startswith("kernels/")} == {"checkpoint/safetensors/floats.cc"}
+
+
+def test_checkpoints_reach_files_only_through_storage():
+    calls = r"<(dirent|fcntl|unistd)\.h>|<fstream>|<cstdio>|\bfs::|filesystem::(?!path\b)"
+    assert files_that_say(calls, "checkpoint/") == {"checkpoint/store/local_storage.cc"}
+
+
+def test_clang_tidy_reads_the_headers_of_each_folder():
+    pattern = re.search("HeaderFilterRegex: '(.*)'", (REPOSITORY / ".clang-tidy").read_text())[1]
+    assert [name for name in FOLDERS if not re.search(pattern, f"/mxq/{name}/a.h")] == []
+
+
 @pytest.mark.parametrize(
     ("path", "header"),
     [
@@ -97,6 +133,8 @@ def test_device_code_sees_only_the_format():
         ("server/server.cc", "mxq/tests/harness/inputs.h"),
         ("client/cpp/remote.cc", "mxq/engine/devices/open_device.h"),
         ("checkpoint/compress/folder.cc", "mxq/checkpoint/convert/journal.h"),
+        ("server/resources/intake.cc", "mxq/server/rpc/call.h"),
+        ("checkpoint/store/file.cc", "mxq/checkpoint/tasks/task.h"),
         ("kernels/gpu/launch.cc", "cuda_runtime_api.h"),
     ],
 )

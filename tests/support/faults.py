@@ -5,9 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.programs import program
-
-FILE_CALLS = ["open", "read", "write", "sync", "rename", "mkdir", "stat", "list"]
+FILE_CALLS = ["open", "read", "write", "sync", "rename", "mkdir", "stat", "list", "remove"]
 JOB_CALLS = ["submit", "finish"]
 
 
@@ -18,23 +16,16 @@ class Fault:
     call: str
     at: int
     proof: Path
+    message = "an injected fault"
 
     @property
     def fired(self) -> bool:
         return self.proof.exists()
 
     @property
-    def message(self) -> str:
-        return "Input/output error" if self.call in FILE_CALLS else "an injected fault"
-
-    @property
     def environment(self) -> dict[str, str]:
-        """Files fail only in the proof's folder."""
-        order = {"CALL": self.call, "AT": self.at, "PROOF": self.proof, "UNDER": self.proof.parent}
-        variables = {f"MXQ_FAIL_{key}": str(value) for key, value in order.items()}
-        if self.call in FILE_CALLS:
-            variables["LD_PRELOAD"] = str(program("tests/failing_files.so"))
-        return variables
+        order = {"CALL": self.call, "AT": self.at, "PROOF": self.proof}
+        return {f"MXQ_FAIL_{key}": str(value) for key, value in order.items()}
 
 
 def sweep(call: str, folder: Path, attempt: Callable[[Fault], None]) -> int:

@@ -1,0 +1,7 @@
+mxq_library(base
+  SOURCES copy.cc host.cc host_port.cc shortage.cc status.cc worker_pool.cc
+  PUBLIC absl::status absl::statusor absl::str_format absl::strings Threads::Threads)
+
+# These stand apart, so that the kernels need neither library.
+mxq_library(json SOURCES json.cc PUBLIC mxq::base nlohmann_json::nlohmann_json)
+mxq_library(secrets SOURCES secrets.cc PUBLIC mxq::base PRIVATE OpenSSL::Crypto)
