@@ -112,12 +112,13 @@ class Multiplying : public BackendTest {
     EXPECT_TRUE(product == OneJob(problem));
   }
 
-  // Only an empty store can take a tensor of its whole size. A cancelled call may still be ending.
+  // Only an empty store can take a tensor of its whole size. A cancelled call may still be ending,
+  // but the wait is too short for a leaked tensor to expire.
   static void ExpectEmptyStore(RemoteClient& client) {
     const TensorClient tensors = client.OpenTensors().value();
     const ByteVector whole(kStoreBytes);
     absl::StatusOr<TensorInfo> tensor = tensors.Write(whole);
-    for (int tries = 0; !tensor.ok() && tries < 300; ++tries) {
+    for (int tries = 0; !tensor.ok() && tries < 40; ++tries) {
       std::this_thread::sleep_for(100ms);
       tensor = tensors.Write(whole);
     }
@@ -183,6 +184,8 @@ TEST_P(Multiplying, ThreadsShareAStoreThatCannotHoldThemAll) {
   const auto client = NewRemoteClient({.servers = server->addresses()}).value();
   const Problem problem(Resident());
   std::vector<std::jthread> threads(4);
+  ASSERT_GT(std::ssize(threads) * (problem.plan.input_bytes() + problem.plan.product_bytes()),
+            kStoreBytes);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] { ExpectRightProduct(*client, problem); });
   }

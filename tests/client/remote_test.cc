@@ -102,18 +102,26 @@ TEST_P(Remote, CallsThatTimeOutLeaveNoTensor) {
   const std::vector<std::byte> values(plan.bytes(Part::kValues));
   PerPart<std::string> inputs;
   inputs[Part::kValues] = tensors.Write(values).value().name;
+  // The deadline hovers about the time that a call takes, which is when replies are lost.
+  std::chrono::nanoseconds patience = 500us;
+  const auto soon = [&] { return CallOptions{CallOptions::Clock::now() + patience}; };
   int timeouts = 0;
   for (int call = 0; call < 2000; ++call) {
-    const auto soon = [call] { return CallOptions{CallOptions::Clock::now() + call % 200 * 5us}; };
     if (const auto written = tensors.Write(values, {}, soon()); written.ok()) {
       MXQ_ASSERT_OK(tensors.Delete(written->name));
     }
     const auto outputs = tensors.Run(plan, inputs, /*ttl_seconds=*/0, soon());
-    timeouts += absl::IsDeadlineExceeded(outputs.status());
-    if (!outputs.ok()) continue;
+    if (absl::IsDeadlineExceeded(outputs.status())) {
+      ++timeouts;
+      patience += patience / 8;
+      continue;
+    }
+    MXQ_ASSERT_OK(outputs.status());
     for (const Part part : plan.outputs()) MXQ_ASSERT_OK(tensors.Delete(outputs->names[part]));
+    patience -= patience / 8;
   }
-  EXPECT_GT(timeouts, 0);
+  EXPECT_GT(timeouts, 500);
+  EXPECT_LT(timeouts, 1500);
   MXQ_ASSERT_OK(tensors.Delete(inputs[Part::kValues]));
 
   // Only an empty store has room for this.

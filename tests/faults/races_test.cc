@@ -33,11 +33,20 @@ void OnManyThreads(int rounds, const std::function<void(Random&)>& round) {
   }
 }
 
-// Every `period`th job fails, or none. The count is relaxed, or it would order the threads.
+// How often a race was met. It is relaxed, or it would order the threads.
+class Tally {
+ public:
+  int Add() { return count_.fetch_add(1, std::memory_order_relaxed); }
+  int count() const { return count_; }
+
+ private:
+  std::atomic<int> count_ = 0;
+};
+
+// Every `period`th job fails, or none.
 Engine NewEngine(const EngineOptions& options, int period = 0) {
-  const auto fails = [period, jobs = std::make_shared<std::atomic<int>>()](std::string_view call) {
-    return call == "finish" && period > 0 &&
-           jobs->fetch_add(1, std::memory_order_relaxed) % period == 0;
+  const auto fails = [period, jobs = std::make_shared<Tally>()](std::string_view call) {
+    return call == "finish" && period > 0 && jobs->Add() % period == 0;
   };
   return Engine::Create(std::make_shared<FailingDevice>(cpu::OpenDevice(4), fails), options)
       .value();
@@ -68,13 +77,13 @@ TEST(Races, PipelinesThatQueueFailAndAreDroppedLeaveOthersTheirBytes) {
   }
 
   const Engine engine = NewEngine({.staging_bytes = 1 << 20, .slab_bytes = 100'000}, 37);
-  std::array<std::atomic<int>, 17> endings = {};
+  std::array<Tally, 17> endings;
   OnManyThreads(100, [&](Random& random) {
     const auto& [plan, inputs, expected] = cases[random() % cases.size()];
     const auto result = RunParts(engine, plan, inputs, [&](std::string_view /*call*/) {
       return random() % 64 == 0 ? absl::CancelledError() : absl::OkStatus();
     });
-    endings[result.status().raw_code()].fetch_add(1, std::memory_order_relaxed);
+    endings[result.status().raw_code()].Add();
     if (!result.ok()) return;
     MXQ_EXPECT_OK(CompareExactly(*result, expected)) << Describe(plan);
   });
@@ -82,8 +91,8 @@ TEST(Races, PipelinesThatQueueFailAndAreDroppedLeaveOthersTheirBytes) {
   int expected_endings = 0;
   using enum absl::StatusCode;
   for (const absl::StatusCode code : {kOk, kCancelled, kInternal}) {
-    EXPECT_GT(endings[static_cast<int>(code)], 0) << code;
-    expected_endings += endings[static_cast<int>(code)];
+    EXPECT_GT(endings[static_cast<int>(code)].count(), 0) << code;
+    expected_endings += endings[static_cast<int>(code)].count();
   }
   EXPECT_EQ(expected_endings, kThreads * 100);
   EXPECT_TRUE(StagingEmpties(engine));
@@ -91,12 +100,14 @@ TEST(Races, PipelinesThatQueueFailAndAreDroppedLeaveOthersTheirBytes) {
 
 TEST(Races, ReservationsNeverOverlapThoughSomeGiveUpTheirPlace) {
   const Engine engine = NewEngine({.staging_bytes = 8192, .max_waiting_calls = kThreads / 2});
+  Tally waits;
   OnManyThreads(2000, [&](Random& random) {
     const int64_t bytes = 1 + random() % 4096;
     const auto woken = std::make_shared<std::atomic<bool>>();
     const auto staging = engine.staging().Reserve(bytes, [woken] { *woken = true; });
     if (absl::IsResourceExhausted(staging.status()) || random() % 4 == 0) return;
     if (!staging.value()->granted()) {
+      waits.Add();
       while (!*woken) std::this_thread::yield();
     }
     ASSERT_TRUE((*staging)->granted());
@@ -106,6 +117,7 @@ TEST(Races, ReservationsNeverOverlapThoughSomeGiveUpTheirPlace) {
     std::this_thread::yield();
     EXPECT_TRUE(IsAll(range, mark));
   });
+  EXPECT_GT(waits.count(), 0);
   EXPECT_EQ(engine.staging().usage().taken_bytes, 0);
   EXPECT_EQ(engine.staging().usage().waiting_calls, 0);
 }
@@ -115,6 +127,8 @@ TEST(Races, TransfersComeBackWholeBesideOnesThatAreDropped) {
   const Engine engine = NewEngine({.staging_bytes = 20 << 20});
   Device& device = *engine.device();
   const auto pool = ResidentPool::Create(device, 4 * kThreads * kMostBytes, 100).value();
+  Tally drops;
+  Tally round_trips;
   OnManyThreads(4, [&](Random& random) {
     const int64_t bytes = 1 + random() % kMostBytes;
     const std::shared_ptr<std::byte> memory = pool->Allocate(bytes).value();
@@ -126,13 +140,19 @@ TEST(Races, TransfersComeBackWholeBesideOnesThatAreDropped) {
       for (; !transfer->done(); std::this_thread::yield()) {
         const std::optional<Transfer::Window> window = transfer->Next().value();
         if (!window) continue;
-        if (random() % 16 == 0) return;
+        if (random() % 16 == 0) {
+          drops.Add();
+          return;
+        }
         const auto mark = static_cast<std::byte>(seed + (window->offset >> 20));
         if (way == Transfer::Way::kUpload) std::ranges::fill(window->bytes, mark);
         EXPECT_TRUE(window->bytes.front() == mark && window->bytes.back() == mark);
       }
     }
+    round_trips.Add();
   });
+  EXPECT_GT(drops.count(), 0);
+  EXPECT_GT(round_trips.count(), 0);
   EXPECT_TRUE(StagingEmpties(engine));
 }
 
@@ -146,12 +166,14 @@ TEST(Races, ATensorKeepsItsBytesForItsUsersWhenItIsDeleted) {
   };
   const auto mark_of = [](const std::string& name) { return static_cast<std::byte>(name.front()); };
 
+  Tally deleted_in_use;
   OnManyThreads(2000, [&](Random& random) {
     std::unique_lock lock(mutex);
     const std::string name = names[random() % names.size()];
     lock.unlock();
     if (const auto used = store->Use(name); used.ok()) {
       std::this_thread::yield();
+      if (!store->Use(name).ok()) deleted_in_use.Add();
       EXPECT_TRUE(IsAll(bytes_of(*used), mark_of(name)));
     }
     store->DeleteExpired();
@@ -169,6 +191,7 @@ TEST(Races, ATensorKeepsItsBytesForItsUsersWhenItIsDeleted) {
     EXPECT_EQ(store->Delete(replaced).ok(), !replaced.empty());
   });
 
+  EXPECT_GT(deleted_in_use.count(), 0);
   for (const std::string& name : names) MXQ_EXPECT_OK(store->Delete(name));
   for (const int device : {0, 1}) EXPECT_EQ(store->pool(device).usage().taken_bytes, 0);
 }
@@ -178,9 +201,13 @@ TEST(Races, AdmissionHoldsItsLimitAndBalancesItsBooks) {
   server::CallRegistry calls({.max_streams = kStreams});
   server::DevicePool devices({NewEngine({4096}), NewEngine({4096})});
   std::atomic<int> streams = 0;
+  Tally refusals;
   OnManyThreads(2000, [&](Random& random) {
     const auto entry = calls.Enter({}, /*is_stream=*/true);
-    if (absl::IsResourceExhausted(entry.status())) return std::this_thread::yield();
+    if (absl::IsResourceExhausted(entry.status())) {
+      refusals.Add();
+      return std::this_thread::yield();
+    }
     EXPECT_LT(streams.fetch_add(1, std::memory_order_relaxed), kStreams);
     const auto lease = devices.Assign(server::DevicePool::kLeastLoaded, random() % (1 << 20));
     EXPECT_GT(devices.calls_on(lease->device()), 0);
@@ -190,6 +217,7 @@ TEST(Races, AdmissionHoldsItsLimitAndBalancesItsBooks) {
     calls.EndStream();
     calls.Leave(entry.value());
   });
+  EXPECT_GT(refusals.count(), 0);
   calls.WaitUntilEmpty(std::chrono::steady_clock::time_point::max());
   EXPECT_EQ(calls.open_streams() + devices.calls_on(0) + devices.calls_on(1), 0);
 }
