@@ -36,7 +36,7 @@ constexpr std::array<Answer, 6> kAnswers = {{
 }};
 
 // The answers stand on a square's diagonal, so its rows and its columns are the same blocks.
-constexpr int64_t kSide = BlockFormatOf(Element::kE4M3).block.cols;
+constexpr int64_t kSide = BlockFormatOf(Format::kMxfp8).block.cols;
 constexpr int64_t kOperandBytes = kSide * kSide * sizeof(float);
 constexpr int64_t kScratchBytes = 5 * kOperandBytes;  // For the plans with the most operands.
 
@@ -148,6 +148,7 @@ absl::Status SelfTest::Run(std::chrono::seconds patience) {
 }
 
 std::shared_ptr<const void> SelfTest::AllowFor(const AnyPlan& plan) const {
+  if (!plan.compute_bound()) return nullptr;
   const auto time = static_cast<int64_t>(plan.multiply_adds() / kSlowMultiplyAddsPerMillisecond);
   scratch_->allowed_milliseconds += time;
   return {nullptr, [scratch = scratch_, time](auto) { scratch->allowed_milliseconds -= time; }};

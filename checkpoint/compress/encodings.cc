@@ -5,7 +5,7 @@
 namespace mxq::checkpoint {
 namespace {
 
-constexpr const BlockFormat& kMxfp8Format = BlockFormatOf(Element::kE4M3);
+constexpr const BlockFormat& kMxfp8Format = BlockFormatOf(Format::kMxfp8);
 
 int64_t SameBytes(StoredType /*type*/, int64_t bytes) { return bytes; }
 
@@ -23,7 +23,7 @@ absl::StatusOr<Statistics> JoinChunk(Client& /*client*/, const ChunkBytes& chunk
 
 // Blocks run over the flattened values, so that every shape shrinks alike.
 Plan PlanOfChunk(Operation operation, StoredType type, int64_t bytes) {
-  const Encoding flat = {.shape = {bytes / WidthOf(type)}, .element = kMxfp8Format.element};
+  const Encoding flat = {.shape = {bytes / WidthOf(type)}, .element = Element::kE4M3};
   if (operation == Operation::kDequantize)
     return *Plan::Create(DequantizeSpec{flat, *AsDtype(type)});
   return *Plan::Create(

@@ -106,25 +106,26 @@ absl::StatusOr<Safetensors> ReadOriginalHeader(const File& file, const Json& jso
 absl::Status DecodeManifestText(const std::string& text, const File& file, int64_t body_end,
                                 CompressedManifest& manifest) {
   MXQ_ASSIGN_OR_RETURN(const Json json, ParseManifest(text, kCompressedVersion, manifest));
-  auto original =
-      ReadOriginalHeader(file, Member(json, "header"), body_end - kMagicBytes, manifest);
-  MXQ_RETURN_IF_ERROR(WithContext(original.status(), "the original's header"));
-  manifest.metadata = std::move(original->metadata);
+  const Json& header = Member(json, "header");
+  MXQ_ASSIGN_OR_RETURN(
+      auto original, WithContext(ReadOriginalHeader(file, header, body_end - kMagicBytes, manifest),
+                                 "the original's header"));
+  manifest.metadata = std::move(original.metadata);
 
   const Json& entries = Member(json, "tensors");
   if (!entries.is_array()) return InvalidArgument("\"tensors\" must be a list");
   int64_t end = kMagicBytes + std::ssize(manifest.header);
   for (const Json& entry : entries) {
     MXQ_ASSIGN_OR_RETURN(const std::string name, StringMember(entry, "name"));
-    auto listed = original->tensors.extract(name);
+    auto listed = original.tensors.extract(name);
     if (!listed)
       return InvalidArgument("tensor %s is repeated, or not in the header", Quoted(name));
     manifest.tensors.push_back({std::move(listed.mapped())});
     MXQ_RETURN_IF_ERROR(
         AboutTensor(DecodeTensor(entry, manifest.chunk_bytes, end, manifest.tensors.back()), name));
   }
-  if (!original->tensors.empty()) {
-    return InvalidArgument("tensor %s is missing", Quoted(original->tensors.begin()->first));
+  if (!original.tensors.empty()) {
+    return InvalidArgument("tensor %s is missing", Quoted(original.tensors.begin()->first));
   }
   if (end == body_end) return absl::OkStatus();
   return InvalidArgument("its chunks end at byte %d, but it starts at byte %d", end, body_end);
@@ -150,14 +151,14 @@ absl::Status FindVersion1Chunks(const Json& json, bool zstd, int64_t chunk_bytes
     }
     return absl::OkStatus();
   };
-  const BlockFormat* const format = tensor.codec().rounds_to;
-  if (format == nullptr) return add_runs({"exact/" + name, type, shape}, chunk_bytes);
-  const int64_t blocks = CeilDiv(tensor.original.bytes / WidthOf(type), format->block.cols);
+  if (tensor.encoding != TensorEncoding::kMxfp8) {
+    return add_runs({"exact/" + name, type, shape}, chunk_bytes);
+  }
+  constexpr int64_t kBlock = BlockFormatOf(Format::kMxfp8).block.cols;
+  const int64_t blocks = CeilDiv(tensor.original.bytes / WidthOf(type), kBlock);
   const int64_t chunk_values = chunk_bytes / WidthOf(type);
-  MXQ_RETURN_IF_ERROR(
-      add_runs({"data/" + name, StoredTypeOf(format->element), shape}, chunk_values));
-  return add_runs({"scales/" + name, StoredTypeOf(format->scale), {blocks}},
-                  chunk_values / format->block.cols);
+  MXQ_RETURN_IF_ERROR(add_runs({"data/" + name, StoredType::kF8E4M3, shape}, chunk_values));
+  return add_runs({"scales/" + name, StoredType::kU8, {blocks}}, chunk_values / kBlock);
 }
 
 absl::Status DecodeVersion1Tensor(const Json& json, bool zstd, int64_t chunk_bytes,

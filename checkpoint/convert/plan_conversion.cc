@@ -102,10 +102,12 @@ absl::StatusOr<Description> DescribeFor(Audience& audience, std::span<const Line
 }
 
 // Engines decode to the type that the config names, and but for one loader only bf16 works.
-std::string ConfigText(const ModelConfig& config, const Description& description, Dialect dialect,
-                       const ModelTensors& tensors, std::span<const Linear> linears) {
+std::string ConfigText(const ModelConfig& config, const Description& description,
+                       const Audience& audience, const ModelTensors& tensors,
+                       std::span<const Linear> linears) {
   std::string text = WithQuantizationConfig(config.text, description.quantization_config);
-  if (dialect == Dialect::kFp8) return text;
+  const std::set alone = {InferenceEngine::kTransformers};
+  if (audience.dialect == Dialect::kFp8 && audience.engines == alone) return text;
   const bool is_bf16 = std::ranges::none_of(linears, [&](const Linear& linear) {
     const StoredType type = tensors.at(linear.tensor).stored.type;
     return type == StoredType::kF16 || type == StoredType::kF32;
@@ -177,9 +179,12 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
       .options = options,
       .inputs = model.inputs,
       .documents = {description.files.begin(), description.files.end()},
-      .config_text = ConfigText(model.config, description, audience->dialect, tensors, linears),
+      .config_text = ConfigText(model.config, description, *audience, tensors, linears),
       .warnings = std::move(warnings)};
   NoteAudience(*audience, family, table, conversion);
+  if (!splits.empty() && (options.table || !family.guess.empty())) {
+    conversion.documents[kExpertsTableName] = TableOfExperts(model.config.model_type, family);
+  }
   const TensorPlanner planner(linears, splits, *audience, options.rule);
   for (const auto& [path, shard] : model.shards) {
     MXQ_RETURN_IF_ERROR(AddShard(path, model, tensors, planner, conversion));

@@ -48,7 +48,10 @@ Task PlanJoining(const ExpertJoin& join, const ModelTensors& tensors) {
 
 absl::Status AddShards(const ModelFolder& model, const ModelTensors& tensors, Dtype dtype,
                        Reversal& reversal) {
-  MXQ_ASSIGN_OR_RETURN(const FamilyTable table, FamilyTable::Load());
+  const Path own_table = model.path / kExpertsTableName;
+  MXQ_ASSIGN_OR_RETURN(const bool has_own, Exists(own_table));
+  MXQ_ASSIGN_OR_RETURN(const FamilyTable table,
+                       FamilyTable::Load(has_own ? std::optional(own_table) : std::nullopt));
   MXQ_ASSIGN_OR_RETURN(const std::vector<ExpertJoin> joins,
                        JoinExperts(tensors, table.Find(model.config).value_or(Family()), dtype));
   std::map<std::string, const ExpertJoin*> join_of;

@@ -19,12 +19,15 @@ bool IsWeights(const Path& file) {
 }
 
 bool DescribesEarlierConversion(const Path& name) {
-  return name == kModelOptConfigName || name == kReportName || name == kConvertedListingName;
+  return name == kModelOptConfigName || name == kReportName || name == kConvertedListingName ||
+         name == kExpertsTableName;
 }
 
 // Engines look for weights only at the top, and there they may take any of two kinds for the
 // model's.
 bool IsOmitted(const Path& file) {
+  static const RE2 kOptimizerState(R"((.*/)?optimizer\.(pt|pth|bin))");
+  if (RE2::FullMatch(file.native(), kOptimizerState)) return true;
   if (file.has_parent_path()) return false;
   // With this and no weights a loader fails, and with both it fetches the adapter's base instead.
   if (DescribesEarlierConversion(file) || file == "adapter_config.json") return true;
@@ -69,7 +72,8 @@ absl::Status Collect(const ModelFolder& model, const Path& output, const Path& w
 
 bool MayBeNeeded(const Path& omitted) {
   static const RE2 kSpare(
-      R"(\..*|original|metal|onnx|openvino|coreml|checkpoint-\d+|.*\.(gguf|onnx|onnx_data|tflite)|)"
+      R"(\..*|original|metal|onnx|openvino|coreml|(checkpoint-|global_step)\d+|)"
+      R"(.*\.(gguf|onnx|onnx_data|tflite)|)"
       R"(model(\..*|-\d+-of-\d+\..*)|(consolidated|(pytorch|tf|flax|rust|openvino)_model)\b.*|)"
       R"((training_args|optimizer|scheduler|scaler|rng_state\w*)\.\w+)");
   return !DescribesEarlierConversion(omitted) &&
@@ -79,13 +83,10 @@ bool MayBeNeeded(const Path& omitted) {
 absl::Status CheckIsDownloaded(const File& file) {
   // A clone often leaves out pictures and the like, which no loader reads.
   static const RE2 kNeeded(
-      R"(\.(json|model|txt|tiktoken|spm|jinja|py|pt|pth|bin|safetensors)$|token)");
+      R"(\.(json|model|txt|tiktoken|spm|jinja|py|pt|pth|bin|safetensors)$|^tokenizer)");
   if (!RE2::PartialMatch(file.path().filename().native(), kNeeded)) return absl::OkStatus();
-  constexpr std::string_view kPointer = "version https://git-lfs";
-  MXQ_ASSIGN_OR_RETURN(const std::string start, file.ReadStart(std::ssize(kPointer)));
-  if (start != kPointer) return absl::OkStatus();
-  return InvalidArgument("%s is a Git LFS pointer, and not the file; run `git lfs pull`",
-                         Quoted(file.path().native()));
+  MXQ_ASSIGN_OR_RETURN(const std::string start, file.ReadStart(std::ssize(kLfsPointerStart)));
+  return CheckNotLfsPointer(file.path(), start);
 }
 
 absl::StatusOr<SideFiles> ChooseSideFiles(const ModelFolder& model, const Path& output) {

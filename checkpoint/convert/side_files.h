@@ -9,6 +9,8 @@
 namespace mxq::checkpoint {
 
 inline constexpr char kReportName[] = "mxq-report.json";
+// For the way back, where experts were split by a layout that is not built in.
+inline constexpr char kExpertsTableName[] = "mxq-experts.json";
 
 // Paths within the model's folder. With its config, index and shards, they account for all of
 // it, but for what mxq and macOS leave in folders.

@@ -31,7 +31,7 @@ absl::StatusOr<Task> PlanMatrices(const StoredTensor& tensor, const View& values
   const int64_t rows = shape.size() == 3 ? shape[0] * shape[1] : shape[0];
   const Encoding encoding = {.shape = {std::ssize(matrices), rows, cols},
                              .group_rows = std::vector(matrices.size(), rows),
-                             .element = kDialectFormat.element};
+                             .element = kDialectElement};
   MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(QuantizeSpec{.encoding = encoding,
                                                                   .dtype = *AsDtype(values.type),
                                                                   .rule = rule,
@@ -58,8 +58,9 @@ void RescaleIfLossless(const StoredTensor& elements, const BlockScales& scales, 
     self.action = Action::kRescaled;
     const std::span outputs = self.outputs;
     Steps steps = ReadSteps(FiniteElements(elements), WriterTo(outputs.first(1)));
-    std::ranges::move(ReadSteps(RepeatedExponents(elements, scales), WriterTo(outputs.last(1))),
-                      std::back_inserter(steps));
+    std::ranges::move(
+        ReadSteps(RepeatedExponents(outputs.back(), scales), WriterTo(outputs.last(1))),
+        std::back_inserter(steps));
     return steps;
   };
 }
@@ -81,7 +82,7 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const 
   if (first == first_linear_.end()) return PlanKept(tensor, split, "not a weight matrix");
   if (!first->second->quantized()) return PlanKept(tensor, split, first->second->skipped);
 
-  const StoredType elements = StoredTypeOf(kDialectFormat.element);
+  const StoredType elements = StoredTypeOf(kDialectElement);
   View values = tensor.Values(Dtype::kF32);
   std::vector<TensorHeader> matrices = {{stored.name, elements, stored.shape}};
   if (split != nullptr && audience_.splits_experts) {

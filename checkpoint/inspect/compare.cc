@@ -10,7 +10,9 @@
 namespace mxq::checkpoint {
 namespace {
 
-constexpr int64_t kRunValues = 32;
+// A difference in NaN or Inf leaves its run out of the error, as a block is left out when
+// quantized.
+constexpr int64_t kRunValues = BlockFormatOf(Format::kMxfp8).block.cols;
 
 using Floats = std::span<const float>;
 

@@ -39,7 +39,7 @@ Held HeldWithScales(const ModelTensor& tensor, const ModelConfig& config) {
                       .action = Action::kLossy,
                       .reason = config.dialect ? kDialectFormat.name : "block-FP8",
                       .input_bytes = tensor.stored.bytes + tensor.scales->tensor.bytes,
-                      .output_bytes = tensor.stored.bytes * SizeOf(Dtype::kBf16)},
+                      .output_bytes = tensor.Values(Dtype::kBf16).bytes},
           .read_as = StoredType::kF32,
           .read = std::bind_front(ReadSteps, tensor.Values(Dtype::kF32))};
 }
@@ -117,10 +117,11 @@ class Inspector {
     for (const auto& [name, tensor] : tensors) {
       held.push_back(tensor.scales ? HeldWithScales(tensor, config)
                                    : HeldExactly(tensor.stored, ""));
-      if (config.dialect && tensor.scales && tensor.scales->tensor.type != StoredType::kU8) {
-        return InvalidArgument("tensor %s is %s, which engines would misread; expected U8",
+      const StoredType expected = StoredTypeOf(kDialectFormat.scale);
+      if (config.dialect && tensor.scales && tensor.scales->tensor.type != expected) {
+        return InvalidArgument("tensor %s is %s, which engines would misread; expected %s",
                                Quoted(tensor.scales->tensor.name),
-                               NameOf(tensor.scales->tensor.type));
+                               NameOf(tensor.scales->tensor.type), NameOf(expected));
       }
     }
     inspection_.inputs.Add(model.inputs);
@@ -208,9 +209,9 @@ class Inspector {
     inspection_.inputs.Add(*file.file);
     std::vector<Held> held;
     if (is_quantized) {
-      const auto quantized = TakeQuantized(file);
-      MXQ_RETURN_IF_ERROR(WithContext(quantized.status(), Quoted(file.file->path().native())));
-      for (const QuantizedParts& tensor : *quantized) {
+      MXQ_ASSIGN_OR_RETURN(const auto quantized,
+                           WithContext(TakeQuantized(file), Quoted(file.file->path().native())));
+      for (const QuantizedParts& tensor : quantized) {
         MXQ_ASSIGN_OR_RETURN(held.emplace_back(), HeldQuantized(tensor, name));
       }
     }

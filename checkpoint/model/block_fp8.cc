@@ -107,7 +107,7 @@ View Decoded(const StoredTensor& elements, const BlockScales& scales, Dtype dtyp
     return absl::OkStatus();
   };
   return {{elements.name, StoredTypeOf(dtype), elements.shape},
-          elements.bytes * width,
+          elements.bytes / WidthOf(elements.type) * width,
           read,
           /*computed=*/true};
 }
@@ -137,9 +137,7 @@ View FiniteElements(const StoredTensor& elements) {
 }
 
 // MXFP8's scales are themselves a matrix with these block scales, whose elements are all one.
-View RepeatedExponents(const TensorHeader& elements, const BlockScales& scales) {
-  TensorHeader header = {elements.name, StoredType::kU8, elements.shape};
-  header.shape.back() /= kDialectFormat.block.cols;
+View RepeatedExponents(const TensorHeader& header, const BlockScales& scales) {
   const BlockScales narrowed = {scales.tensor,
                                 {scales.block.rows, scales.block.cols / kDialectFormat.block.cols}};
   const auto read = [shape = header.shape, narrowed](int64_t at, std::span<std::byte> into) {
@@ -156,17 +154,23 @@ View RepeatedExponents(const TensorHeader& elements, const BlockScales& scales) 
 absl::Status CheckFiniteIn(Dtype dtype, const StoredTensor& elements, const StoredTensor& scales) {
   constexpr int64_t kBlock = kDialectFormat.block.cols;
   const float largest = LargestFinite(dtype);
-  const float safe_scale = largest / FormatOf(kDialectFormat.element).largest;
-  for (int64_t first = 0; first < scales.bytes; first += 4 * kBatch) {
-    MXQ_ASSIGN_OR_RETURN(const std::vector<float> batch,
-                         ReadFloats(scales, TypeOfScales({scales}), first,
-                                    std::min(4 * kBatch, scales.bytes - first)));
+  const float safe_scale = largest / FormatOf(kDialectElement).largest;
+  const auto value_of = [](std::byte exponent) {
+    float scale = 0;
+    Widen(StoredType::kF8E8M0, &exponent, {&scale, 1});
+    return scale;
+  };
+  std::vector<std::byte> batch;
+  for (int64_t first = 0; first < scales.bytes; first += std::ssize(batch)) {
+    batch.resize(std::min(4 * kBatch, scales.bytes - first));
+    MXQ_RETURN_IF_ERROR(scales.Read(first, batch));
+    if (value_of(std::ranges::max(batch)) < safe_scale) continue;
     for (int64_t i = 0; i < std::ssize(batch); ++i) {
-      if (batch[i] < safe_scale) continue;
+      if (value_of(batch[i]) < safe_scale) continue;
       MXQ_ASSIGN_OR_RETURN(const std::vector<float> block,
                            ReadFloats(elements, elements.type, (first + i) * kBlock, kBlock));
       const auto [least, most] = std::ranges::minmax(block);
-      const double value = double{std::max(-least, most)} * batch[i];
+      const double value = double{std::max(-least, most)} * value_of(batch[i]);
       if (value <= largest) continue;
       return InvalidArgument(
           "a value rounds to %g, which an engine would decode to Inf in %s; --skip would copy it",

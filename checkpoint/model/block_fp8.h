@@ -26,7 +26,7 @@ absl::StatusOr<bool> FitMxfp8(const BlockScales& scales);
 
 // If they do, these two are the matrix in MXFP8, with no loss. A NaN is an error.
 View FiniteElements(const StoredTensor& elements);
-View RepeatedExponents(const TensorHeader& elements, const BlockScales& scales);
+View RepeatedExponents(const TensorHeader& header, const BlockScales& scales);
 
 // An error if a weight in the dialects' format would decode to Inf in `dtype`. Rounding can carry a
 // value past the largest of its type. mxq saturates that on decoding, but engines do not.

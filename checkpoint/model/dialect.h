@@ -10,7 +10,8 @@
 namespace mxq::checkpoint {
 
 // Every dialect stores a weight in this format, with compact rowwise scales.
-inline constexpr BlockFormat kDialectFormat = BlockFormatOf(Element::kE4M3);
+inline constexpr BlockFormat kDialectFormat = BlockFormatOf(Format::kMxfp8);
+inline constexpr Element kDialectElement = Element::kE4M3;
 
 enum class Dialect : uint8_t { kCompressedTensors, kModelOpt, kFp8 };
 

@@ -116,7 +116,8 @@ absl::StatusOr<ExpertJoin> Join(const ModuleName& fused, const ExpertLayout& lay
   const std::string name =
       fused.wrapping + fused.Fill(fused.key) + (layout.is_weight ? ".weight" : "");
   join.fused = Concatenated(std::move(matrices), name, std::ssize(layout.into));
-  if (layout.k == Axis::kMiddle) join.fused = Transposed(join.fused);
+  // Of a family that has it either way round, every engine takes this one.
+  if (layout.k != Axis::kLast) join.fused = Transposed(join.fused);
   return join;
 }
 

@@ -32,12 +32,18 @@ std::string ModuleName::Fill(std::string_view pattern) const {
 ModuleName Family::Parse(std::string_view name) const {
   constexpr std::string_view kWeight = ".weight";
   if (name.ends_with(kWeight)) name.remove_suffix(kWeight.size());
+  // A wrapper of a multimodal model may also be the first word of its language model's stack.
+  const auto is_in_stack = [&name](const std::string& stack) {
+    return name.starts_with(stack) && name.substr(stack.size()).starts_with('.');
+  };
   ModuleName parsed;
   for (bool is_last = false; !is_last;) {
     const std::string_view word = name.substr(0, name.find('.'));
     is_last = word.size() == name.size();
+    const bool wraps = parsed.key.empty() && !is_last && wrappers.contains(std::string(word)) &&
+                       std::ranges::none_of(stacks, is_in_stack);
     name.remove_prefix(word.size() + (is_last ? 0 : 1));
-    if (parsed.key.empty() && !is_last && wrappers.contains(std::string(word))) {
+    if (wraps) {
       parsed.wrapping.append(word).append(".");
       continue;
     }

@@ -73,8 +73,9 @@ struct Family {
   // From the keys of transformers' own modules, as it can also save them, to the usual ones.
   std::map<std::string, std::string> spellings;
   std::map<InferenceEngine, Support> engines;
-  std::string text_type;  // Of the language model, where a config chooses one.
-  std::string guess;      // If this is not all known: what was assumed.
+  std::string text_type;                    // Of the language model, where a config chooses one.
+  std::set<std::string> former_text_types;  // What older configs call that type.
+  std::string guess;                        // If this is not all known: what was assumed.
 };
 
 }  // namespace mxq::checkpoint

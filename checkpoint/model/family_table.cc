@@ -59,6 +59,7 @@ absl::StatusOr<Family> ParseFamily(const Json& json) {
   Read(json, "unfit", family.unfit);
   Read(json, "spellings", family.spellings);
   Read(json, "text", family.text_type);
+  Read(json, "former_text", family.former_text_types);
   for (const auto& each : Member(json, "experts").items()) {
     MXQ_ASSIGN_OR_RETURN(family.experts[each.key()], ParseLayout(each.value()));
   }
@@ -122,6 +123,16 @@ absl::StatusOr<FamilyTable> FamilyTable::Load(const std::optional<Path>& more) {
   return added;
 }
 
+std::string TableOfExperts(const std::string& model_type, const Family& family) {
+  Json entry = {{"wrappers", family.wrappers}};
+  for (const auto& [key, layout] : family.experts) {
+    entry["experts"][key] = {{"into", layout.into},           {"k", NameOf(layout.k)},
+                             {"alternate", layout.alternate}, {"down", layout.down},
+                             {"weight", layout.is_weight},    {"usual", layout.usual}};
+  }
+  return Dump({{"version", kTableVersion}, {"families", Json::object({{model_type, entry}})}});
+}
+
 absl::StatusOr<Family> FamilyTable::Find(const ModelConfig& config) const {
   const auto whole = families.find(config.model_type);
   if (whole == families.end()) {
@@ -134,6 +145,10 @@ absl::StatusOr<Family> FamilyTable::Find(const ModelConfig& config) const {
   }
   const auto text = families.find(chosen);
   if (text != families.end()) return WithLanguageModel(whole->second, text->second);
+  // A language model that is no family of its own is fixed, whatever the config calls it.
+  if (!families.contains(surveyed) || whole->second.former_text_types.contains(chosen)) {
+    return whole->second;
+  }
   return absl::NotFoundError("mxq does not know the language model's model_type " + Quoted(chosen));
 }
 

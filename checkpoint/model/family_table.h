@@ -32,4 +32,7 @@ struct FamilyTable {
   std::map<InferenceEngine, EngineFacts> engines;
 };
 
+// The text of a table that says how one family's experts are fused, and no more.
+std::string TableOfExperts(const std::string& model_type, const Family& family);
+
 }  // namespace mxq::checkpoint

@@ -38,10 +38,11 @@ StoredType StoredTypeOf(ValueType type) {
   using enum StoredType;
   constexpr std::array kOfDtypes = {kBf16, kF16, kF32};
   constexpr std::array kOfElements = {kF8E4M3, kF8E5M2, kF8E4M3Fnuz, kF8E5M2Fnuz};
-  if (const auto* dtype = std::get_if<Dtype>(&type)) return kOfDtypes[static_cast<size_t>(*dtype)];
-  if (const auto* element = std::get_if<Element>(&type))
-    return kOfElements[static_cast<size_t>(*element)];
-  return kU8;  // Not F8_E8M0: engines load that without complaint, and then misread it.
+  // Not F8_E8M0: engines load that without complaint, and then misread it.
+  constexpr std::array kOfScales = {kU8};
+  const std::array<std::span<const StoredType>, 3> tables = {kOfDtypes, kOfElements, kOfScales};
+  return tables[type.index()]
+               [std::visit([](auto each) { return static_cast<size_t>(each); }, type)];
 }
 
 std::optional<Dtype> AsDtype(StoredType type) { return FindStoredAs<Dtype>(type); }

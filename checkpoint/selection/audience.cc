@@ -46,7 +46,14 @@ class Chooser {
     }
   }
 
-  bool IsEnough(double values) const { return 2 * values >= expected_ && !possible_.empty(); }
+  bool IsEnough(double values) const { return 2 * values >= expected_ && values > 0; }
+
+  // The same, as it would be if the user had skipped all that must stay.
+  Chooser Lenient() const {
+    Chooser lenient = *this;
+    lenient.expected_ = 0;
+    return lenient;
+  }
 
   // Of the outputs that serve `required` at little or no more loss than any, that for most engines.
   std::optional<Candidate> Best(const Engines& required, const Wishes& wishes) const {
@@ -79,19 +86,14 @@ class Chooser {
     return absl::StrJoin(flags, ", or ");
   }
 
-  // The key with most values that no way of these engines takes. With no engines, of any.
-  std::optional<std::string> LargestUntaken(const Engines& engines) const {
-    std::map<std::string, double> untaken;
-    for (const auto& [engine, support] : family_.engines) {
-      if (!engines.empty() && !engines.contains(engine)) continue;
-      for (const Way& way : support.ways) {
-        for (const std::string& key : way.stays) {
-          if (possible_.contains(key)) untaken[key] = possible_.at(key);
-        }
-      }
+  // A pattern for --skip that matches what `candidate` does not take, such as "mlp.experts".
+  std::string Untaken(const Candidate& candidate) const {
+    std::set<std::string> modules;
+    for (const auto& [key, values] : possible_) {
+      const std::string in_layer = key.substr(key.find(".#.") + 3);
+      if (!candidate.Takes(key)) modules.insert(in_layer.substr(0, in_layer.find('#')));
     }
-    if (untaken.empty()) return std::nullopt;
-    return std::ranges::max_element(untaken, {}, [](auto& each) { return each.second; })->first;
+    return absl::StrJoin(modules, "|");
   }
 
  private:
@@ -193,13 +195,21 @@ absl::Status TooFewQuantized(std::span<const Linear> linears) {
         "no Linear weight of the main model's repeated layers is left to quantize");
   }
   return absl::UnimplementedError(absl::StrFormat(
-      "most weights of the repeated layers would stay unquantized, such as %s (%s); --skip would "
-      "allow that, and `mxq compress` shrinks any model for storage",
-      Quoted(example->tensor), example->skipped));
+      "most weights of the repeated layers would stay unquantized, such as %s (%s); %s`mxq "
+      "compress` shrinks any model for storage",
+      Quoted(example->tensor), example->skipped,
+      std::ranges::any_of(linears, &Linear::quantized) ? "--skip would allow that, and " : ""));
 }
 
-absl::Status NoEngine(const Chooser& chooser, const Wishes& wishes,
-                      std::span<const Linear> linears) {
+std::optional<Candidate> Choose(const Chooser& chooser, const Wishes& wishes) {
+  if (!wishes.engines.empty()) return chooser.Best(wishes.engines, wishes);
+  for (const InferenceEngine first : {InferenceEngine::kVllm, InferenceEngine::kTransformers}) {
+    if (auto best = chooser.Best({first}, wishes)) return best;
+  }
+  return wishes.dialect ? chooser.Best({InferenceEngine::kSglang}, wishes) : std::nullopt;
+}
+
+absl::Status NoEngine(const Chooser& chooser, const Wishes& wishes) {
   std::string message = wishes.engines.empty() ? "no engine that is served by default loads"
                         : wishes.engines.size() == 1
                             ? Listed(wishes.engines, "") + " does not load"
@@ -211,22 +221,13 @@ absl::Status NoEngine(const Chooser& chooser, const Wishes& wishes,
 
   const std::string alternatives = chooser.Alternatives(wishes.weights_only);
   if (!alternatives.empty()) absl::StrAppend(&message, "; what would work is ", alternatives);
-  if (const auto key = chooser.LargestUntaken(wishes.engines)) {
-    const auto example = std::ranges::find(linears, *key, [](auto& each) { return each.name.key; });
-    absl::StrAppendFormat(&message, "; weights such as %s would have to stay, which --skip allows",
-                          Quoted(example->tensor));
+  if (const std::optional<Candidate> partial = Choose(chooser.Lenient(), wishes)) {
+    absl::StrAppend(&message, "; most weights would have to stay, which --skip ",
+                    Quoted(chooser.Untaken(*partial)), " allows");
   } else if (alternatives.empty()) {
     absl::StrAppend(&message, "; `mxq compress` shrinks any model for storage");
   }
   return absl::UnimplementedError(message);
-}
-
-std::optional<Candidate> Choose(const Chooser& chooser, const Wishes& wishes) {
-  if (!wishes.engines.empty()) return chooser.Best(wishes.engines, wishes);
-  for (const InferenceEngine first : {InferenceEngine::kVllm, InferenceEngine::kTransformers}) {
-    if (auto best = chooser.Best({first}, wishes)) return best;
-  }
-  return wishes.dialect ? chooser.Best({InferenceEngine::kSglang}, wishes) : std::nullopt;
 }
 
 double ValuesQuantized(std::span<const Linear> linears) {
@@ -244,7 +245,7 @@ absl::StatusOr<Audience> ChooseAudience(const FamilyTable& table, const Family& 
   const Chooser chooser(table, family, has_fused_experts, linears);
   if (!chooser.IsEnough(ValuesQuantized(linears))) return TooFewQuantized(linears);
   const std::optional<Candidate> best = Choose(chooser, wishes);
-  if (!best) return NoEngine(chooser, wishes, linears);
+  if (!best) return NoEngine(chooser, wishes);
 
   Audience audience = {.dialect = best->dialect, .splits_experts = best->splits_experts};
   for (const auto& [engine, way] : best->ways) {

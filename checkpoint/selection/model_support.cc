@@ -24,7 +24,11 @@ absl::Status CheckTensor(const ModelTensor& tensor, const ModelConfig& config) {
     return InvalidArgument("its name has %d bytes; the limit is %d", tensor.stored.name.size(),
                            kMaxNameBytes);
   }
-  if (tensor.scales ? !config.dialect : !IsQuantized(tensor.stored)) return absl::OkStatus();
+  if (tensor.scales && config.dialect) {
+    return InvalidArgument(
+        "it is already quantized, as MXFP8; `mxq dequantize` gives a model that converts");
+  }
+  if (tensor.scales || !IsQuantized(tensor.stored)) return absl::OkStatus();
   return InvalidArgument(
       "it is %s, so the model is already quantized; mxq reads only quant_method \"fp8\" with "
       "dynamic activations and a weight_block_size of two positive integers",

@@ -13,6 +13,12 @@ absl::StatusOr<std::string> File::ReadText(int64_t offset, int64_t length) const
   return text;
 }
 
+absl::Status CheckNotLfsPointer(const Path& path, std::string_view start) {
+  if (!start.starts_with(kLfsPointerStart)) return absl::OkStatus();
+  return InvalidArgument("%s is a Git LFS pointer, and not the file; run `git lfs pull`",
+                         Quoted(path.native()));
+}
+
 absl::StatusOr<std::string> ReadTextFile(const Path& path) {
   MXQ_ASSIGN_OR_RETURN(const SharedFile file, File::Open(path));
   if (file->size() > kMaxTextBytes) {

@@ -61,10 +61,15 @@ absl::StatusOr<std::string> ReadTextFile(const Path& path);
 
 absl::Status WriteTextFile(const Path& path, std::string_view text);
 
+// A clone that was made without Git LFS has small texts that start so in place of large files.
+inline constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
+absl::Status CheckNotLfsPointer(const Path& path, std::string_view start);
+
 // `parse` of a text file, with the file's name in any error.
 template <typename Parser>
 auto ParseFile(const Path& path, Parser parse) -> decltype(parse("")) {
   MXQ_ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
+  MXQ_RETURN_IF_ERROR(CheckNotLfsPointer(path, text));
   return WithContext(parse(std::move(text)), Quoted(path.native()));
 }
 

@@ -124,6 +124,7 @@ int UnlessGone(int error) { return IsAnyOf(error, {ENOENT, ESTALE}) ? 0 : error;
 // Unlike std::filesystem::remove_all, it allocates nothing.
 int RemoveTree(int parent, const char* name) {
   const Descriptor folder(openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  if (folder.number < 0 && !IsAnyOf(errno, {ENOTDIR, ELOOP})) return UnlessGone(errno);
   if (folder.number < 0) return unlinkat(parent, name, 0) == 0 ? 0 : UnlessGone(errno);
   int error = 0;
   alignas(dirent64) std::array<char, 1024> entries;

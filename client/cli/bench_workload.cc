@@ -21,7 +21,7 @@ namespace {
 
 using Bytes = std::vector<std::byte>;
 
-constexpr int64_t kBlockValues = BlockFormatOf(Element::kE4M3).block.cols;
+constexpr int64_t kBlockValues = BlockFormatOf(Format::kMxfp8).block.cols;
 
 // A large tensor repeats this many blocks. It is a prime, so bytes put in a wrong place show.
 constexpr int64_t kPeriodBlocks = 131'101;

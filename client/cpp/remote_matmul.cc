@@ -84,7 +84,8 @@ class PieceCall {
         .next_request = [this](const auto& /*loan*/) { return EncodeRequest(); },
         .on_response = std::bind_front(&PieceCall::OnResponse, this),
         .tag = tag_};
-    MXQ_RETURN_IF_ERROR(connection_.Call(QuantizationMethod("Matmul"), conversation, options_));
+    MXQ_RETURN_IF_ERROR(
+        connection_.Call(QuantizationMethod(MatmulMessages::kName), conversation, options_));
     if (!answered_) return BadReply(connection_.server(), "the reply has no product");
     if (HasInlineProduct(plan())) return absl::OkStatus();
     return tensors_.Read(product_name_, /*offset=*/0, plan().product_bytes(),

@@ -2,33 +2,32 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "mxq/kernels/format/types.h"
 
 namespace mxq {
 
+enum class Format : uint8_t { kMxfp8 };
+
 struct BlockFormat {
   const char* name;
-  Element element;
-  int element_bits;
   BlockShape block;
+  int element_bits;  // A spec chooses among the element types of this width.
   ScaleType scale;
   int scale_bits;
 };
 
-// In the order of Element.
+// In the order of Format.
 // clang-format off
 inline constexpr BlockFormat kBlockFormats[] = {
-    // name   element             bits  block            scale             bits
-    {"MXFP8", Element::kE4M3,     8,    {1, kBlockSize}, ScaleType::kE8M0, 8},
-    {"MXFP8", Element::kE5M2,     8,    {1, kBlockSize}, ScaleType::kE8M0, 8},
-    {"MXFP8", Element::kE4M3Fnuz, 8,    {1, kBlockSize}, ScaleType::kE8M0, 8},
-    {"MXFP8", Element::kE5M2Fnuz, 8,    {1, kBlockSize}, ScaleType::kE8M0, 8},
+    // name   block            element bits  scale             scale bits
+    {"MXFP8", {1, kBlockSize}, 8,            ScaleType::kE8M0, 8},
 };
 // clang-format on
 
-constexpr const BlockFormat& BlockFormatOf(Element element) {
-  return kBlockFormats[static_cast<size_t>(element)];
+constexpr const BlockFormat& BlockFormatOf(Format format) {
+  return kBlockFormats[static_cast<size_t>(format)];
 }
 
 }  // namespace mxq

@@ -7,7 +7,6 @@
 
 namespace mxq {
 
-inline constexpr uint32_t kF32SignBit = 0x80000000;
 inline constexpr uint32_t kF32InfBits = 0x7F800000;
 inline constexpr uint32_t kF32NanBits = 0x7FFFFFFF;
 inline constexpr int kF32MantissaBits = 23;

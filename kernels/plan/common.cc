@@ -2,7 +2,6 @@
 
 #include "absl/strings/str_join.h"
 #include "mxq/base/status.h"
-#include "mxq/kernels/format/block_format.h"
 
 namespace mxq {
 
@@ -12,7 +11,7 @@ std::string ShapeText(const std::vector<int64_t>& shape) {
 
 std::vector<Group> PlaceGroups(const Encoding& encoding) {
   const ScaleLayout layout = encoding.scale_layout;
-  const BlockShape block = BlockFormatOf(encoding.element).block;
+  const BlockShape block = BlockFormatOf(encoding.format).block;
   std::vector<Group> groups;
   groups.reserve(encoding.group_rows.size());
   Group next{};

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "mxq/base/enum_names.h"
-#include "mxq/kernels/format/types.h"
+#include "mxq/kernels/format/block_format.h"
 #include "mxq/kernels/plan/part.h"
 
+MXQ_ENUM_NAMES(mxq::Format, "format", "mxfp8");
 MXQ_ENUM_NAMES(mxq::Dtype, "dtype", "bf16", "f16", "f32");
 MXQ_ENUM_NAMES(mxq::Element, "element type", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz");
 MXQ_ENUM_NAMES(mxq::ScaleRule, "scale rule", "rceil", "floor", "ceil", "even",

@@ -15,7 +15,7 @@ namespace mxq {
 namespace {
 
 bool IsPlain(const QuantizeSpec& spec) {
-  return BlockFormatOf(spec.encoding.element).block.rows == 1 &&
+  return BlockFormatOf(spec.encoding.format).block.rows == 1 &&
          spec.encoding.direction == Direction::kRowwise &&
          spec.encoding.scale_layout == ScaleLayout::kCompact && spec.fusion == Fusion{};
 }
@@ -27,6 +27,7 @@ absl::Status CheckKnown(Enum value) {
 }
 
 absl::Status CheckOptions(const QuantizeSpec& spec) {
+  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.format));
   MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.element));
   MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.direction));
   MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.scale_layout));
@@ -148,7 +149,7 @@ absl::Status Plan::CheckBytes(Part part, int64_t actual) const {
 }
 
 ValueType Plan::type(Part part) const {
-  if (IsData(part)) return format().element;
+  if (IsData(part)) return encoding().element;
   if (IsScales(part)) return format().scale;
   return part == Part::kDbias ? Dtype::kF32 : spec_.dtype;
 }
@@ -165,13 +166,13 @@ std::vector<int64_t> Plan::shape(Part part) const {
   if (encoding().scale_layout != ScaleLayout::kCompact) {
     return {bytes(part) * CHAR_BIT / value_bits(part)};
   }
-  const int64_t block = format().block.cols;
-  if (part == Part::kRowwiseScales) {
-    shape.back() = CeilDiv(cols(), block);
-    return shape;
-  }
-  const auto add = [&](int64_t blocks, int64_t rows) { return blocks + CeilDiv(rows, block); };
-  return {absl::c_accumulate(encoding().group_rows, int64_t{0}, add), cols()};
+  auto [height, width] = format().block;
+  if (part == Part::kColwiseScales) std::swap(height, width);
+  shape.back() = CeilDiv(cols(), width);
+  if (height == 1) return shape;
+  int64_t lines = 0;
+  for (const int64_t rows : encoding().group_rows) lines += CeilDiv(rows, height);
+  return {lines, shape.back()};
 }
 
 int64_t Plan::GroupValues(Part part, int64_t rows) const {
@@ -209,7 +210,8 @@ Plan Plan::ForPiece(std::vector<int64_t> group_rows, int64_t cols) const {
                         .group_rows = std::move(group_rows),
                         .element = encoding().element,
                         .direction = encoding().direction,
-                        .scale_layout = encoding().scale_layout},
+                        .scale_layout = encoding().scale_layout,
+                        .format = encoding().format},
            .dtype = spec_.dtype,
            .rule = spec_.rule,
            .fusion = spec_.fusion,

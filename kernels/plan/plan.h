@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/kernels/format/block_format.h"
 #include "mxq/kernels/format/group.h"
 #include "mxq/kernels/plan/part.h"
 #include "mxq/kernels/plan/spec.h"
@@ -69,7 +68,7 @@ class Plan {
   // Rowwise, compact and unfused: blocks are independent, and groups change no byte.
   bool plain() const;
 
-  const BlockFormat& format() const { return BlockFormatOf(encoding().element); }
+  const BlockFormat& format() const { return BlockFormatOf(encoding().format); }
 
   // With `bytes`, these describe a part. Padded scales have no shape but their count.
   ValueType type(Part part) const;

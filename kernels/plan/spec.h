@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "mxq/kernels/format/types.h"
+#include "mxq/kernels/format/block_format.h"
 
 namespace mxq {
 
@@ -17,6 +17,7 @@ struct Encoding {
   Element element = Element::kE4M3;
   Direction direction = Direction::kRowwise;
   ScaleLayout scale_layout = ScaleLayout::kCompact;
+  Format format = Format::kMxfp8;
 
   bool operator==(const Encoding&) const = default;
 };

@@ -1,4 +1,4 @@
-"""usage: python -m families {survey,table,sweep,build} ...; scripts/survey runs it with the engines."""
+"""usage: python -m families {survey,table,sweep,build} ...; scripts/survey runs it."""
 
 import argparse
 import json
@@ -40,7 +40,9 @@ def survey_case(arguments: argparse.Namespace, running: engine.Engine, case: str
     described = model.with_name("structure.json")
     if arguments.engine == "transformers":
         described.write_text(json.dumps(structure.describe(original.model, marks)))  # type: ignore[attr-defined]
-    survey = Survey(arguments.mxq, arguments.engine, running, model, json.loads(described.read_text()))
+    survey = Survey(
+        arguments.mxq, arguments.engine, running, model, json.loads(described.read_text())
+    )
     return survey.run(original, marks)
 
 

@@ -41,6 +41,9 @@ PUBLISHED_NAMES = [
 # Families whose published checkpoints hold fused experts transposed. A new model does not.
 EITHER_WAY_ROUND = ["qwen3_vl_moe"]
 
+# What published multimodal configs call a language model. transformers corrects these as it loads.
+FORMER_TEXT_TYPES = {"deepseek_v3": ["kimi_k2"], "exaone4": ["exaone4_5_text"]}
+
 # No GPU takes part in the survey, so what each engine needs of one is read from its source.
 ENGINES: dict[str, dict[str, Any]] = {
     "vllm": {"gpus": "NVIDIA from sm_100, or from sm_80 with unquantized activations"},

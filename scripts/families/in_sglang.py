@@ -62,7 +62,9 @@ update_config.may_get_weight_block_size = lambda *_: None
 loader._modules_with_quant_method = lambda _: []
 
 _ARGUMENTS = ServerArgs(model_path="dummy", device="cpu")
-runtime_context.publish(_ARGUMENTS, role="scheduler", ranks=runtime_context.SpawnRanks(world_rank=0))
+runtime_context.publish(
+    _ARGUMENTS, role="scheduler", ranks=runtime_context.SpawnRanks(world_rank=0)
+)
 
 
 class Original(serving.ServedOriginal):

@@ -41,14 +41,18 @@ class Original:
                 self._generates = True
 
     def doubts(self, dialect: str) -> bool:
-        """compressed-tensors wraps each module, which can break generate() from what an encoder gave.
+        """compressed-tensors wraps each module, which can break generate() after an encoder.
         So its loading counts for little where that could not be tried."""
         config = self.model.config
         parts = [key for key in config.sub_configs if getattr(config, key, None)]
         has_tower = any(re.search("vision|audio|encoder|thinker", key) for key in parts)
         if dialect != "compressed-tensors" or not self.model.can_generate():
             return False
-        if has_tower and samples.medium_of(self._inputs) == "text" and not config.is_encoder_decoder:
+        if (
+            has_tower
+            and samples.medium_of(self._inputs) == "text"
+            and not config.is_encoder_decoder
+        ):
             return True
         return (has_tower or config.is_encoder_decoder) and not self._generates
 
@@ -92,7 +96,7 @@ class Original:
         return model
 
     def _error_with(self, rounded: weights.Weights) -> float:
-        """How far the output moves if the weights are only rounded. A random model may be touchy."""
+        """How far the output moves if the weights are only rounded. Random models are touchy."""
         assert self._inputs
         self.model.load_state_dict(rounded, strict=False)
         error = weights.distance(samples.outputs(self.model, self._inputs), self._outputs)

@@ -33,9 +33,10 @@ def run_each(
             writer.close()
             running[reader] = case, process
         for ready in wait(running):
+            assert isinstance(ready, Connection)
             case, process = running.pop(ready)
             try:
-                result = ready.recv()  # type: ignore[union-attr]
+                result = ready.recv()
             except EOFError:
                 result = {"problem": "the process died, or ran out of time"}
             process.kill()

@@ -37,7 +37,9 @@ def find(model: Any) -> Inputs | None:
 
 def medium_of(inputs: Inputs | None) -> str:
     media = {"pixel_values": "an image", "input_features": "a sound", "input_values": "a sound"}
-    return next((media[key] for key in inputs or () if key in media), "text" if inputs else "nothing")
+    return next(
+        (media[key] for key in inputs or () if key in media), "text" if inputs else "nothing"
+    )
 
 
 @torch.no_grad()

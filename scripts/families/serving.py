@@ -39,7 +39,9 @@ class ServedOriginal(ABC):
     def modules(self, marks: Marks) -> list[Module]:
         asked = self._names_asked_about()
         return [
-            asked.get(path, Module(path, [], quantizable=False))._replace(holds=marks.held_by(module))
+            asked.get(path, Module(path, [], quantizable=False))._replace(
+                holds=marks.held_by(module)
+            )
             for path, module in self._model.named_modules()
         ]
 

@@ -38,7 +38,10 @@ _INDEXER = {"n_heads": 4, "kv_heads": 1, "head_dim": 32, "budget": 8, "compress_
 
 # Sizes that must agree in ways which the rules above do not know, by a config's or a part's type.
 _CORRECTIONS: dict[str, Config] = {
-    "aria": {"projector_patch_to_query_dict": {144: 16}, "max_value_projector_patch_to_query_dict": 16},
+    "aria": {
+        "projector_patch_to_query_dict": {144: 16},
+        "max_value_projector_patch_to_query_dict": 16,
+    },
     "aya_vision": {"downsample_factor": 3, "alignment_intermediate_size": 256},
     "bailing_hybrid": {"num_expert_group": 1},
     "bamba": _MAMBA | {"attn_layer_indices": [1]},

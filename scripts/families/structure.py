@@ -28,14 +28,16 @@ def describe(model: Any, marks: Marks) -> Entry:
     uses = Counter(id(each) for m in holders.values() for each in m.parameters(recurse=False))
 
     entry: Entry = {"wrappers": wrappers, "stays": {}, "unfit": {}, "spellings": {}, "experts": {}}
-    linears = set()
+    linears: set[str] = set()
     for name, module in holders.items():
         for leaf, parameter in module.named_parameters(recurse=False):
             stored = marks.found_in(parameter)
             keys = list(dict.fromkeys(key_of(each, wrappers) for each in stored))
             own_key = key_of(f"{name}.{leaf}", wrappers)
             if leaf in _PROJECTIONS and parameter.ndim == 3 and stored:
-                fused = {each: marks.tensors[each] for each in stored if marks.tensors[each].ndim == 3}
+                fused = {
+                    each: marks.tensors[each] for each in stored if marks.tensors[each].ndim == 3
+                }
                 usual = _usual_experts(module, leaf, fused, wrappers, model.config.model_type)
                 into = [key for each in usual.values() for key in each["into"]] or keys
                 entry["experts"] |= {own_key: _layout(module, leaf, into)} | usual
@@ -92,7 +94,7 @@ def _config_at(model: Any, path: str) -> Any:
 
 
 def _wrappers(model: Any, stacks: list[str], held: dict[str, list[str]]) -> list[str]:
-    """The words before the innermost model that has all stacks, as it is built and as it is stored."""
+    """The words before the innermost model that has all stacks, as built and as stored."""
     common = [
         path
         for path in (prefixes_of(stacks[0]) if stacks else [])

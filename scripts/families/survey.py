@@ -58,13 +58,20 @@ class Survey:
         key = key_of(stored, self._wrappers)
         if experts := self._structure["experts"].get(key):
             return list(experts["into"])
-        return [key] if any(key in self._structure[kind] for kind in ("linears", "stays", "unfit")) else []
+        return (
+            [key]
+            if any(key in self._structure[kind] for kind in ("linears", "stays", "unfit"))
+            else []
+        )
 
     def _name_modules(self, modules: list[Module]) -> tuple[Entry, list[str]]:
         """Also gives the Linear layers that the engine always builds unquantized."""
-        names, plain, inside, outside = defaultdict(set), set(), set(), set()
+        names = defaultdict(set)
+        plain, inside, outside = set[str](), set[str](), set[str]()
         for module in modules:
-            called = [unwrapped(each, self._wrappers) for each in (module.name, *module.also_called)]
+            called = [
+                unwrapped(each, self._wrappers) for each in (module.name, *module.also_called)
+            ]
             held = [(stored, key) for stored in module.holds for key in self._linears_of(stored)]
             if not module.quantizable:
                 plain.update(key for _, key in held)
@@ -74,7 +81,9 @@ class Survey:
                 inside.add(unwrapped(stored, self._wrappers))
                 for name in (template_of(each, stored) for each in called):
                     if "#" not in name:
-                        raise ValueError(f"it calls {stored} {name!r}, which no list can tell apart")
+                        raise ValueError(
+                            f"it calls {stored} {name!r}, which no list can tell apart"
+                        )
                     names[name].add(key)
         loaded = plain.union(*names.values()) & set(self._structure["linears"])
         if 2 * len(loaded) < len(self._structure["linears"]):

@@ -41,7 +41,10 @@ def _read(path: Path) -> Entry:
 
 def _family(forms: list[Path]) -> Entry:
     family = _union([_read(form / "structure.json") for form in forms])
-    family["linears"] = [key for key in family["linears"] if key not in family["stays"] | family["unfit"]]
+    family["linears"] = [
+        key for key in family["linears"] if key not in family["stays"] | family["unfit"]
+    ]
+    family["former_text"] = exceptions.FORMER_TEXT_TYPES.get(family.get("text"))
     family["engines"] = {}
     for name in engine.NAMES:
         found = [_read(form / f"{name}.json") for form in forms]
@@ -49,17 +52,25 @@ def _family(forms: list[Path]) -> Entry:
         if loaded and (ways := _ways_of_all([each["ways"] for each in loaded])):
             support = _union([{k: each[k] for k in ("modules", "outside")} for each in loaded])
             # What only a form that the engine could not load has, nobody has seen it take.
-            tried = (_read(f / "structure.json") for f, e in zip(forms, found, strict=True) if "ways" in e)
+            tried = (
+                _read(f / "structure.json")
+                for f, e in zip(forms, found, strict=True)
+                if "ways" in e
+            )
             untried = set(family["linears"]).difference(*(each["linears"] for each in tried))
             ways = [way | {"stays": sorted({*way["stays"], *untried})} for way in ways]
-            family["engines"][name] = _without_empty(support) | {"ways": list(map(_without_empty, ways))}
+            family["engines"][name] = _without_empty(support) | {
+                "ways": list(map(_without_empty, ways))
+            }
     return _without_empty(family)
 
 
 def _ways_of_all(by_form: list[list[Entry]]) -> list[Entry]:
     """A form with no fused experts suits either way of writing them."""
     found = []
-    for dialect, experts in dict.fromkeys((w["dialect"], w["experts"]) for ws in by_form for w in ws):
+    for dialect, experts in dict.fromkeys(
+        (w["dialect"], w["experts"]) for ws in by_form for w in ws
+    ):
         same = [[way for way in ways if way["dialect"] == dialect] for ways in by_form]
         best = [min(ways, key=lambda way: way["experts"] != experts) for ways in same if ways]
         is_shown = all(way["experts"] in (experts, "split") for way in best)

@@ -46,10 +46,7 @@ def print_modes(mxq: Results, torchao: Results) -> None:
             if "groups" in mode and len(shapes) > 1:
                 continue
             name = f"`{mode}`" if len(shapes) > 1 else f"`{mode}`, {shapes[0]}"
-            cells = [
-                " / ".join(mxq.cell(mode, shape, *kind) for shape in shapes)
-                for kind in types
-            ]
+            cells = [" / ".join(mxq.cell(mode, shape, *kind) for shape in shapes) for kind in types]
             integer = mxq.cell(mode, shapes[0], element="e4m3fnuz")
             peer = torchao.cell(mode, shapes[0])
             rows.append([name, *cells, integer, peer])

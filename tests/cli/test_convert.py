@@ -73,7 +73,10 @@ def test_describes_the_other_dialects(embedded, make, tmp_path):
 
 
 def test_a_tensor_of_many_steps(mxq, make, out):
-    weights = {"layers.0.mlp.up_proj.weight": gaussian(3001, 4096), "layers.0.mlp.down_proj.weight": gaussian(1, 9 << 20, seed=1)}
+    weights = {
+        "layers.0.mlp.up_proj.weight": gaussian(3001, 4096),
+        "layers.0.mlp.down_proj.weight": gaussian(1, 9 << 20, seed=1),
+    }
     mxq.run("convert", make(weights), out)
     assert_identical(models.load_weights(out), models.quantized(weights))
 
@@ -90,7 +93,11 @@ def test_the_report_gives_each_error(embedded, sharded, out):
 
 def test_a_dry_run_gives_each_fate_from_headers_alone(embedded, make, out):
     model = make({})
-    shapes = {"layers.0.mlp.down_proj.weight": [1 << 20, 1 << 19], "lm_head.weight": [8, 64], "\x1b[2J": [3]}
+    shapes = {
+        "layers.0.mlp.down_proj.weight": [1 << 20, 1 << 19],
+        "lm_head.weight": [8, 64],
+        "\x1b[2J": [3],
+    }
     save_zeros(model / "model.safetensors", shapes)  # A terabyte, which no test could wait for.
     lines = Mxq("--device=cuda:99").run("convert", model, out, "--dry-run").stdout.splitlines()
     assert [line.split(maxsplit=1) for line in lines[:3]] == [
@@ -143,7 +150,8 @@ def test_flags(embedded, make, out, weights_only):
 
 def test_keeps_the_config_as_it_is(embedded, make, out):
     model = make(LINEAR)
-    lines = '{\n  "model_type": "llama",\n  "z": [0.0, Infinity, NaN],\n  "名": 123456789012345678901234567890'
+    lines = '{\n  "model_type": "llama",\n  "z": [0.0, Infinity, NaN],\n'
+    lines += '  "名": 123456789012345678901234567890'
     (model / "config.json").write_bytes(f"{lines}\n}}".replace("\n", "\r\n").encode("utf-8-sig"))
     embedded.run("convert", model, out)
     assert (out / "config.json").read_bytes().startswith(lines.encode())
@@ -162,10 +170,20 @@ def test_keeps_the_config_as_it_is(embedded, make, out):
     ],
 )
 def test_engines_are_told_to_load_it_in_bf16(embedded, make, out, config, want):
-    embedded.run("convert", make({name: w.astype(np.float16) for name, w in LINEAR.items()}, **config), out)
+    embedded.run(
+        "convert", make({name: w.astype(np.float16) for name, w in LINEAR.items()}, **config), out
+    )
     got = models.load_config(out)
     del got["model_type"], got["quantization_config"]
     assert got == want
+
+
+@pytest.mark.parametrize(("model_type", "dtype"), [("qwen3", "bfloat16"), ("bitnet", "float16")])
+def test_the_fp8_dialect_keeps_f16_for_transformers_alone(embedded, make, out, model_type, dtype):
+    weights = {"model.layers.0.self_attn.o_proj.weight": gaussian(32, 64).astype(np.float16)}
+    model = make(weights, model_type=model_type, dtype="float16")
+    embedded.run("convert", model, out, "--dialect=fp8")
+    assert models.load_config(out)["dtype"] == dtype
 
 
 def write_each(folder, names):
@@ -179,12 +197,18 @@ def test_copies_side_files_but_no_other_weights(embedded, sharded, out):
     copied = ["2_Dense/model.safetensors", "speech-lora/adapter_config.json"]
     copied += ["speech-lora/adapter_model.safetensors", "spk_dict.pt", "templates/tools.jinja"]
     others = ["consolidated.safetensors", "pytorch_model.bin.index.json", "hf_quant_config.json"]
-    others += ["optimizer.pt", "training_args.bin"]
-    write_each(sharded, [*copied, *others, ".git/HEAD", "original/a.pth", "original/params.json"])
+    others += ["optimizer.pt", "best/optimizer.pt", "training_args.bin"]
+    in_folders = [
+        ".git/HEAD",
+        "global_step10/optim_states.pt",
+        "original/a.pth",
+        "original/params.json",
+    ]
+    write_each(sharded, [*copied, *others, *in_folders])
     result = embedded.json("convert", sharded, out)
     assert models.list_files(out) == sorted([*before, *copied, CHECKSUMS, REPORT])
     assert [(out / name).read_text() for name in copied] == result["copied_files"] == copied
-    assert result["omitted_files"] == sorted([*others, ".git", "original"])
+    assert result["omitted_files"] == sorted([*others, ".git", "global_step10", "original"])
     assert result["warnings"] == []
 
 
@@ -195,12 +219,15 @@ def test_an_adapter_is_left_out_whole(embedded, sharded, out):
     assert not list(out.glob("adapter*"))
 
 
-def test_a_tokenizer_that_was_not_downloaded_is_an_error(embedded, refuse, sharded, out):
+def test_a_tokenizer_or_config_that_was_not_downloaded_is_an_error(embedded, refuse, sharded, out):
     pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
     (sharded / "tokenizer.model").write_text(pointer)
     assert 'tokenizer.model" is a Git LFS pointer' in refuse("convert", sharded)
-    (sharded / "tokenizer.model").rename(sharded / "banner.png")
+    (sharded / "tokenizer.model").rename(sharded / "tokens.png")
     embedded.run("convert", sharded, out)
+    assert "`mxq dequantize` gives a model that converts" in refuse("convert", out)
+    (sharded / "config.json").write_text(pointer)
+    assert 'config.json" is a Git LFS pointer' in refuse("convert", sharded)
 
 
 def test_a_lone_shard_wins_over_an_index_as_in_transformers(embedded, sharded, out):
@@ -289,7 +316,9 @@ def test_refuses_a_wrong_index(refuse, sharded, shard, cause):
 def test_the_index_says_which_of_two_copies_counts(embedded, refuse, sharded, out):
     name = "model.layers.0.mlp.up_proj.weight"
     newer = {name: gaussian(*models.load_weights(sharded)[name].shape, seed=7)}
-    tensors.save(sharded / "a.safetensors", newer | {"model.norm.weight": gaussian(3), "x": gaussian(3)})
+    tensors.save(
+        sharded / "a.safetensors", newer | {"model.norm.weight": gaussian(3), "x": gaussian(3)}
+    )
     edit_index(sharded, {name: "a.safetensors"})
     embedded.run("convert", sharded, out)
     assert_identical(load(out / "a.safetensors"), models.quantized(newer) | {"x": gaussian(3)})

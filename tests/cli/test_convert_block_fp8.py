@@ -23,7 +23,10 @@ def decode(elements, scales):
 @pytest.fixture
 def make_fp8(make):
     def run(scales, elements=ELEMENTS, others=None, **config):
-        weights = {"layers.0.mlp.down_proj.weight": elements, "layers.0.mlp.down_proj.weight_scale_inv": scales} | (others or {})
+        weights = {
+            "layers.0.mlp.down_proj.weight": elements,
+            "layers.0.mlp.down_proj.weight_scale_inv": scales,
+        } | (others or {})
         return make(weights, **{"quantization_config": FP8} | config)
 
     return run
@@ -34,7 +37,10 @@ def test_powers_of_two_lose_nothing(embedded, make_fp8, out, dtype):
     model = make_fp8(POWERS.astype(dtype))
     result = embedded.json("convert", model, out, "--rule=floor")
     scales = (EXPONENTS + 127).astype(np.uint8).repeat(128, 0).repeat(4, 1)[:200, :13]
-    assert_identical(models.load_weights(out), {"layers.0.mlp.down_proj.weight": ELEMENTS, "layers.0.mlp.down_proj.weight_scale": scales})
+    assert_identical(
+        models.load_weights(out),
+        {"layers.0.mlp.down_proj.weight": ELEMENTS, "layers.0.mlp.down_proj.weight_scale": scales},
+    )
     assert [tensor["action"] for tensor in result["tensors"].values()] == ["rescaled", "merged"]
     assert result["warnings"] == []
     assert embedded.json("inspect", out, "--original", model)["rowwise"]["max_abs_error"] == 0
@@ -60,18 +66,28 @@ def test_what_stays_unquantized_is_decoded(embedded, make_fp8, out):
 
 
 def test_scales_may_be_in_another_shard(embedded, tmp_path, out):
-    shards = [{"layers.0.mlp.down_proj.weight_scale_inv": POWERS}, {"layers.0.mlp.down_proj.weight": ELEMENTS}]
+    shards = [
+        {"layers.0.mlp.down_proj.weight_scale_inv": POWERS},
+        {"layers.0.mlp.down_proj.weight": ELEMENTS},
+    ]
     model = models.save_sharded(tmp_path / "model", shards, quantization_config=FP8)
     assert len(embedded.json("convert", model, out)["tensors"]) == 2
     weight_map = json.loads((out / models.INDEX).read_text())["weight_map"]
-    assert weight_map == dict.fromkeys(["layers.0.mlp.down_proj.weight", "layers.0.mlp.down_proj.weight_scale"], "1.safetensors")
+    assert weight_map == dict.fromkeys(
+        ["layers.0.mlp.down_proj.weight", "layers.0.mlp.down_proj.weight_scale"], "1.safetensors"
+    )
     assert not (out / "0.safetensors").exists()
 
 
 def test_scales_may_be_named_as_in_deepseek_v4(embedded, make, out):
-    weights = {"layers.0.mlp.up_proj.weight": ELEMENTS, "layers.0.mlp.up_proj.scale": POWERS.astype(E8M0)}
+    weights = {
+        "layers.0.mlp.up_proj.weight": ELEMENTS,
+        "layers.0.mlp.up_proj.scale": POWERS.astype(E8M0),
+    }
     embedded.run("convert", make(weights, quantization_config=FP8), out)
-    assert models.load_weights(out).keys() == {f"layers.0.mlp.up_proj.weight{s}" for s in ("", "_scale")}
+    assert models.load_weights(out).keys() == {
+        f"layers.0.mlp.up_proj.weight{s}" for s in ("", "_scale")
+    }
 
 
 def test_it_can_be_dequantized_too(embedded, make_fp8, out):
@@ -112,12 +128,24 @@ def with_nan(array):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"scales": POWERS, "elements": with_nan(ELEMENTS)}, '"layers.0.mlp.down_proj.weight": it holds NaN'),
-        ({"scales": POWERS * 3, "elements": with_nan(ELEMENTS)}, '"layers.0.mlp.down_proj.weight": NaN or Inf'),
+        (
+            {"scales": POWERS, "elements": with_nan(ELEMENTS)},
+            '"layers.0.mlp.down_proj.weight": it holds NaN',
+        ),
+        (
+            {"scales": POWERS * 3, "elements": with_nan(ELEMENTS)},
+            '"layers.0.mlp.down_proj.weight": NaN or Inf',
+        ),
         ({"scales": with_nan(POWERS)}, '"layers.0.mlp.down_proj.weight": NaN or Inf'),
         ({"scales": POWERS.T.copy()}, "is not one scale for each block of 128 by 128"),
-        ({"scales": POWERS, "others": {"layers.5.mlp.up_proj.weight": ELEMENTS}}, 'its scales, "layers.5.mlp.up_proj.weight_scale_inv"'),
-        ({"scales": POWERS, "others": {"layers.5.mlp.up_proj.weight_scale_inv": POWERS}}, '"layers.5.mlp.up_proj.weight_scale_inv"'),
+        (
+            {"scales": POWERS, "others": {"layers.5.mlp.up_proj.weight": ELEMENTS}},
+            'its scales, "layers.5.mlp.up_proj.weight_scale_inv"',
+        ),
+        (
+            {"scales": POWERS, "others": {"layers.5.mlp.up_proj.weight_scale_inv": POWERS}},
+            '"layers.5.mlp.up_proj.weight_scale_inv"',
+        ),
         ({"scales": POWERS, "quantization_config": None}, "already quantized"),
         ({"scales": POWERS, "quantization_config": FP8 | {"activation_scheme": "static"}}, "dyna"),
     ],

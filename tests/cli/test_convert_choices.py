@@ -23,7 +23,9 @@ def convert(embedded, make, out):
     """Gives the quantized modules and the warnings, once the ignore list is seen to agree."""
 
     def run(modules, *flags, model_type="glm4_moe"):
-        model = make({f"{module}.weight": gaussian(8, 32) for module in modules}, model_type=model_type)
+        model = make(
+            {f"{module}.weight": gaussian(8, 32) for module in modules}, model_type=model_type
+        )
         warnings = embedded.json("convert", model, out, *flags)["warnings"]
         quantized = {n.split(".weight_")[0] for n in models.load_weights(out) if "_scale" in n}
         for module in modules:
@@ -88,7 +90,9 @@ def test_the_ignore_list_outlives_a_change_of_prefix(convert, out, stored):
     staying, others = ["layers.1.linear_attn.in_proj_a"], ["layers.1.linear_attn.out_proj"]
     convert([stored + module for module in staying + others], model_type="qwen3_5")
     for loaded in ["", "model.", "model.language_model.", "language_model.model."]:
-        assert [m for m in staying + others if True in models.ignored_by(out, loaded + m)] == staying
+        assert [
+            m for m in staying + others if True in models.ignored_by(out, loaded + m)
+        ] == staying
 
 
 def test_the_ignore_list_has_the_names_that_a_loader_gives(convert, out):

@@ -77,11 +77,21 @@ def test_an_engine_that_there_is_not(refuse, make):
     [
         ("qwen3", "", ["score", "classifier.dense", "classifier.0.dense", "mtp.layers.0.fc"]),
         ("qwen3", "", ["model.layers.0.mlp.gate", "model.layers.0.router.proj"]),
-        ("qwen2_5_omni", "thinker.", ["thinker.audio_tower.layers.0.fc1", "talker.model.layers.0.mlp.up_proj"]),
-        ("llava", "language_model.", ["vision_tower.encoder.layers.0.self_attn.q_proj", "multi_modal_projector.linear_1"]),
+        (
+            "qwen2_5_omni",
+            "thinker.",
+            ["thinker.audio_tower.layers.0.fc1", "talker.model.layers.0.mlp.up_proj"],
+        ),
+        (
+            "llava",
+            "language_model.",
+            ["vision_tower.encoder.layers.0.self_attn.q_proj", "multi_modal_projector.linear_1"],
+        ),
     ],
 )
-def test_only_the_main_layers_are_quantized(embedded, make, out, dialect, model_type, prefix, staying):
+def test_only_the_main_layers_are_quantized(
+    embedded, make, out, dialect, model_type, prefix, staying
+):
     main = f"{prefix}model.layers.0.mlp.gate_proj"
     model = make(weights_of(main, *staying), model_type=model_type)
     result = embedded.json("convert", model, out, "--dialect", dialect)
@@ -100,6 +110,16 @@ def test_a_multimodal_model_has_the_layers_of_its_language_model(embedded, refus
     assert (result["dialect"], len(quantized_in(result))) == ("fp8", len(MOE) - 1)
 
 
+@pytest.mark.parametrize(
+    ("model_type", "former"),
+    [("exaone4_5", "exaone4_5_text"), ("glm4v_moe", "Glm4vMoe_text"), ("kimi_k25", "kimi_k2")],
+)
+def test_a_language_model_may_have_its_former_name(embedded, make, out, model_type, former):
+    weights = weights_of("language_model.model.layers.0.self_attn.o_proj")
+    model = make(weights, model_type=model_type, text_config={"model_type": former})
+    assert quantized_in(embedded.json("convert", model, out)) == set(weights)
+
+
 def test_most_weights_stay_only_if_the_user_says_so(embedded, refuse, make, out):
     model = make(DENSE | {"model.layers.0.novel.weight": gaussian(256, 64)})
     assert '"model.layers.0.novel.weight" (not known in this family)' in refuse("convert", model)
@@ -114,7 +134,10 @@ def test_an_unknown_model_is_converted_only_by_guessing(embedded, refuse, make, 
     assert re.search('does not know the model_type "novel"; --guess .* --table', message)
 
     result = embedded.json("convert", model, out, "--guess", r"--skip=k_proj")
-    assert quantized_in(result) == {*novel, *weights_of(*EXPERTS, "model.layers.0.self_attn.o_proj")}
+    assert quantized_in(result) == {
+        *novel,
+        *weights_of(*EXPERTS, "model.layers.0.self_attn.o_proj"),
+    }
     assert result["engines"] == embedded.json("inspect", out)["engines"] == []
     assert "this is a guess" in result["warnings"][-1]
 
@@ -124,7 +147,10 @@ def test_an_unknown_model_is_converted_only_by_guessing(embedded, refuse, make, 
     [
         ('{"version": 2}', "version 2 needs a newer mxq"),
         ('{"version": 1, "families": {"a": {"linears": 7}}}', "it is no table of families"),
-        ('{"version": 1, "families": {"a": {"experts": {"x": {"k": "last"}}}}}', '"a": "into" must'),
+        (
+            '{"version": 1, "families": {"a": {"experts": {"x": {"k": "last"}}}}}',
+            '"a": "into" must',
+        ),
     ],
 )
 def test_a_table_that_is_wrong(refuse, make, tmp_path, text, cause):

@@ -65,6 +65,8 @@ def test_steps_that_end_inside_an_expert(mxq, make, out, model_type, layout):
     ("model_type", "block", "names", "middle"),
     [
         ("llama4", "feed_forward", ["experts.gate_up_proj", "experts.down_proj"], True),
+        ("qwen3_vl_moe", "mlp", ["experts.gate_up_proj", "experts.down_proj"], True),
+        ("novel", "block_sparse_moe", ["input_linear.weight", "output_linear.weight"], False),
         ("granitemoe", "block_sparse_moe", ["input_linear.weight", "output_linear.weight"], False),
     ],
 )
@@ -74,7 +76,8 @@ def test_there_and_back(embedded, make, out, tmp_path, model_type, block, names,
         return {f"model.layers.0.{block}.{n}": v for n, v in zip(names, values, strict=True)}
 
     experts = separate(prefix=f"model.layers.0.{block}.experts.")
-    embedded.run("convert", make(stored(experts), **sizes(model_type)), out)
+    flags = ["--guess"] if model_type == "novel" else []
+    embedded.run("convert", make(stored(experts), **sizes(model_type)), out, *flags)
     assert_identical(models.load_weights(out), models.quantized(experts))
     embedded.run("dequantize", out, tmp_path / "back")
     rounded = {name: reference.round_trip(values) for name, values in experts.items()}
@@ -82,10 +85,13 @@ def test_there_and_back(embedded, make, out, tmp_path, model_type, block, names,
 
 
 def test_experts_that_no_engine_takes_are_refused_unless_skipped(embedded, refuse, make, out):
-    fused, dense = fuse(separate(), middle=True), {"layers.0.self_attn.o_proj.weight": gaussian(8, 32)}
+    fused, dense = (
+        fuse(separate(), middle=True),
+        {"layers.0.self_attn.o_proj.weight": gaussian(8, 32)},
+    )
     model = make(fused | dense, model_type="gpt_oss", hidden_size=64)
-    assert "would have to stay, which --skip allows" in refuse("convert", model)
-    assert "vllm" in embedded.json("convert", model, out, "--skip=experts")["engines"]
+    assert 'would have to stay, which --skip "mlp.experts." allows' in refuse("convert", model)
+    assert "vllm" in embedded.json("convert", model, out, "--skip=mlp.experts.")["engines"]
     assert_identical(models.load_weights(out), fused | models.quantized(dense))
 
 
@@ -102,7 +108,9 @@ def test_skipped_experts_are_split_if_others_are(embedded, make, out):
 def test_a_nan_in_an_expert_is_refused(refuse, make):
     fused = fuse(separate(), middle=True)
     fused[f"{PREFIX}down_proj"][2, 5, 7] = np.nan
-    assert 'down_proj": NaN or Inf in 1 of' in refuse("convert", make(fused, **sizes("qwen3_vl_moe")))
+    assert 'down_proj": NaN or Inf in 1 of' in refuse(
+        "convert", make(fused, **sizes("qwen3_vl_moe"))
+    )
 
 
 @pytest.mark.parametrize(

@@ -22,11 +22,23 @@ def moved(by):
 ORDINARY = {
     "unpadded": (HEADER, DATA),
     "one longer": (HEADER + " ", DATA),
-    "white space": (f"\n {json.dumps({'layers.0.mlp.down_proj.weight': ENTRY}, indent=1)}\r\n", DATA),
-    "keys in any order": (json.dumps({"layers.0.mlp.down_proj.weight": dict(reversed(ENTRY.items()))}), DATA),
-    "null metadata": (json.dumps({"layers.0.mlp.down_proj.weight": ENTRY, "__metadata__": None}), DATA),
+    "white space": (
+        f"\n {json.dumps({'layers.0.mlp.down_proj.weight': ENTRY}, indent=1)}\r\n",
+        DATA,
+    ),
+    "keys in any order": (
+        json.dumps({"layers.0.mlp.down_proj.weight": dict(reversed(ENTRY.items()))}),
+        DATA,
+    ),
+    "null metadata": (
+        json.dumps({"layers.0.mlp.down_proj.weight": ENTRY, "__metadata__": None}),
+        DATA,
+    ),
     "unknown fields": (json.dumps({"layers.0.mlp.down_proj.weight": ENTRY | {"new": [{}]}}), DATA),
-    "unaligned, after a scalar": (json.dumps({"layers.0.mlp.down_proj.weight": moved(1), "s": SCALAR}), b"7" + DATA),
+    "unaligned, after a scalar": (
+        json.dumps({"layers.0.mlp.down_proj.weight": moved(1), "s": SCALAR}),
+        b"7" + DATA,
+    ),
     "empty, in any script": (
         json.dumps({"重み": EMPTY, "layers.0.mlp.down_proj.weight": ENTRY}, ensure_ascii=False),
         DATA,
@@ -34,7 +46,10 @@ ORDINARY = {
 }
 INVALID = {
     "hole of 2 bytes": (json.dumps({"layers.0.mlp.down_proj.weight": moved(2)}), b"ab" + DATA),
-    '"layers.0.mlp.down_proj.weight" overlaps': (json.dumps({"layers.0.mlp.down_proj.weight": ENTRY, "s": SCALAR}), DATA),
+    '"layers.0.mlp.down_proj.weight" overlaps': (
+        json.dumps({"layers.0.mlp.down_proj.weight": ENTRY, "s": SCALAR}),
+        DATA,
+    ),
     "1 trailing bytes": (HEADER, DATA + b"a"),
     "truncated": (HEADER, DATA[:-1]),
     '"w": F32 [1000, 1000] takes': (

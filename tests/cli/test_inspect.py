@@ -81,7 +81,9 @@ def test_a_model_and_its_compressed_folder(embedded, sharded, out):
 def test_scales_that_engines_would_misread(embedded, make, out):
     embedded.run("convert", make({"layers.0.mlp.down_proj.weight": gaussian(8, 32)}), out)
     weights = models.load_weights(out)
-    weights["layers.0.mlp.down_proj.weight_scale"] = weights["layers.0.mlp.down_proj.weight_scale"].view(E8M0)
+    weights["layers.0.mlp.down_proj.weight_scale"] = weights[
+        "layers.0.mlp.down_proj.weight_scale"
+    ].view(E8M0)
     tensors.save(out / "model.safetensors", weights)
     assert '"layers.0.mlp.down_proj.weight_scale" is F8_E8M0' in embedded.error("inspect", out)
 

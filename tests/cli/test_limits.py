@@ -149,10 +149,14 @@ def test_no_manifest_is_written_that_could_not_be_read(refuse, shard):
 )
 def test_too_many_experts_or_too_large(refuse, make, experts, hidden, cause):
     model = make({}, model_type="qwen3_moe", hidden_size=hidden, moe_intermediate_size=32)
-    save_zeros(model / "model.safetensors", {"layers.0.mlp.experts.down_proj": [experts, hidden, 32]})
+    save_zeros(
+        model / "model.safetensors", {"layers.0.mlp.experts.down_proj": [experts, hidden, 32]}
+    )
     assert cause in refuse("convert", model)
 
 
 def test_a_name_too_long_to_convert(refuse, shard):
-    save_zeros(shard, {"layers.0.mlp.down_proj.weight": [1, 32], "a" * 4_000_000 + ".weight": [1, 33]})
+    save_zeros(
+        shard, {"layers.0.mlp.down_proj.weight": [1, 32], "a" * 4_000_000 + ".weight": [1, 33]}
+    )
     assert "4000007 bytes; the limit is 1024" in refuse("convert", shard.parent)

@@ -122,7 +122,12 @@ def test_matmul_names_the_tensors_that_it_cannot_choose_from(run, model, out):
 @pytest.mark.parametrize("dialect", models.DIALECTS)
 def test_the_ignore_list(run, make, out, dialect):
     skipped = {f"{name}.0.fc.weight": gaussian(2, 33) for name in NAMES}
-    run("convert", make(skipped | {"layers.0.mlp.up_proj.weight": gaussian(2, 32)}), out, f"--dialect={dialect}")
+    run(
+        "convert",
+        make(skipped | {"layers.0.mlp.up_proj.weight": gaussian(2, 32)}),
+        out,
+        f"--dialect={dialect}",
+    )
     plain((out / "config.json").read_bytes())
     assert models.ignored_by(out, "layers.0.mlp.up_proj") == {False}
     for name in skipped:

@@ -55,7 +55,9 @@ def test_the_health_check_fails_a_server_that_answers_not_serving(start_server):
 
 def test_a_conversion_stops_as_the_first_process_of_a_container(namespace, scratch):
     model, out = models.save(scratch / "model", {}), scratch / "out"
-    tensors.save_zeros(model / "model.safetensors", {"layers.0.mlp.down_proj.weight": [1 << 18, 4096]})
+    tensors.save_zeros(
+        model / "model.safetensors", {"layers.0.mlp.down_proj.weight": [1 << 18, 4096]}
+    )
     container = namespace.start("unshare", "--pid", "--fork", program("mxq"), "convert", model, out)
     wait_until(lambda: list(out.glob(".mxq-resume/*/*.partial")), namespace.logs)
     pid = container.pid

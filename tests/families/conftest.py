@@ -13,7 +13,9 @@ def python_with():
     """python_with(engine, *arguments) gives what that engine's Python printed."""
 
     def run(engine, *arguments):
-        python = sys.executable if engine == "transformers" else BUILD_DIR / "venv/engines/bin/python"
+        python = (
+            sys.executable if engine == "transformers" else BUILD_DIR / "venv/engines/bin/python"
+        )
         env = os.environ | {"PYTHONPATH": str(REPOSITORY / "scripts")}
         return subprocess.check_output([python, *arguments], env=env, text=True)
 
@@ -27,8 +29,8 @@ def work(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sweep(python_with, work):
-    """sweep(engine, cases, *calls) converts each case with each call's flags, and has the engine load
-    what mxq says that it will. It gives the results of each case that the engine loads unquantized."""
+    """sweep(engine, cases, *calls) converts each case with each call's flags, and has the engine
+    load what mxq says that it will. Cases that it cannot load unquantized are left out."""
 
     def families(engine, *arguments):
         return python_with(engine, "-m", "families", "--work", work, *arguments)

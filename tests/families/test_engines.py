@@ -9,16 +9,20 @@ from support.loading import download
 
 pytestmark = pytest.mark.full
 
-IN_BOTH = """
-    llama mistral qwen2 qwen3 phi3 gemma2 gemma3_text granite olmo2 glm4 starcoder2 cohere
-    mixtral qwen2_moe qwen3_moe glm4_moe olmoe deepseek_v3 qwen3_next
-    qwen2_5_vl qwen3_vl qwen3_5 gemma3 glm4v
-""".split()
-IN_VLLM = """
-    bert whisper phi falcon opt gpt_neox bloom nemotron smollm3 jamba mamba2
-    phimoe granitemoe gemma4+moe llama4 qwen3_vl_moe qwen3_5_moe ernie4_5_moe hunyuan_v1_moe
-    llava qwen2_vl idefics3 mistral3 paligemma
-""".split()
+IN_BOTH = [
+    "llama", "mistral", "qwen2", "qwen3", "phi3", "gemma2",
+    "gemma3_text", "granite", "olmo2", "glm4", "starcoder2", "cohere",
+    "mixtral", "qwen2_moe", "qwen3_moe",
+    "glm4_moe", "olmoe", "deepseek_v3", "qwen3_next",
+    "qwen2_5_vl", "qwen3_vl", "qwen3_5", "gemma3", "glm4v",
+]  # fmt: skip
+IN_VLLM = [
+    "bert", "whisper", "phi", "falcon", "opt",
+    "gpt_neox", "bloom", "nemotron", "smollm3", "jamba", "mamba2",
+    "phimoe", "granitemoe", "gemma4+moe", "llama4",
+    "qwen3_vl_moe", "qwen3_5_moe", "ernie4_5_moe", "hunyuan_v1_moe",
+    "llava", "qwen2_vl", "idefics3", "mistral3", "paligemma",
+]  # fmt: skip
 
 
 @pytest.mark.parametrize(("engine", "cases"), [("vllm", IN_BOTH + IN_VLLM), ("sglang", IN_BOTH)])
@@ -26,7 +30,10 @@ def test_families(sweep, engine, cases):
     found = sweep(engine, cases, "", f"--for {engine}", rf"--for {engine} --skip=^[a-z_.]*\.0\.")
     assert found.keys() == set(cases)
     for case, (default, asked, but_first_layer) in found.items():
-        assert default["verdict"] == "right" or (engine, default) == ("sglang", {"verdict": "not served"}), (case, default)
+        assert default["verdict"] == "right" or (engine, default) == (
+            "sglang",
+            {"verdict": "not served"},
+        ), (case, default)
         assert asked["verdict"] == but_first_layer["verdict"] == "right", (case, found[case])
         assert asked["rounded"] > but_first_layer["rounded"] > 0
     by_default = sum(results[0]["verdict"] == "right" for results in found.values())
@@ -40,7 +47,9 @@ def test_the_logits_of_a_real_model_in_vllm(embedded, python_with, tmp_path):
     embedded.run("dequantize", tmp_path / "converted", tmp_path / "rounded")
     here = Path(__file__).parent
     folders = [source, tmp_path / "rounded", tmp_path / "converted"]
-    printed = python_with("vllm", here / "vllm_logits.py", here.parent / "interop/passage.txt", *folders)
+    printed = python_with(
+        "vllm", here / "vllm_logits.py", here.parent / "interop/passage.txt", *folders
+    )
     found = json.loads(printed.splitlines()[-1])
     print(f"\n{found}")
     assert found["kl_from_rounded"] < found["kl_from_original"] / 4

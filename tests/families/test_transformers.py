@@ -1,6 +1,7 @@
 """What mxq says that transformers loads, it loads and runs. `-s` prints the sweep's counts."""
 
 import json
+import re
 import runpy
 from collections import Counter
 
@@ -39,16 +40,46 @@ def test_a_table_from_the_survey_teaches_mxq_a_family(embedded, python_with, wor
     assert taught["tensors"] == embedded.json("convert", model, "--dry-run")["tensors"]
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "blip-2", "text_config": {"model_type": "t5", "decoder_start_token_id": 0}},
+        {"model_type": "llava", "text_config": {"model_type": "qwen3_moe"}},
+    ],
+)
+def test_a_language_model_that_was_not_surveyed_with_its_family(
+    embedded, python_with, tmp_path, config
+):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    sweep = ["sweep", "transformers", "--like", tmp_path, "--flags=--for transformers"]
+    printed = python_with(
+        "transformers", "-m", "families", "--work", tmp_path, *sweep, "--mxq", program("mxq")
+    )
+    assert json.loads(printed.splitlines()[-1])["results"][0]["verdict"] == "right"
+    model = tmp_path / config["model_type"] / "model"
+    tensors = embedded.json("convert", model, "--dry-run", "--for=transformers")["tensors"]
+    queries = [
+        each for name, each in tensors.items() if re.search(r"language.*\.q(_proj)?\.weight", name)
+    ]
+    assert {each["action"] for each in queries} == {"quantized"}
+
+
 def test_the_manual_has_the_table_that_is_built_in():
     table = json.loads((REPOSITORY / "checkpoint/model/families.json").read_text())
     page = (REPOSITORY / "docs/families.md").read_text()
-    assert runpy.run_path(REPOSITORY / "scripts/families/manual.py")["with_table"](page, table) == page
+    assert (
+        runpy.run_path(REPOSITORY / "scripts/families/manual.py")["with_table"](page, table) == page
+    )
 
 
 @pytest.mark.full
 def test_every_architecture(sweep):
-    found = {case: each for case, (each,) in sweep("transformers", [], "--for transformers").items()}
-    assert {case: each for case, each in found.items() if each["verdict"] not in ("right", "refused")} == {}
+    found = {
+        case: each for case, (each,) in sweep("transformers", [], "--for transformers").items()
+    }
+    assert {
+        case: each for case, each in found.items() if each["verdict"] not in ("right", "refused")
+    } == {}
     types = [each for case, each in found.items() if "+" not in case]
     print(Counter(each["verdict"] for each in types), Counter(each.get("ran") for each in types))
     assert sum(each["verdict"] == "right" for each in types) >= 285

@@ -18,8 +18,12 @@ from vllm.model_executor.layers.linear import LinearBase, UnquantizedLinearMetho
 
 
 def attend(self, query, key, value):
-    heads = (each.unflatten(-1, (-1, self.head_size)).transpose(0, 1) for each in (query, key, value))
-    result = torch.nn.functional.scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=True)
+    heads = (
+        each.unflatten(-1, (-1, self.head_size)).transpose(0, 1) for each in (query, key, value)
+    )
+    result = torch.nn.functional.scaled_dot_product_attention(
+        *heads, is_causal=True, enable_gqa=True
+    )
     return result.transpose(0, 1).flatten(1)
 
 
@@ -41,9 +45,20 @@ def divergence(want, got):
 
 Attention.forward = attend
 UnquantizedLinearMethod.process_weights_after_loading = lambda *_: None
-UnquantizedLinearMethod.apply = lambda _, layer, x, bias=None: torch.nn.functional.linear(x, layer.weight, bias)
+UnquantizedLinearMethod.apply = lambda _, layer, x, bias=None: torch.nn.functional.linear(
+    x, layer.weight, bias
+)
 
 text, *folders = sys.argv[1:]
 words = transformers.AutoTokenizer.from_pretrained(folders[0])(Path(text).read_text()).input_ids
-original, rounded, converted = (log_probabilities(each, torch.tensor(words[:256])) for each in folders)
-print(json.dumps({"kl_from_original": divergence(original, converted), "kl_from_rounded": divergence(rounded, converted)}))
+original, rounded, converted = (
+    log_probabilities(each, torch.tensor(words[:256])) for each in folders
+)
+print(
+    json.dumps(
+        {
+            "kl_from_original": divergence(original, converted),
+            "kl_from_rounded": divergence(rounded, converted),
+        }
+    )
+)

@@ -100,13 +100,20 @@ def model():
         yield b"{}\0" + compact({"weight_map": {"x": shard}})
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_experts": 1}
     for family, fused in [("qwen3_moe", "64 32"), ("qwen3_vl_moe", "32 64"), ("gpt_oss", "32 64")]:
-        experts = (f"layers.0.mlp.experts.gate_up_proj BF16 1 {fused}", "layers.0.mlp.experts.down_proj BF16 1 32 32")
+        experts = (
+            f"layers.0.mlp.experts.gate_up_proj BF16 1 {fused}",
+            "layers.0.mlp.experts.down_proj BF16 1 32 32",
+        )
         yield folder(
             {"model_type": family} | sizes, *experts, "layers.0.mlp.experts.down_proj_bias F32 1 32"
         )
     for scales in ("F32", "F8_E8M0"):
         block_fp8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [2, 32]}}
-        yield folder(block_fp8, "layers.0.fc.weight F8_E4M3 3 64", f"layers.0.fc.weight_scale_inv {scales} 2 2")
+        yield folder(
+            block_fp8,
+            "layers.0.fc.weight F8_E4M3 3 64",
+            f"layers.0.fc.weight_scale_inv {scales} 2 2",
+        )
     for path in sorted(FIXTURES.glob("converted-*/config.json")):
         config = json.loads(path.read_text())
         yield folder(config, "layers.0.fc.weight F8_E4M3 1 32", "layers.0.fc.weight_scale U8 1 1")

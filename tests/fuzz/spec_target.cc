@@ -75,7 +75,7 @@ Encoding AnyEncoding(Chooser& choose) {
 }
 
 bool IsValid(const QuantizeSpec& spec) {
-  const auto& [shape, groups, element, direction, layout] = spec.encoding;
+  const auto& [shape, groups, element, direction, layout, format] = spec.encoding;
   const auto known = [](auto value, int values) { return static_cast<int>(value) < values; };
   if (!known(element, 4) || !known(direction, 3) || !known(layout, 3) || !known(spec.dtype, 3) ||
       !known(spec.rule, 5) || !known(spec.fusion.activation, 6) ||

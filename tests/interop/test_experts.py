@@ -125,7 +125,9 @@ def test_the_fp8_list_picks_the_modules_that_have_scales(remote, tmp_path, skip)
         (MULTIMODAL, "qwen3_vl_moe", {"text_config": QWEN, "vision_config": VISION}, -1),
     ],
 )
-def test_experts_that_were_split_come_back_fused(remote, tmp_path, auto_class, model_type, settings, axis):
+def test_experts_that_were_split_come_back_fused(
+    remote, tmp_path, auto_class, model_type, settings, axis
+):
     source = save_random(auto_class, model_type, settings, tmp_path / "source")
     report = remote.json("convert", source, tmp_path / "out")
     assert any(".experts.0." in name for name in models.load_weights(tmp_path / "out"))

@@ -26,7 +26,13 @@ def test_the_tensors_equal_those_of_llm_compressor(embedded, source, tmp_path):
     start = time.perf_counter()
     model_free_ptq(source, tmp_path / "theirs", scheme="MXFP8", ignore=ignore, device="cpu")
     middle = time.perf_counter()
-    embedded.run("convert", source, tmp_path / "ours", "--rule=compressed-tensors", "--dialect=compressed-tensors")
+    embedded.run(
+        "convert",
+        source,
+        tmp_path / "ours",
+        "--rule=compressed-tensors",
+        "--dialect=compressed-tensors",
+    )
     print(f"\nllm-compressor {middle - start:.2f} s, mxq {time.perf_counter() - middle:.2f} s")
 
     assert_identical(*(models.load_weights(tmp_path / name) for name in ("ours", "theirs")))

@@ -142,7 +142,9 @@ def test_how_far_the_answers_of_a_real_model_move(remote, smollm, tmp_path):
 
 @pytest.mark.parametrize("dialect", ["compressed-tensors", "fp8"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
-def test_a_model_of_another_type_runs_with_no_argument_and_comes_back(remote, tmp_path, dtype, dialect):
+def test_a_model_of_another_type_runs_with_no_argument_and_comes_back(
+    remote, tmp_path, dtype, dialect
+):
     source, out, back = (tmp_path / name for name in ("source", "out", "back"))
     original = CAUSAL.from_config(transformers.AutoConfig.for_model("llama", **DECODER)).to(dtype)
     original.save_pretrained(source)

@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "mxq/kernels/plan/buffers.h"
+
 namespace mxq {
 namespace {
 
@@ -72,7 +74,7 @@ TEST(MatmulPlan, RefusesMissingAndMisalignedBuffers) {
   const MatmulPlan plan = MatmulPlan::Create({{{2, 32}, {1, 1}}, {{2, 32}, {1, 1}}}).value();
   alignas(16) char memory[16] = {};
   const auto message = [&](const MatmulBuffers& buffers) {
-    return std::string(plan.CheckBuffers(buffers).message());
+    return std::string(CheckBuffers(plan, buffers).message());
   };
   const OperandBuffers operand = {memory + 1, memory + 1};
   EXPECT_EQ(message({operand, operand, memory, memory}), "");

@@ -110,7 +110,9 @@ def files_that_say(pattern, folder=""):
 def test_only_the_kernels_know_a_block():
     knowing = files_that_say(r"\b(kBlockSize|ScaleGrid|kNanScale|ScaleBits)\b")
     # That one defines safetensors' own float types.
-    assert {path for path in knowing if not path.startswith("kernels/")} == {"checkpoint/safetensors/floats.cc"}
+    assert {path for path in knowing if not path.startswith("kernels/")} == {
+        "checkpoint/safetensors/floats.cc"
+    }
 
 
 def test_checkpoints_reach_files_only_through_storage():

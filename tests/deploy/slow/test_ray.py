@@ -67,10 +67,14 @@ def writers(folder: Path) -> set[int]:
 
 
 def test_a_conversion_that_loses_a_worker_equals_a_single_run(cluster, converted, scratch):
-    shards = [{f"layers.{i}.mlp.down_proj.weight": tensors.gaussian(64, 64, seed=i)} for i in range(6)]
+    shards = [
+        {f"layers.{i}.mlp.down_proj.weight": tensors.gaussian(64, 64, seed=i)} for i in range(6)
+    ]
     model, out = models.save_sharded(scratch / "model", shards), scratch / "out"
     for i in range(2):  # One for each part, slow enough to be caught.
-        tensors.save_zeros(model / f"{i}.safetensors", {f"layers.{i}.mlp.down_proj.weight": [1 << 16, 4096]})
+        tensors.save_zeros(
+            model / f"{i}.safetensors", {f"layers.{i}.mlp.down_proj.weight": [1 << 16, 4096]}
+        )
     driver = cluster.start(*CONVERT, model, out, "--parts=2", "--dialect=modelopt", env=ENV)
 
     frozen = set()

@@ -88,9 +88,11 @@ class _ExitWatch:
 
     def add(self, outcome: _Outcome) -> None:
         self._outcomes.add(outcome)
-        outcome.add_done_callback(
-            lambda _: _unseen_failure(outcome) or self._outcomes.remove(outcome)
-        )
+        outcome.add_done_callback(lambda _: self._forget_unless_failed(outcome))
+
+    def _forget_unless_failed(self, outcome: _Outcome) -> None:
+        if not _unseen_failure(outcome):
+            self._outcomes.remove(outcome)
 
     def _check(self, fail: Callable[[], None]) -> None:
         if os.getpid() == self._pid and any(map(_unseen_failure, list(self._outcomes))):

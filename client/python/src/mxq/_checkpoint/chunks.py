@@ -39,7 +39,8 @@ def join_planes(planes: Bytes, width: int, rotated: bool) -> Bytes:
 
 def _rotate(values: Bytes, left: int) -> Bytes:
     bits = values.view(np.uint16)
-    return np.bitwise_or(bits << left, bits >> 16 - left).view(np.uint8)
+    rotated: Bytes = np.bitwise_or(bits << left, bits >> 16 - left).view(np.uint8)
+    return rotated
 
 
 def pack(payload: Bytes, run_bytes: int) -> Bytes:
