@@ -1,8 +1,6 @@
 #include "mxq/server/flags.h"
 
-#include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include "mxq/base/flags.h"
 #include "mxq/kernels/plan/info.h"

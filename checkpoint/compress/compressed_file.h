@@ -1,7 +1,6 @@
 // Reads a compressed file, of any version.
 #pragma once
 
-#include <memory>
 #include <variant>
 
 #include "absl/status/statusor.h"

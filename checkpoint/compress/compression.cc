@@ -1,13 +1,11 @@
 #include "mxq/checkpoint/compress/compression.h"
 
-#include <functional>
 #include <set>
 #include <utility>
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/model/config.h"
 #include "mxq/checkpoint/store/permissions.h"
-#include "mxq/checkpoint/store/renames.h"
 #include "mxq/checkpoint/store/staged_output.h"
 #include "mxq/checkpoint/tasks/checksum_task.h"
 

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <functional>
 
 #include "mxq/checkpoint/safetensors/floats.h"
 #include "mxq/kernels/format/element.h"

@@ -1,7 +1,6 @@
 // What a compressed file holds, and where. docs/compression.md defines the format.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>

@@ -1,7 +1,6 @@
 #include "mxq/checkpoint/convert/journal.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 
 #include "absl/strings/escaping.h"

@@ -5,11 +5,10 @@
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/model/experts.h"
-#include "mxq/checkpoint/model/guessing.h"
+#include "mxq/checkpoint/model/family_table.h"
 #include "mxq/checkpoint/model/index.h"
 #include "mxq/checkpoint/store/listing.h"
 #include "mxq/checkpoint/store/permissions.h"
-#include "mxq/checkpoint/store/renames.h"
 #include "mxq/checkpoint/store/staged_output.h"
 #include "mxq/checkpoint/tasks/checksum_task.h"
 #include "mxq/checkpoint/tasks/transfer.h"

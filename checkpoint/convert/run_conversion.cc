@@ -1,6 +1,5 @@
 // Decides, by what the destination holds, whether to write, check or replace it.
 
-#include <algorithm>
 #include <memory>
 #include <utility>
 

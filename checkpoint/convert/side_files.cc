@@ -1,7 +1,6 @@
 #include "mxq/checkpoint/convert/side_files.h"
 
 #include <algorithm>
-#include <string_view>
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/model/index.h"

@@ -10,7 +10,6 @@
 #include "mxq/checkpoint/model/index.h"
 #include "mxq/checkpoint/model/tensors.h"
 #include "mxq/checkpoint/quantized/dequantize_file.h"
-#include "mxq/checkpoint/quantized/manifest.h"
 #include "mxq/checkpoint/tasks/checksum_task.h"
 
 namespace mxq::checkpoint {

@@ -3,7 +3,6 @@
 
 #include <list>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"

@@ -1,7 +1,6 @@
 #include "mxq/checkpoint/model/block_fp8.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <vector>

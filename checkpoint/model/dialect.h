@@ -1,7 +1,6 @@
 // The ways in which inference engines expect an MXFP8 model to be described.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "mxq/kernels/format/block_format.h"

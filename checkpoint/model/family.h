@@ -1,7 +1,6 @@
 // What is known of the models of one model_type, and of the engines that load them.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <set>

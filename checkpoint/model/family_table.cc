@@ -1,8 +1,6 @@
 #include "mxq/checkpoint/model/family_table.h"
 
 #include <algorithm>
-#include <utility>
-#include <vector>
 
 #include "mxq/base/json.h"
 #include "mxq/base/status.h"

@@ -3,7 +3,6 @@
 #include <functional>
 #include <string_view>
 #include <unordered_set>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"

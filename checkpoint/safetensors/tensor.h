@@ -1,10 +1,8 @@
 // Tensors as safetensors files describe and hold them.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <span>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "mxq/checkpoint/safetensors/tensor.h"

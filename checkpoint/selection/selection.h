@@ -1,7 +1,6 @@
 // Which of a model's matrices could be quantized, whatever the engine.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"

@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <cerrno>
-
 #include "mxq/base/status.h"
 
 namespace mxq::checkpoint {

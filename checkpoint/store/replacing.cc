@@ -1,6 +1,5 @@
 #include "mxq/checkpoint/store/replacing.h"
 
-#include <algorithm>
 #include <optional>
 
 #include "absl/strings/match.h"

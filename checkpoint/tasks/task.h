@@ -1,7 +1,6 @@
 // What a command does to each tensor. Planning reads only headers, and writes nothing.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>

@@ -1,9 +1,7 @@
 #include "mxq/client/cli/arguments.h"
 
-#include <algorithm>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "mxq/base/status.h"

@@ -6,7 +6,6 @@
 #include <future>
 #include <iostream>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "mxq/base/json.h"

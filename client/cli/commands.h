@@ -1,4 +1,4 @@
-// The commands of `mxq`, one a file. Each prints its result, or returns why there is none.
+// The commands of `mxq`. Each prints its result, or returns why there is none.
 #pragma once
 
 #include <optional>

@@ -7,12 +7,13 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "mxq/base/status.h"
 #include "mxq/client/cli/parser.h"
 #include "mxq/kernels/plan/names.h"
 
 namespace mxq::cli {
 namespace {
+
+using checkpoint::InferenceEngine;
 
 void AddRule(CLI::App& app, ScaleRule& rule) {
   AddChoice(app, "--rule", rule, "How a block's largest magnitude becomes its scale");
@@ -26,20 +27,32 @@ CLI::Option* AddOutput(Parser& parser, CLI::App& app, const std::string& name,
       name, [&output](const std::string& path) { output.path = path; }, help);
 }
 
-CLI::App& AddFileCommand(Parser& parser, const std::string& name, const std::string& help) {
+CLI::App& AddFileCommand(Parser& parser, const std::string& name, const std::string& help,
+                         bool takes_folders = true) {
   CLI::App& app = parser.AddCommand(name, help);
-  app.add_option("IN", parser.call.input, "A safetensors file")->required();
-  AddOutput(parser, app, "OUT", "The safetensors file to write")->required();
+  app.add_option("IN", parser.call.input,
+                 takes_folders ? "A safetensors file, or a folder" : "A safetensors file")
+      ->required();
+  AddOutput(parser, app, "OUT",
+            takes_folders ? "The file, or the new or empty folder, to write"
+                          : "The safetensors file to write")
+      ->required();
   return app;
+}
+
+// For CLI11's callbacks, which fail by throwing. `flag` may be empty, if the error names it.
+template <typename T>
+T Valid(const std::string& flag, absl::StatusOr<T> parsed) {
+  if (parsed.ok()) return *std::move(parsed);
+  throw CLI::ValidationError((flag.empty() ? "" : flag + ": ") +
+                             std::string(parsed.status().message()));
 }
 
 // A flag that may be given several times, each with one regular expression.
 void AddPatterns(CLI::App& app, const std::string& flag, checkpoint::Patterns& target,
                  const std::string& help) {
   const auto compile = [flag, &target](const std::vector<std::string>& texts) {
-    absl::StatusOr<checkpoint::Patterns> patterns = checkpoint::Patterns::Create(flag, texts);
-    if (!patterns.ok()) throw CLI::ValidationError(std::string(patterns.status().message()));
-    target = *std::move(patterns);
+    target = Valid("", checkpoint::Patterns::Create(flag, texts));
   };
   app.add_option_function<std::vector<std::string>>(flag, compile, help + " (repeatable)")
       ->type_name("REGEX")
@@ -48,27 +61,21 @@ void AddPatterns(CLI::App& app, const std::string& flag, checkpoint::Patterns& t
 
 void AddPart(CLI::App& app, std::optional<checkpoint::ModelPart>& target) {
   const auto parse = [&target](const std::string& text) {
-    const absl::StatusOr<checkpoint::ModelPart> part = checkpoint::ModelPart::Parse(text);
-    if (!part.ok()) throw CLI::ValidationError("--part", std::string(part.status().message()));
-    target = *part;
+    target = Valid("--part", checkpoint::ModelPart::Parse(text));
   };
   app.add_option_function<std::string>(
          "--part", parse, "Convert share I of N, from 0; the last to finish completes the model")
       ->type_name("I/N");
 }
 
-void AddEngines(CLI::App& app, std::set<checkpoint::InferenceEngine>& target) {
+void AddEngines(CLI::App& app, std::set<InferenceEngine>& target) {
   const auto parse = [&target](const std::vector<std::string>& names) {
-    for (const std::string& name : names) {
-      const auto engine = Parse<checkpoint::InferenceEngine>(name);
-      if (!engine.ok()) throw CLI::ValidationError("--for", std::string(engine.status().message()));
-      target.insert(*engine);
-    }
+    for (const auto& name : names) target.insert(Valid("--for", Parse<InferenceEngine>(name)));
   };
   app.add_option_function<std::vector<std::string>>(
          "--for", parse,
          "An engine that must load the result (repeatable; default: as many as can)")
-      ->type_name(absl::StrJoin(EnumNames<checkpoint::InferenceEngine>::kNames, "|"))
+      ->type_name(absl::StrJoin(EnumNames<InferenceEngine>::kNames, "|"))
       ->allow_extra_args(false);
 }
 
@@ -99,17 +106,10 @@ void AddConvert(Parser& parser) {
   parser.Bind(app, Convert, flags);
 }
 
-CLI::App& AddTreeCommand(Parser& parser, const std::string& name, const std::string& help) {
-  CLI::App& app = parser.AddCommand(name, help);
-  app.add_option("IN", parser.call.input, "A safetensors file, or a folder")->required();
-  AddOutput(parser, app, "OUT", "The file, or the new or empty folder, to write")->required();
-  return app;
-}
-
 void AddCompress(Parser& parser) {
   const auto flags = std::make_shared<checkpoint::CompressOptions>();
   CLI::App& app =
-      AddTreeCommand(parser, "compress", "Shrink a checkpoint for storage, with no loss");
+      AddFileCommand(parser, "compress", "Shrink a checkpoint for storage, with no loss");
   app.add_flag("--zstd,!--no-zstd", flags->zstd, "Code the bytes with zstd (default: on)");
   AddPatterns(app, "--lossy", flags->lossy, "Round these tensors to MXFP8, where that is safe");
   AddPatterns(app, "--keep", flags->keep, "Keep these tensors exact even so");
@@ -123,7 +123,7 @@ void SayCpuIsDefault(CLI::App& app) {
 }
 
 void AddDecompress(Parser& parser) {
-  CLI::App& app = AddTreeCommand(parser, "decompress", "Restore a compressed checkpoint");
+  CLI::App& app = AddFileCommand(parser, "decompress", "Restore a compressed checkpoint");
   SayCpuIsDefault(app);
   parser.Bind(app, Decompress);
 }
@@ -155,7 +155,8 @@ void AddFusions(CLI::App& app, checkpoint::QuantizeOptions& options) {
 
 void AddQuantize(Parser& parser) {
   const auto flags = std::make_shared<QuantizeFlags>();
-  CLI::App& app = AddFileCommand(parser, "quantize", "Quantize the float tensors of a file");
+  CLI::App& app = AddFileCommand(parser, "quantize", "Quantize the float tensors of a file",
+                                 /*takes_folders=*/false);
   QuantizeSpec& spec = flags->options.spec;
   AddChoice(app, "--element", spec.encoding.element, "The FP8 type");
   AddRule(app, spec.rule);
@@ -172,7 +173,7 @@ void AddQuantize(Parser& parser) {
 
 void AddDequantize(Parser& parser) {
   const auto flags = std::make_shared<checkpoint::DequantizeOptions>();
-  CLI::App& app = AddTreeCommand(parser, "dequantize",
+  CLI::App& app = AddFileCommand(parser, "dequantize",
                                  "Turn a quantized file, or a converted model, back into floats");
   AddChoice(app, "--dtype", flags->dtype, AllValues<Dtype>(),
             "The type to write (default: a file's original types, and bf16 for a model)");

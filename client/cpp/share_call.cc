@@ -1,7 +1,6 @@
 #include "mxq/client/cpp/share_call.h"
 
 #include <algorithm>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>

@@ -1,8 +1,5 @@
 #include "mxq/kernels/plan/matmul_plan.h"
 
-#include <algorithm>
-#include <functional>
-#include <string>
 #include <utility>
 
 #include "absl/algorithm/container.h"

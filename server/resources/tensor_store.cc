@@ -1,9 +1,7 @@
 #include "mxq/server/resources/tensor_store.h"
 
 #include <algorithm>
-#include <functional>
 #include <iterator>
-#include <string_view>
 #include <utility>
 
 #include "mxq/base/random_name.h"

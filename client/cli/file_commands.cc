@@ -1,0 +1,133 @@
+// The commands that read and write files. Each plans from headers alone, and then does the work.
+
+#include <functional>
+#include <iostream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "mxq/base/status.h"
+#include "mxq/checkpoint/convert/reversal.h"
+#include "mxq/checkpoint/inspect/inspection.h"
+#include "mxq/client/cli/commands.h"
+#include "mxq/client/cli/exit_status.h"
+#include "mxq/client/cli/group_rows.h"
+#include "mxq/client/cli/work.h"
+
+namespace mxq::cli {
+namespace {
+
+// Adds any file that it reads to `inputs`.
+absl::Status ApplyGroups(const std::string& groups, checkpoint::QuantizeOptions& options,
+                         checkpoint::Inputs& inputs) {
+  if (groups == "leading") {
+    options.leading_groups = true;
+    return absl::OkStatus();
+  }
+  const bool in_file = groups.starts_with('@');
+  std::string text = groups;
+  if (in_file) {
+    MXQ_RETURN_IF_ERROR(inputs.Add(groups.substr(1)));
+    MXQ_ASSIGN_OR_RETURN(text, checkpoint::ReadTextFile(groups.substr(1)));
+  }
+  absl::StatusOr<std::vector<int64_t>> group_rows = ParseGroupRows(text);
+  if (!group_rows.ok()) {
+    return in_file ? WithContext(group_rows.status(), Quoted(groups.substr(1)))
+                   : WrongCall(WithContext(group_rows.status(), "--groups"));
+  }
+  options.spec.encoding.group_rows = *std::move(group_rows);
+  return absl::OkStatus();
+}
+
+// Flags that suit not even an empty tensor contradict each other.
+absl::Status CheckCombination(QuantizeSpec spec) {
+  spec.encoding.shape = {0};
+  return WrongCall(Plan::Create(std::move(spec)).status());
+}
+
+}  // namespace
+
+absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
+  checkpoint::QuantizeOptions options = flags.options;
+  options.spec.fusion.backward = options.activation_input.has_value();
+  MXQ_RETURN_IF_ERROR(CheckCombination(options.spec));
+  checkpoint::Inputs inputs;
+  if (flags.groups) MXQ_RETURN_IF_ERROR(ApplyGroups(*flags.groups, options, inputs));
+  MXQ_RETURN_IF_ERROR(inputs.Add(call.input));
+  if (options.activation_input) MXQ_RETURN_IF_ERROR(inputs.Add(*options.activation_input));
+  MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan, checkpoint::PlanQuantize(call.input, options));
+  return WriteFile(call, std::move(plan), inputs);
+}
+
+absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(const bool is_folder, checkpoint::IsFolder(call.input));
+  if (is_folder) {
+    MXQ_ASSIGN_OR_RETURN(checkpoint::Reversal reversal,
+                         checkpoint::PlanReversal(call.input, call.output.path, options));
+    return WriteOutput(call,
+                       std::bind_front(checkpoint::RunReversal, std::ref(reversal), call.output));
+  }
+  checkpoint::Inputs inputs;
+  MXQ_RETURN_IF_ERROR(inputs.Add(call.input));
+  MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan, checkpoint::PlanDequantize(call.input, options));
+  return WriteFile(call, std::move(plan), inputs);
+}
+
+absl::Status Matmul(const Call& call, const MatmulFlags& flags) {
+  checkpoint::Inputs inputs;
+  MXQ_RETURN_IF_ERROR(inputs.Add(call.input));
+  MXQ_RETURN_IF_ERROR(inputs.Add(flags.b));
+  MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan,
+                       checkpoint::PlanMatmul(call.input, flags.b, flags.options));
+  return WriteFile(call, std::move(plan), inputs);
+}
+
+absl::Status Convert(const Call& call, const ConvertFlags& flags) {
+  if (call.output.path.empty() && !flags.dry_run) {
+    return WrongCall(InvalidArgument("OUT_DIR is required"));
+  }
+  checkpoint::ConvertOptions options = flags.options;
+  options.force = call.output.force;
+  options.on_wait = [&call] {
+    std::cerr << "mxq: waiting for another mxq that is writing to " +
+                     Quoted(call.output.path.native()) + "\n";
+  };
+  MXQ_ASSIGN_OR_RETURN(checkpoint::Conversion conversion,
+                       checkpoint::PlanConversion(call.input, call.output.path, options));
+  if (!flags.dry_run) {
+    return WriteOutput(call, std::bind_front(checkpoint::RunConversion, std::ref(conversion)));
+  }
+  Print(checkpoint::PreviewConversion(conversion), call.json, Detail::kEveryTensor);
+  return absl::OkStatus();
+}
+
+absl::Status Compress(Call call, const checkpoint::CompressOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(checkpoint::Compression compression,
+                       checkpoint::PlanCompression(call.input, options));
+  if (options.lossy.empty()) call.engine = CpuByDefault(call.engine);
+  return WriteOutput(
+      call, std::bind_front(checkpoint::RunCompression, std::ref(compression), call.output));
+}
+
+absl::Status Decompress(Call call) {
+  MXQ_ASSIGN_OR_RETURN(checkpoint::Decompression decompression,
+                       checkpoint::PlanDecompression(call.input));
+  call.engine = CpuByDefault(call.engine);
+  return WriteOutput(
+      call, std::bind_front(checkpoint::RunDecompression, std::ref(decompression), call.output));
+}
+
+absl::Status Inspect(const Call& call, const InspectFlags& flags) {
+  MXQ_ASSIGN_OR_RETURN(checkpoint::Inspection inspection,
+                       checkpoint::PlanInspection(call.input, flags.original));
+  MXQ_ASSIGN_OR_RETURN(checkpoint::Report report,
+                       RunWork(CpuByDefault(call.engine),
+                               std::bind_front(checkpoint::RunInspection, std::ref(inspection))));
+  report.seconds = std::nullopt;  // Most often only headers were read, and a rate would mislead.
+  report.facts[checkpoint::Fact::kPath] = call.input;
+  Print(report, call.json,
+        flags.original || flags.tensors ? Detail::kEveryTensor : Detail::kSummary);
+  return absl::OkStatus();
+}
+
+}  // namespace mxq::cli
