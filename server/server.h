@@ -27,7 +27,7 @@ class Server {
       std::function<void(const absl::Status&)> on_failure = nullptr);
 
   Server(std::vector<Engine> engines, const CallLimits& limits);
-  ~Server() { Close(); }
+  ~Server() { Close(); }  // NOLINT(bugprone-exception-escape): the log replaces bad UTF-8.
 
   // With the ports that were taken.
   const std::vector<std::string>& addresses() const { return grpc_->addresses(); }

@@ -115,6 +115,16 @@ std::string ConfigText(const ModelConfig& config, const Description& description
   return WithDtype(std::move(text), Dtype::kBf16, /*add=*/!is_bf16);
 }
 
+// With the way round that these experts had, where the family allows either.
+Family AsFound(Family family, const ExpertSplits& splits) {
+  using enum ExpertLayout::Axis;
+  for (const auto& [name, split] : splits) {
+    if (split.ok())
+      family.experts.at(family.Parse(name).key).k = split->transposed ? kMiddle : kLast;
+  }
+  return family;
+}
+
 void NoteAudience(const Audience& audience, const Family& family, const FamilyTable& table,
                   Conversion& conversion) {
   conversion.dialect = audience.dialect;
@@ -183,7 +193,8 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
       .warnings = std::move(warnings)};
   NoteAudience(*audience, family, table, conversion);
   if (!splits.empty() && (options.table || !family.guess.empty())) {
-    conversion.documents[kExpertsTableName] = TableOfExperts(model.config.model_type, family);
+    conversion.documents[kExpertsTableName] =
+        TableOfExperts(model.config.model_type, AsFound(family, splits));
   }
   const TensorPlanner planner(linears, splits, *audience, options.rule);
   for (const auto& [path, shard] : model.shards) {

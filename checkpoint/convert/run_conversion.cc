@@ -114,7 +114,7 @@ class ConversionRun {
   absl::StatusOr<std::vector<Path>> Mend() {
     const Path list = folder_ / kConvertedListingName;
     MXQ_ASSIGN_OR_RETURN(const Listing listing, ReadConvertedListing(folder_));
-    MXQ_ASSIGN_OR_RETURN(const std::vector<Path> damaged,
+    MXQ_ASSIGN_OR_RETURN(std::vector<Path> damaged,
                          FindDamagedShards(conversion_, folder_, listing, client_, progress_));
     if (damaged.empty()) return damaged;
 

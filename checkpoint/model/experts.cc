@@ -25,6 +25,7 @@ std::string WeightOf(const ModuleName& module) {
 std::vector<ModuleName> ModulesOf(ModuleName fused, const ExpertLayout& layout, int64_t expert) {
   fused.numbers.push_back(std::to_string(expert));
   std::vector<ModuleName> modules;
+  modules.reserve(layout.into.size());
   for (const std::string& key : layout.into)
     modules.push_back({fused.wrapping, key, fused.numbers});
   return modules;

@@ -17,7 +17,7 @@ struct Parser {
 
   // If `added` is the command that is named, it will be `run(call, *flags...)`.
   template <typename Function, typename... Flags>
-  void Bind(CLI::App& added, Function run, std::shared_ptr<Flags>... flags) {
+  void Bind(CLI::App& added, Function run, const std::shared_ptr<Flags>&... flags) {
     added.callback([=, this] { command = std::bind_front(run, call, *flags...); });
   }
 

@@ -19,10 +19,13 @@ FORMS: dict[str, dict[str, Any]] = {
     "llama4_text+dense": _MAVERICK,
 }
 
-# The part that speaks needs speakers' files, and is no part of the main model.
 SETTINGS: dict[str, dict[str, Any]] = {
+    # The part that speaks needs speakers' files, and is no part of the main model.
     "qwen2_5_omni": {"enable_audio_output": False},
     "qwen3_omni_moe": {"enable_audio_output": False},
+    # These towers name their sizes in their own ways. At full size they take a CPU minutes.
+    "chameleon": {"vq_config.base_channels": 32, "vq_config.channel_multiplier": [1] * 5},
+    "florence2": {"vision_config.depths": [1] * 4, "vision_config.embed_dim": [32, 64, 96, 128]},
 }
 
 # Modules that stay although every engine could quantize them, by a pattern for their names.

@@ -283,9 +283,9 @@ TEST_P(Multiplying, RefusesWhatCannotBe) {
   const auto why = [](const absl::Status& status) { return std::string(status.message()); };
   const Problem problem({{{17, 32}}, {{16, 32}}});
   EXPECT_THAT(why(client->Matmul({{{17, 32}}, {{15, 32}}}, problem.bytes()).status()),
-              HasSubstr("b: got 512 bytes of rowwise_data"));
+              HasSubstr("got 512 bytes of b_data"));
   EXPECT_THAT(why(client->Run(problem.plan, problem.bytes(), {})),
-              HasSubstr("got 0 bytes for the product, but it takes 1088"));
+              HasSubstr("got 0 bytes of product, but this call on shape [17, 16] takes 1088"));
   const Encoding wide = {.shape = {0, 1 << 20}, .direction = Direction::kColwise};
   EXPECT_THAT(why(client->Run(MatmulPlan::Create({wide, wide}).value(), ZeroOperands, Ignore)),
               HasSubstr("needs 4398046511104 bytes of memory at once"));

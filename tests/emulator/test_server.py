@@ -51,9 +51,10 @@ def test_matmul(start_server, tmp_path):
     mxq, quantizer = Mxq("--server", server.address), Mxq("--device=cpu")
     for case in ("the smallest", "fnuz", "experts", "gradients of experts", "only empty groups"):
         a, b = CASES[case]
-        paths = a.save(quantizer, tmp_path / "a"), b.save(quantizer, tmp_path / "b")
-        mxq.run("matmul", *paths, tmp_path / "out")
-        assert_product(tensors.load(tmp_path / "out")["product"], a, b)
+        (folder := tmp_path / case).mkdir()
+        paths = a.save(quantizer, folder / "a"), b.save(quantizer, folder / "b")
+        mxq.run("matmul", *paths, folder / "out")
+        assert_product(tensors.load(folder / "out")["product"], a, b)
     assert server.stop() == 0, server.log()
 
 

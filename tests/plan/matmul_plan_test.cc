@@ -67,7 +67,7 @@ TEST(MatmulPlan, StatesItsLimits) {
   const Encoding wide = {{1, kMaxTiledCols + 1}};
   EXPECT_THAT(Refusal({wide, wide}), HasSubstr("1048576 columns"));
   const Encoding tall = {{kMaxTiledRows, 0}};
-  EXPECT_THAT(Refusal({tall, tall}), HasSubstr("the product's shape"));
+  EXPECT_THAT(Refusal({tall, tall}), HasSubstr("the product: shape"));
 }
 
 TEST(MatmulPlan, RefusesMissingAndMisalignedBuffers) {
@@ -78,7 +78,7 @@ TEST(MatmulPlan, RefusesMissingAndMisalignedBuffers) {
   };
   const OperandBuffers operand = {memory + 1, memory + 1};
   EXPECT_EQ(message({operand, operand, memory, memory}), "");
-  EXPECT_THAT(message({operand, {memory}, memory, memory}), HasSubstr("b.scales is null"));
+  EXPECT_THAT(message({operand, {memory}, memory, memory}), HasSubstr("b_scales is null"));
   EXPECT_THAT(message({operand, operand, memory + 2, memory}), HasSubstr("product is at"));
   EXPECT_THAT(message({operand, operand, memory}), HasSubstr("workspace is null"));
 }

@@ -81,7 +81,7 @@ def test_activation_input_out_of_step(stub):
 
     backward = spec(32, fusion={"activation": "ACTIVATION_GELU", "backward": True})
     assert "as many of each" in stream(backward, values=bytes(64))
-    assert "takes 0" in stream(spec(32), values=bytes(64), activation_input=bytes(64))
+    assert "takes none" in stream(spec(32), values=bytes(64), activation_input=bytes(64))
 
 
 def test_scales_missing_or_late(stub):

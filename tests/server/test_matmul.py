@@ -163,8 +163,8 @@ def with_encoding_of_b(**fields):
         (request(b=Operand((16, 64))), "cannot multiply a [17, 32] by b [16, 64]"),
         (request(b=colwise((16, 32))), "a is rowwise and b is colwise"),
         (request(b=Operand((16, 32), (8, 8))), "a has 1 group(s) and b has 2"),
-        (request(a_data={"content": bytes(545)}), "a: got 545 bytes of rowwise_data"),
-        (request(b_scales=None), "b: got 0 bytes of rowwise_scales"),
+        (request(a_data={"content": bytes(545)}), "got 545 bytes of a_data"),
+        (request(b_scales=None), "got 0 bytes of b_scales"),
         (request(ttl_seconds=5), "ttl_seconds needs keep_resident"),
         (request(keep_resident=True, ttl_seconds=-1), "ttl_seconds is -1"),
         (unfilled([1024, 0], [1024, 0]), "the limit is 4194304; use keep_resident"),
@@ -185,7 +185,7 @@ def test_the_largest_inline_product_suits_a_default_channel(stubs):
 def test_a_bad_resident_operand(stubs):
     short = {"tensor": stubs.write(bytes(15)).name}
     message = refusal(lambda: stubs.quantization.Matmul(request(b_scales=short)))
-    assert "b_scales: got 15 bytes" in message
+    assert "got 15 bytes of b_scales" in message
     absent = request(a_scales={"tensor": "x"})
     message = refusal(lambda: stubs.quantization.Matmul(absent), Code.NOT_FOUND)
     assert 'a_scales: there is no resident tensor "x"' in message

@@ -255,7 +255,7 @@ def test_operands_stay_on_their_device(start_server):
         lambda: dequantize(stubs, encoding, {"tensor": data.name}, {"tensor": scales.name}),
         Code.FAILED_PRECONDITION,
     )
-    assert "rowwise_data is on cpu:0 and rowwise_scales on cpu:1" in message
+    assert "rowwise_scales: it is on cpu:1 and rowwise_data on cpu:0" in message
 
     data = stubs.write(bytes(32), device="cpu:1")
     restored = dequantize(
