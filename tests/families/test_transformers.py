@@ -22,6 +22,7 @@ def test_a_few_families(sweep):
     assert (found["idefics3"][0]["ran"], found["whisper"][0]["ran"]) == ("an image", "a sound")
 
 
+@pytest.mark.full
 def test_a_table_from_the_survey_teaches_mxq_a_family(embedded, python_with, work, tmp_path):
     python_with("transformers", "-m", "families", "--work", work, "build", "olmo2")
     model, table = work / "olmo2/model", tmp_path / "table.json"
@@ -44,7 +45,10 @@ def test_a_table_from_the_survey_teaches_mxq_a_family(embedded, python_with, wor
     "config",
     [
         {"model_type": "blip-2", "text_config": {"model_type": "t5", "decoder_start_token_id": 0}},
-        {"model_type": "llava", "text_config": {"model_type": "qwen3_moe"}},
+        pytest.param(
+            {"model_type": "llava", "text_config": {"model_type": "qwen3_moe"}},
+            marks=pytest.mark.full,
+        ),
     ],
 )
 def test_a_language_model_that_was_not_surveyed_with_its_family(

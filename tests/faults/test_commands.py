@@ -44,6 +44,8 @@ JOBS = {
     "convert-over": Job("convert", ["model"], ["--dialect=fp8", "--force"], before="converted"),
 }
 
+QUICK_JOBS = ["quantize-over", "compress-file", "decompress-into", "convert-resumed"]
+
 # Each of these would destroy what is at the output's path.
 REFUSED_JOBS = {
     "quantize-its-input": Job("quantize", ["outputs/out"], ["--force"], before="file"),
@@ -96,16 +98,15 @@ def visible(files: dict[str, bytes]) -> dict[str, bytes]:
 
 
 def sweeps():
-    """Some are left to `scripts/test --full`: jobs much like another, and long walks of folders."""
+    """Jobs much like another, and long walks of folders, are left to `scripts/test --full`."""
     for name, job in JOBS.items():
-        is_alike = name in ("quantize", "compress", "compress-into", "decompress", "convert")
-        is_alike |= name in ("convert-over", "dequantize-model")
         is_folder = job.inputs[0] in ("model", "compressed", "converted")
         for call in [*FILE_CALLS, "allocate", *JOB_CALLS]:
             if call == "list" and not is_folder:
                 continue
-            is_slow = is_alike or (is_folder and call in ("stat", "list"))
-            marks = [pytest.mark.full] if is_slow else []
+            is_long = is_folder and call in ("open", "read", "stat")
+            is_quick = name in QUICK_JOBS and not is_long
+            marks = [] if is_quick else [pytest.mark.full]
             yield pytest.param(job, call, id=f"{name}-{call}", marks=marks)
 
 
@@ -142,13 +143,8 @@ def test_each_call_fails(inputs, job, call):
 
 
 @needs_real_memory
-@pytest.mark.parametrize(
-    "job",
-    [
-        pytest.param(job, id=name, marks=[] if name == "compress-file" else [pytest.mark.full])
-        for name, job in JOBS.items()
-    ],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
 def test_memory_runs_out(inputs, job):
     arguments, outputs = set_up(job, inputs)
     before = models.contents(outputs)
@@ -170,7 +166,13 @@ def test_memory_runs_out(inputs, job):
     assert left == whole
 
 
-@pytest.mark.parametrize("job", REFUSED_JOBS.values(), ids=REFUSED_JOBS)
+@pytest.mark.parametrize(
+    "job",
+    [
+        pytest.param(job, id=name, marks=[pytest.mark.full] if job.command == "convert" else [])
+        for name, job in REFUSED_JOBS.items()
+    ],
+)
 def test_no_fault_opens_a_guard(inputs, job):
     def attempt(fault):
         arguments, outputs = set_up(job, inputs)
