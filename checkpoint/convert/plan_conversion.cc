@@ -192,7 +192,10 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
       .config_text = ConfigText(model.config, description, *audience, tensors, linears),
       .warnings = std::move(warnings)};
   NoteAudience(*audience, family, table, conversion);
-  if (!splits.empty() && (options.table || !family.guess.empty())) {
+  const bool is_either_way = std::ranges::any_of(family.experts, [](const auto& each) {
+    return each.second.k == ExpertLayout::Axis::kEither;
+  });
+  if (!splits.empty() && (options.table || !family.guess.empty() || is_either_way)) {
     conversion.documents[kExpertsTableName] =
         TableOfExperts(model.config.model_type, AsFound(family, splits));
   }

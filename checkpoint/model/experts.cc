@@ -117,7 +117,7 @@ absl::StatusOr<ExpertJoin> Join(const ModuleName& fused, const ExpertLayout& lay
   const std::string name =
       fused.wrapping + fused.Fill(fused.key) + (layout.is_weight ? ".weight" : "");
   join.fused = Concatenated(std::move(matrices), name, std::ssize(layout.into));
-  // Of a family that has it either way round, every engine takes this one.
+  // Where either way round may have been the source's, this is the published one.
   if (layout.k != Axis::kLast) join.fused = Transposed(join.fused);
   return join;
 }

@@ -66,6 +66,7 @@ def test_steps_that_end_inside_an_expert(mxq, make, out, model_type, layout):
     [
         ("llama4", "feed_forward", ["experts.gate_up_proj", "experts.down_proj"], True),
         ("qwen3_vl_moe", "mlp", ["experts.gate_up_proj", "experts.down_proj"], True),
+        ("qwen3_vl_moe", "mlp", ["experts.gate_up_proj", "experts.down_proj"], False),
         ("novel", "block_sparse_moe", ["input_linear.weight", "output_linear.weight"], False),
         ("granitemoe", "block_sparse_moe", ["input_linear.weight", "output_linear.weight"], False),
     ],

@@ -18,8 +18,8 @@ IN_BOTH = [
 ]  # fmt: skip
 IN_VLLM = [
     "bert", "whisper", "phi", "falcon", "opt",
-    "gpt_neox", "bloom", "nemotron", "smollm3", "jamba", "mamba2",
-    "phimoe", "granitemoe", "gemma4+moe", "llama4",
+    "gpt_neox", "bloom", "nemotron", "smollm3", "stablelm", "mamba2",
+    "minimax_m2", "granitemoe", "gemma4+moe", "llama4",
     "qwen3_vl_moe", "qwen3_5_moe", "ernie4_5_moe", "hunyuan_v1_moe",
     "llava", "qwen2_vl", "idefics3", "mistral3", "paligemma",
 ]  # fmt: skip

@@ -153,7 +153,7 @@ def test_a_model_of_another_type_runs_with_no_argument_and_comes_back(
     tokens = torch.arange(3, 19)[None]
     want = logits(original, tokens).float()
     for folder in out, back:
-        model = load(CAUSAL, folder, dtype=None)
+        model = CAUSAL.from_pretrained(folder)
         assert model.generate(tokens, max_new_tokens=1).shape == (1, 17)
         assert (logits(model, tokens).float() - want).norm() < 0.1 * want.norm()
     assert model.dtype == torch.bfloat16
