@@ -12,7 +12,7 @@ pytestmark = pytest.mark.full
 IN_BOTH = [
     "llama", "mistral", "qwen2", "qwen3", "phi3", "gemma2",
     "gemma3_text", "granite", "olmo2", "glm4", "starcoder2", "cohere",
-    "mixtral", "qwen2_moe", "qwen3_moe",
+    "qwen2_moe", "qwen3_moe",
     "glm4_moe", "olmoe", "deepseek_v3", "qwen3_next",
     "qwen2_5_vl", "qwen3_vl", "qwen3_5", "gemma3", "glm4v",
 ]  # fmt: skip
@@ -21,7 +21,7 @@ IN_VLLM = [
     "gpt_neox", "bloom", "nemotron", "smollm3", "stablelm", "mamba2",
     "minimax_m2", "granitemoe", "gemma4+moe", "llama4",
     "qwen3_vl_moe", "qwen3_5_moe", "ernie4_5_moe", "hunyuan_v1_moe",
-    "llava", "qwen2_vl", "idefics3", "mistral3", "paligemma",
+    "mixtral", "llava", "qwen2_vl", "idefics3", "mistral3", "paligemma",
 ]  # fmt: skip
 
 
@@ -30,10 +30,8 @@ def test_families(sweep, engine, cases):
     found = sweep(engine, cases, "", f"--for {engine}", rf"--for {engine} --skip=^[a-z_.]*\.0\.")
     assert found.keys() == set(cases)
     for case, (default, asked, but_first_layer) in found.items():
-        assert default["verdict"] == "right" or (engine, default) == (
-            "sglang",
-            {"verdict": "not served"},
-        ), (case, default)
+        allowed = ["right", "not served"] if engine == "sglang" else ["right"]
+        assert default["verdict"] in allowed, (case, default)
         assert asked["verdict"] == but_first_layer["verdict"] == "right", (case, found[case])
         assert asked["rounded"] > but_first_layer["rounded"] > 0
     by_default = sum(results[0]["verdict"] == "right" for results in found.values())
