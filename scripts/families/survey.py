@@ -1,6 +1,7 @@
 """Finds what one engine calls a family's modules, and which of mxq's outputs it loads rightly."""
 
 import json
+import re
 import subprocess
 import tempfile
 from collections import defaultdict
@@ -88,6 +89,8 @@ class Survey:
         loaded = plain.union(*names.values()) & set(self._structure["linears"])
         if 2 * len(loaded) < len(self._structure["linears"]):
             raise ValueError("it leaves most of the original's weights unread")
+        if any(".experts.#." in key for key in set(self._structure["linears"]) - loaded):
+            raise ValueError("it leaves the original's experts unread")
 
         main = {prefix for name in inside for prefix in prefixes_of(name)}
         roots = {next((p for p in prefixes_of(name) if p not in main), "") for name in outside}
@@ -116,8 +119,11 @@ class Survey:
         model_type = cases.settings_of(self._model)["model_type"]
         family = self._structure | {"engines": {self._name: support | {"ways": [way]}}}
         flags = ["--for", self._name]
-        if any(".experts.#." in key for key in way["stays"]):
-            flags += ["--skip", r"\.experts\."]
+        for key in way["stays"]:
+            if (
+                ".experts.#." in key
+            ):  # mxq leaves most of a model unquantized only if it is told to.
+                flags += ["--skip", re.escape(key).replace(r"\#", r"\d+")]
         with tempfile.TemporaryDirectory() as scratch:
             table, out = Path(scratch, "table.json"), Path(scratch, "out")
             table.write_text(json.dumps({"version": 1, "families": {model_type: family}}))
