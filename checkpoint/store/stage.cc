@@ -17,10 +17,9 @@ struct Stages {
   std::set<Path> folders;
 };
 
-Stages& AllStages() {
-  static auto* const stages = new Stages;  // Never destroyed: a signal may arrive during exit.
-  return *stages;
-}
+// Made at the start, since its first use may be when memory has run out. It is never destroyed,
+// since a signal may arrive during exit.
+Stages& all_stages = *new Stages;
 
 void RemoveStage(const Path& folder) {
   for (int tries = 0; tries < 3; ++tries) {
@@ -45,7 +44,7 @@ absl::StatusOr<std::unique_ptr<Stage>> Stage::Create(const Path& prefix) {
   const auto signals = HoldOffSignals();
   std::unique_ptr<Stage> stage(new Stage(prefix.native() + RandomName().substr(0, 16)));
   const Path& folder = stage->path_;
-  AllStages().folders.insert(folder);
+  all_stages.folders.insert(folder);
   MXQ_RETURN_IF_ERROR(StorageOf(folder).CreateFolder(folder, /*mode=*/0700).status());
   MXQ_ASSIGN_OR_RETURN(stage->lock_, StorageOf(folder).LockFolder(folder));
   return stage;
@@ -68,16 +67,16 @@ void Stage::RemoveAbandoned(const Path& prefix) const {
 Stage::~Stage() {
   const auto signals = HoldOffSignals();
   RemoveStage(path_);
-  AllStages().folders.erase(path_);
+  all_stages.folders.erase(path_);
 }
 
 std::unique_lock<std::recursive_mutex> HoldOffSignals() {
-  return std::unique_lock(AllStages().mutex);
+  return std::unique_lock(all_stages.mutex);
 }
 
 void AbandonStagedOutputs() {
-  AllStages().mutex.lock();
-  std::ranges::for_each(AllStages().folders, RemoveStage);
+  all_stages.mutex.lock();
+  std::ranges::for_each(all_stages.folders, RemoveStage);
 }
 
 }  // namespace mxq::checkpoint
