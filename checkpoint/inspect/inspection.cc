@@ -5,6 +5,7 @@
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/compress/folder.h"
+#include "mxq/checkpoint/convert/side_files.h"
 #include "mxq/checkpoint/inspect/compare.h"
 #include "mxq/checkpoint/inspect/originals.h"
 #include "mxq/checkpoint/model/index.h"
