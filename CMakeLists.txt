@@ -1,8 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
+if(SKBUILD)
+  include(cmake/CheckSystemPackages.cmake)
+endif()
 project(mxq VERSION 0.1.0 DESCRIPTION "MXFP8 quantization over gRPC" LANGUAGES C CXX)
 
 set(MXQ_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (if nvcc is found)")
 option(MXQ_HIP "Build the HIP back end instead" OFF)
+option(MXQ_PYTHON "Build what the Python package needs" OFF)
 option(MXQ_TESTS "Build tests and benchmarks" ON)
 option(MXQ_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -24,6 +28,9 @@ endif()
 add_subdirectory(checkpoint)
 add_subdirectory(client/cli)
 add_subdirectory(server)
+if(MXQ_PYTHON)
+  add_subdirectory(client/python)
+endif()
 include(cmake/Install.cmake)
 include(cmake/Package.cmake)
 

@@ -7,6 +7,7 @@
 FROM debian:12-slim AS build-cpu
 WORKDIR /src
 COPY scripts/common.sh scripts/setup scripts/
+COPY cmake/system-packages.txt cmake/
 RUN scripts/setup
 COPY . .
 RUN scripts/build -DMXQ_CUDA=OFF -DMXQ_TESTS=OFF package
@@ -14,6 +15,7 @@ RUN scripts/build -DMXQ_CUDA=OFF -DMXQ_TESTS=OFF package
 FROM nvidia/cuda:13.0.0-devel-ubuntu24.04 AS build-cuda
 WORKDIR /src
 COPY scripts/common.sh scripts/setup scripts/
+COPY cmake/system-packages.txt cmake/
 RUN scripts/setup
 COPY . .
 ARG CUDAARCHS="80-real;89-real;90-real;100-real;120"
@@ -25,6 +27,7 @@ ENV LD_LIBRARY_PATH=/opt/rocm/lib
 FROM rocm-base AS build-rocm
 WORKDIR /src
 COPY scripts/common.sh scripts/setup scripts/
+COPY cmake/system-packages.txt cmake/
 RUN scripts/setup
 COPY . .
 RUN scripts/build hip -DMXQ_TESTS=OFF -DCPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS=/opt/rocm/lib package

@@ -1,6 +1,6 @@
 mxq_library(base
   SOURCES copy.cc host.cc host_port.cc shortage.cc status.cc worker_pool.cc
-  PUBLIC absl::status absl::statusor absl::str_format absl::strings Threads::Threads)
+  PUBLIC absl::cord absl::status absl::statusor absl::str_format absl::strings Threads::Threads)
 
 # These stand apart, so that the kernels need neither library.
 mxq_library(json SOURCES json.cc PUBLIC mxq::base nlohmann_json::nlohmann_json)

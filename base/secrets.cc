@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <memory>
+#include <string_view>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "mxq/base/status.h"
@@ -27,7 +29,7 @@ struct Free {
 template <typename T>
 using Owned = std::unique_ptr<T, Free>;
 
-absl::Status Unusable(const std::string& path, const char* problem) {
+absl::Status Unusable(const std::string& path, std::string_view problem) {
   return absl::FailedPreconditionError(absl::StrFormat("%s %s", Quoted(path), problem));
 }
 
@@ -38,7 +40,7 @@ absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
   if (file != nullptr) text.resize(std::fread(text.data(), 1, text.size(), file.get()));
   if (file == nullptr || std::ferror(file.get()) != 0) {
     const int error = errno;
-    return absl::ErrnoToStatus(error, "cannot read " + Quoted(path));
+    return ErrnoStatus(error, "cannot read " + Quoted(path));
   }
   if (text.size() > kMaxFileBytes) return Unusable(path, "is over the limit of 1 MiB");
   return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
@@ -57,14 +59,18 @@ Owned<X509> FirstCertificate(const std::string& pem) { return ParsePem(pem, PEM_
 
 }  // namespace
 
+absl::StatusOr<std::string> ParseToken(std::string text) {
+  absl::StripAsciiWhitespace(&text);
+  const bool fits = !text.empty() && text.size() <= kMaxTokenBytes;
+  if (fits && std::ranges::all_of(text, absl::ascii_isgraph)) return text;
+  return InvalidArgument("expected one word of 1 to %d ASCII characters", kMaxTokenBytes);
+}
+
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
-  MXQ_ASSIGN_OR_RETURN(std::string token, ReadSmallFile(path));
-  absl::StripAsciiWhitespace(&token);
-  if (token.empty() || token.size() > kMaxTokenBytes ||
-      !std::ranges::all_of(token, absl::ascii_isgraph)) {
-    return Unusable(path, "holds no token; expected one word of 1 to 4096 ASCII characters");
-  }
-  return token;
+  MXQ_ASSIGN_OR_RETURN(std::string text, ReadSmallFile(path));
+  absl::StatusOr<std::string> token = ParseToken(std::move(text));
+  if (token.ok()) return token;
+  return Unusable(path, absl::StrFormat("holds no token; %s", token.status().message()));
 }
 
 absl::StatusOr<std::string> ReadCertificates(const std::string& path) {

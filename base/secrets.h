@@ -10,6 +10,9 @@ namespace mxq {
 inline constexpr char kAuthorizationKey[] = "authorization";
 inline constexpr char kBearerPrefix[] = "Bearer ";
 
+// `text` without the white space around it, if that is one word that a header can hold.
+absl::StatusOr<std::string> ParseToken(std::string text);
+
 // The one word in the file, whatever white space or byte-order mark is around it.
 absl::StatusOr<std::string> ReadToken(const std::string& path);
 

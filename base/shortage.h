@@ -1,9 +1,25 @@
 // mxq throws nothing, but the standard library does, on any thread, when the system has no more.
 #pragma once
 
+#include <exception>
+
+#include "absl/status/status.h"
+
 namespace mxq {
 
-// For a terminate handler: what the process has run out of, or null if it is ending for a bug.
+// For a handler of exceptions or of terminate: what the process has run out of, or null for a bug.
 const char* Shortage();
+
+// What `function` gives, a Status or a StatusOr, or else RESOURCE_EXHAUSTED. Out of a thread, the
+// exception would end the process, which may be somebody's training run.
+template <typename Function>
+auto ReportingShortage(const Function& function) -> decltype(function()) {
+  try {
+    return function();
+  } catch (const std::exception&) {
+    if (const char* shortage = Shortage()) return absl::ResourceExhaustedError(shortage);
+    throw;
+  }
+}
 
 }  // namespace mxq

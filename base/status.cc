@@ -4,10 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/escaping.h"
 
 namespace mxq {
 namespace {
+
+constexpr char kErrnoMark[] = "mxq/errno";
 
 // Whether a character ends a line, or turns the direction of the text after it.
 bool MovesText(uint32_t point) {
@@ -32,9 +35,22 @@ size_t PrintableUtf8Length(std::string_view text) {
 
 }  // namespace
 
+absl::Status ErrnoStatus(int error, std::string_view what) {
+  absl::Status status = absl::ErrnoToStatus(error, std::string(what));
+  status.SetPayload(kErrnoMark, absl::Cord(std::to_string(error)));
+  return status;
+}
+
+int ErrnoOf(const absl::Status& status) {
+  const auto number = status.GetPayload(kErrnoMark);
+  return number ? std::stoi(std::string(*number)) : 0;
+}
+
 absl::Status WithContext(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrFormat("%s: %s", context, status.message())};
+  absl::Status longer(status.code(), absl::StrFormat("%s: %s", context, status.message()));
+  status.ForEachPayload([&](auto mark, const absl::Cord& text) { longer.SetPayload(mark, text); });
+  return longer;
 }
 
 std::string Quoted(std::string_view text) {

@@ -35,7 +35,11 @@ absl::Status InvalidArgument(const absl::FormatSpec<Args...>& format, const Args
   return absl::InvalidArgumentError(absl::StrFormat(format, args...));
 }
 
-// "context: message", with the same code. An OK status stays OK.
+// "what: strerror(error)". ErrnoOf gives the number back, and 0 for any other status.
+absl::Status ErrnoStatus(int error, std::string_view what);
+int ErrnoOf(const absl::Status& status);
+
+// "context: message", with the same code and payloads. An OK status stays OK.
 absl::Status WithContext(const absl::Status& status, std::string_view context);
 
 template <typename T>

@@ -12,6 +12,7 @@ mxq_library(checkpoint
     model/folder.cc model/guessing.cc model/index.cc model/tensors.cc
     compress/compressed_file.cc compress/compression.cc compress/encodings.cc compress/exactness.cc
     compress/file_compressor.cc compress/folder.cc compress/format.cc compress/frames.cc
+    compress/saving.cc
     selection/audience.cc selection/description.cc selection/ignore_list.cc
     selection/model_support.cc selection/selection.cc
     convert/conversion_report.cc convert/journal.cc convert/model_part.cc convert/model_writer.cc

@@ -20,7 +20,7 @@ add_custom_target(mxq_generated DEPENDS ${headers})
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -w)
 
 mxq_library(proto
-  SOURCES mapping.cc operands.cc payload_reader.cc payload_writer.cc tuning.cc ${sources}
+  SOURCES mapping.cc operands.cc payload_reader.cc payload_writer.cc transport.cc tuning.cc ${sources}
   PUBLIC mxq::plan mxq::secrets gRPC::grpc++ protobuf::libprotobuf
   PRIVATE absl::synchronization)
 add_dependencies(mxq_proto mxq_generated)

@@ -1,10 +1,6 @@
 // What servers and clients alike ask of gRPC.
 #pragma once
 
-#include <grpc/grpc.h>
-
-#include <mutex>
-
 namespace mxq {
 
 // How much gRPC reads from a socket at a time, once the process is tuned: little enough to be in a
@@ -19,9 +15,10 @@ inline constexpr char kTagKey[] = "mxq-tag";
 
 // Call this before making a channel or a server. Otherwise gRPC shuts down with the last of them,
 // which can take ten seconds after a write has had to wait.
-inline void KeepGrpcRunning() {
-  static std::once_flag once;
-  std::call_once(once, grpc_init);
-}
+void KeepGrpcRunning();
+
+// Whether this process was forked from one with an open channel. If so it shares that one's poller,
+// lacks its threads, and must not use gRPC.
+bool GrpcIsInherited();
 
 }  // namespace mxq

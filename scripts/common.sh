@@ -41,8 +41,19 @@ use_python_env() {
   PATH=$env/bin:$PATH
 }
 
-# Puts client/python in the environment that is in use, with stubs for the .proto files as they stand.
-install_python_client() { python -m pip install --quiet --no-deps --editable client/python; }
+# Builds everything, the Python package's module too, which needs nanobind from the tests' environment.
+build_with_python() {
+  use_python_env test tests/requirements.txt
+  scripts/build -DMXQ_TESTS=ON -DMXQ_PYTHON=ON -DPython_EXECUTABLE="$PWD/build/venv/test/bin/python" "$@"
+}
+
+# Puts the Python package in the environment that is in use, as links to its sources and to build/.
+install_python_package() {
+  CMAKE_INSTALL_MODE=ABS_SYMLINK cmake --install build --component python \
+    --prefix "$PWD/client/python/src" >/dev/null
+  python -m pip install --quiet --no-deps --no-build-isolation --editable . \
+    --config-settings={wheel.cmake=false,wheel.py-api=py3,editable.mode=inplace}
+}
 
 # vLLM and SGLang in one environment. Without SGLang's own dependencies, its loader runs on vLLM's.
 use_engines_env() {

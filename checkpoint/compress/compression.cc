@@ -129,6 +129,15 @@ FilePlan PlanRestoring(const CompressedFile& file, const Path& name) {
   return plan;
 }
 
+// One that nobody asked to round needs no reason. The patterns learn what they match.
+std::optional<std::string> ReasonByOptions(CompressOptions& options, const Outcome& each) {
+  const std::string full_name = each.FullName();
+  const bool kept = options.keep.Match({each.tensor.name, full_name});
+  const bool named_with_file = options.lossy.MatchQualified(full_name);
+  if (!options.lossy.Match({each.tensor.name}) && !named_with_file) return "";
+  return kept ? "matches --keep" : ReasonToKeep(each.tensor);
+}
+
 // A mistyped --keep would cost the tensors that it was meant for.
 absl::Status CheckAllMatched(const CompressOptions& options) {
   for (const Patterns* patterns : {&options.lossy, &options.keep}) {
@@ -155,7 +164,8 @@ absl::StatusOr<Compression> PlanCompression(const Path& input, CompressOptions o
     if (!IsSafetensors(name)) continue;
     MXQ_ASSIGN_OR_RETURN(const Safetensors source, OpenSafetensors(Under(input, name)));
     MXQ_RETURN_IF_ERROR(CheckNotCompressed(source));
-    compression.files.try_emplace(name, source, name, options);
+    compression.files.try_emplace(name, source, name, options.zstd,
+                                  std::bind_front(ReasonByOptions, std::ref(options)));
   }
   MXQ_RETURN_IF_ERROR(CheckShards(tree, tree.files));
   if (compression.files.empty()) {

@@ -9,10 +9,17 @@
 #include "mxq/checkpoint/compress/folder.h"
 #include "mxq/checkpoint/store/inputs.h"
 #include "mxq/checkpoint/store/replacing.h"
+#include "mxq/checkpoint/tasks/patterns.h"
 #include "mxq/checkpoint/tasks/report.h"
 #include "mxq/checkpoint/tasks/runner.h"
 
 namespace mxq::checkpoint {
+
+struct CompressOptions {
+  bool zstd = true;
+  Patterns lossy;  // The tensors that may be rounded.
+  Patterns keep;   // Those that stay exact even so.
+};
 
 struct Compression {
   Tree tree;

@@ -53,10 +53,10 @@ std::vector<int64_t> StridesOf(const TensorHeader& tensor) {
 
 }  // namespace
 
-std::optional<std::string> ReasonToKeep(const StoredTensor& tensor) {
+std::optional<std::string> ReasonToKeep(const TensorHeader& tensor) {
   const std::optional<Dtype> dtype = AsDtype(tensor.type);
   if (!dtype) return "not bf16, f16 or f32";
-  if (tensor.bytes / SizeOf(*dtype) < kLeastLossyValues) return "fewer than 65,536 values";
+  if (*tensor.CountBytes() / SizeOf(*dtype) < kLeastLossyValues) return "fewer than 65,536 values";
   if (IsSecondMoment(tensor.name)) return "named like a second moment";
   if (IsScale(tensor.name)) return "named like a scale";
   if (IsAngle(tensor.name)) return "named like an angle";

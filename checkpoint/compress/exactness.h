@@ -15,7 +15,7 @@
 namespace mxq::checkpoint {
 
 // Why a tensor stays exact, if its header tells.
-std::optional<std::string> ReasonToKeep(const StoredTensor& tensor);
+std::optional<std::string> ReasonToKeep(const TensorHeader& tensor);
 
 // What a tensor's values show of how rounding would harm it. The error itself does not show that:
 // beside a mask, the loss of all other values is 0.00%.

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "mxq/base/shortage.h"
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/compress/frames.h"
 #include "mxq/checkpoint/store/checksum.h"
@@ -22,15 +23,6 @@ void SetEncoding(const std::optional<std::string>& reason_to_keep, Task& task,
   task.reason = reason_to_keep ? *reason_to_keep : tensor.codec().rounds_to->name;
   task.counted = reason_to_keep ? std::nullopt : std::optional(Direction::kRowwise);
   task.measured = !reason_to_keep;
-}
-
-// One that nobody asked to round needs no reason.
-std::optional<std::string> ReasonByOptions(const StoredTensor& tensor, const std::string& full_name,
-                                           CompressOptions& options) {
-  const bool kept = options.keep.Match({tensor.name, full_name});
-  const bool named_with_file = options.lossy.MatchQualified(full_name);
-  if (!options.lossy.Match({tensor.name}) && !named_with_file) return "";
-  return kept ? "matches --keep" : ReasonToKeep(tensor);
 }
 
 }  // namespace
@@ -59,17 +51,17 @@ class FileCompressor::Appender {
   int64_t end_;
 };
 
-FileCompressor::FileCompressor(const Safetensors& source, const Path& name,
-                               CompressOptions& options)
+FileCompressor::FileCompressor(const Safetensors& source, const Path& name, bool zstd,
+                               const ExactnessRule& reason_to_keep)
     : source_(source.file),
       header_bytes_(source.data_start),
-      zstd_(options.zstd),
+      zstd_(zstd),
       surveys_(source.tensors.size()) {
   for (const auto& [tensor_name, tensor] : source.tensors) {
     Task task = {{.tensor = tensor, .file = name, .input_bytes = tensor.bytes}};
     task.cut = [this, index = tasks_.size()](Task&) { return Cut(index); };
     CompressedTensor entry = {tensor};
-    SetEncoding(ReasonByOptions(tensor, task.FullName(), options), task, entry);
+    SetEncoding(reason_to_keep(task), task, entry);
     tasks_.push_back(std::move(task));
     manifest_.tensors.push_back(std::move(entry));
   }
@@ -87,10 +79,14 @@ bool FileCompressor::Reconsider() {
     if (tasks_[i].action != Action::kLossy) continue;
     const auto reason = std::exchange(surveys_[i], {}).ReasonToKeep(tasks_[i].statistics);
     if (!reason) continue;
-    SetEncoding(reason, tasks_[i], manifest_.tensors[i]);
+    KeepExact(i, *reason);
     changed = true;
   }
   return changed;
+}
+
+void FileCompressor::KeepExact(size_t tensor, const std::string& reason) {
+  SetEncoding(reason, tasks_[tensor], manifest_.tensors[tensor]);
 }
 
 absl::Status FileCompressor::Open(const Path& path) {
@@ -138,7 +134,8 @@ Steps FileCompressor::Cut(size_t tensor) {
 absl::StatusOr<Statistics> FileCompressor::Store(Worker& worker, size_t tensor, int64_t chunk,
                                                  int64_t turn) {
   const ChunkLayout layout(manifest_.tensors[tensor], kChunkBytes, chunk);
-  const absl::StatusOr<Encoded> encoded = Encode(worker, tensor, layout);
+  const absl::StatusOr<Encoded> encoded =
+      ReportingShortage([&] { return Encode(worker, tensor, layout); });
   // Even a step that has failed takes its turn, or the next would wait for good.
   const int64_t bytes = encoded.ok() ? std::ssize(encoded->bytes) : 0;
   const int64_t place = appender_->Place(turn, bytes);

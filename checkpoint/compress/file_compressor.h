@@ -1,8 +1,10 @@
 // Compresses one safetensors file.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,23 +12,21 @@
 #include "absl/status/statusor.h"
 #include "mxq/checkpoint/compress/exactness.h"
 #include "mxq/checkpoint/compress/format.h"
-#include "mxq/checkpoint/tasks/patterns.h"
 #include "mxq/checkpoint/tasks/runner.h"
 
 namespace mxq::checkpoint {
 
-struct CompressOptions {
-  bool zstd = true;
-  Patterns lossy;  // The tensors that may be rounded.
-  Patterns keep;   // Those that stay exact even so.
-};
+// Gives the reason why a tensor stays exact, which may be "". With none, it is rounded.
+using ExactnessRule = std::function<std::optional<std::string>(const Outcome& tensor)>;
 
 // That a tensor is unsafe in MXFP8 may show only in its values. This is rare, so instead of reading
 // every file twice it makes an attempt, and another if Reconsider asks for one.
 class FileCompressor {
  public:
-  // `name` is the file's path within its folder, or empty. The patterns learn what they match.
-  FileCompressor(const Safetensors& source, const Path& name, CompressOptions& options);
+  // `name` is the file's path within its folder, or empty. Of the source's own file, it reads the
+  // header.
+  FileCompressor(const Safetensors& source, const Path& name, bool zstd,
+                 const ExactnessRule& reason_to_keep);
   ~FileCompressor();
 
   // Creates the file `path`.
@@ -34,6 +34,9 @@ class FileCompressor {
 
   // After an attempt: whether it found tensors to keep exact, so that its file must not be used.
   bool Reconsider();
+
+  // Before an attempt, of one of the tasks.
+  void KeepExact(size_t tensor, const std::string& reason);
 
   std::span<const Task> tasks() const { return tasks_; }
 

@@ -1,6 +1,7 @@
 #include "mxq/checkpoint/convert/model_writer.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -69,7 +70,11 @@ absl::StatusOr<Report> ModelWriter::Write() {
 // remains is then a resumed conversion that has no shard left to make.
 absl::StatusOr<Report> ModelWriter::WritePart() {
   const std::set<Path> own = OwnShards(conversion_);
-  const std::function<void()>& on_wait = conversion_.options.on_wait;
+  std::once_flag told;
+  const auto on_wait = [&] {
+    std::call_once(told, conversion_.options.on_wait);
+    return client_.CheckWanted();
+  };
   MXQ_RETURN_IF_ERROR(WriteShards(own, {.names = own, .on_wait = on_wait}));
   MXQ_ASSIGN_OR_RETURN(std::vector<Path> pending, PendingShards());
   if (pending.empty()) return WriteModel({.on_wait = on_wait});

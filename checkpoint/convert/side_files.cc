@@ -1,6 +1,8 @@
 #include "mxq/checkpoint/convert/side_files.h"
 
 #include <algorithm>
+#include <iterator>
+#include <map>
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/model/index.h"
@@ -34,6 +36,13 @@ bool IsOmitted(const Path& file) {
   return IsWeights(file) && (could_be_loaded || !MayBeNeeded(file));
 }
 
+bool IsHidden(const Path& name) { return name.filename().native().starts_with('.'); }
+
+// `entries` are what a subfolder holds.
+bool HoldsSpareWeights(const Path& folder, const std::vector<Path>& entries) {
+  return !folder.empty() && std::ranges::any_of(entries, IsWeights) && !MayBeNeeded(folder);
+}
+
 bool IsRewritten(const ModelFolder& model, const Path& name) {
   return name == kConfigName || name == kIndexName || model.shards.contains(name);
 }
@@ -48,7 +57,7 @@ absl::Status Collect(const ModelFolder& model, const Path& output, const Path& w
     if (is_output || IsAppleDouble(name) || IsRewritten(model, within / name)) continue;
     entries.push_back(within / name);
   }
-  if (!within.empty() && std::ranges::any_of(entries, IsWeights) && !MayBeNeeded(within)) {
+  if (HoldsSpareWeights(within, entries)) {
     files.omitted.push_back(within);
     return absl::OkStatus();
   }
@@ -57,8 +66,7 @@ absl::Status Collect(const ModelFolder& model, const Path& output, const Path& w
     MXQ_ASSIGN_OR_RETURN(const EntryType type, TypeOf(model.path / entry));
     if (!is_folder) {
       (IsOmitted(entry) ? files.omitted : files.copied).push_back(entry);
-    } else if (entry.filename().native().starts_with('.') ||
-               type == EntryType::kLink) {  // A link may lead in a circle.
+    } else if (IsHidden(entry) || type == EntryType::kLink) {  // A link may lead in a circle.
       files.omitted.push_back(entry);
     } else {
       MXQ_RETURN_IF_ERROR(Collect(model, output, entry, files));
@@ -77,6 +85,34 @@ bool MayBeNeeded(const Path& omitted) {
       R"((training_args|optimizer|scheduler|scaler|rng_state\w*)\.\w+)");
   return !DescribesEarlierConversion(omitted) &&
          !RE2::FullMatch(omitted.filename().native(), kSpare);
+}
+
+absl::StatusOr<std::set<Path>> ChooseDownloads(const std::vector<Path>& files, const Path& folder) {
+  std::map<Path, std::vector<Path>> contents;
+  for (const Path& file : files) contents[file.parent_path()].push_back(file);
+  std::set<Path> omitted_folders;
+  for (const auto& [name, entries] : contents) {
+    if (HoldsSpareWeights(name, entries)) omitted_folders.insert(name);
+  }
+  const auto is_copied = [&](const Path& file) {
+    for (Path above = file.parent_path(); above.has_filename(); above = above.parent_path()) {
+      if (IsHidden(above) || omitted_folders.contains(above)) return false;
+    }
+    return !IsOmitted(file) && !IsAppleDouble(file);
+  };
+  const auto has = [&](const Path& name) { return std::ranges::count(files, name) > 0; };
+
+  std::set<Path> needed;
+  if (has(kLoneShardName)) {
+    needed.insert(kLoneShardName);
+  } else if (has(kIndexName)) {
+    MXQ_ASSIGN_OR_RETURN(const WeightMap weight_map, ParseFile(folder / kIndexName, ParseIndex));
+    for (const auto& [tensor, shard] : weight_map) needed.insert(shard);
+  } else {
+    return InvalidArgument("it has neither %s nor %s", kLoneShardName, kIndexName);
+  }
+  std::ranges::copy_if(files, std::inserter(needed, needed.end()), is_copied);
+  return needed;
 }
 
 absl::Status CheckIsDownloaded(const File& file) {

@@ -1,6 +1,7 @@
 // Which of a model's other files belong with the converted model.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -28,6 +29,9 @@ bool MayBeNeeded(const Path& omitted);
 
 // `output` is where the converted model goes, which may be inside the model's folder.
 absl::StatusOr<SideFiles> ChooseSideFiles(const ModelFolder& model, const Path& output);
+
+// Which of a repository's `files` a conversion reads. If they have an index, it is in `folder`.
+absl::StatusOr<std::set<Path>> ChooseDownloads(const std::vector<Path>& files, const Path& folder);
 
 // An error if a file that a loader may read is a Git LFS pointer.
 absl::Status CheckIsDownloaded(const File& file);

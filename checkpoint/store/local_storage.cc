@@ -12,7 +12,9 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
+#include <thread>
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/store/checksum.h"
@@ -23,9 +25,10 @@ namespace mxq::checkpoint {
 namespace {
 
 constexpr char kMarkAttribute[] = "user.mxq.restored";
+constexpr std::chrono::milliseconds kTryLockEvery{50};
 
 absl::Status Cannot(std::string_view action, const Path& path, int error = errno) {
-  return absl::ErrnoToStatus(error, absl::StrFormat("cannot %s %s", action, Quoted(path.native())));
+  return ErrnoStatus(error, absl::StrFormat("cannot %s %s", action, Quoted(path.native())));
 }
 
 bool IsAnyOf(int error, std::initializer_list<int> errors) {
@@ -273,14 +276,13 @@ class Local final : public Storage {
   absl::StatusOr<Lock> LockNames(const Path& lock_file, const Claim& claim) override {
     Descriptor file(open(lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
     if (file.number < 0) return Cannot("create", lock_file);
-    bool has_waited = false;
     for (struct flock& range : RangesOf(claim)) {
-      if (fcntl(file.number, F_OFD_SETLK, &range) == 0) continue;
-      if (errno != EAGAIN && errno != EACCES) break;  // There are no locks here.
-      if (!claim.on_wait) return nullptr;
-      if (!std::exchange(has_waited, true)) claim.on_wait();
-      if (TEMP_FAILURE_RETRY(fcntl(file.number, F_OFD_SETLKW, &range)) != 0)
-        return Cannot("lock", lock_file);
+      while (fcntl(file.number, F_OFD_SETLK, &range) != 0) {
+        if (errno != EAGAIN && errno != EACCES) break;  // There are no locks here.
+        if (!claim.on_wait) return nullptr;
+        MXQ_RETURN_IF_ERROR(claim.on_wait());
+        std::this_thread::sleep_for(kTryLockEvery);
+      }
     }
     return std::make_shared<Descriptor>(std::move(file));
   }

@@ -46,7 +46,7 @@ absl::StatusOr<bool> IsSameFile(const Path& one, const Path& other) {
 absl::StatusOr<Entry> EntryAt(const Path& path) {
   MXQ_ASSIGN_OR_RETURN(const Entry entry, Follow(path));
   if (entry.type != EntryType::kAbsent) return entry;
-  return absl::ErrnoToStatus(ENOENT, "cannot look for " + Quoted(path.native()));
+  return ErrnoStatus(ENOENT, "cannot look for " + Quoted(path.native()));
 }
 
 absl::StatusOr<int64_t> FileSize(const Path& path) {

@@ -57,13 +57,15 @@ absl::StatusOr<bool> FindReplacedFile(const Output& output, const Inputs& inputs
   MXQ_ASSIGN_OR_RETURN(const EntryType type, TypeOf(path));
   if (path.has_filename() && type == EntryType::kAbsent) return false;
   if (type != EntryType::kFile) {
-    return InvalidArgument("the output %s is a folder, link or device; expected a file's name",
-                           Quoted(path.native()));
+    return absl::AlreadyExistsError(
+        absl::StrFormat("the output %s is a folder, link or device; expected a file's name",
+                        Quoted(path.native())));
   }
   MXQ_ASSIGN_OR_RETURN(const int64_t bytes, FileSize(path));
   if (bytes == 0 || output.force) return true;
   return absl::AlreadyExistsError(Quoted(path.native()) +
-                                  " already exists; name another file, or replace it with --force");
+                                  " already exists; name another file, or replace it with " +
+                                  output.force_option);
 }
 
 absl::StatusOr<std::vector<Path>> FindReplacedEntries(const Output& output, const Inputs& inputs) {

@@ -13,6 +13,7 @@ struct Output {
   Path path;
   // Replace a file, or a folder that mxq wrote. An input is not replaced even so.
   bool force = false;
+  const char* force_option = "--force";  // For errors.
 };
 
 // Whether there is a file at the output's path. It is an error unless that is empty, as from

@@ -39,8 +39,9 @@ struct Entry {
 // What a process wants to itself in a folder.
 struct Claim {
   std::optional<std::set<Path>> names;  // If this is not set, the whole folder.
-  // If this is set, a claim that overlaps another's calls it and waits. If not, it is refused.
-  std::function<void()> on_wait;
+  // If this is set, a claim that overlaps another's waits, and calls it every so often; an error
+  // ends the wait. If not, the claim is refused.
+  std::function<absl::Status()> on_wait;
 };
 
 // Every error names the path. Threads may share a Storage.

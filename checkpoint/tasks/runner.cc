@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "mxq/base/host.h"
+#include "mxq/base/shortage.h"
 #include "mxq/base/status.h"
 
 namespace mxq::checkpoint {
@@ -65,7 +66,7 @@ class ThreadWorker final : public Worker {
       progress_.done += bytes - before;
       break;
     }
-    return failed_ ? absl::CancelledError("another tensor failed") : absl::OkStatus();
+    return failed_ ? absl::CancelledError("another tensor failed") : client_.CheckWanted();
   }
 
  private:
@@ -120,7 +121,7 @@ class Runner {
     std::vector<std::jthread> threads(ThreadCount());
     for (std::jthread& thread : threads) thread = std::jthread([this] { Work(); });
     for (std::jthread& thread : threads) thread.join();
-    return first_error_;
+    return first_error_.ok() ? client_.CheckWanted() : first_error_;
   }
 
  private:
@@ -137,7 +138,8 @@ class Runner {
         continue;
       }
       ++lane->threads;
-      const absl::Status status = lane->open ? RunStep(*lane, worker, lock) : Open(*lane, lock);
+      absl::Status status = lane->open ? RunStep(*lane, worker, lock) : Open(*lane, lock);
+      status.Update(client_.CheckWanted());
       if (!status.ok()) return Fail(status);
       if (--lane->threads == 0 && lane->drained) Close(*lane, lock);
     }
@@ -212,7 +214,7 @@ class Runner {
   template <typename Function>
   static auto Unlocked(Lock& lock, const Function& function) -> decltype(function()) {
     lock.unlock();
-    auto result = function();
+    auto result = ReportingShortage(function);
     lock.lock();
     return result;
   }

@@ -1,12 +1,11 @@
 // Runs tasks on all cores: several files at once, and several steps of each, in bounded memory.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
 #include <functional>
 #include <span>
 
 #include "absl/status/status.h"
+#include "mxq/base/progress.h"
 #include "mxq/checkpoint/store/file.h"
 #include "mxq/checkpoint/tasks/task.h"
 #include "mxq/client/cpp/client.h"
@@ -20,14 +19,8 @@ struct FileJob {
   std::function<absl::Status()> close = absl::OkStatus;  // After the last, unless one failed.
 };
 
-// In input bytes. Another thread may watch it.
-struct Progress {
-  std::atomic<int64_t> total = 0;
-  std::atomic<int64_t> done = 0;
-};
-
 // Adds the jobs to `progress`, runs them, and sets each task's statistics, which do not depend on
-// the number of threads. The first error stops all jobs.
+// the number of threads. The first error stops all jobs, as does the client's CheckWanted.
 absl::Status RunJobs(std::span<const FileJob> jobs, Client& client, Progress& progress);
 
 // As one job.

@@ -25,7 +25,12 @@ CLI::Validator SecondsFrom(double least) {
 
 void AddServerFlags(CLI::App& command, EngineFlags& flags) {
   for (CLI::Option* option : {
-           command.add_flag("--tls", flags.tls, "Use TLS, with the system's roots ($MXQ_TLS=1)"),
+           command.add_flag_function(
+               "--tls",
+               [&flags](int64_t on) {
+                 if (on > 0) flags.tls = true;
+               },
+               "Use TLS, with the system's roots ($MXQ_TLS=1)"),
            AddFile(command, "--tls-ca", flags.tls_ca,
                    "Use TLS, with these PEM roots ($MXQ_TLS_CA)"),
            AddFile(command, "--tls-cert", flags.tls_cert,
@@ -75,8 +80,8 @@ std::string Printable(const std::string& message) {
   return Quoted(rest) == '"' + rest + '"' ? message : Quoted(message);
 }
 
-absl::StatusOr<Command> Parse(int argc, const char* const* argv) {
-  Parser parser;
+absl::StatusOr<Command> Parse(int argc, const char* const* argv, Console& console) {
+  Parser parser = {.call = {.console = &console}};
   CLI::App& app = parser.app;
   app.set_version_flag("--version", std::string("mxq ") + Version());
   app.require_subcommand(0, 1);
@@ -112,8 +117,8 @@ CLI::App& Parser::AddCommand(const std::string& name, const std::string& help) {
   return added;
 }
 
-absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv) {
-  absl::StatusOr<Command> command = Parse(argc, argv);
+absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv, Console& console) {
+  absl::StatusOr<Command> command = Parse(argc, argv, console);
   if (!command.ok()) return WrongCall(command.status());
   return command;
 }

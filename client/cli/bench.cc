@@ -91,7 +91,7 @@ void Print(const BenchFlags& flags, const Workload& workload, const Timings& tim
 }  // namespace
 
 absl::Status Bench(const Call& call, const BenchFlags& flags) {
-  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(call.engine));
+  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(call.engine, *call.console));
   MXQ_ASSIGN_OR_RETURN(const Workload workload, NewWorkload(flags, *client));
   std::vector<std::unique_ptr<Caller>> callers(flags.concurrency);
   for (std::unique_ptr<Caller>& caller : callers) {

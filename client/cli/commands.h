@@ -20,6 +20,7 @@ struct Call {
   std::string input;
   checkpoint::Output output;
   bool json = false;
+  Console* console = nullptr;
 };
 
 struct QuantizeFlags {
@@ -34,6 +35,7 @@ struct MatmulFlags {
 
 struct ConvertFlags {
   checkpoint::ConvertOptions options;
+  std::optional<std::string> revision;
   bool dry_run = false;
 };
 
@@ -48,7 +50,7 @@ absl::Status Matmul(const Call& call, const MatmulFlags& flags);
 absl::Status Convert(const Call& call, const ConvertFlags& flags);
 absl::Status Compress(Call call, const checkpoint::CompressOptions& options);
 absl::Status Decompress(Call call);
-absl::Status Inspect(const Call& call, const InspectFlags& flags);
+absl::Status Inspect(Call call, const InspectFlags& flags);
 absl::Status Info(const Call& call);
 
 }  // namespace mxq::cli

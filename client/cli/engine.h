@@ -6,7 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "mxq/client/cpp/client.h"
+#include "mxq/client/cli/console.h"
+#include "mxq/client/cpp/remote.h"
 
 namespace mxq::cli {
 
@@ -15,18 +16,22 @@ struct EngineFlags {
   std::optional<std::string> device;
 
   // For servers. Each of these that is unset is taken from its variable, as MXQ_TLS_CA.
-  bool tls = false;
+  std::optional<bool> tls;
   std::optional<std::string> tls_ca;
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
   std::optional<std::string> token_file;
+  std::optional<std::string>
+      token;  // In place of the file. It has no flag, since others see those.
 
   std::optional<int> connections;
   std::optional<double> retry_seconds;
   std::optional<double> timeout_seconds;
 };
 
+absl::StatusOr<RemoteOptions> RemoteOptionsOf(const EngineFlags& flags);
+
 // With neither flag: the servers in MXQ_SERVER, or else the best device here.
-absl::StatusOr<std::unique_ptr<Client>> Connect(const EngineFlags& flags);
+absl::StatusOr<std::unique_ptr<Client>> Connect(const EngineFlags& flags, Console& console);
 
 }  // namespace mxq::cli

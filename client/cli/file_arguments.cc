@@ -85,8 +85,10 @@ void AddConvert(Parser& parser) {
   CLI::App& app =
       parser.AddCommand("convert", "Convert a Hugging Face model for inference in MXFP8");
   app.add_option("MODEL_DIR", parser.call.input,
-                 "A folder with config.json and safetensors weights")
+                 "A folder with config.json and safetensors weights, or ORG/NAME on the Hub")
       ->required();
+  AddText(app, "--revision", "NAME", flags->revision,
+          "Of a model on the Hub: a branch, a tag or a commit (default: main)");
   AddOutput(parser, app, "OUT_DIR",
             "A new or empty folder, or that of an interrupted run, which then resumes");
   AddEngines(app, options.wishes.engines);

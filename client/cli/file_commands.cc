@@ -1,7 +1,6 @@
 // The commands that read and write files. Each plans from headers alone, and then does the work.
 
 #include <functional>
-#include <iostream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "mxq/client/cli/commands.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/group_rows.h"
+#include "mxq/client/cli/hub.h"
 #include "mxq/client/cli/work.h"
 
 namespace mxq::cli {
@@ -89,15 +89,16 @@ absl::Status Convert(const Call& call, const ConvertFlags& flags) {
   checkpoint::ConvertOptions options = flags.options;
   options.force = call.output.force;
   options.on_wait = [&call] {
-    std::cerr << "mxq: waiting for another mxq that is writing to " +
-                     Quoted(call.output.path.native()) + "\n";
+    call.console->Tell("waiting for another mxq that is writing to " +
+                       Quoted(call.output.path.native()));
   };
+  MXQ_ASSIGN_OR_RETURN(const checkpoint::Path model, FindModel(call.input, flags.revision));
   MXQ_ASSIGN_OR_RETURN(checkpoint::Conversion conversion,
-                       checkpoint::PlanConversion(call.input, call.output.path, options));
+                       checkpoint::PlanConversion(model, call.output.path, options));
   if (!flags.dry_run) {
     return WriteOutput(call, std::bind_front(checkpoint::RunConversion, std::ref(conversion)));
   }
-  Print(checkpoint::PreviewConversion(conversion), call.json, Detail::kEveryTensor);
+  Print(call, checkpoint::PreviewConversion(conversion), Detail::kEveryTensor);
   return absl::OkStatus();
 }
 
@@ -117,16 +118,16 @@ absl::Status Decompress(Call call) {
       call, std::bind_front(checkpoint::RunDecompression, std::ref(decompression), call.output));
 }
 
-absl::Status Inspect(const Call& call, const InspectFlags& flags) {
+absl::Status Inspect(Call call, const InspectFlags& flags) {
   MXQ_ASSIGN_OR_RETURN(checkpoint::Inspection inspection,
                        checkpoint::PlanInspection(call.input, flags.original));
-  MXQ_ASSIGN_OR_RETURN(checkpoint::Report report,
-                       RunWork(CpuByDefault(call.engine),
-                               std::bind_front(checkpoint::RunInspection, std::ref(inspection))));
+  call.engine = CpuByDefault(call.engine);
+  MXQ_ASSIGN_OR_RETURN(
+      checkpoint::Report report,
+      RunWork(call, std::bind_front(checkpoint::RunInspection, std::ref(inspection))));
   report.seconds = std::nullopt;  // Most often only headers were read, and a rate would mislead.
   report.facts[checkpoint::Fact::kPath] = call.input;
-  Print(report, call.json,
-        flags.original || flags.tensors ? Detail::kEveryTensor : Detail::kSummary);
+  Print(call, report, flags.original || flags.tensors ? Detail::kEveryTensor : Detail::kSummary);
   return absl::OkStatus();
 }
 

@@ -60,7 +60,7 @@ std::string InfoText(const ServerInfo& info) {
 }  // namespace
 
 absl::Status Info(const Call& call) {
-  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(call.engine));
+  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(call.engine, *call.console));
   MXQ_ASSIGN_OR_RETURN(const ServerInfo info, client->GetInfo());
   std::cout << (call.json ? InfoJson(info) : InfoText(info));
   return absl::OkStatus();

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <string>
 
+#include "mxq/base/time.h"
 #include "mxq/client/cli/units.h"
 
 namespace mxq::cli {
@@ -14,7 +15,11 @@ constexpr auto kRedrawInterval = std::chrono::milliseconds(100);
 constexpr char kClearLine[] = "\r\x1b[K";
 constexpr int kBarWidth = 24;
 
-std::string ProgressLine(int64_t done, int64_t total, double seconds) {
+}  // namespace
+
+std::string ProgressLine(const Progress& progress, double seconds) {
+  const int64_t done = progress.done;
+  const int64_t total = progress.total;
   const double share =
       total > 0 ? std::min(1.0, static_cast<double>(done) / static_cast<double>(total)) : 0;
   const std::string bar(static_cast<size_t>(share * kBarWidth), '#');
@@ -27,14 +32,13 @@ std::string ProgressLine(int64_t done, int64_t total, double seconds) {
   return line;
 }
 
-}  // namespace
-
-ProgressBar::ProgressBar(const checkpoint::Progress& progress) {
+ProgressBar::ProgressBar(const Progress& progress) {
   if (isatty(STDERR_FILENO) != 1) return;
-  painter_ = std::jthread([this, &progress](const std::stop_token& stop) {
+  painter_ = std::jthread([&progress](const std::stop_token& stop) {
+    const auto start = std::chrono::steady_clock::now();
     for (bool stopped = false; !stopped;) {
       stopped = !Sleep(kRedrawInterval, stop);
-      std::cerr << kClearLine + ProgressLine(progress.done, progress.total, seconds());
+      std::cerr << kClearLine + ProgressLine(progress, SecondsSince(start));
     }
     std::cerr << kClearLine;
   });

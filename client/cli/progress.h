@@ -1,24 +1,22 @@
 // A progress line on a terminal.
 #pragma once
 
-#include <chrono>
+#include <string>
 #include <thread>
 
-#include "mxq/base/time.h"
-#include "mxq/checkpoint/tasks/runner.h"
+#include "mxq/base/progress.h"
 
 namespace mxq::cli {
+
+// A bar, the rate and the time left, for work that has taken `seconds` so far.
+std::string ProgressLine(const Progress& progress, double seconds);
 
 // While it lives, and if standard error is a terminal, it shows how far `progress` has come.
 class ProgressBar {
  public:
-  explicit ProgressBar(const checkpoint::Progress& progress);
-
-  // Since it was made.
-  double seconds() const { return SecondsSince(start_); }
+  explicit ProgressBar(const Progress& progress);
 
  private:
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::jthread painter_;
 };
 

@@ -2,17 +2,18 @@
 
 #include <algorithm>
 #include <array>
-#include <iostream>
+#include <chrono>
 
 #include "mxq/base/status.h"
+#include "mxq/base/time.h"
 #include "mxq/checkpoint/store/staged_output.h"
 #include "mxq/client/cli/progress.h"
 #include "mxq/client/cli/units.h"
+#include "mxq/client/cpp/bounded.h"
 
 namespace mxq::cli {
 namespace {
 
-using checkpoint::Progress;
 using checkpoint::Report;
 
 Report ReportOf(const checkpoint::FilePlan& plan) {
@@ -30,20 +31,23 @@ Report ReportOf(const checkpoint::FilePlan& plan) {
 
 }  // namespace
 
-absl::StatusOr<Report> RunWork(const EngineFlags& engine, const Work& work) {
-  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(engine));
-  Progress progress;
-  const ProgressBar bar(progress);
-  MXQ_ASSIGN_OR_RETURN(Report report, work(*client, progress));
-  report.seconds = bar.seconds();
+absl::StatusOr<Report> RunWork(const Call& call, const Work& work) {
+  Console& console = *call.console;
+  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> engine, Connect(call.engine, console));
+  BoundedClient client(*engine, console.bounds());
+  Progress& progress = console.progress();
+  const auto start = std::chrono::steady_clock::now();
+  const std::unique_ptr<ProgressBar> bar = console.NewProgressBar();
+  MXQ_ASSIGN_OR_RETURN(Report report, work(client, progress));
+  report.seconds = SecondsSince(start);
   report.timed_bytes = std::min<int64_t>(progress.done, report.total.input_bytes);
   return report;
 }
 
 absl::Status WriteOutput(const Call& call, const Work& work) {
-  MXQ_ASSIGN_OR_RETURN(Report report, RunWork(call.engine, work));
+  MXQ_ASSIGN_OR_RETURN(Report report, RunWork(call, work));
   report.facts[checkpoint::Fact::kOutput] = call.output.path;
-  Print(report, call.json);
+  Print(call, report);
   return absl::OkStatus();
 }
 
@@ -59,11 +63,9 @@ absl::Status WriteFile(const Call& call, checkpoint::FilePlan plan,
   });
 }
 
-void Print(const Report& report, bool json, Detail detail) {
-  for (const std::string& warning : report.warnings) {
-    std::cerr << "mxq: warning: " + warning + "\n";
-  }
-  std::cout << (json ? ReportJson(report) : ReportText(report, detail));
+void Print(const Call& call, const Report& report, Detail detail) {
+  for (const std::string& warning : report.warnings) call.console->Warn(warning);
+  call.console->Show(report, call.json, detail);
 }
 
 EngineFlags CpuByDefault(EngineFlags flags) {

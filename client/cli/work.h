@@ -12,11 +12,10 @@
 
 namespace mxq::cli {
 
-using Work = std::function<absl::StatusOr<checkpoint::Report>(Client& client,
-                                                              checkpoint::Progress& progress)>;
+using Work = std::function<absl::StatusOr<checkpoint::Report>(Client& client, Progress& progress)>;
 
-// Runs `work` on the engine, with a progress bar, and adds its time to its report.
-absl::StatusOr<checkpoint::Report> RunWork(const EngineFlags& engine, const Work& work);
+// Runs `work` on the call's engine, with its progress shown, and adds its time to its report.
+absl::StatusOr<checkpoint::Report> RunWork(const Call& call, const Work& work);
 
 // RunWork, for work that writes the call's output, and Print.
 absl::Status WriteOutput(const Call& call, const Work& work);
@@ -25,8 +24,8 @@ absl::Status WriteOutput(const Call& call, const Work& work);
 absl::Status WriteFile(const Call& call, checkpoint::FilePlan plan,
                        const checkpoint::Inputs& inputs);
 
-// The result goes to standard output, and warnings to standard error.
-void Print(const checkpoint::Report& report, bool json, Detail detail = Detail::kSummary);
+// Gives the console the warnings, and then the result.
+void Print(const Call& call, const checkpoint::Report& report, Detail detail = Detail::kSummary);
 
 // The CPU, unless a flag names another engine. For work that must not depend on MXQ_SERVER.
 EngineFlags CpuByDefault(EngineFlags flags);

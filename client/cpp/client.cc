@@ -1,5 +1,6 @@
 #include "mxq/client/cpp/client.h"
 
+#include <algorithm>
 #include <new>
 #include <utility>
 
@@ -70,6 +71,10 @@ absl::Status CallOptions::Check() const {
   if (stop.stop_requested()) return absl::CancelledError("the call was cancelled");
   if (Clock::now() >= deadline) return absl::DeadlineExceededError("the deadline passed");
   return absl::OkStatus();
+}
+
+CallOptions CallOptions::Within(std::optional<std::chrono::milliseconds> timeout) const {
+  return {timeout ? std::min(deadline, Clock::now() + *timeout) : deadline, stop, inputs_owner};
 }
 
 absl::StatusOr<Statistics> Client::Run(const Plan& plan, const Source& source, const Sink& sink,

@@ -3,6 +3,8 @@
 
 #include <chrono>
 #include <cstddef>
+#include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <vector>
@@ -22,9 +24,15 @@ struct CallOptions {
 
   Clock::time_point deadline = Clock::time_point::max();  // For the whole call, retries included.
   std::stop_token stop;
+  // Whatever keeps the call's input bytes allocated. gRPC cannot let go of bytes that a frozen
+  // server has left half sent, so without this, a call that ends early may wait 20 seconds for it.
+  std::shared_ptr<const void> inputs_owner;
 
   // CANCELLED or DEADLINE_EXCEEDED, once either is due.
   absl::Status Check() const;
+
+  // These, with a deadline no further away than `timeout`.
+  CallOptions Within(std::optional<std::chrono::milliseconds> timeout) const;
 };
 
 using InputBytes = PerPart<std::span<const std::byte>>;
@@ -80,6 +88,9 @@ class Client {
   // The same again, into new memory.
   absl::StatusOr<std::vector<std::byte>> Matmul(const MatmulSpec& spec, const MatmulBytes& inputs,
                                                 const CallOptions& options = {});
+
+  // Internal. An error once this client's owner wants no more work done, here or around it.
+  virtual absl::Status CheckWanted() const { return absl::OkStatus(); }
 
  private:
   virtual absl::StatusOr<Statistics> Execute(const Work& work) = 0;

@@ -4,17 +4,17 @@
 #include <google/protobuf/message.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
-#include <grpcpp/support/byte_buffer.h>
 
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/client/cpp/credentials.h"
 #include "mxq/client/cpp/endpoints.h"
+#include "mxq/client/cpp/exchange.h"
 #include "mxq/client/cpp/janitor.h"
 #include "mxq/client/cpp/remote.h"
 
@@ -22,11 +22,10 @@ namespace mxq {
 
 // What all of a client's connections share.
 struct Dialing {
-  // Reads the files that `options` names.
-  static absl::StatusOr<Dialing> From(const RemoteOptions& options);
+  static absl::StatusOr<Dialing> From(const RemoteOptions& options, const Credentials& credentials);
 
   // `options`, with its deadline no later than the call timeout allows.
-  CallOptions Limit(CallOptions options) const;
+  CallOptions Limit(const CallOptions& options) const { return options.Within(timeout); }
 
   std::shared_ptr<grpc::ChannelCredentials> credentials;
   std::string authorization;  // The header's value, or empty.
@@ -34,36 +33,15 @@ struct Dialing {
   std::optional<std::chrono::milliseconds> timeout;
 };
 
-// A slice that points into the caller's memory must keep this; see Lend.
-using Loan = std::shared_ptr<const void>;
-
-// The two sides of a call of any kind. An error from either cancels the call, and is its result.
-struct Conversation {
-  struct Request {
-    grpc::ByteBuffer message;
-    bool last = true;
-  };
-
-  std::function<absl::StatusOr<Request>(const Loan& loan)> next_request;
-  std::function<absl::Status(grpc::ByteBuffer& message)> on_response;
-  // Whether the next request is due. If not, it is asked again after each response.
-  std::function<bool()> may_send = [] { return true; };
-  // How long to poll before sleeping, from which a thread can take 200 microseconds to wake.
-  std::chrono::microseconds spin{0};
-  // For a call that makes tensors. If it fails, all that have this tag are deleted, in a while.
-  std::string tag;
-};
-
 // It connects when first used, and again after it breaks. Thread-safe.
 class Connection {
  public:
   Connection(const Endpoint& endpoint, Dialing dialing);
 
-  const std::string& server() const { return server_; }  // For errors: server "HOST:PORT".
+  const std::string& server() const { return server_; }  // Its address.
   const Dialing& dialing() const { return dialing_; }
 
-  // Runs both sides on this thread, reading while it writes, and returns once gRPC has given every
-  // loan back. The errors of the server and of the way to it name the server.
+  // As Exchange::Run. The errors of the server and of the way to it name the server.
   absl::Status Call(const std::string& method, const Conversation& conversation,
                     const CallOptions& asked);
 
@@ -76,6 +54,7 @@ class Connection {
 
   // At once if `options` and the server allow, and otherwise in a while.
   void DeleteTagged(const std::string& tag, const CallOptions& options);
+  void DeleteTaggedLater(const std::string& tag) { janitor_.Abandon(tag); }
 
  private:
   absl::Status Converse(const std::string& method, const Conversation& conversation,
@@ -91,6 +70,7 @@ class Connection {
 // Whether `status` came from a server or from the way to it, and may pass.
 bool IsSetback(const absl::Status& status);
 absl::Status AsSetback(absl::Status error);
+absl::Status AsFinal(absl::Status error);
 
 inline std::string QuantizationMethod(const std::string& name) {
   return "/mxq.v1.QuantizationService/" + name;

@@ -11,29 +11,33 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "mxq/base/random_name.h"
 #include "mxq/base/status.h"
 #include "mxq/client/cpp/fleet.h"
 #include "mxq/client/cpp/remote_matmul.h"
+#include "mxq/client/cpp/retries.h"
+#include "mxq/client/cpp/server_error.h"
 #include "mxq/client/cpp/spread.h"
+#include "mxq/kernels/plan/build_info.h"
+#include "mxq/proto/mapping.h"
+#include "mxq/proto/operands.h"
 
 namespace mxq {
 namespace {
 
-constexpr int kMaxConnections = 64;
-
-absl::StatusOr<ServerInfo> InfoOf(const std::shared_ptr<Connection>& connection) {
-  const auto deadline = CallOptions::Clock::now() + connection->dialing().connect_timeout;
-  absl::StatusOr<ServerInfo> info = connection->GetInfo({deadline});
+absl::StatusOr<ServerInfo> InfoOf(const std::shared_ptr<Connection>& connection,
+                                  const CallOptions& options) {
+  absl::StatusOr<ServerInfo> info =
+      connection->GetInfo(options.Within(connection->dialing().connect_timeout));
   const absl::Status& status = info.status();
-  if (absl::IsDeadlineExceeded(status)) {
-    return absl::UnavailableError("cannot reach " + connection->server() + ": it does not answer");
+  if (!absl::IsDeadlineExceeded(status) && !IsSetback(status)) return info;
+  MXQ_RETURN_IF_ERROR(options.Check());
+  std::string why =
+      absl::IsDeadlineExceeded(status) ? "it does not answer" : ServerErrorOf(status)->message;
+  if (absl::StrContains(why, "Socket closed") || absl::StrContains(why, "reset by peer")) {
+    why += " (does it want TLS, or a client's certificate?)";
   }
-  if (!IsSetback(status)) return info;
-  const std::string message(status.message());
-  const bool hung_up =
-      absl::StrContains(message, "Socket closed") || absl::StrContains(message, "reset by peer");
-  return absl::UnavailableError("cannot reach " + message +
-                                (hung_up ? " (does it want TLS, or a client's certificate?)" : ""));
+  return FromServer(connection->server(), absl::UnavailableError("cannot reach it: " + why));
 }
 
 class FleetClient final : public RemoteClient {
@@ -43,31 +47,66 @@ class FleetClient final : public RemoteClient {
 
   // The first server's that answers, with the devices of all that do.
   absl::StatusOr<ServerInfo> GetInfo() override {
+    MXQ_ASSIGN_OR_RETURN(std::vector<ServerInfo> servers, Survey({}));
+    ServerInfo& all = servers.front();
+    std::set<std::string> instances = {all.instance};  // Two addresses may lead to one server.
+    for (ServerInfo& other : servers) {
+      if (!instances.insert(other.instance).second) continue;
+      std::ranges::move(other.devices, std::back_inserter(all.devices));
+    }
+    return std::move(all);
+  }
+
+  absl::StatusOr<std::vector<ServerInfo>> Survey(const CallOptions& options) override {
     const std::vector<std::unique_ptr<Fleet::Lane>> lanes = fleet_.TakeOneOfEachServer();
     std::vector<std::future<absl::StatusOr<ServerInfo>>> asked;
     asked.reserve(lanes.size());
     for (const auto& lane : lanes) {
-      asked.push_back(std::async(std::launch::async, InfoOf, lane->connection()));
+      asked.push_back(std::async(std::launch::async, InfoOf, lane->connection(), options));
     }
-    std::optional<ServerInfo> all;
-    std::set<std::string> instances;  // Two addresses may lead to one server.
+    std::vector<ServerInfo> servers;
     std::vector<absl::Status> statuses;
     for (auto& answer : asked) {
       absl::StatusOr<ServerInfo> info = answer.get();
-      if (!info.ok() && !absl::IsUnavailable(info.status())) return info;
+      if (!info.ok() && !absl::IsUnavailable(info.status())) return info.status();
       statuses.push_back(info.status());
-      if (!info.ok() || !instances.insert(info->instance).second) continue;
-      if (all) {
-        std::ranges::move(info->devices, std::back_inserter(all->devices));
-      } else {
-        all = *std::move(info);
-      }
+      if (info.ok()) servers.push_back(*std::move(info));
     }
-    if (!all) return statuses.front();
+    if (servers.empty()) return statuses.front();
     for (size_t i = 0; i < lanes.size(); ++i) {
       statuses[i].ok() ? lanes[i]->ReportSuccess() : lanes[i]->ReportSetback(statuses[i]);
     }
-    return *std::move(all);
+    return servers;
+  }
+
+  absl::Status Validate(const Plan& plan, const CallOptions& options) override {
+    v1::QuantizeRequest request;
+    ToProto(plan, *request.mutable_spec());
+    request.set_validate_only(true);
+    const Attempt ask = [&](const std::shared_ptr<Connection>& connection) {
+      v1::QuantizeResponse response;
+      return connection->Ask(QuantizationMethod(QuantizeMessages::kName), request, response,
+                             options);
+    };
+    return Retry(fleet_, ask, options);
+  }
+
+  absl::StatusOr<TensorClient> RunOnOneServer(const TensorClient* home, const TensorCalls& calls,
+                                              const CallOptions& options) override {
+    std::optional<TensorClient> tensors;
+    const Attempt attempt = [&](const std::shared_ptr<Connection>& connection) {
+      const std::string tag = RandomName();
+      absl::Status status = calls(tensors.emplace(connection, tag));
+      if (absl::StrContains(status.message(), kNoRoomForTensor)) status = AsFinal(status);
+      if (status.ok()) return status;
+      // At once if the server answers, since the next call may need the room.
+      IsSetback(status) ? connection->DeleteTaggedLater(tag)
+                        : connection->DeleteTagged(tag, options);
+      return status;
+    };
+    MXQ_RETURN_IF_ERROR(home != nullptr ? RetryOn(fleet_, home->connection(), attempt, options)
+                                        : Retry(fleet_, attempt, options));
+    return *std::move(tensors);
   }
 
   // On the wire, the request is an Empty and the response an Int32Value.
@@ -78,7 +117,7 @@ class FleetClient final : public RemoteClient {
                                                 google::protobuf::Empty(), status, options));
     constexpr int kServing = 1;
     if (status.value() == kServing) return absl::OkStatus();
-    return absl::UnavailableError(lane->connection()->server() + " is not serving");
+    return FromServer(lane->connection()->server(), absl::UnavailableError("it is not serving"));
   }
 
   absl::StatusOr<TensorClient> OpenTensors() override {
@@ -86,7 +125,7 @@ class FleetClient final : public RemoteClient {
     std::ranges::shuffle(lanes, std::random_device());
     absl::Status status;
     for (const auto& lane : lanes) {
-      status = InfoOf(lane->connection()).status();
+      status = InfoOf(lane->connection(), {}).status();
       if (status.ok()) return TensorClient(lane->connection());
     }
     return status;
@@ -102,22 +141,16 @@ class FleetClient final : public RemoteClient {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RemoteClient>> NewRemoteClient(const RemoteOptions& options) {
-  if (options.servers.empty() || std::ranges::count(options.servers, "") > 0) {
-    return InvalidArgument("a server's address is missing; expected HOST:PORT");
-  }
-  for (const std::string& address : options.servers) {
-    // gRPC would read only as far as a zero byte, and so call another address.
-    if (absl::StrContains(address, '\0')) {
-      return InvalidArgument("the address %s holds a zero byte", Quoted(address));
-    }
-  }
-  if (options.connections < 1 || options.connections > kMaxConnections) {
-    return InvalidArgument("%d connections were asked for; expected 1 to %d", options.connections,
-                           kMaxConnections);
-  }
-  MXQ_ASSIGN_OR_RETURN(Dialing dialing, Dialing::From(options));
+  MXQ_ASSIGN_OR_RETURN(const Credentials credentials, ReadCredentials(options));
+  return ConnectWith(options, credentials, {});
+}
+
+absl::StatusOr<std::unique_ptr<RemoteClient>> ConnectWith(const RemoteOptions& options,
+                                                          const Credentials& credentials,
+                                                          const CallOptions& connecting) {
+  MXQ_ASSIGN_OR_RETURN(Dialing dialing, Dialing::From(options, credentials));
   auto client = std::make_unique<FleetClient>(options, std::move(dialing));
-  MXQ_RETURN_IF_ERROR(client->GetInfo().status());
+  MXQ_RETURN_IF_ERROR(client->Survey(connecting).status());
   return client;
 }
 

@@ -39,6 +39,8 @@ struct RemoteOptions {
   // Told, on any thread, when a server fails or is full and the client goes on: for each server,
   // twice a minute at most.
   std::function<void(const absl::Status&)> on_setback;
+
+  std::optional<std::string> token;  // In place of `token_file`.
 };
 
 // A large tensor is spread over the connections that are idle, and small ones go to the least
@@ -50,6 +52,20 @@ class RemoteClient : public Client {
 
   // The resident tensors of one server, chosen at random among those that answer.
   virtual absl::StatusOr<TensorClient> OpenTensors() = 0;
+
+  // Each server that answers. An error if none does, or if one refuses the credentials.
+  virtual absl::StatusOr<std::vector<ServerInfo>> Survey(const CallOptions& options) = 0;
+
+  // Has a server check a plan that quantizes, with no tensor.
+  virtual absl::Status Validate(const Plan& plan, const CallOptions& options) = 0;
+
+  // Internal. Makes `calls` on the server of `home`, or if that is null, on the least busy one. If
+  // they fail their tensors are deleted, and after a setback they are made again. A lack of room
+  // for a tensor is no setback here. Gives the TensorClient that they succeeded with.
+  using TensorCalls = std::function<absl::Status(const TensorClient& tensors)>;
+  virtual absl::StatusOr<TensorClient> RunOnOneServer(const TensorClient* home,
+                                                      const TensorCalls& calls,
+                                                      const CallOptions& options) = 0;
 };
 
 // An error, naming an address, if no server answers or if one refuses the credentials.

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "mxq/base/random_name.h"
 #include "mxq/base/status.h"
 #include "mxq/client/cpp/responses.h"
@@ -32,27 +33,36 @@ constexpr int64_t kScratchTtlSeconds = 10;
 
 int FieldOf(MatmulInput input) { return MatmulMessages::kInputFields[static_cast<size_t>(input)]; }
 
-bool HasInlineInputs(const MatmulPlan& plan) { return plan.input_bytes() <= kMaxInlineInputBytes; }
-
-bool HasInlineProduct(const MatmulPlan& plan) {
-  const int64_t header_bytes = std::ssize(plan.a().groups()) * kHeaderBytesPerGroup;
-  return plan.product_bytes() <= std::max<int64_t>(kMaxInlineReplyBytes - header_bytes, 0);
+// The inputs that are neither on the server already, nor few enough for a request.
+int64_t ScratchInputBytes(const MatmulPlan& plan, const Residence& residence) {
+  int64_t bytes = 0;
+  for (const MatmulInput input : kMatmulInputs) {
+    if (residence.inputs[input].empty()) bytes += OperandOf(plan, input).bytes();
+  }
+  return bytes > kMaxInlineInputBytes ? bytes : 0;
 }
 
-// What `plan` takes of a server's memory for resident tensors.
-int64_t ResidentBytes(const MatmulPlan& plan) {
-  const int64_t bytes = (HasInlineInputs(plan) ? 0 : plan.input_bytes()) +
-                        (HasInlineProduct(plan) ? 0 : plan.product_bytes());
+// Likewise of the product.
+int64_t ScratchProductBytes(const MatmulPlan& plan, const Residence& residence) {
+  const int64_t header_bytes = std::ssize(plan.a().groups()) * kHeaderBytesPerGroup;
+  const bool fits = plan.product_bytes() <= kMaxInlineReplyBytes - header_bytes;
+  return fits || residence.keeps_product ? 0 : plan.product_bytes();
+}
+
+// What `plan` takes of a server's memory for resident tensors, until it is done.
+int64_t ScratchBytes(const MatmulPlan& plan, const Residence& residence = {}) {
+  const int64_t bytes = ScratchInputBytes(plan, residence) + ScratchProductBytes(plan, residence);
   return bytes > 0 ? bytes + kStoreSlackBytes : 0;
 }
 
-// One piece on one server. Its resident tensors go when it does.
+// One piece on one server. Its scratch tensors go when it does.
 class PieceCall {
  public:
   PieceCall(const std::shared_ptr<Connection>& connection, const MatmulWork& work,
-            const MatmulPiece& piece, const CallOptions& options)
+            const MatmulPiece& piece, const CallOptions& options, Residence residence = {})
       : connection_(*connection),
-        tag_(ResidentBytes(piece.plan) > 0 ? RandomName() : ""),
+        residence_(std::move(residence)),
+        tag_(ScratchBytes(piece.plan, residence_) > 0 ? RandomName() : ""),
         tensors_(connection, tag_),
         work_(work),
         piece_(piece),
@@ -64,43 +74,61 @@ class PieceCall {
     if (!tag_.empty()) connection_.DeleteTagged(tag_, options_);
   }
 
-  absl::Status Run() {
-    const absl::Status status = Multiply();
+  absl::Status Run(const std::string& product_tag = "") {
+    const absl::Status status = Multiply(residence_.keeps_product ? product_tag : tag_);
     // A piece's own tensors are gone if the server has restarted, or this process was paused.
-    return absl::IsNotFound(status) && !callback_failed_ ? AsSetback(status) : status;
+    const bool lost_scratch =
+        absl::IsNotFound(status) && !callback_failed_ && !NamesResidentInput(status);
+    return lost_scratch ? AsSetback(status) : status;
   }
+
+  const std::string& product_name() const { return product_name_; }
 
  private:
   const MatmulPlan& plan() const { return piece_.plan; }
 
-  absl::Status Multiply() {
+  bool NamesResidentInput(const absl::Status& status) const {
+    return std::ranges::any_of(kMatmulInputs, [&](MatmulInput input) {
+      const std::string& name = residence_.inputs[input];
+      return !name.empty() && absl::StrContains(status.message(), name);
+    });
+  }
+
+  absl::Status Multiply(const std::string& product_tag) {
     ToProto(plan(), *request_.mutable_spec());
-    if (!HasInlineInputs(plan())) MXQ_RETURN_IF_ERROR(WriteInputs());
-    if (!HasInlineProduct(plan())) {
+    MXQ_RETURN_IF_ERROR(NameInputs());
+    const bool reads_product = ScratchProductBytes(plan(), residence_) > 0;
+    if (reads_product || residence_.keeps_product) {
       request_.set_keep_resident(true);
-      request_.set_ttl_seconds(kScratchTtlSeconds);
+      request_.set_ttl_seconds(reads_product ? kScratchTtlSeconds : residence_.ttl_seconds);
     }
     const Conversation conversation = {
         .next_request = [this](const auto& /*loan*/) { return EncodeRequest(); },
         .on_response = std::bind_front(&PieceCall::OnResponse, this),
-        .tag = tag_};
+        .tag = product_tag};
     MXQ_RETURN_IF_ERROR(
         connection_.Call(QuantizationMethod(MatmulMessages::kName), conversation, options_));
     if (!answered_) return BadReply(connection_.server(), "the reply has no product");
-    if (HasInlineProduct(plan())) return absl::OkStatus();
+    if (!reads_product) return absl::OkStatus();
     return tensors_.Read(product_name_, /*offset=*/0, plan().product_bytes(),
                          std::bind_front(&PieceCall::Take, this), options_);
   }
 
-  absl::Status WriteInputs() {
-    Placement placement = {.ttl_seconds = kScratchTtlSeconds};
+  // Names those that are resident in the request, once it has written any that have to be.
+  absl::Status NameInputs() {
+    const bool writes = ScratchInputBytes(plan(), residence_) > 0;
+    Placement placement = {residence_.device, kScratchTtlSeconds};
     for (const MatmulInput input : kMatmulInputs) {
-      MXQ_ASSIGN_OR_RETURN(
-          const TensorInfo tensor,
-          tensors_.Write(OperandOf(plan(), input).bytes(),
-                         std::bind_front(&PieceCall::Fill, this, input), placement, options_));
-      MutableOperandAt(request_, FieldOf(input)).set_tensor(tensor.name);
-      placement.device = tensor.device;
+      std::string name = residence_.inputs[input];
+      if (name.empty() && writes) {
+        MXQ_ASSIGN_OR_RETURN(
+            const TensorInfo tensor,
+            tensors_.Write(OperandOf(plan(), input).bytes(),
+                           std::bind_front(&PieceCall::Fill, this, input), placement, options_));
+        name = tensor.name;
+        placement.device = tensor.device;
+      }
+      if (!name.empty()) MutableOperandAt(request_, FieldOf(input)).set_tensor(name);
     }
     return absl::OkStatus();
   }
@@ -121,7 +149,7 @@ class PieceCall {
     MXQ_ASSIGN_OR_RETURN(const Payloads payloads,
                          ParseResponse(connection_.server(), message, response));
     answered_ = true;
-    if (!HasInlineProduct(plan())) {
+    if (request_.keep_resident()) {
       answered_ = response.product().has_tensor();
       product_name_ = response.product().tensor();
       return absl::OkStatus();
@@ -148,6 +176,7 @@ class PieceCall {
   }
 
   Connection& connection_;
+  const Residence residence_;
   const std::string tag_;
   const TensorClient tensors_;
   const MatmulWork& work_;
@@ -167,19 +196,21 @@ absl::StatusOr<MatmulPiece> CutToFit(Connection& connection, MatmulCutter& cutte
     store_bytes = std::max(store_bytes, device.resident_limit_bytes);
   }
   MatmulPiece piece = cutter.Next(std::max(store_bytes - kStoreSlackBytes, kMaxInlineReplyBytes));
-  const int64_t needed_bytes = ResidentBytes(piece.plan);
+  const int64_t needed_bytes = ScratchBytes(piece.plan);
   if (needed_bytes <= store_bytes) return piece;
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "%s: one group of this matmul needs %d bytes of resident tensors at once, but there are only "
-      "%d; start the server with --resident-mib %d or more",
-      connection.server(), needed_bytes, store_bytes, CeilDiv(needed_bytes, int64_t{1} << 20)));
+  return FromServer(
+      connection.server(),
+      absl::FailedPreconditionError(absl::StrFormat(
+          "one group of this matmul needs %d bytes of resident tensors at once, but there are only "
+          "%d; start the server with --resident-mib %d or more",
+          needed_bytes, store_bytes, CeilDiv(needed_bytes, int64_t{1} << 20))));
 }
 
 }  // namespace
 
 absl::Status MultiplyOn(Fleet& fleet, const MatmulWork& work) {
   const CallOptions options = fleet.dialing().Limit(work.options);
-  const bool all_inline = ResidentBytes(work.plan) == 0;
+  const bool all_inline = ScratchBytes(work.plan) == 0;
   MatmulCutter cutter(work.plan);
   const Attempt next_piece = [&](const std::shared_ptr<Connection>& connection) {
     MatmulCutter after = cutter;
@@ -190,11 +221,17 @@ absl::Status MultiplyOn(Fleet& fleet, const MatmulWork& work) {
     cutter = after;
     return absl::OkStatus();
   };
-  while (!cutter.done()) {
-    MXQ_ASSIGN_OR_RETURN(std::unique_ptr<Fleet::Lane> lane, fleet.Take(options));
-    MXQ_RETURN_IF_ERROR(Retry(fleet, std::move(lane), next_piece, options));
-  }
+  while (!cutter.done()) MXQ_RETURN_IF_ERROR(Retry(fleet, next_piece, options));
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> MultiplyWhole(const std::shared_ptr<Connection>& connection,
+                                          const MatmulWork& work, const Residence& residence,
+                                          const std::string& product_tag) {
+  const MatmulPiece whole = {work.plan};
+  PieceCall call(connection, work, whole, work.options, residence);
+  MXQ_RETURN_IF_ERROR(call.Run(product_tag));
+  return call.product_name();
 }
 
 }  // namespace mxq

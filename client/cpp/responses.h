@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "mxq/base/status.h"
+#include "mxq/client/cpp/server_error.h"
 #include "mxq/proto/payload_reader.h"
 
 namespace mxq {
@@ -15,7 +16,7 @@ inline constexpr int kMaxResponseBytes = 16 << 20;
 template <typename... Args>
 absl::Status BadReply(const std::string& server, const absl::FormatSpec<Args...>& format,
                       const Args&... args) {
-  return WithContext(absl::DataLossError(absl::StrFormat(format, args...)), server);
+  return FromServer(server, absl::DataLossError(absl::StrFormat(format, args...)));
 }
 
 inline absl::StatusOr<Payloads> ParseResponse(const std::string& server, grpc::ByteBuffer& message,

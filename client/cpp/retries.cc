@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "mxq/base/status.h"
+#include "mxq/base/time.h"
 
 namespace mxq {
 namespace {
@@ -53,6 +54,24 @@ absl::Status Retry(Fleet& fleet, std::unique_ptr<Fleet::Lane> lane, const Attemp
     absl::StatusOr<std::unique_ptr<Fleet::Lane>> next = fleet.Take(options);
     if (!next.ok()) return WithContext(next.status(), std::string(status.message()));
     lane = *std::move(next);
+  }
+}
+
+absl::Status Retry(Fleet& fleet, const Attempt& attempt, const CallOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(std::unique_ptr<Fleet::Lane> lane, fleet.Take(options));
+  return Retry(fleet, std::move(lane), attempt, options);
+}
+
+absl::Status RetryOn(const Fleet& fleet, const std::shared_ptr<Connection>& connection,
+                     const Attempt& attempt, const CallOptions& options) {
+  constexpr std::chrono::milliseconds kPause{200};
+  Patience patience(fleet);
+  for (bool is_first = true;; is_first = false) {
+    absl::Status status = attempt(connection);
+    if (!IsSetback(status) || !patience.Bears(status)) return status;
+    if (is_first && fleet.options().on_setback) fleet.options().on_setback(status);
+    Sleep(kPause, options.stop);
+    MXQ_RETURN_IF_ERROR(WithContext(options.Check(), std::string(status.message())));
   }
 }
 

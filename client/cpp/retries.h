@@ -16,4 +16,11 @@ using Attempt = std::function<absl::Status(const std::shared_ptr<Connection>& co
 absl::Status Retry(Fleet& fleet, std::unique_ptr<Fleet::Lane> lane, const Attempt& attempt,
                    const CallOptions& options);
 
+// The same from the least busy connection.
+absl::Status Retry(Fleet& fleet, const Attempt& attempt, const CallOptions& options);
+
+// The same on one connection throughout, for work on the tensors of its server.
+absl::Status RetryOn(const Fleet& fleet, const std::shared_ptr<Connection>& connection,
+                     const Attempt& attempt, const CallOptions& options);
+
 }  // namespace mxq

@@ -52,7 +52,7 @@ class Spreader {
   Spreader(Fleet& fleet, const Work& work, const CallOptions& options)
       : fleet_(fleet),
         work_(work),
-        options_{options.deadline, stop_.get_token()},
+        options_{options.deadline, stop_.get_token(), options.inputs_owner},
         forward_stop_(options.stop, [this] { stop_.request_stop(); }) {}
 
   absl::StatusOr<Statistics> Run(SlabCutter& cutter) {

@@ -6,6 +6,7 @@
 #include "mxq/base/random_name.h"
 #include "mxq/base/status.h"
 #include "mxq/client/cpp/connection.h"
+#include "mxq/client/cpp/remote_matmul.h"
 #include "mxq/client/cpp/responses.h"
 #include "mxq/client/cpp/slices.h"
 #include "mxq/kernels/plan/any_plan.h"
@@ -165,5 +166,15 @@ absl::StatusOr<std::string> TensorClient::Run(const MatmulPlan& plan,
                                                    inputs, ttl_seconds, options));
   return outputs.names[Part::kValues];
 }
+
+absl::StatusOr<std::string> TensorClient::Run(const MatmulPlan& plan, const Residence& residence,
+                                              const MatmulSource& source, const ProductSink& sink,
+                                              const CallOptions& options) const {
+  return MultiplyWhole(connection_, {plan, source, sink, options}, residence, TagForCall());
+}
+
+const std::string& TensorClient::server() const { return connection_->server(); }
+
+void TensorClient::Abandon() const { connection_->DeleteTaggedLater(tag_); }
 
 }  // namespace mxq

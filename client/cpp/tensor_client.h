@@ -25,6 +25,14 @@ struct ResidentOutputs {
   Statistics statistics;
 };
 
+// Internal. What of a matmul is on its server already, and what is to stay there.
+struct Residence {
+  PerMatmulInput<std::string> inputs;  // Empty where the source gives the bytes.
+  std::string device;                  // That of those inputs, if there are any.
+  bool keeps_product = false;
+  int64_t ttl_seconds = 0;
+};
+
 // From RemoteClient::OpenTensors, which it may outlive. Its tensors belong to one server, so
 // nothing is tried again elsewhere. A call that fails leaves no tensor. Calls block, and threads
 // may share it.
@@ -63,6 +71,19 @@ class TensorClient {
   // Multiplies the tensors that `inputs` names, keeps the product beside them, and gives its name.
   absl::StatusOr<std::string> Run(const MatmulPlan& plan, const PerMatmulInput<std::string>& inputs,
                                   int64_t ttl_seconds = 0, const CallOptions& options = {}) const;
+
+  // Internal from here on.
+
+  // Multiplies in one piece. Gives the product's name if it is kept, and else the sink its bytes.
+  absl::StatusOr<std::string> Run(const MatmulPlan& plan, const Residence& residence,
+                                  const MatmulSource& source, const ProductSink& sink,
+                                  const CallOptions& options) const;
+
+  const std::shared_ptr<Connection>& connection() const { return connection_; }
+  const std::string& server() const;
+
+  // Deletes the tensors that have its tag, in a while.
+  void Abandon() const;
 
  private:
   std::string TagForCall() const;

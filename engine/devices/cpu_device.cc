@@ -68,7 +68,11 @@ class RunningJob {
       : job_(std::move(job)),
         tasks_(std::move(tasks)),
         done_(std::move(done)),
-        statistics_(job_.buffers.statistics != nullptr ? tasks_.count : 0) {}
+        statistics_(job_.buffers.statistics != nullptr ? tasks_.count : 0) {
+    if (job_.progress == nullptr || tasks_.count == 0) return;
+    task_bytes_ = CeilDiv(job_.plan->input_bytes(), tasks_.count);
+    job_.progress->total += task_bytes_ * tasks_.count;
+  }
 
   void Run(int64_t task) {
     if (task == 0) start_ = std::chrono::steady_clock::now();
@@ -76,6 +80,7 @@ class RunningJob {
     if (task >= tasks_.count || job_.stop.stop_requested()) return;
     const Statistics statistics = tasks_.run(task);
     if (!statistics_.empty()) statistics_[task] = statistics;
+    if (job_.progress != nullptr) job_.progress->done += task_bytes_;
   }
 
   void Finish() {
@@ -96,6 +101,7 @@ class RunningJob {
   const Tasks tasks_;
   const Device::Done done_;
   std::vector<Statistics> statistics_;
+  int64_t task_bytes_ = 0;
   std::chrono::steady_clock::time_point start_;
 };
 

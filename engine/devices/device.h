@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "mxq/base/progress.h"
 #include "mxq/kernels/plan/any_plan.h"
 #include "mxq/kernels/plan/info.h"
 
@@ -36,6 +37,7 @@ struct Job {
   std::vector<Copy> downloads;  // Device to host.
   // Once this asks, the device may leave the job unfinished, and then ends it with CANCELLED.
   std::stop_token stop;
+  Progress* progress = nullptr;  // A device that works in steps may tell it how far they are.
 
   int64_t copied_bytes() const;
   bool tiny() const;

@@ -14,14 +14,20 @@ namespace mxq::cpu::HWY_NAMESPACE {
 
 // `scales_at(col)` gives the scales of the block that starts at `col`.
 template <Dtype kType, typename ScalesAt>
-HWY_INLINE void DecodeRun(const Plan& plan, const Buffers& buffers, int64_t first, int64_t count,
+HWY_INLINE void DecodeRun(const Plan& plan, const Buffers& buffers, const BlockRun& run,
                           const ScalesAt& scales_at) {
   const Decoder<kType> decoder(FormatOf(plan.encoding().element));
   const auto* codes = static_cast<const uint8_t*>(buffers.inputs[plan.inputs()[0]]);
   auto* values = static_cast<Stored<kType>*>(buffers.outputs[Part::kValues]);
-  MapBlocks(codes + first, count, values + first,
+  MapBlocks(codes + run.first_input, run.values, values + run.first_value,
             [&](const uint8_t* in, Stored<kType>* out, int64_t col)
                 HWY_ATTR { decoder.Decode(in, scales_at(col), out); });
+}
+
+BlockRun RowOf(const Plan& plan, const Buffers& buffers, const Tile& tile, int row) {
+  return {.first_input = tile.IndexOf(row, buffers.RowStride(plan, plan.inputs().front())),
+          .first_value = tile.IndexOf(row, plan.cols()),
+          .values = tile.cols};
 }
 
 template <Dtype kType>
@@ -33,10 +39,9 @@ void DecodeRows(const Plan& plan, const Buffers& buffers, const Tile& tile) {
                        tile.group.RowwiseScalesOffset(layout, plan.cols());
   for (int row = 0; row < tile.rows; ++row) {
     const uint8_t* line = scales + grid.LineOffset(tile.first_row + row);
-    DecodeRun<kType>(
-        plan, buffers, tile.first_value + row * plan.cols(), tile.cols, [&](int64_t col) HWY_ATTR {
-          return OneScale{table, line[grid.BlockOffset((tile.first_col + col) / kBlockSize)]};
-        });
+    DecodeRun<kType>(plan, buffers, RowOf(plan, buffers, tile, row), [&](int64_t col) HWY_ATTR {
+      return OneScale{table, line[grid.BlockOffset((tile.first_col + col) / kBlockSize)]};
+    });
   }
 }
 
@@ -55,7 +60,7 @@ void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
         columns.CopyDecoding(col, table, blocks[grid.LineOffset(tile.first_col + col)]);
       }
     }
-    DecodeRun<kType>(plan, buffers, tile.first_value + row * plan.cols(), tile.cols,
+    DecodeRun<kType>(plan, buffers, RowOf(plan, buffers, tile, row),
                      [&](int64_t col) HWY_ATTR { return ColumnScales<kTileCols>{columns, col}; });
   }
 }
@@ -64,10 +69,10 @@ void DequantizeBlocks(const Plan& plan, const Buffers& buffers, const BlockRange
   const EveryScale& table = DecodingTable(plan.encoding().element, plan.spec().dtype);
   const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kRowwiseScales]);
   Dispatch(plan.spec().dtype, [&](auto type) HWY_ATTR {
-    blocks.ForEachRun(plan, [&](int64_t first, int64_t count, int64_t block) HWY_ATTR {
-      DecodeRun<type()>(plan, buffers, first, count,
-                        [&table, run = scales + block](int64_t col)
-                            HWY_ATTR { return OneScale{table, run[col / kBlockSize]}; });
+    blocks.ForEachRun(plan, buffers, [&](const BlockRun& run) HWY_ATTR {
+      DecodeRun<type()>(plan, buffers, run,
+                        [&table, of_run = scales + run.first_block](int64_t col)
+                            HWY_ATTR { return OneScale{table, of_run[col / kBlockSize]}; });
     });
   });
 }

@@ -14,26 +14,36 @@ namespace mxq::cpu {
 // last tile of a band covers that too.
 inline constexpr int kTileCols = 2048;
 
+// Up to kTileCols values of a plain plan, of whose blocks only the last may be short.
+struct BlockRun {
+  int64_t first_input;  // Counting any gaps between the input's rows.
+  int64_t first_value;
+  int64_t first_block;
+  int values;
+};
+
 // Consecutive blocks of a plain plan, counted through all of its rows.
 struct BlockRange {
   int64_t begin;
   int64_t end;
 
-  // Calls `visit(first_value, values, first_block)` on runs of up to kTileCols values, in each of
-  // which only the last block may be short.
   template <typename Visit>
-  void ForEachRun(const Plan& plan, const Visit& visit) const {
-    const int64_t cols = plan.cols() % kBlockSize == 0 ? plan.rows() * plan.cols() : plan.cols();
+  void ForEachRun(const Plan& plan, const Buffers& buffers, const Visit& visit) const {
+    const int64_t gap = buffers.RowStride(plan, plan.inputs().front()) - plan.cols();
+    const bool is_one_row = gap == 0 && plan.cols() % kBlockSize == 0;
+    const int64_t cols = is_one_row ? plan.rows() * plan.cols() : plan.cols();
     const int64_t row_blocks = CeilDiv(cols, kBlockSize);
+    int64_t row = begin / row_blocks;
     int64_t col = begin % row_blocks * kBlockSize;
-    int64_t first = begin / row_blocks * cols + col;
     for (int64_t block = begin; block < end;) {
       const auto values =
           static_cast<int>(std::min({cols - col, (end - block) * kBlockSize, int64_t{kTileCols}}));
-      visit(first, values, block);
-      first += values;
-      col = col + values == cols ? 0 : col + values;
+      visit(BlockRun{row * (cols + gap) + col, row * cols + col, block, values});
       block += CeilDiv(values, kBlockSize);
+      col += values;
+      if (col < cols) continue;
+      col = 0;
+      ++row;
     }
   }
 };
@@ -46,7 +56,11 @@ struct Tile {
   int64_t first_col;
   int rows;  // Zero if the band is all padding.
   int cols;
-  int64_t first_value;  // In the tensor.
+
+  // Where one of its rows starts, in a tensor whose rows are `stride` values apart.
+  int64_t IndexOf(int row, int64_t stride) const {
+    return (group.first_row + first_row + row) * stride + first_col;
+  }
 };
 
 inline constexpr int kTileStrips = kBandRows / kBlockSize;

@@ -109,17 +109,20 @@ Statistics QuantizeWork(const Plan& plan, const Buffers& buffers, const BlockRan
   const auto* values = static_cast<const Stored<kType>*>(buffers.inputs[Part::kValues]);
   auto* codes = static_cast<uint8_t*>(buffers.outputs[Part::kRowwiseData]);
   auto* scales = static_cast<uint8_t*>(buffers.outputs[Part::kRowwiseScales]);
-  const int64_t total = plan.rows() * plan.cols();
+  const int64_t stride = buffers.RowStride(plan, Part::kValues);
+  const int64_t end = (plan.rows() - 1) * stride + plan.cols();
+  // The next run follows this one, unless a row is one run and has a gap after it.
+  const int64_t ahead = stride != plan.cols() && plan.cols() <= kTileCols ? stride : kTileCols;
   RunQuantizer<kType, Meter> quantizer(plan.spec());
   Run<Stored<kType>> run;
-  blocks.ForEachRun(plan, [&](int64_t first, int count, int64_t block) HWY_ATTR {
-    run.values = values + first;
-    run.count = count;
-    run.upcoming = values + std::min(first + kTileCols, total - count);
-    run.keys.template Load<kType>(run.values, count);
+  blocks.ForEachRun(plan, buffers, [&](const BlockRun& at) HWY_ATTR {
+    run.values = values + at.first_input;
+    run.count = at.values;
+    run.upcoming = values + std::min(at.first_input + ahead, end - at.values);
+    run.keys.template Load<kType>(run.values, at.values);
     uint8_t run_scales[KeyRow::kBlocks];
-    quantizer.Rowwise(run, codes + first, run_scales);
-    std::copy_n(run_scales, CeilDiv(count, kBlockSize), scales + block);
+    quantizer.Rowwise(run, codes + at.first_value, run_scales);
+    std::copy_n(run_scales, CeilDiv(at.values, kBlockSize), scales + at.first_block);
   });
   return {.rowwise = quantizer.statistics()};
 }
@@ -164,11 +167,12 @@ class TileQuantizer {
  private:
   using Value = Stored<kType>;
 
-  int64_t IndexOf(int row) const { return tile_.first_value + row * plan_.cols(); }
+  int64_t IndexOf(int row) const { return tile_.IndexOf(row, plan_.cols()); }
   ScaleLayout layout() const { return plan_.encoding().scale_layout; }
   uint8_t* Output(Part part) const { return static_cast<uint8_t*>(buffers_.outputs[part]); }
   const Value* Input(Part part, int row) const {
-    return static_cast<const Value*>(buffers_.inputs[part]) + IndexOf(row);
+    return static_cast<const Value*>(buffers_.inputs[part]) +
+           tile_.IndexOf(row, buffers_.RowStride(plan_, part));
   }
 
   // Past the tile's last row, `run` is empty.

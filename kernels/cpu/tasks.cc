@@ -32,8 +32,7 @@ Tile TileOf(const Plan& plan, int64_t task) {
           .first_row = first_row,
           .first_col = first_col,
           .rows = static_cast<int>(std::clamp<int64_t>(group.rows - first_row, 0, kBandRows)),
-          .cols = static_cast<int>(std::min<int64_t>(plan.cols() - first_col, kTileCols)),
-          .first_value = (group.first_row + first_row) * plan.cols() + first_col};
+          .cols = static_cast<int>(std::min<int64_t>(plan.cols() - first_col, kTileCols))};
 }
 
 template <typename Work>

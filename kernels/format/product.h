@@ -26,6 +26,7 @@ struct ProductOperand {
   const Group* groups;  // May be null if there is one.
   int32_t rows;
   int32_t cols;
+  int32_t row_stride;
   ScaleLayout layout;
   ElementFormat format;
 
@@ -34,19 +35,19 @@ struct ProductOperand {
   }
 
   MXQ_HOST_DEVICE constexpr Factor FactorOf(const Group& group, bool colwise) const {
-    const uint8_t* first = data + int64_t{group.first_row} * cols;
+    const uint8_t* first = data + int64_t{group.first_row} * row_stride;
     if (colwise) {
       return {first,
               scales + group.ColwiseScalesOffset(layout, cols),
               ScaleGrid::Colwise(layout, group.rows, cols),
-              cols,
+              row_stride,
               cols,
               group.rows};
     }
     return {first,
             scales + group.RowwiseScalesOffset(layout, cols),
             ScaleGrid::Rowwise(layout, group.rows, cols),
-            cols,
+            row_stride,
             group.rows,
             cols};
   }

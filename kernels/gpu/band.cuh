@@ -28,6 +28,12 @@ class Band {
     return int64_t{group_.first_row + first_row_ + row} * cols_ + col;
   }
 
+  template <typename Item>
+  MXQ_DEVICE const Item* Find(const Input& input, int row, int col) const {
+    const int64_t above = int64_t{group_.first_row + first_row_ + row} * (cols_ + input.row_gap);
+    return static_cast<const Item*>(input.first) + above + col;
+  }
+
   // The values from there to the end of the row; 0 or less past an edge.
   MXQ_DEVICE int ValuesFrom(int row, int col) const {
     return row < group_.rows - first_row_ ? cols_ - col : 0;

@@ -18,9 +18,16 @@ struct Share {
   int64_t first_value;
   int values;  // 0 or less past the end of a row.
   bool exists;
+
+  template <typename Item>
+  MXQ_DEVICE const Item* Find(const Matrix& matrix, const Input& input) const {
+    const auto* item = static_cast<const Item*>(input.first) + first_value;
+    if (input.row_gap == 0) return item;  // Spares the division.
+    return item + block / static_cast<uint64_t>(CeilDiv(matrix.cols, kBlockSize)) * input.row_gap;
+  }
 };
 
-// If every block is whole and aligned, rows do not matter.
+// If every block is whole and aligned, rows matter only to an input with gaps.
 bool IsFlat(const Matrix& matrix) { return matrix.aligned && matrix.cols % kBlockSize == 0; }
 
 // A warp takes consecutive blocks in `kStepCount` steps, all loaded before the first is used. At
@@ -66,7 +73,6 @@ __global__ void __launch_bounds__(QuantizeSharing::kThreads)
   constexpr int kSteps = QuantizeSharing::kSteps;
   const Matrix& matrix = arguments.matrix;
   const QuantizedParts& out = arguments.rowwise;
-  const auto* in = static_cast<const Stored<kType>*>(arguments.values);
 
   AwaitEarlierKernels();
   Share shares[kSteps];
@@ -74,7 +80,8 @@ __global__ void __launch_bounds__(QuantizeSharing::kThreads)
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const Share share = shares[step] = QuantizeSharing::At<kFlat>(matrix, step);
-    values[step] = Values<kType>::template Load<kFlat>(in + share.first_value, share.values);
+    values[step] = Values<kType>::template Load<kFlat>(
+        share.Find<Stored<kType>>(matrix, arguments.values), share.values);
   }
 
   Meter meter;
@@ -110,7 +117,8 @@ __global__ void __launch_bounds__((DequantizeSharing<kType, kFlat>::kThreads))
   for (int step = 0; step < kSteps; ++step) {
     const Share share = shares[step] =
         DequantizeSharing<kType, kFlat>::template At<kFlat>(matrix, step);
-    codes[step] = Codes::template Load<kFlat>(arguments.data + share.first_value, share.values);
+    codes[step] =
+        Codes::template Load<kFlat>(share.Find<uint8_t>(matrix, arguments.data), share.values);
     scales[step] = share.exists ? LoadInput(arguments.scales + share.block) : 0;
   }
 

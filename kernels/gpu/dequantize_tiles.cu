@@ -42,8 +42,9 @@ __global__ void __launch_bounds__(kThreads) DequantizeKernel(const DequantizeArg
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const int row = first_row + row_at(step);
-    codes[step] = Codes::template Load<kAligned>(
-        arguments.data + band.IndexOf(row, first_col + col), band.ValuesFrom(row, first_col + col));
+    codes[step] =
+        Codes::template Load<kAligned>(band.Find<uint8_t>(arguments.data, row, first_col + col),
+                                       band.ValuesFrom(row, first_col + col));
   }
 
   if (const uint32_t i = threadIdx.x; i < kTileCols<kType>) {

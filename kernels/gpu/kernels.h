@@ -26,6 +26,12 @@ struct Matrix {
   bool aligned;
 };
 
+// Values or codes to read.
+struct Input {
+  const void* first;
+  int32_t row_gap;  // The values between the end of a row and the start of the next.
+};
+
 // How a plan that is not plain divides into bands.
 struct Bands {
   int64_t count;
@@ -49,8 +55,8 @@ struct QuantizeArguments {
   ActivationFormula activation;
   FusedStep step;
   bool report_errors;
-  const void* values;
-  const void* activation_input;
+  Input values;
+  Input activation_input;
   QuantizedParts rowwise;
   QuantizedParts colwise;
   float* band_sums;  // Null without dbias.
@@ -60,7 +66,7 @@ struct DequantizeArguments {
   Matrix matrix;
   Bands bands;
   bool colwise;
-  const uint8_t* data;
+  Input data;
   const uint8_t* scales;
   void* values;
 };

@@ -22,7 +22,10 @@ bool IsAligned(Part part, const void* buffer) {
 
 Matrix MatrixOf(const Plan& plan, const Buffers& buffers, const Codecs& codecs) {
   bool aligned = plan.cols() % kLaneValues == 0;
-  for (const Part part : plan.inputs()) aligned &= IsAligned(part, buffers.inputs[part]);
+  for (const Part part : plan.inputs()) {
+    aligned &=
+        IsAligned(part, buffers.inputs[part]) && buffers.row_strides[part] % kLaneValues == 0;
+  }
   for (const Part part : plan.outputs()) aligned &= IsAligned(part, buffers.outputs[part]);
   return {.rows = plan.rows(),
           .cols = plan.cols(),
@@ -31,6 +34,10 @@ Matrix MatrixOf(const Plan& plan, const Buffers& buffers, const Codecs& codecs) 
           .dtype = plan.spec().dtype,
           .hardware_codec = codecs.InHardware(plan.encoding().element),
           .aligned = aligned};
+}
+
+Input InputOf(const Plan& plan, const Buffers& buffers, Part part) {
+  return {buffers.inputs[part], static_cast<int32_t>(buffers.RowStride(plan, part) - plan.cols())};
 }
 
 GroupTables TablesOf(const Plan& plan, const Buffers& buffers) {
@@ -70,8 +77,8 @@ Error Quantize(const Plan& plan, const Buffers& buffers, Stream stream, const Co
       .activation = FormulaOf(spec.fusion.activation),
       .step = StepOf(spec.fusion),
       .report_errors = spec.report_errors,
-      .values = buffers.inputs[Part::kValues],
-      .activation_input = buffers.inputs[Part::kActivationInput],
+      .values = InputOf(plan, buffers, Part::kValues),
+      .activation_input = InputOf(plan, buffers, Part::kActivationInput),
       .rowwise =
           PartsOf(plan, buffers, Part::kRowwiseData, Part::kRowwiseScales, &Statistics::rowwise),
       .colwise =
@@ -85,7 +92,7 @@ Error Dequantize(const Plan& plan, const Buffers& buffers, Stream stream, const 
       .matrix = MatrixOf(plan, buffers, codecs),
       .bands = BandsOf(plan, buffers),
       .colwise = HasColwise(plan.encoding().direction),
-      .data = static_cast<const uint8_t*>(buffers.inputs[plan.inputs()[0]]),
+      .data = InputOf(plan, buffers, plan.inputs()[0]),
       .scales = static_cast<const uint8_t*>(buffers.inputs[plan.inputs()[1]]),
       .values = buffers.outputs[Part::kValues]};
   return plan.plain() ? DequantizeBlocks(arguments, stream) : DequantizeTiles(arguments, stream);

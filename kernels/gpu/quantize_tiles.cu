@@ -37,9 +37,9 @@ struct LaneSums {
 };
 
 template <typename V>
-MXQ_DEVICE typename V::Row LoadRow(const Tile& tile, const void* tensor, int row) {
-  const auto* values = static_cast<const Stored<V::kType>*>(tensor);
-  return V::Row::template Load<V::kAligned>(values + tile.IndexOf(row), tile.ValuesIn(row));
+MXQ_DEVICE typename V::Row LoadRow(const Tile& tile, const Input& input, int row) {
+  return V::Row::template Load<V::kAligned>(tile.Find<Stored<V::kType>>(input, row),
+                                            tile.ValuesIn(row));
 }
 
 MXQ_DEVICE void Accumulate(const Floats& values, Floats& sums) {

@@ -52,6 +52,12 @@ struct Tile {
     return band.IndexOf(Lane::first_row(), first_col + Lane::first_col()) + row * band.cols();
   }
 
+  template <typename Item>
+  MXQ_DEVICE const Item* Find(const Input& input, int row) const {
+    return band.Find<Item>(input, Lane::first_row(), first_col + Lane::first_col()) +
+           int64_t{band.cols() + input.row_gap} * row;
+  }
+
   MXQ_DEVICE int ValuesIn(int row) const {
     return band.ValuesFrom(Lane::first_row() + row, first_col + Lane::first_col());
   }

@@ -29,15 +29,20 @@ int64_t AnyPlan::BytesOf(std::span<const Operand> operands) {
 Buffers AnyPlan::Bind(const Plan& plan, const AnyBuffers& buffers) {
   Buffers bound = {.workspace = buffers.workspace, .statistics = buffers.statistics};
   size_t next = 0;
-  for (const Part part : plan.inputs()) bound.inputs[part] = buffers.operands[next++];
+  for (const Part part : plan.inputs()) {
+    bound.row_strides[part] = buffers.row_strides[next];
+    bound.inputs[part] = buffers.operands[next++];
+  }
   for (const Part part : plan.outputs()) bound.outputs[part] = buffers.operands[next++];
   return bound;
 }
 
 MatmulBuffers AnyPlan::Bind(const MatmulPlan& /*plan*/, const AnyBuffers& buffers) {
   const PerOperand<void*>& at = buffers.operands;
-  return {
-      .a = {at[0], at[1]}, .b = {at[2], at[3]}, .product = at[4], .workspace = buffers.workspace};
+  return {.a = {at[0], at[1], buffers.row_strides[0]},
+          .b = {at[2], at[3], buffers.row_strides[2]},
+          .product = at[4],
+          .workspace = buffers.workspace};
 }
 
 }  // namespace mxq

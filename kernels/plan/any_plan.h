@@ -23,6 +23,7 @@ struct AnyBuffers {
   PerOperand<void*> operands = {};
   void* workspace = nullptr;
   Statistics* statistics = nullptr;
+  PerOperand<int64_t> row_strides = {};
 };
 
 // A view, which the plan must outlive.

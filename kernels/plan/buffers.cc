@@ -5,10 +5,22 @@
 #include "mxq/kernels/plan/operand.h"
 
 namespace mxq {
+namespace {
+
+absl::Status CheckRowStride(const Operand& input, int64_t stride) {
+  if (stride == 0) return absl::OkStatus();
+  if (IsScales(input.part)) return InvalidArgument("%s can have no row stride", input.name);
+  if (stride >= input.tensor->cols() && stride <= kMaxRowStride) return absl::OkStatus();
+  return InvalidArgument("%s has a row stride of %d; expected 0, or %d to %d", input.name, stride,
+                         input.tensor->cols(), kMaxRowStride);
+}
+
+}  // namespace
 
 absl::Status CheckBuffers(const Plan& plan, const Buffers& buffers) {
   for (const Part part : plan.inputs()) {
     MXQ_RETURN_IF_ERROR(OperandOf(plan, part).CheckBuffer(buffers.inputs[part]));
+    MXQ_RETURN_IF_ERROR(CheckRowStride(OperandOf(plan, part), buffers.row_strides[part]));
   }
   for (const Part part : plan.outputs()) {
     MXQ_RETURN_IF_ERROR(OperandOf(plan, part).CheckBuffer(buffers.outputs[part]));
@@ -26,6 +38,8 @@ absl::Status CheckBuffers(const MatmulPlan& plan, const MatmulBuffers& buffers) 
   for (const MatmulInput input : kMatmulInputs) {
     MXQ_RETURN_IF_ERROR(OperandOf(plan, input).CheckBuffer(inputs[input]));
   }
+  MXQ_RETURN_IF_ERROR(CheckRowStride(OperandOf(plan, MatmulInput::kAData), buffers.a.row_stride));
+  MXQ_RETURN_IF_ERROR(CheckRowStride(OperandOf(plan, MatmulInput::kBData), buffers.b.row_stride));
   MXQ_RETURN_IF_ERROR(ProductOf(plan).CheckBuffer(buffers.product));
   return CheckBuffer("workspace", buffers.workspace, plan.workspace_bytes(), alignof(Group));
 }

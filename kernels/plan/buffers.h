@@ -18,9 +18,16 @@ struct Buffers {
   void* workspace = nullptr;
   // Quantize adds to these, so zero them first. May be null if the spec asks for no error report.
   Statistics* statistics = nullptr;
+  // The values from one row of an input to the next: from its columns up to kMaxRowStride. Zero
+  // means that its rows adjoin, as those of scales and of outputs always do.
+  PerPart<int64_t> row_strides;
+
+  int64_t RowStride(const Plan& plan, Part input) const {
+    return row_strides[input] != 0 ? row_strides[input] : plan.cols();
+  }
 };
 
-// INVALID_ARGUMENT if a buffer that `plan` needs is null or misaligned.
+// INVALID_ARGUMENT if a buffer that `plan` needs is null or misaligned, or a stride is wrong.
 absl::Status CheckBuffers(const Plan& plan, const Buffers& buffers);
 absl::Status CheckBuffers(const MatmulPlan& plan, const MatmulBuffers& buffers);
 

@@ -29,6 +29,9 @@ inline constexpr auto kNamedLimits = std::to_array<std::pair<const char*, int64_
     {"max_ttl_seconds", &Limits::max_ttl_seconds},
 });
 
+// How a server's RESOURCE_EXHAUSTED starts if it will last until somebody deletes a tensor.
+inline constexpr char kNoRoomForTensor[] = "no room for a resident tensor";
+
 // The version, limits and features of this build, with `devices`.
 ServerInfo DescribeBuild(std::vector<DeviceInfo> devices);
 

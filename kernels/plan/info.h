@@ -45,6 +45,7 @@ struct ServerInfo {
   // Each operation, as "operation:matmul", and each option that specs may name, as "rule:floor".
   std::vector<std::string> features;
   std::string instance;  // Of a server: random, and new with each start.
+  std::string address;   // Of a server, as the client that asked reaches it.
 };
 
 // A tensor that a server keeps in device memory.

@@ -68,6 +68,8 @@ ProductOperand BindOperand(const OperandPlan& operand, const OperandBuffers& buf
           .groups = operand.groups().size() > 1 ? operand.groups().data() : nullptr,
           .rows = static_cast<int32_t>(operand.rows()),
           .cols = static_cast<int32_t>(operand.cols()),
+          .row_stride =
+              static_cast<int32_t>(buffers.row_stride != 0 ? buffers.row_stride : operand.cols()),
           .layout = operand.encoding().scale_layout,
           .format = FormatOf(operand.encoding().element)};
 }

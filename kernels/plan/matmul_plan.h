@@ -29,6 +29,7 @@ struct MatmulSpec {
 struct OperandBuffers {
   const void* data = nullptr;
   const void* scales = nullptr;
+  int64_t row_stride = 0;  // Of the data, as in Buffers.
 };
 
 // All on the device that runs the plan. The last two may hold anything beforehand.

@@ -16,6 +16,7 @@ namespace mxq {
 inline constexpr int kMaxRank = 32;
 inline constexpr int64_t kMaxValues = int64_t{1} << 48;
 inline constexpr int64_t kMaxGroups = 65536;
+inline constexpr int64_t kMaxRowStride = INT32_MAX;
 // These two bind only plans with colwise blocks, padded scales or a fusion, and matmuls.
 inline constexpr int64_t kMaxTiledRows = int64_t{1} << 30;
 inline constexpr int64_t kMaxTiledCols = int64_t{1} << 20;

@@ -6,6 +6,7 @@
 
 #include "mxq/base/random_name.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/plan/build_info.h"
 #include "mxq/server/limits.h"
 
 namespace mxq::server {
@@ -47,7 +48,7 @@ absl::StatusOr<ResidentTensor> TensorStore::Allocate(int device, int64_t bytes,
   absl::StatusOr<std::shared_ptr<std::byte>> memory = pools_[device]->Allocate(bytes);
   MXQ_RETURN_IF_ERROR(WithContext(
       memory.status(),
-      "no room for a resident tensor on " + devices_.name(device) + " (see --resident-mib)"));
+      absl::StrFormat("%s on %s (see --resident-mib)", kNoRoomForTensor, devices_.name(device))));
   return ResidentTensor{.info = {.name = RandomName(),
                                  .size_bytes = bytes,
                                  .device = devices_.name(device),

@@ -74,7 +74,7 @@ def test_a_server_that_is_down_from_the_start_is_named_and_left_out(server, star
     gone = start_server()
     gone.kill()
     result = Mxq("--server", f"{gone.address},{server.address}").run("info")
-    assert f'warning: cannot reach server "{gone.address}"' in result.stderr
+    assert f'warning: server "{gone.address}": cannot reach it' in result.stderr
 
 
 def test_spaces_may_follow_the_commas(server, start_server):

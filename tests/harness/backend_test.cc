@@ -13,26 +13,26 @@ void BackendTest::SetUp() {
   device_ = *std::move(device);
 }
 
-Result BackendTest::Launch(const Plan& plan, const Parts& inputs, int misalign) const {
-  absl::StatusOr<Result> result = GuardedRun(*device_, plan, inputs, misalign);
+Result BackendTest::Launch(const Plan& plan, const Parts& inputs, Skew skew) const {
+  absl::StatusOr<Result> result = GuardedRun(*device_, plan, inputs, skew);
   MXQ_EXPECT_OK(result.status()) << Describe(plan);
   return std::move(result).value_or(Result{});
 }
 
-void BackendTest::ExpectConforms(const Plan& plan, const Parts& inputs, int misalign) const {
-  const absl::StatusOr<Result> result = GuardedRun(*device_, plan, inputs, misalign);
+void BackendTest::ExpectConforms(const Plan& plan, const Parts& inputs, Skew skew) const {
+  const absl::StatusOr<Result> result = GuardedRun(*device_, plan, inputs, skew);
   MXQ_EXPECT_OK(result.ok() ? CompareWithOracle(plan, inputs, *result) : result.status())
       << Describe(plan);
 }
 
-void BackendTest::ExpectBothWaysConform(const QuantizeSpec& spec, int misalign) {
+void BackendTest::ExpectBothWaysConform(const QuantizeSpec& spec, Skew skew) {
   const Plan quantize = MakePlan(spec);
-  ExpectConforms(quantize, InputsFor(quantize, ++seed_), misalign);
+  ExpectConforms(quantize, InputsFor(quantize, ++seed_), skew);
   for (const Direction direction : reference::DirectionsOf(spec.encoding.direction)) {
     DequantizeSpec back = {spec.encoding, spec.dtype};
     back.encoding.direction = direction;
     const Plan dequantize = MakePlan(back);
-    ExpectConforms(dequantize, InputsFor(dequantize, seed_), misalign);
+    ExpectConforms(dequantize, InputsFor(dequantize, seed_), skew);
   }
 }
 

@@ -52,12 +52,12 @@ class BackendTest : public testing::TestWithParam<Backend> {
   void SetUp() override;
 
   // A failed launch fails the test, and gives an empty result.
-  Result Launch(const Plan& plan, const Parts& inputs, int misalign = 0) const;
+  Result Launch(const Plan& plan, const Parts& inputs, Skew skew = {}) const;
 
-  void ExpectConforms(const Plan& plan, const Parts& inputs, int misalign = 0) const;
+  void ExpectConforms(const Plan& plan, const Parts& inputs, Skew skew = {}) const;
 
   // On seeded input: `spec`, and dequantize for each of its directions.
-  void ExpectBothWaysConform(const QuantizeSpec& spec, int misalign = 0);
+  void ExpectBothWaysConform(const QuantizeSpec& spec, Skew skew = {});
 
   std::shared_ptr<Device> device_;
 

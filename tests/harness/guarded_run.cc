@@ -72,17 +72,34 @@ class GuardedJob {
   std::list<Guarded> outputs_;
 };
 
+Bytes WithGaps(const Bytes& rows, int64_t row_bytes, int gap_bytes) {
+  Bytes spaced;
+  for (auto row = rows.begin(); row != rows.end(); row += row_bytes) {
+    if (!spaced.empty()) spaced.insert(spaced.end(), gap_bytes, 0xFF);
+    spaced.insert(spaced.end(), row, row + row_bytes);
+  }
+  return spaced;
+}
+
 // `inputs` are in the plan's order. The result has each output under its part.
 absl::StatusOr<Result> RunGuarded(Device& device, const AnyPlan& plan,
-                                  const std::vector<const Bytes*>& inputs, int misalign) {
+                                  const std::vector<const Bytes*>& inputs, Skew skew) {
   GuardedJob run(device, plan);
   AnyBuffers& buffers = run.job().buffers;
   PerPart<const Guarded*> outputs;
+  std::list<Bytes> spaced;
   for (size_t i = 0; const Operand& operand : plan.operands()) {
-    const int shift = misalign * operand.tensor->value_bits(operand.part) / 8;
+    const int width = operand.tensor->value_bits(operand.part) / 8;
+    const int shift = skew.misalign * width;
     if (i < inputs.size()) {
       MXQ_RETURN_IF_ERROR(operand.CheckBytes(std::ssize(*inputs[i])));
-      MXQ_ASSIGN_OR_RETURN(buffers.operands[i], run.AddInput(*inputs[i], shift));
+      const Bytes* input = inputs[i];
+      if (const int64_t cols = operand.tensor->cols();
+          skew.row_gap > 0 && !IsScales(operand.part)) {
+        buffers.row_strides[i] = cols + skew.row_gap;
+        input = &spaced.emplace_back(WithGaps(*input, cols * width, skew.row_gap * width));
+      }
+      MXQ_ASSIGN_OR_RETURN(buffers.operands[i], run.AddInput(*input, shift));
     } else {
       MXQ_ASSIGN_OR_RETURN(outputs[operand.part],
                            run.AddOutput(operand.name, operand.bytes(), shift));
@@ -108,19 +125,18 @@ absl::StatusOr<Result> RunGuarded(Device& device, const AnyPlan& plan,
 }  // namespace
 
 absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts& inputs,
-                                  int misalign) {
+                                  Skew skew) {
   std::vector<const Bytes*> in_order;
   for (const Part part : plan.inputs()) in_order.push_back(&inputs[part]);
-  return RunGuarded(device, plan, in_order, misalign);
+  return RunGuarded(device, plan, in_order, skew);
 }
 
 absl::StatusOr<Bytes> GuardedRun(Device& device, const MatmulPlan& plan, const Parts& a,
-                                 const Parts& b, int misalign) {
+                                 const Parts& b, Skew skew) {
   const Part data = plan.a().data_part();
   const Part scales = plan.a().scales_part();
   MXQ_ASSIGN_OR_RETURN(
-      Result result,
-      RunGuarded(device, plan, {&a[data], &a[scales], &b[data], &b[scales]}, misalign));
+      Result result, RunGuarded(device, plan, {&a[data], &a[scales], &b[data], &b[scales]}, skew));
   return std::move(result.parts[Part::kValues]);
 }
 

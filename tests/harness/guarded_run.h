@@ -12,13 +12,19 @@ struct Result {
   Statistics statistics;
 };
 
+// How a run's buffers lie in memory.
+struct Skew {
+  int misalign = 0;  // Each part starts this many items in.
+  int row_gap = 0;   // Each row of values or data that is read has this many NaNs after it.
+};
+
 // Outputs and the workspace start as 0xFF between guards, and a changed guard is an error. Inputs
-// end where their allocations do, for compute-sanitizer. Each part starts `misalign` items in.
+// end where their allocations do, for compute-sanitizer.
 absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts& inputs,
-                                  int misalign = 0);
+                                  Skew skew = {});
 
 // Likewise, for the product.
 absl::StatusOr<Bytes> GuardedRun(Device& device, const MatmulPlan& plan, const Parts& a,
-                                 const Parts& b, int misalign = 0);
+                                 const Parts& b, Skew skew = {});
 
 }  // namespace mxq::test

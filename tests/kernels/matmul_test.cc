@@ -73,24 +73,24 @@ double RelativeError(const Doubles& got, const Doubles& want) {
 
 class Matmul : public BackendTest {
  protected:
-  Doubles Multiply(const MatmulSpec& spec, const Parts& a, const Parts& b, int misalign = 0) {
+  Doubles Multiply(const MatmulSpec& spec, const Parts& a, const Parts& b, Skew skew = {}) {
     const MatmulPlan plan = MatmulPlan::Create(spec).value();
-    const absl::StatusOr<Bytes> product = GuardedRun(*device_, plan, a, b, misalign);
+    const absl::StatusOr<Bytes> product = GuardedRun(*device_, plan, a, b, skew);
     MXQ_EXPECT_OK(product.status());
     return reference::DecodeValues(spec.dtype, product.value_or(Bytes(plan.product_bytes(), 0xFF)));
   }
 
-  void ExpectClose(const MatmulSpec& spec, const Parts& a, const Parts& b, int misalign = 0) {
+  void ExpectClose(const MatmulSpec& spec, const Parts& a, const Parts& b, Skew skew = {}) {
     SCOPED_TRACE(DescribeOperand(spec.a) + " by " + DescribeOperand(spec.b));
-    const Doubles got = Multiply(spec, a, b, misalign);
+    const Doubles got = Multiply(spec, a, b, skew);
     const Doubles want = reference::Multiply(spec.a, a, spec.b, b);
     ASSERT_EQ(got.size(), want.size());
     EXPECT_LT(RelativeError(got, want), 1e-4);
   }
 
-  void ExpectClose(const MatmulSpec& spec, int misalign = 0) {
+  void ExpectClose(const MatmulSpec& spec, Skew skew = {}) {
     seed_ += 2;
-    ExpectClose(spec, Operand(spec.a, seed_), Operand(spec.b, seed_ + 1), misalign);
+    ExpectClose(spec, Operand(spec.a, seed_), Operand(spec.b, seed_ + 1), skew);
   }
 
  private:
@@ -180,7 +180,13 @@ TEST_P(Matmul, TakesEmptyOperands) {
 
 TEST_P(Matmul, TakesBuffersAtAnyAddress) {
   for (const MatmulSpec& spec : OneOfEachKind()) {
-    for (const int misalign : {1, 2, 4}) ExpectClose(spec, misalign);
+    for (const int misalign : {1, 2, 4}) ExpectClose(spec, {misalign});
+  }
+}
+
+TEST_P(Matmul, TakesRowsWithGaps) {
+  for (const MatmulSpec& spec : OneOfEachKind()) {
+    for (const int row_gap : {3, 48}) ExpectClose(spec, {.row_gap = row_gap});
   }
 }
 
@@ -190,9 +196,9 @@ TEST_P(Matmul, GivesBf16ByRoundingTheSameSums) {
     const Parts b = Operand(spec.b, 2);
     for (const int misalign : {0, 1}) {
       spec.dtype = Dtype::kF32;
-      const Bytes rounded = reference::EncodeValues(Dtype::kBf16, Multiply(spec, a, b, misalign));
+      const Bytes rounded = reference::EncodeValues(Dtype::kBf16, Multiply(spec, a, b, {misalign}));
       spec.dtype = Dtype::kBf16;
-      EXPECT_EQ(Multiply(spec, a, b, misalign), reference::DecodeValues(Dtype::kBf16, rounded));
+      EXPECT_EQ(Multiply(spec, a, b, {misalign}), reference::DecodeValues(Dtype::kBf16, rounded));
     }
   }
 }

@@ -49,7 +49,21 @@ TEST_P(Shapes, MisalignedBuffersGiveTheSameBytes) {
   for (const Dtype dtype : Every<Dtype>()) {
     for (const int misalign : {1, 2, 3, 4}) {
       for (const Direction direction : {Direction::kRowwise, Direction::kBoth}) {
-        ExpectBothWaysConform({{{40, 256}, {}, Element::kE4M3, direction}, dtype}, misalign);
+        ExpectBothWaysConform({{{40, 256}, {}, Element::kE4M3, direction}, dtype}, {misalign});
+      }
+    }
+  }
+}
+
+TEST_P(Shapes, RowsWithGapsGiveTheSameBytes) {
+  const Fusion backward = {.activation = Activation::kRelu, .backward = true, .dbias = true};
+  for (const Dtype dtype : Every<Dtype>()) {
+    for (const int row_gap : {1, 24}) {
+      for (const int64_t cols : {0, 70, 256, 2112}) {
+        const Skew skew = {.row_gap = row_gap};
+        ExpectBothWaysConform({{{130, cols}}, dtype}, skew);
+        const Encoding both = Grouped({3, 0, 37}, cols, ScaleLayout::kSwizzled).encoding;
+        ExpectBothWaysConform({.encoding = both, .dtype = dtype, .fusion = backward}, skew);
       }
     }
   }

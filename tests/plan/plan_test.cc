@@ -100,6 +100,8 @@ TEST(Buffers, MustBePresentAndAligned) {
   EXPECT_THAT(refusal(), HasSubstr("statistics is null"));
   buffers.statistics = &statistics;
   MXQ_EXPECT_OK(CheckBuffers(plan, buffers));
+  buffers.row_strides[Part::kValues] = 1;
+  EXPECT_THAT(refusal(), HasSubstr("values has a row stride of 1; expected 0, or "));
 }
 
 TEST(Names, ParseWhatTheyPrint) {

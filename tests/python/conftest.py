@@ -29,6 +29,12 @@ def client(server):
         yield opened
 
 
+@pytest.fixture(params=["in process", "client"])
+def engine(request):
+    """What has quantize, dequantize, matmul and save: once mxq itself, and once a client."""
+    return mxq if request.param == "in process" else request.getfixturevalue("client")
+
+
 @pytest.fixture
 def freeze():
     """`with freeze(server):` keeps it standing still."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mxq
-from mxq._tensors import Source
+from mxq._source import Source
 from support import reference
 from support.tensors import BF16, DTYPES, assert_identical, gaussian
 
@@ -30,36 +30,36 @@ VIEWS = {
 }
 
 
-def assert_quantizes_like(client, x, plain):
-    q = client.quantize(x)
+def assert_quantizes_like(engine, x, plain):
+    q = engine.quantize(x)
     data, scales = reference.quantize(plain)
     assert_identical(q.parts, {"rowwise_data": data, "rowwise_scales": scales})
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 70), (33, 301, 517)], ids=["small", "large"])
 @pytest.mark.parametrize("view", VIEWS)
-def test_any_strides(client, view, shape):
+def test_any_strides(engine, view, shape):
     x = VIEWS[view](gaussian(*shape))
-    assert_quantizes_like(client, x, x.copy())
+    assert_quantizes_like(engine, x, x.copy())
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_big_endian(client, dtype):
+def test_big_endian(engine, dtype):
     x = gaussian(40, 70, dtype=DTYPES[dtype])
-    assert_quantizes_like(client, swapped(x), x)
-    assert_quantizes_like(client, swapped(x).T, x.T)
+    assert_quantizes_like(engine, swapped(x), x)
+    assert_quantizes_like(engine, swapped(x).T, x.T)
 
 
-def test_a_mapped_file(client, tmp_path):
+def test_a_mapped_file(engine, tmp_path):
     x = gaussian(40, 70, dtype=np.float32)
     np.save(tmp_path / "x.npy", x)
-    assert_quantizes_like(client, np.load(tmp_path / "x.npy", mmap_mode="r"), x)
+    assert_quantizes_like(engine, np.load(tmp_path / "x.npy", mmap_mode="r"), x)
 
 
 def test_every_range_of_a_view_is_read_right():
     x = np.arange(120, dtype=np.int16).reshape(2, 5, 3, 4).transpose(2, 0, 3, 1)[:, :, 1:]
     source, flat = Source(x, "x"), x.tobytes()
-    for start, stop in itertools.combinations_with_replacement(range(0, len(flat) + 1, 2), 2):
+    for start, stop in itertools.combinations_with_replacement(range(len(flat) + 1), 2):
         assert source.read(start, stop).tobytes() == flat[start:stop]
 
 
@@ -82,18 +82,18 @@ def test_the_input_is_not_copied_whole(server, view):
         (np.zeros(4), r"float64; expected bfloat16, float16 or float32.*\.astype\(numpy.float32\)"),
         (np.zeros(4, np.int8), r"int8; expected bfloat16"),
         (np.array(["a"]), r"str32, which mxq does not know; convert it first"),
-        ([1.0, 2.0], r"x is a list; expected a NumPy array or a PyTorch tensor"),
+        ([1.0, 2.0], r"x is a list; expected a NumPy array, a PyTorch tensor"),
         (np.ma.zeros(4, np.float32), r"masked array; pass its \.filled\(\)"),
     ],
 )
-def test_what_cannot_be_quantized_says_what_to_do(client, x, advice):
+def test_what_cannot_be_quantized_says_what_to_do(engine, x, advice):
     with pytest.raises(mxq.UnsupportedTensorError, match=advice):
-        client.quantize(x)
+        engine.quantize(x)
 
 
-def test_a_scalar_is_refused(client):
+def test_a_scalar_is_refused(engine):
     with pytest.raises(mxq.InvalidArgumentError, match="reshape it"):
-        client.quantize(np.array(1, BF16))
+        engine.quantize(np.array(1, BF16))
 
 
 def test_numpy_users_import_no_torch(python, server, path):

@@ -41,7 +41,12 @@ def test_a_server_that_does_not_start_says_why(server):
 
 def test_the_program_is_found_or_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(FileNotFoundError, match="not on PATH"), mxq.local_server():
+    with mxq.local_server(device=DEVICE) as server:
+        assert runs(server.pid), "the package has its own"
+    with (
+        pytest.raises(FileNotFoundError, match="not a program"),
+        mxq.local_server(program="absent"),
+    ):
         pass
     with mxq.local_server(program=program("mxq-server"), device=DEVICE) as server:
         assert server.metrics_url.startswith("http://127.0.0.1:")

@@ -2,22 +2,23 @@
 
 import asyncio
 import itertools
+import os
+import signal
 import threading
 import time
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import mxq
-from mxq import _tensor_service
-from mxq._matmul import Matmul
+from support.proxy import proxy
 from support.server import wait_until
 from support.tensors import BF16, gaussian
 from support.wire import Metrics
 
+SCRATCH_TTL_SECONDS = 10
 GROUPS = [17, 0, 40]
 TYPE_PAIRS = list(itertools.product(["e4m3", "e5m2"], repeat=2))
 
@@ -45,20 +46,17 @@ def resident_count(server):
 
 
 def assert_left(server, count=0):
-    """Deleting may go on after a call, on a busy machine."""
-    wait_until(lambda: resident_count(server) == count, lambda: f"{resident_count(server)} left")
+    """Deleting may go on after a call, on a busy machine. Expiring does not count."""
+    give_up = time.monotonic() + SCRATCH_TTL_SECONDS - 2
+    while (left := resident_count(server)) != count:
+        assert time.monotonic() < give_up, f"{left} left"
+        time.sleep(0.02)
 
 
 def transfers(server):
     metrics = Metrics(server)
     names = "WriteTensor", "ReadTensor"
     return np.array([metrics("mxq_requests_total", method=name, code="OK") for name in names])
-
-
-@pytest.fixture(autouse=True)
-def _lasting_scratch(monkeypatch):
-    """Or a tensor that a call has left would expire while `assert_left` waits."""
-    monkeypatch.setattr("mxq._matmul.TTL_SECONDS", 600)
 
 
 @pytest.fixture(scope="module")
@@ -72,48 +70,46 @@ def large(client):
     return operands(client, 33_000, 32, 256)
 
 
-@pytest.fixture
-def before_download(monkeypatch):
-    """before_download(action) runs it once, when a call has all of its tensors on the server."""
-    read, once = _tensor_service.read, threading.Lock()
+@contextmanager
+def before_reply(server, method, action):
+    """Gives an address of `server`, which runs `action` before the first reply to `method`."""
+    once = threading.Lock()
 
-    def arrange(action):
-        def interrupted(*arguments):
-            if once.acquire(blocking=False):
-                action()
-            return read(*arguments)
+    def interrupted(name, reply, _):
+        if name == method and once.acquire(blocking=False):
+            action()
+        return reply
 
-        monkeypatch.setattr(_tensor_service, "read", interrupted)
-
-    yield arrange
-    assert once.locked(), "no call came to its download"
+    with proxy(server, interrupted) as address:
+        yield address
+    assert once.locked(), f"no call came to {method}"
 
 
 @pytest.mark.parametrize("elements", TYPE_PAIRS, ids="-".join)
 @pytest.mark.parametrize("layouts", [("compact", "swizzled"), ("gfx950", "compact")], ids="-".join)
-def test_both_forms(client, elements, layouts):
+def test_both_forms(engine, elements, layouts):
     first, second = (
         {"element": element, "scale_layout": layout, "direction": "both"}
         for element, layout in zip(elements, layouts, strict=True)
     )
-    x = client.quantize(gaussian(57, 70), groups=GROUPS, **first)
-    w = client.quantize(gaussian(3, 24, 70, seed=1), groups="leading", **second)
-    dy = client.quantize(gaussian(57, 24, seed=2), groups=GROUPS, **second)
-    assert_product(client, client.matmul(x, w), x, w)
-    assert_product(client, client.matmul(dy, x, direction="colwise"), dy, x, "colwise")
+    x = engine.quantize(gaussian(57, 70), groups=GROUPS, **first)
+    w = engine.quantize(gaussian(3, 24, 70, seed=1), groups="leading", **second)
+    dy = engine.quantize(gaussian(57, 24, seed=2), groups=GROUPS, **second)
+    assert_product(engine, engine.matmul(x, w), x, w)
+    assert_product(engine, engine.matmul(dy, x, direction="colwise"), dy, x, "colwise")
 
 
-def test_the_direction_is_one_that_both_have(client):
+def test_the_direction_is_one_that_both_have(engine):
     x = gaussian(2, 20, 40)
-    both, colwise = (client.quantize(x, direction=way) for way in ("both", "colwise"))
-    assert_product(client, client.matmul(both, both), both, both)
-    assert_product(client, client.matmul(both, colwise), both, colwise, "colwise")
+    both, colwise = (engine.quantize(x, direction=way) for way in ("both", "colwise"))
+    assert_product(engine, engine.matmul(both, both), both, both)
+    assert_product(engine, engine.matmul(both, colwise), both, colwise, "colwise")
 
 
-def test_a_product_in_bf16(client, small):
+def test_a_product_in_bf16(engine, small):
     for dtype in "bf16", BF16:
-        got = client.matmul(*small, dtype=dtype)
-        assert (got.dtype, got.tobytes()) == (BF16, client.matmul(*small).astype(BF16).tobytes())
+        got = engine.matmul(*small, dtype=dtype)
+        assert (got.dtype, got.tobytes()) == (BF16, engine.matmul(*small).astype(BF16).tobytes())
 
 
 @pytest.mark.parametrize("sizes", [(0, 16, 32), (17, 0, 32), (17, 16, 0)], ids=str)
@@ -173,49 +169,58 @@ def test_the_time_to_live_of_a_product(client, small):
                 assert product.ttl_seconds == want
 
 
-@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
-def test_an_exception_leaves_nothing(client, server, large, before_download, error):
-    def fail():
+def test_an_interrupt_leaves_nothing(start_server, large):
+    def interrupt():
         assert resident_count(server) == 5
-        raise error
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.5)
 
-    before_download(fail)
-    with pytest.raises(error):
-        client.matmul(*large)
-    assert_left(server)
+    with (
+        before_reply(server := start_server(), "Matmul", interrupt) as address,
+        mxq.Client(address) as client,
+    ):
+        with pytest.raises(KeyboardInterrupt):
+            client.matmul(*large)
+        assert_left(server)
 
 
-def test_a_killed_client_leaves_nothing_for_long(start_server, python):
-    server = start_server()
+def test_a_killed_client_leaves_nothing_for_long(start_server, python, tmp_path):
     script = """if True:
-        import os, mxq, numpy as np
-        mxq._tensor_service.read = lambda *_: os.kill(os.getpid(), 9)
-        client = mxq.Client()
-        a, b = (client.quantize(np.ones((rows, 256), "f4")) for rows in (33000, 32))
-        client.matmul(a, b)
+        import os, pathlib, mxq, numpy as np
+        pathlib.Path("pid").write_text(str(os.getpid()))
+        a, b = (mxq.quantize(np.ones((rows, 256), "f4")) for rows in (33000, 32))
+        mxq.Client().matmul(a, b)
     """
-    python("-c", script, env={"MXQ_SERVER": server.address}, status=-9)
+
+    def kill():
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+
+    with before_reply(server := start_server(), "Matmul", kill) as address:
+        python("-c", script, env={"MXQ_SERVER": address}, status=-9, cwd=tmp_path)
     assert resident_count(server) == 5
-    assert_left(server)
+    wait_until(lambda: resident_count(server) == 0)
 
 
-def test_a_client_that_was_paused_for_longer_starts_again(
-    client, server, large, before_download, monkeypatch
-):
-    a, b = large
-    monkeypatch.setattr("mxq._matmul.TTL_SECONDS", 2)
-    with client.upload(b) as resident:
-        before_download(lambda: wait_until(lambda: resident_count(server) == 2))
-        assert_product(client, client.matmul(a, resident), a, b)
-    assert_left(server)
+def test_a_client_that_was_paused_for_longer_starts_again(start_server, large):
+    server, (a, b) = start_server(), large
+
+    def pause():
+        wait_until(lambda: resident_count(server) == 2)
+
+    with before_reply(server, "Matmul", pause) as address, mxq.Client(address) as client:
+        assert_product(mxq, client.matmul(a, client.upload(b)), a, b)
 
 
-def test_closing_leaves_nothing(server, large, before_download):
-    client = mxq.Client(server.address)
-    before_download(client.close)
-    with pytest.raises(mxq.CancelledError, match="the client is closed"):
-        client.matmul(*large)
-    assert_left(server)
+def test_closing_leaves_nothing(start_server, large):
+    def close():
+        client.close()
+        time.sleep(0.5)
+
+    with before_reply(server := start_server(), "Matmul", close) as address:
+        client = mxq.Client(address)
+        with pytest.raises(mxq.CancelledError, match="the client is closed"):
+            client.matmul(*large)
+        assert_left(server)
 
 
 def test_deadlines_at_any_moment_leave_nothing(client, server, large):
@@ -239,20 +244,16 @@ def test_deadlines_at_any_moment_leave_nothing(client, server, large):
     assert_left(server)
 
 
-def test_a_deadline_on_a_frozen_server_leaves_nothing(
-    start_server, freeze, large, before_download, monkeypatch
-):
-    server, later = start_server(), SimpleNamespace(monotonic=lambda: time.monotonic() + 600)
-    with mxq.Client(server.address) as client, ExitStack() as frozen:
+def test_a_deadline_on_a_frozen_server_leaves_nothing(start_server, freeze, large):
+    server, frozen = start_server(), ExitStack()
 
-        def stall():
-            frozen.enter_context(freeze(server))
-            monkeypatch.setattr("mxq._scope.time", later)
+    def stall():
+        frozen.enter_context(freeze(server))
 
-        before_download(stall)
-        with pytest.raises(mxq.DeadlineExceededError):
-            client.matmul(*large, timeout_seconds=600)
-    assert_left(server)
+    with before_reply(server, "Matmul", stall) as address, mxq.Client(address) as client:
+        with frozen, pytest.raises(mxq.DeadlineExceededError):
+            client.matmul(*large, timeout_seconds=2)
+        assert_left(server)
 
 
 def test_a_full_store_leaves_nothing(start_server, large):
@@ -264,54 +265,49 @@ def test_a_full_store_leaves_nothing(start_server, large):
     assert transfers(server).tolist() == [4, 0]
 
 
-@pytest.mark.parametrize("has_ended", [False, True])
-def test_cancelling_a_task_leaves_nothing(server, large, monkeypatch, has_ended):
-    reached, cancelled = threading.Event(), threading.Event()
-    owner, step = (Matmul, "run") if has_ended else (_tensor_service, "describe")
-    original = getattr(owner, step)
+@pytest.mark.parametrize("pause", [0, 0.5], ids=["as it ends", "before"])
+def test_cancelling_a_task_leaves_nothing(start_server, large, pause):
+    server, reached, cancelled = start_server(), threading.Event(), threading.Event()
 
-    def paused(*arguments):
-        result = original(*arguments) if has_ended else None
+    def hold():
         reached.set()
         cancelled.wait(60)
-        return result or original(*arguments)
+        time.sleep(pause)
 
-    async def main():
-        async with mxq.AsyncClient(server.address) as client:
+    async def main(address):
+        async with mxq.AsyncClient(address) as client:
             task = asyncio.create_task(client.matmul(*large, keep_resident=True))
             assert await asyncio.to_thread(reached.wait, 60)
             task.cancel()
-            await asyncio.sleep(0.01)  # For the task to see it.
             cancelled.set()
             with pytest.raises(asyncio.CancelledError):
                 await task
 
-    monkeypatch.setattr(owner, step, paused)
-    asyncio.run(main())
+    with before_reply(server, "GetTensor", hold) as address:
+        asyncio.run(main(address))
     assert_left(server)
 
 
-@pytest.mark.parametrize("unnoticed", [False, True])
-def test_a_restart_midway(client, start_server, large, before_download, unnoticed):
+def test_a_restart_midway(start_server, large):
     servers = [start_server()]
-    with mxq.Client(servers[0].address, connections=1) as own:
 
-        def restart():
-            servers[0].kill()
-            servers.append(start_server(f"--listen={servers[0].address}"))
-            if unnoticed:
-                own.validate((1,), "bf16")  # It connects again.
+    def restart():
+        servers[0].kill()
+        servers.append(start_server(f"--listen={servers[0].address}"))
 
-        before_download(restart)
-        assert_product(client, own.matmul(*large), *large)
-    assert_left(servers[1])
+    with before_reply(servers[0], "Matmul", restart) as address, mxq.Client(address) as client:
+        assert_product(mxq, client.matmul(*large), *large)
+        assert_left(servers[1])
 
 
-def test_another_server_takes_over(client, start_server, large, before_download):
-    servers = [start_server(), start_server()]
-    before_download(lambda: max(servers, key=resident_count).kill())
-    with mxq.Client([server.address for server in servers]) as own:
-        assert_product(client, own.matmul(*large), *large)
+def test_another_server_takes_over(start_server, large):
+    doomed, survivor = start_server(), start_server()
+    with (
+        before_reply(doomed, "Matmul", doomed.kill) as address,
+        mxq.Client([address, survivor.address]) as client,
+    ):
+        for _ in range(2):  # They take turns.
+            assert_product(mxq, client.matmul(*large), *large)
 
 
 def test_operands_that_do_not_fit_are_refused_before_they_are_sent(client, server, small, large):
@@ -334,12 +330,12 @@ def test_wrong_calls(client, small):
     a, b = small
     colwise = client.quantize(gaussian(16, 32), direction="colwise")
     for other, options, cause in [
-        (b, {"dtype": "f16"}, "dtype is 'f16'; expected 'f32' or 'bf16'"),
-        (b, {"direction": "both"}, "direction is 'both'; expected 'rowwise', which both"),
+        (b, {"dtype": "f16"}, "dtype is f16; expected f32 or bf16"),
+        (b, {"direction": "both"}, "direction is 'both'; expected 'rowwise'"),
         (b, {"ttl_seconds": 5}, "ttl_seconds is for a product with keep_resident"),
         (b, {"ttl_seconds": 0, "keep_resident": True}, "ttl_seconds is 0"),
         (colwise, {}, "a is rowwise and b is colwise"),
-        (replace(b, scale_layout="swizzled"), {}, r"b\.rowwise_scales is uint8 \[16, 1\]"),
+        (replace(b, scale_layout="swizzled"), {}, r"b_scales is uint8 \[16, 1\]"),
         (replace(b, groups=(8, 8)), {}, r"\[17, 32\].*\[16, 32\]"),
     ]:
         with pytest.raises(mxq.InvalidArgumentError, match=cause):

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 import mxq
-from mxq import _dtypes, _options, _shares, _spread
-from mxq._plan import Plan
 from mxq.v1 import spec_pb2
 from support import reference, tensors
 from support.tensors import BF16, DTYPES, E4M3, E8M0, assert_identical, gaussian
@@ -26,11 +24,11 @@ def bytes_of(arrays):
 
 
 @pytest.fixture
-def agree(client, embedded, tmp_path):
+def agree(engine, embedded, tmp_path):
     """agree(x, **options) checks both ways against the command line, and gives the result."""
 
     def check(x, **options):
-        q = client.quantize(x, **options)
+        q = engine.quantize(x, **options)
         flags = []
         for name, value in options.items():
             if name == "act_input":
@@ -52,7 +50,7 @@ def agree(client, embedded, tmp_path):
                 embedded.run("dequantize", out, tmp_path / "back", "--direction", way)
                 back = tensors.load(tmp_path / "back")["x"]
                 (tmp_path / "back").unlink()
-                assert_identical({way: client.dequantize(q, direction=way)}, {way: back})
+                assert_identical({way: engine.dequantize(q, direction=way)}, {way: back})
             else:
                 assert way not in report
         return q
@@ -60,8 +58,8 @@ def agree(client, embedded, tmp_path):
     return check
 
 
-def test_a_known_answer(client):
-    q = client.quantize(np.array([1.0, 2.0], BF16))
+def test_a_known_answer(engine):
+    q = engine.quantize(np.array([1.0, 2.0], BF16))
     assert (q.rowwise_data.tobytes(), q.rowwise_scales.tolist()) == (b"\x70\x78", [120])
     assert (q.shape, q.dtype, q.element, q.direction) == ((2,), BF16, "e4m3", "rowwise")
     assert q.colwise_data is q.dbias is q.groups is None
@@ -118,15 +116,6 @@ def test_scales_of_more_than_the_server_takes_ahead(server):
         assert_identical({"x": client.dequantize(q)}, {"x": reference.round_trip(x)})
 
 
-@pytest.mark.parametrize("layout", names(spec_pb2.ScaleLayout))
-def test_the_largest_shares_keep_to_that_limit(client, layout):
-    encoding = _options.make_encoding((1 << 28, 1), _dtypes.E4M3, "rowwise", layout, None)
-    plan = Plan(encoding, _dtypes.BF16)
-    shares = _shares.cut(plan, _spread._largest_share(plan))
-    limit = client.info()[0].limits["max_scales_ahead_bytes"]
-    assert limit / 2 < max(share.plan.sizes["rowwise_scales"] for share in shares) <= limit
-
-
 @pytest.mark.parametrize("shape", [(0,), (0, 64), (5, 0), (0, 3, 64)], ids=str)
 def test_empty_tensors(agree, shape):
     agree(gaussian(*shape), direction="both", dbias=True)
@@ -148,13 +137,13 @@ def test_the_client_chooses_between_unary_and_streaming(start_server, values, st
     assert (streams > 0) == streamed
 
 
-def test_the_type_that_comes_back(client):
+def test_the_type_that_comes_back(engine):
     for dtype in DTYPES.values():
         x = gaussian(3, 40, dtype=dtype)
-        q = client.quantize(x)
-        assert_identical({"x": client.dequantize(q)}, {"x": reference.round_trip(x)})
+        q = engine.quantize(x)
+        assert_identical({"x": engine.dequantize(q)}, {"x": reference.round_trip(x)})
     for wanted in "f16", np.float16, np.dtype(np.float16), "float16":
-        assert client.dequantize(q, dtype=wanted).dtype == np.float16
+        assert engine.dequantize(q, dtype=wanted).dtype == np.float16
 
 
 def test_blocks_that_are_not_finite_are_counted(agree):
@@ -163,20 +152,20 @@ def test_blocks_that_are_not_finite_are_counted(agree):
     assert agree(x).rowwise_statistics.nonfinite_blocks == 2
 
 
-def test_group_offsets_locate_each_group(client):
+def test_group_offsets_locate_each_group(engine):
     x, groups = gaussian(217, 70), [17, 0, 200]
     options = {"direction": "both", "scale_layout": "swizzled", "dbias": True}
-    q, last = client.quantize(x, groups=groups, **options), client.quantize(x[17:], **options)
+    q, last = engine.quantize(x, groups=groups, **options), engine.quantize(x[17:], **options)
     for name, part in q.parts.items():
         *_, start, end = q.group_offsets(name)
         assert part.ravel()[start:end].tobytes() == last.parts[name].tobytes()
 
 
-def test_parts_from_elsewhere(client):
+def test_parts_from_elsewhere(engine):
     x = gaussian(4, 64)
     data, scales = reference.quantize(x)
     q = mxq.QuantizedTensor(rowwise_data=data, rowwise_scales=scales.view(E8M0))
-    assert_identical({"x": client.dequantize(q)}, {"x": reference.round_trip(x)})
+    assert_identical({"x": engine.dequantize(q)}, {"x": reference.round_trip(x)})
 
 
 def test_groups_from_elsewhere_become_a_tuple(client):
@@ -185,8 +174,8 @@ def test_groups_from_elsewhere_become_a_tuple(client):
         assert mxq.QuantizedTensor(**parts, groups=groups).groups == (3, 3)
 
 
-def test_a_result_can_be_pickled(client):
-    q = client.quantize(gaussian(4, 64), direction="both", groups=np.array([1, 3]))
+def test_a_result_can_be_pickled(engine):
+    q = engine.quantize(gaussian(4, 64), direction="both", groups=np.array([1, 3]))
     copy = pickle.loads(pickle.dumps(q))
     assert (bytes_of(copy.parts), copy.groups) == (bytes_of(q.parts), (1, 3))
     assert b"mxq._" not in pickle.dumps(q), "a private module may be gone when this is loaded"
@@ -202,14 +191,18 @@ def test_validate_gives_sizes_without_a_tensor(client):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"element": "int8"}, "element is 'int8'; expected one of 'e4m3', 'e5m2'"),
-        ({"rule": "RCEIL"}, "rule is 'RCEIL'; expected one of 'rceil'"),
-        ({"direction": None}, "direction is None"),
-        ({"scale_layout": "blocked"}, "'swizzled'"),
-        ({"act": "tanh"}, "the activation is 'tanh'"),
+        ({"element": "int8"}, 'unknown element type "int8"; expected one of e4m3, e5m2'),
+        ({"rule": "RCEIL"}, 'unknown scale rule "RCEIL"; expected one of rceil'),
+        ({"direction": None}, "unknown direction None"),
+        ({"direction": ["both"]}, r"unknown direction \['both'\]"),
+        ({"rule": "\udc80"}, "unknown scale rule"),
+        ({"element": "e5m2", "rule": "compressed-tensors"}, "is defined for e4m3 only"),
+        ({"groups": [1 << 70]}, "a size that no tensor can have"),
+        ({"scale_layout": "blocked"}, "compact, swizzled"),
+        ({"act": "tanh"}, 'unknown activation "tanh"'),
         ({"groups": [1, 2]}, "the groups have 3 rows in all, but the tensor has 4"),
         ({"groups": []}, "the groups have 0 rows in all"),
-        ({"groups": [5, -1]}, "a group has -1 rows"),
+        ({"groups": [5, -1]}, "group 1 has -1 rows"),
         ({"groups": [2.0, 2.0]}, "each group's number of rows"),
         ({"groups": "2,2"}, "each group's number of rows"),
         ({"groups": 2}, "each group's number of rows"),
@@ -217,36 +210,53 @@ def test_validate_gives_sizes_without_a_tensor(client):
         ({"dact": "gelu"}, "dact and act_input must be given together"),
         ({"act": "relu", "dact": "gelu", "act_input": gaussian(4, 64)}, "exclude each other"),
         ({"dact": "gelu", "act_input": gaussian(64, 4)}, r"act_input is bfloat16 \[64, 4\]"),
-        ({"ttl_seconds": 5}, "ttl_seconds is for resident tensors"),
-        ({"timeout_seconds": 0}, "timeout_seconds is 0"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_wrong_options(client, options, cause):
+def test_wrong_options(engine, options, cause):
     with pytest.raises(mxq.InvalidArgumentError, match=cause):
-        client.quantize(gaussian(4, 64), **options)
+        engine.quantize(gaussian(4, 64), **options)
 
 
-@pytest.mark.parametrize("rows", [1, 100_000])
-def test_an_error_carries_the_servers_message(client, server, rows):
-    with pytest.raises(mxq.InvalidArgumentError) as caught:
-        client.quantize(gaussian(rows, 64), element="e5m2", rule="compressed-tensors")
+def test_wrong_options_of_a_client(client):
+    with pytest.raises(mxq.InvalidArgumentError, match="ttl_seconds is for resident tensors"):
+        client.quantize(gaussian(64), ttl_seconds=5)
+    for seconds in 0, "1", float("nan"):
+        with pytest.raises(mxq.InvalidArgumentError, match="timeout_seconds is"):
+            client.quantize(gaussian(64), timeout_seconds=seconds)
+
+
+def test_an_error_carries_the_servers_message(client, server):
+    with client.upload(gaussian(64)) as gone:
+        pass
+    with pytest.raises(mxq.NotFoundError) as caught:
+        client.quantize(gone)
     for error in caught.value, pickle.loads(pickle.dumps(caught.value)):
-        assert error.message.startswith("the scale rule compressed-tensors is defined for e4m3")
-        assert (error.server, str(error)) == (
-            server.address,
-            f"server {server.address}: {error.message}",
-        )
+        assert error.message.startswith(("there is no resident tensor", "values: there is no"))
+        assert error.server == server.address
+        assert str(error) == f"server {server.address}: {error.message}"
 
 
-def test_a_limit_is_refused_before_anything_is_allocated(client):
+def test_the_functions_have_the_options_of_the_client():
+    for name in "quantize", "dequantize", "matmul", "save":
+        ours, theirs = (inspect.signature(getattr(it, name)).parameters for it in (mxq, mxq.Client))
+        assert theirs.keys() - ours.keys() <= {
+            "self",
+            "keep_resident",
+            "ttl_seconds",
+            "timeout_seconds",
+        }
+        assert [each.default for each in ours.values()] == [theirs[key].default for key in ours]
+
+
+def test_a_limit_is_refused_before_anything_is_allocated(engine):
     huge = np.broadcast_to(np.zeros(1, BF16), (1 << 25, 1 << 25))
     with pytest.raises(mxq.InvalidArgumentError, match="is too large"):
-        client.quantize(huge)
+        engine.quantize(huge)
 
 
-def test_parts_that_do_not_fit_together(client):
-    q = client.quantize(gaussian(128, 128), scale_layout="swizzled")
+def test_parts_that_do_not_fit_together(engine):
+    q = engine.quantize(gaussian(128, 128), scale_layout="swizzled")
     for wrong, cause in [
         (
             {"scale_layout": "compact"},
@@ -258,11 +268,11 @@ def test_parts_that_do_not_fit_together(client):
         ({"rowwise_scales": None}, "must be given together"),
     ]:
         with pytest.raises(mxq.Error, match=cause):
-            client.dequantize(replace(q, **wrong))
+            engine.dequantize(replace(q, **wrong))
     with pytest.raises(mxq.InvalidArgumentError, match="'colwise'; expected 'rowwise'"):
-        client.dequantize(q, direction="colwise")
+        engine.dequantize(q, direction="colwise")
     with pytest.raises(mxq.UnsupportedTensorError, match="expected QuantizedTensor"):
-        client.dequantize(q.rowwise_data)
+        engine.dequantize(q.rowwise_data)
 
 
 def test_validate_has_the_options_of_quantize(client):

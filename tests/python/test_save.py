@@ -61,11 +61,11 @@ def every_kind():
 
 
 @both_ways
-def test_both_make_the_same_choices_and_read_each_other(client, embedded, every_kind, path, zstd):
+def test_both_make_the_same_choices_and_read_each_other(engine, embedded, every_kind, path, zstd):
     source, theirs = tensors.save(path.with_name("in"), every_kind), path.with_name("theirs")
     flags = ["--lossy=.", "--keep=^kep", "--zstd" if zstd else "--no-zstd"]
     result = embedded.json("compress", source, theirs, *flags)
-    report = client.save(every_kind, path, lossy=".", keep="^kep", zstd=zstd)
+    report = engine.save(every_kind, path, lossy=".", keep="^kep", zstd=zstd)
 
     lossy = {name: t for name, t in result["tensors"].items() if t["action"] == "lossy"}
     errors = {name: t["rowwise"]["relative_rms_error"] for name, t in lossy.items()}
@@ -88,8 +88,8 @@ def test_both_make_the_same_choices_and_read_each_other(client, embedded, every_
     assert len(compressed.File.read(path).body) == report.output_bytes
 
 
-def test_nothing_is_lost_by_default(client, every_kind, path):
-    report = client.save(every_kind, path)
+def test_nothing_is_lost_by_default(engine, every_kind, path):
+    report = engine.save(every_kind, path)
     assert_identical(mxq.load(path), every_kind)
     assert_identical(compressed.File.read(path).arrays(), every_kind)
     assert report.lossy == {}
@@ -98,7 +98,7 @@ def test_nothing_is_lost_by_default(client, every_kind, path):
         tensors.load(path)
 
 
-def test_a_nested_state_comes_back_as_it_was(client, embedded, path):
+def test_a_nested_state_comes_back_as_it_was(engine, embedded, path):
     state = {
         "z": [None, True, 1, 1.0, -0.0, "1", "\ud800\n名", 10**40, math.inf, math.nan, 5e-324],
         0: {(1, ("a", None)): (), 2.5: [], False: {}},
@@ -106,7 +106,7 @@ def test_a_nested_state_comes_back_as_it_was(client, embedded, path):
         "tensor": {"tensor": "not one"},
         "classes": [collections.OrderedDict(b=1, a=2), collections.Counter([3, 3, 5])],
     }
-    client.save(state, path)
+    engine.save(state, path)
     assert repr(mxq.load(path)) == repr(state)
 
     embedded.run("decompress", path, path.with_name("plain"))
@@ -138,12 +138,12 @@ def test_tensors_whose_names_would_collide(client, embedded, path):
     assert len(tensors.load(path.with_name("plain"))) == 5
 
 
-def test_views_and_big_endian_arrays(client, path):
+def test_views_and_big_endian_arrays(engine, path):
     state = {
         "wide": np.arange(2 << 20, dtype=">i4").reshape(1 << 10, -1).T,
         "complex": np.array([1 + 2j], ">c8"),
     }
-    client.save(state, path)
+    engine.save(state, path)
     back = mxq.load(path)
     assert all(np.array_equal(back[name], want) for name, want in state.items())
 
@@ -188,21 +188,21 @@ def test_a_wrong_pattern_is_an_error(client, path, option):
     assert files_beside(path) == []
 
 
-def test_a_file_is_replaced_only_if_that_is_asked(client, path):
+def test_a_file_is_replaced_only_if_that_is_asked(engine, path):
     path.touch(0o600)  # As tempfile leaves it.
-    client.save(1, path)
+    engine.save(1, path)
     with pytest.raises(FileExistsError, match="overwrite=True"):
-        client.save(2, path)
+        engine.save(2, path)
     assert mxq.load(path) == 1
-    client.save(2, path, overwrite=True)
+    engine.save(2, path, overwrite=True)
     assert path.stat().st_mode & 0o777 == 0o600
 
     (link := path.with_name("link")).symlink_to(path)
     for taken in link, path.parent:
         with pytest.raises(FileExistsError):
-            client.save(3, taken, overwrite=True)
+            engine.save(3, taken, overwrite=True)
     with pytest.raises(FileNotFoundError):
-        client.save(3, path.parent / "absent" / "file", background=True)
+        engine.save(3, path.parent / "absent" / "file", background=True)
     assert mxq.load(path) == 2
 
 
@@ -214,15 +214,15 @@ def test_of_two_saves_that_are_queued_for_one_name_the_second_fails(frozen, path
     assert list(mxq.load(path)) == ["first"]
 
 
-def test_what_a_killed_save_left_goes_with_the_next(python, client, server, path):
+def test_what_a_killed_save_left_goes_with_the_next(python, path):
     script = """if True:
-        import os, sys, mxq
-        os.fsync = lambda _: os._exit(9)
-        mxq.Client().save("killed", sys.argv[1])
+        import os, sys, mxq, numpy as np
+        mxq._source.Source.read = lambda *_: os._exit(9)
+        mxq.save(np.ones((8, 8)).T, sys.argv[1])
     """
-    python("-c", script, path, env={"MXQ_SERVER": server.address}, status=9)
+    python("-c", script, path, status=9)
     assert len(files_beside(path)) == 1
-    client.save("next", path)
+    mxq.save("next", path)
     assert files_beside(path) == [path.name]
 
 
@@ -240,16 +240,16 @@ def test_a_save_that_fails_leaves_the_last_one(start_server, path):
 
 def test_a_disk_that_fills_up(python, server, path):
     script = """if True:
-        import resource, sys, mxq, numpy as np
+        import errno, resource, sys, mxq, numpy as np
         with mxq.Client() as client:
             client.save("earlier", sys.argv[1])
             resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
             try:
                 client.save(np.ones(1 << 24, np.float32), sys.argv[1], zstd=False, overwrite=True)
             except OSError as error:
-                print(error.strerror)
+                print(errno.errorcode[error.errno])
     """
-    assert python("-c", script, path, env={"MXQ_SERVER": server.address}) == "File too large\n"
+    assert python("-c", script, path, env={"MXQ_SERVER": server.address}) == "EFBIG\n"
     assert (mxq.load(path), files_beside(path)) == ("earlier", [path.name])
 
 

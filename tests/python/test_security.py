@@ -69,9 +69,9 @@ def test_credentials_that_cannot_work(authority, tmp_path):
     for arguments, cause in [
         ({"tls_ca": key}, "holds no PEM certificate"),
         ({"tls_cert": cert}, "must be given together"),
-        ({"tls_cert": cert, "tls_key": other_key}, "and its unencrypted key"),
-        ({"tls": False, "tls_ca": cert}, "tls is False"),
-        ({"token": "two s3crets"}, "is not one word"),
+        ({"tls_cert": cert, "tls_key": other_key}, "is not the key of its certificate"),
+        ({"tls": False, "tls_ca": cert}, "TLS is turned off"),
+        ({"token": "two s3crets"}, "expected one word"),
         ({"token": "a", "token_file": key}, "exclude each other"),
     ]:
         with pytest.raises(mxq.InvalidArgumentError, match=cause) as caught:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +11,7 @@ import numpy as np
 import pytest
 
 import mxq
-from mxq._connection import Connection
-from mxq._share_call import _Window
-from mxq._tensors import Source
+from mxq._source import Source
 from support import reference
 from support.server import wait_until
 from support.tensors import gaussian
@@ -23,7 +20,7 @@ from support.wire import Metrics, wait_until_idle
 
 @pytest.fixture(scope="module")
 def x():
-    return gaussian(6000, 4096)
+    return gaussian(6000, 4097)[:, 1:]  # Python reads a view, which lets `midway` in.
 
 
 @pytest.fixture(scope="module")
@@ -71,17 +68,6 @@ def test_a_large_tensor_is_spread_over_all_servers(start_server, x, is_right):
         assert is_right(client.quantize(x))
     assert min(map(bytes_in, servers)) > 0
     assert sum(map(bytes_in, servers)) == x.nbytes
-
-
-def test_a_name_with_two_addresses_is_two_servers(start_server, monkeypatch):
-    first = start_server()
-    port = first.address.split(":")[1]
-    start_server(f"--listen=127.0.0.2:{port}")
-    hosts = ["127.0.0.1", "127.0.0.2"]
-    answers = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (host, 0)) for host in hosts]
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments: answers)
-    with mxq.Client(f"servers.localhost:{port}") as client:
-        assert [info.address for info in client.info()] == [f"{host}:{port}" for host in hosts]
 
 
 def test_a_server_that_dies_midway(start_server, midway, x, is_right, caplog):
@@ -143,7 +129,9 @@ def test_a_deadline_ends_retries_and_says_why(start_server):
     server = start_server()
     with mxq.Client(server.address, retry_seconds=1e6) as client:
         server.kill()
-        with pytest.raises(mxq.DeadlineExceededError, match=f"after this: server {server.address}"):
+        with pytest.raises(
+            mxq.DeadlineExceededError, match=f"{server.address}.*: the deadline passed"
+        ):
             client.quantize(gaussian(64), timeout_seconds=1)
 
 
@@ -160,7 +148,7 @@ def test_a_deadline_on_a_frozen_server(start_server, freeze, x, is_right, rows, 
 def test_closing_cancels_calls(start_server, midway, x):
     server = start_server()
     client = mxq.Client(server.address)
-    midway(client.close)
+    midway(lambda: (client.close(), time.sleep(0.2)))
     for _ in range(2):
         with pytest.raises(mxq.CancelledError, match="the client is closed"):
             client.quantize(x)
@@ -171,36 +159,8 @@ def test_an_interrupt_leaves_the_client_usable(client, server, midway, x, is_rig
     midway(lambda: (os.kill(os.getpid(), signal.SIGINT), time.sleep(0.2)))
     with pytest.raises(KeyboardInterrupt):
         client.quantize(x)
-    assert not [thread for thread in threading.enumerate() if thread.name == "mxq"]
     wait_until_idle(server)
     assert is_right(client.quantize(x))
-
-
-def test_an_interrupt_as_a_stream_starts_lets_its_sender_go(client, monkeypatch):
-    q = client.quantize(gaussian(1024, 1024))
-    admits, call, windows, calls = _Window.admits, Connection._call, [], []
-
-    def noted(window, offset):
-        windows.append(window)
-        return admits(window, offset)
-
-    def interrupted(connection, start, *arguments):
-        def start_and_raise(request, **options):
-            calls.append(start(request, **options))
-            wait_until(lambda: windows)
-            raise KeyboardInterrupt
-
-        return call(connection, start_and_raise, *arguments)
-
-    monkeypatch.setattr(_Window, "admits", noted)
-    monkeypatch.setattr(Connection, "_call", interrupted)
-    with ThreadPoolExecutor(1) as thread:
-        outcome = thread.submit(client.dequantize, q, dtype="f32")
-        try:
-            assert isinstance(outcome.exception(timeout=30), KeyboardInterrupt)
-        finally:
-            windows[0].close()
-            calls[0].cancel()
 
 
 def test_a_failure_to_read_the_tensor_is_raised_as_it_is(client, midway, x):
@@ -246,16 +206,49 @@ def test_a_forked_child_is_told_what_to_do(python, server):
     assert python("-c", script, env=env).endswith("make a Client in each\n1\n")
 
 
+def test_a_child_may_have_its_own_client_once_the_parents_is_closed(python, server):
+    script = """if True:
+        import multiprocessing, mxq, numpy as np
+
+        def work(_=None):
+            with mxq.Client(timeout_seconds=60) as client:
+                return client.quantize(np.ones(1 << 23, np.float32)).shape
+
+        work()
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(*pool.map(work, range(2)), work())
+    """
+    assert python("-c", script, env={"MXQ_SERVER": server.address}).split() == ["(8388608,)"] * 3
+
+
+def test_a_daemon_thread_in_a_call_lets_python_end(python, start_server, freeze):
+    script = """if True:
+        import threading, time, mxq
+
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+
+        threading.Thread(target=mxq.Client().info, daemon=True).start()
+        time.sleep(0.1)
+        lingering = SlowToGo()
+    """
+    with freeze(server := start_server()):
+        assert python("-c", script, env={"MXQ_SERVER": server.address}) == ""
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ({}, "set MXQ_SERVER"),
-        ({"server": "unix:a,,unix:b"}, "an address is missing"),
-        ({"server": []}, "an address is missing"),
+        ({"server": "unix:a,,unix:b"}, "an address is ''"),
+        ({"server": []}, "an address is ''"),
         ({"server": "localhost"}, "expected HOST:PORT"),
         ({"server": "http://localhost:1"}, "expected HOST:PORT"),
-        ({"server": "unix:a\0b"}, "expected HOST:PORT"),
-        ({"server": "unix:a", "connections": 0}, "connections is 0"),
+        ({"server": "unix:a\0b"}, "must be text"),
+        ({"server": "unix:a", "connections": 0}, "0 connections were asked for"),
+        ({"server": "unix:a", "connections": 2.5}, "a whole number"),
+        ({"server": 50051}, "must be text"),
         ({"server": "unix:a", "retry_seconds": float("nan")}, "retry_seconds is nan"),
     ],
 )

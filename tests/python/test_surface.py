@@ -79,6 +79,14 @@ def test_all_that_is_offered_is_listed(offered, promised):
     assert sorted(offered - promised) == []
 
 
+def test_the_stub_of_the_native_module_is_current(python, tmp_path):
+    python("-m", "nanobind.stubgen", "--module=mxq._native", f"--output-file={tmp_path / 'made'}")
+    stub = Path(mxq.__file__).with_name("_native.pyi")
+    assert (tmp_path / "made").read_text() == stub.read_text(), (
+        f"copy {tmp_path / 'made'} to {stub}"
+    )
+
+
 def test_nothing_is_public_without_being_declared():
     assert set(public(vars(mxq))) - {"ray", "v1"} == set(mxq.__all__)
     for made in mxq.Client("unix:a"), mxq.AsyncClient("unix:a"), mxq.Error(""):

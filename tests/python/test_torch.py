@@ -7,12 +7,10 @@ import pytest
 import torch
 
 import mxq
-from mxq._tensors import Home
 from mxq.v1 import spec_pb2
 from support import reference
-from support.tensors import gaussian
+from support.pytorch import NO_GPU, sample
 
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 FP8 = {
     "ELEMENT_E4M3": torch.float8_e4m3fn,
     "ELEMENT_E5M2": torch.float8_e5m2,
@@ -23,13 +21,9 @@ FP8 = {
 
 @pytest.fixture(params=["cpu", "cpu as a device", pytest.param("cuda:0", marks=NO_GPU)])
 def device(request, monkeypatch):
-    if request.param == "cpu as a device":  # So that the code for GPUs runs everywhere.
-        monkeypatch.setattr(Home, "on_host", property(lambda home: home.torch_device is None))
+    if request.param == "cpu as a device":  # So that a client's code for GPUs runs everywhere.
+        monkeypatch.setattr("mxq._tensors.is_on_host", lambda x: isinstance(x, np.ndarray))
     return torch.device(request.param.split()[0])
-
-
-def sample(*shape, device="cpu", dtype=torch.bfloat16):
-    return torch.from_numpy(gaussian(*shape, dtype=np.float32)).to(device, dtype)
 
 
 def assert_rounded(got, x):
@@ -39,26 +33,26 @@ def assert_rounded(got, x):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
-def test_torch_in_torch_out(client, device, dtype):
+def test_torch_in_torch_out(engine, device, dtype):
     x = sample(217, 70, device=device, dtype=dtype)
     groups = torch.tensor([17, 0, 200], device=device)
-    q = client.quantize(x, direction="both", scale_layout="swizzled", groups=groups, dbias=True)
+    q = engine.quantize(x, direction="both", scale_layout="swizzled", groups=groups, dbias=True)
     assert {part.device for part in q.parts.values()} == {device}
     assert (q.colwise_scales.dtype, q.dbias.dtype) == (torch.uint8, torch.float32)
     torch.testing.assert_close(q.dbias[2], x[17:].float().sum(0), atol=1e-3, rtol=0)
-    y = client.dequantize(q)
+    y = engine.dequantize(q)
     assert y.device == device
     assert_rounded(y, x)
-    assert client.dequantize(q, dtype=torch.float16).dtype == torch.float16
+    assert engine.dequantize(q, dtype=torch.float16).dtype == torch.float16
 
 
 @pytest.mark.parametrize("element", spec_pb2.Element.keys()[1:])
-def test_pytorch_decodes_each_element_type_alike(client, device, element):
-    q = client.quantize(sample(4, 64, device=device), element=FP8[element])
+def test_pytorch_decodes_each_element_type_alike(engine, device, element):
+    q = engine.quantize(sample(4, 64, device=device), element=FP8[element])
     assert q.rowwise_data.dtype == FP8[element]
     factors = 2.0 ** (q.rowwise_scales.cpu().double() - 127).repeat_interleave(32, -1)
     want = q.rowwise_data.cpu().double() * factors
-    assert torch.equal(client.dequantize(q, dtype="f32").cpu().double(), want)
+    assert torch.equal(engine.dequantize(q, dtype="f32").cpu().double(), want)
 
 
 VIEWS = {
@@ -72,20 +66,20 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_large_views(client, device, view):
+def test_large_views(engine, device, view):
     x = VIEWS[view](sample(33, 301, 517, device=device))
-    assert_rounded(client.dequantize(client.quantize(x)), x)
+    assert_rounded(engine.dequantize(engine.quantize(x)), x)
 
 
-def test_inference_mode(client, device):
+def test_inference_mode(engine, device):
     with torch.inference_mode():
         x = sample(3000, 2048, device=device)
-        assert_rounded(client.dequantize(client.quantize(x)), x)
+        assert_rounded(engine.dequantize(engine.quantize(x)), x)
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 64), (3, 0)], ids=str)
-def test_empty_tensors(client, device, shape):
-    y = client.dequantize(client.quantize(sample(*shape, device=device)))
+def test_empty_tensors(engine, device, shape):
+    y = engine.dequantize(engine.quantize(sample(*shape, device=device)))
     assert (y.shape, y.dtype, y.device) == (shape, torch.bfloat16, device)
 
 
@@ -141,8 +135,8 @@ def test_cuda_work_on_another_stream_is_awaited(client, server):
 
 def test_a_negated_view_is_resolved_only_after_queued_work(client, monkeypatch):
     x, queued = torch.zeros(64, dtype=torch.complex64), [1j]
-    monkeypatch.setattr(Home, "on_host", property(lambda home: home.torch_device is None))
-    monkeypatch.setattr("mxq._tensors._await_device", lambda _: queued and x.fill_(queued.pop()))
+    wait = "mxq._torch.tensors.wait_for_device"
+    monkeypatch.setattr(wait, lambda _: queued and x.fill_(queued.pop()))
     assert client.dequantize(client.quantize(x.conj().imag)).tolist() == [-1] * 64
 
 
@@ -156,7 +150,7 @@ def test_a_cuda_view_is_not_copied_whole(client):
 
 
 @pytest.mark.parametrize("background", [False, True])
-def test_a_training_state_is_saved_and_loaded(client, device, path, background):
+def test_a_training_state_is_saved_and_loaded(engine, device, path, background):
     model = torch.nn.Sequential(torch.nn.Linear(512, 256), torch.nn.BatchNorm1d(256)).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [3, 5])
@@ -166,7 +160,7 @@ def test_a_training_state_is_saved_and_loaded(client, device, path, background):
     state = {name: part.state_dict() for name, part in parts.items()}
     weight, v = model[0].weight.detach().clone(), state["optimizer"]["state"][0]["exp_avg_sq"].cpu()
 
-    report = client.save(state, path, lossy=".", background=background)
+    report = engine.save(state, path, lossy=".", background=background)
     model[0].weight.data.zero_()
     report = report.result() if background else report
     assert set(report.lossy) == {"model.0.weight", "optimizer.state.0.exp_avg"}
@@ -213,24 +207,24 @@ def test_a_schedule_that_is_resumed_during_its_warm_up(client, path):
     assert list(rates(mxq.load(path))) == want
 
 
-def test_keeping_a_tied_weight_keeps_it_under_each_name(client, device, path):
+def test_keeping_a_tied_weight_keeps_it_under_each_name(engine, device, path):
     layers = {name: torch.nn.Linear(256, 256, bias=False) for name in ("embed", "head", "other")}
     model = torch.nn.ModuleDict(layers).to(device)
     model.head.weight = model.embed.weight
     want = model.embed.weight.detach().clone()
-    report = client.save(model.state_dict(), path, lossy=".", keep="embed")
+    report = engine.save(model.state_dict(), path, lossy=".", keep="embed")
     assert list(report.lossy) == ["other.weight"]
     model.load_state_dict(mxq.load(path))
     assert torch.equal(model.embed.weight, want)
 
 
-def test_every_type_is_saved_exactly(client, device, path):
+def test_every_type_is_saved_exactly(engine, device, path):
     types = [torch.bool, torch.int8, torch.uint16, torch.int64, torch.float64, *FP8.values()]
     state = {str(dtype): sample(5, 3).abs().to(dtype).to(device).T for dtype in types}
     state["conjugate"] = torch.tensor([1 + 2j], device=device).conj()
     state["negated"] = state["conjugate"].imag
     state["scalar"] = torch.tensor(1.5, device=device)
-    client.save(state, path)
+    engine.save(state, path)
     back = mxq.load(path)
     for name, want in state.items():
         assert (back[name].dtype, back[name].tolist()) == (want.dtype, want.cpu().tolist())
@@ -264,6 +258,6 @@ class Wrapper(torch.Tensor):
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*quantize_per_tensor")
-def test_what_cannot_be_quantized_says_what_to_do(client, make, advice):
+def test_what_cannot_be_quantized_says_what_to_do(engine, make, advice):
     with pytest.raises(mxq.UnsupportedTensorError, match=advice):
-        client.quantize(make())
+        engine.quantize(make())

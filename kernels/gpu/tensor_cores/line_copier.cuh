@@ -61,7 +61,8 @@ class LineCopier {
     } else {
 #pragma unroll 1
       for (int down = 0; down < Staged::kRows; down += kRowsAtOnce) {
-        *place(down) = Chunk::Load<false>(codes_ + down * stride, down < rows ? cols_left_ : 0);
+        *place(down) =
+            Chunk::Load<false>(codes_ + uint64_t{stride} * down, down < rows ? cols_left_ : 0);
       }
     }
   }

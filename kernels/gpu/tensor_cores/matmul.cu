@@ -119,9 +119,11 @@ OperandTraits TraitsOf(const ProductOperand& operand, bool colwise) {
   const bool scales_in_words = operand.layout == ScaleLayout::kSwizzled ||
                                (operand.layout == ScaleLayout::kCompact && !colwise &&
                                 CeilDiv(operand.cols, kBlockSize) % kTeamLanes == 0);
-  return {.decoding = Decoding(operand.format),
-          .aligned = {.rows = (address(operand.data) | operand.cols) % sizeof(Chunk) == 0,
-                      .scales = scales_in_words && address(operand.scales) % kTeamLanes == 0}};
+  return {
+      .decoding = Decoding(operand.format),
+      .aligned = {
+          .rows = (address(operand.data) | operand.cols | operand.row_stride) % sizeof(Chunk) == 0,
+          .scales = scales_in_words && address(operand.scales) % kTeamLanes == 0}};
 }
 
 template <int kALines>

@@ -1,13 +1,16 @@
-"""NumPy and PyTorch tensors to MXFP8 and back, through mxq-server.
+"""Tensors, models and checkpoints to MXFP8 and back.
 
-`Client` and `AsyncClient` quantize, dequantize, multiply and save checkpoints. `load` reads those
-with no server, and `local_server` starts one.
+`quantize`, `dequantize` and `matmul` work where their tensors are. `convert`, `compress`,
+`decompress` and `inspect` work on files, and `save` and `load` on a training state. `Client` and
+`AsyncClient` do the work on tensors through mxq-server, which `local_server` starts.
 """
 
+from mxq import _frameworks, _native
 from mxq._async_client import AsyncClient
 from mxq._checkpoint.loading import load
-from mxq._checkpoint.saving import SaveReport
+from mxq._checkpoint.saving import SaveReport, save
 from mxq._client import Client
+from mxq._commands import compress, convert, decompress, inspect
 from mxq._errors import (
     CancelledError,
     CheckpointError,
@@ -22,13 +25,14 @@ from mxq._errors import (
     UnavailableError,
     UnsupportedTensorError,
 )
+from mxq._functions import dequantize, matmul, quantize
 from mxq._info import DeviceInfo, ServerInfo
 from mxq._local_server import LocalServer, local_server
 from mxq._quantized import QuantizedTensor
 from mxq._resident import ResidentTensor
 from mxq._statistics import DirectionStatistics
 
-__version__ = "0.1.0"
+__version__ = _native.VERSION
 
 __all__ = [
     "AsyncClient",
@@ -52,10 +56,20 @@ __all__ = [
     "UnauthenticatedError",
     "UnavailableError",
     "UnsupportedTensorError",
+    "compress",
+    "convert",
+    "decompress",
+    "dequantize",
+    "inspect",
     "load",
     "local_server",
+    "matmul",
+    "quantize",
+    "save",
 ]
 
 # Pickles and tracebacks name this module, so that the private ones are free to move.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+_frameworks.follow_torch()

@@ -1,21 +1,20 @@
 """The client for asyncio.
 
-It runs the blocking client on threads. Copying tensors would stall the event loop, and grpc.aio
-loses a server's message if that comes during a write.
+It runs the blocking client on threads, since copying tensors would stall the event loop.
 """
 
 import asyncio
 import contextvars
 import functools
+import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from mxq._calls import caller_scope
 from mxq._client import Client
 from mxq._quantized import QuantizedTensor
 from mxq._resident import ResidentTensor
-from mxq._scope import Scope
+from mxq._watch import task_cancelled
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -90,14 +89,14 @@ class AsyncClient:
             self._threads = _new_pool()  # It has no thread until a late call needs its refusal.
 
     async def _run(self, work: Callable[[], R]) -> R:
-        scope, context = Scope(), contextvars.copy_context()
-        context.run(caller_scope.set, scope)
+        cancelled, context = threading.Event(), contextvars.copy_context()
+        context.run(task_cancelled.set, cancelled)
         begun = self._threads.submit(context.run, work)
         outcome = asyncio.wrap_future(begun)
         try:
             return await asyncio.shield(outcome)
         except asyncio.CancelledError:
-            scope.cancel()
+            cancelled.set()
             begun.cancel()
             # Until its thread has ended, a call may read the caller's tensors or write a file.
             (unwanted,) = await asyncio.gather(outcome, return_exceptions=True)

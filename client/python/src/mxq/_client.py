@@ -1,31 +1,24 @@
 """The blocking client."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
 from dataclasses import replace
-from numbers import Integral
-from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, overload
 
-from mxq import _operands, _options, _resident, _spread, _statistics
-from mxq._calls import Calls
-from mxq._checkpoint.saver import Saver
+from mxq import _info, _operands, _plans, _resident, _statistics
+from mxq._checkpoint.background import SaveQueue
 from mxq._checkpoint.saving import Patterns, Save, SaveReport
-from mxq._credentials import Credentials, StrPath, read_tls, read_token
-from mxq._endpoints import Resolver
+from mxq._commands import StrPath
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._fleet import Fleet
 from mxq._info import ServerInfo
-from mxq._matmul import Matmul
-from mxq._product import plan_product
-from mxq._quantized import QuantizedTensor, check_quantized, plan_dequantize
+from mxq._plans import Groups, Recipe
+from mxq._quantized import QuantizedTensor, assemble, choose_direction
 from mxq._resident import ResidentTensor
-from mxq._tensors import Source
+from mxq._session import Session
+from mxq._source import Source
 
 T = TypeVar("T")
-
-_MAX_CONNECTIONS = 64
 
 
 class Client:
@@ -63,33 +56,25 @@ class Client:
         retry_seconds: float = 20,
         timeout_seconds: float | None = None,
     ) -> None:
-        if not isinstance(connections, int) or not 1 <= connections <= _MAX_CONNECTIONS:
-            raise InvalidArgumentError(
-                f"connections is {connections!r}; expected 1 to {_MAX_CONNECTIONS}"
-            )
-        if not retry_seconds >= 0:
-            raise InvalidArgumentError(f"retry_seconds is {retry_seconds!r}; expected 0 or more")
-        self._resolver = Resolver(server)
-        credentials = Credentials(
-            read_tls(tls, tls_ca, tls_cert, tls_key), read_token(token, token_file)
+        files = tls_ca, tls_cert, tls_key, token_file
+        self._session = Session(
+            server, tls, files, token, connections, retry_seconds, timeout_seconds
         )
-        self._fleet = Fleet(self._resolver, credentials, connections, retry_seconds)
-        self._calls = Calls(self._fleet, timeout_seconds)
-        self._saver = Saver(self._calls)
+        self._saves = SaveQueue()
 
     def __repr__(self) -> str:
-        return f"Client({','.join(self._resolver.addresses)!r})"
+        return f"Client({','.join(self._session.remote.addresses())!r})"
 
     def __reduce__(self) -> Any:
         raise TypeError("a Client cannot be copied or pickled; make one in each process")
 
     def __enter__(self) -> Self:
         try:
-            with self._calls.begin(None):
-                return self
+            self._session.begin(None)
         except BaseException:
             self.close()
             raise
+        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -99,17 +84,17 @@ class Client:
 
         If such a save has failed and its future was never asked, this raises that error.
         """
-        if self._fleet.forked:
+        if self._session.forked:
             return  # The connections and the saves are the parent's.
         try:
-            self._saver.finish()
+            self._saves.finish()
         finally:
-            self._fleet.close()
+            self._session.close()
 
     def info(self, *, timeout_seconds: float | None = None) -> list[ServerInfo]:
         """Describes each server that answers."""
-        with self._calls.begin(timeout_seconds) as scope:
-            return self._fleet.survey(scope)
+        servers = self._session.remote.survey(self._session.begin(timeout_seconds))
+        return [_info.from_native(server) for server in servers]
 
     def quantize(
         self,
@@ -120,7 +105,7 @@ class Client:
         rule: str = "rceil",
         direction: str = "rowwise",
         scale_layout: str = "compact",
-        groups: _options.Groups = None,
+        groups: Groups = None,
         dbias: bool = False,
         act: str | None = None,
         dact: str | None = None,
@@ -129,55 +114,26 @@ class Client:
         ttl_seconds: int | None = None,
         timeout_seconds: float | None = None,
     ) -> QuantizedTensor[T]:
-        """Turns a tensor into MXFP8. The parts are of its kind, and on its device.
+        """As `mxq.quantize`, on a server. `x` and `act_input` may be resident.
 
         Args:
-            x: A NumPy array, a PyTorch tensor or a ResidentTensor, of bfloat16, float16 or float32.
-                Its last dimension gives the columns, and the others fold into rows.
-            element: The FP8 type, by a name such as "e4m3" or "e5m2", or as a dtype.
-            rule: How scales are chosen: "rceil", "floor", "ceil", "even" or "compressed-tensors".
-            direction: Which way blocks of 32 values run: "rowwise", "colwise" or "both".
-            scale_layout: "compact", "swizzled" (cuBLAS, CUTLASS) or "gfx950" (AMD).
-            groups: The rows of each group, such as each expert's tokens. Each is quantized as if
-                it were alone. "leading" makes [E, N, K] into E groups of N rows.
-            dbias: Also give each group's column sums.
-            act: Quantize act(x) instead: "gelu", "qgelu", "silu", "relu" or "srelu".
-            dact: Or quantize x times that function's derivative at `act_input`.
-            act_input: For `dact`, a tensor of x's shape and type.
-            report_errors: Put the error in the result's statistics.
             ttl_seconds: If x is resident, that of the parts. By default it is x's.
             timeout_seconds: A deadline, instead of the client's.
         """
-        inputs = {"values": _operands.operand(x, "x")}
-        _operands.check_quantizable(inputs["values"])
+        inputs = [values := _operands.operand(x, "x")]
         if (dact is None) != (act_input is None):
             raise InvalidArgumentError("dact and act_input must be given together")
         if act_input is not None:
-            inputs["activation_input"] = _operands.operand(act_input, "act_input")
-        plan = _options.plan_quantize(
-            inputs["values"].shape,
-            _operands.dtype_of(inputs["values"]),
-            element=element,
-            rule=rule,
-            direction=direction,
-            scale_layout=scale_layout,
-            groups=groups,
-            dbias=dbias,
-            act=act,
-            dact=dact,
-            report_errors=report_errors,
+            inputs.append(_operands.operand(act_input, "act_input"))
+        recipe = Recipe(
+            element, rule, direction, scale_layout, bool(dbias), act, dact, bool(report_errors)
         )
-        with self._calls.begin(timeout_seconds) as scope:
-            parts, shares = _operands.run(self._fleet, plan, inputs, ttl_seconds, scope)
-        found = {way: _statistics.add_up(shares, way) for way in plan.encoding.directions}
-        return QuantizedTensor(
-            **parts,
-            dtype=plan.dtype.option,
-            scale_layout=scale_layout,
-            groups=None if groups is None else plan.encoding.groups,
-            rowwise_statistics=found.get("rowwise"),
-            colwise_statistics=found.get("colwise"),
-        )
+        dtype, rows = _operands.dtype_of(values), _plans.group_rows(groups, values.shape)
+        plan = _plans.quantize(values.shape, dtype, rows, recipe)
+        watch = self._session.begin(timeout_seconds)
+        parts, found = _operands.run(self._session, plan, inputs, ttl_seconds, watch)
+        statistics = [_statistics.from_found(way, recipe.report_errors) for way in found]
+        return assemble(parts, _operands.home_of(values).native(dtype), rows, recipe, statistics)
 
     def dequantize(
         self,
@@ -189,21 +145,16 @@ class Client:
         ttl_seconds: int | None = None,
         timeout_seconds: float | None = None,
     ) -> T:
-        """Turns MXFP8 back into a tensor of the parts' kind, and on their device.
+        """As `mxq.dequantize`, on a server. The parts may be resident.
 
         Args:
-            q: What `quantize` gave, or a QuantizedTensor of parts from elsewhere.
-            dtype: "bf16", "f16", "f32", or such a dtype. By default it is the original's.
-            direction: Which parts to read. By default "rowwise", if there are such parts.
             ttl_seconds: If the parts are resident, that of the result. By default it is theirs.
             timeout_seconds: A deadline, instead of the client's.
         """
-        check_quantized(q, "q")
-        plan = plan_dequantize(q, direction, dtype)
-        inputs = {part: _operands.operand(q.parts[part], part) for part in plan.inputs}
-        with self._calls.begin(timeout_seconds) as scope:
-            outputs, _ = _operands.run(self._fleet, plan, inputs, ttl_seconds, scope)
-        values: T = outputs["values"]
+        encoding, inputs = _operands.encoded(q, choose_direction(direction, q=q))
+        plan = _plans.dequantize(encoding, q.dtype if dtype is None else dtype)
+        watch = self._session.begin(timeout_seconds)
+        values: T = _operands.run(self._session, plan, inputs, ttl_seconds, watch)[0][0]
         return values
 
     def matmul(
@@ -218,27 +169,21 @@ class Client:
         ttl_seconds: int | None = None,
         timeout_seconds: float | None = None,
     ) -> Any:
-        """Multiplies two quantized tensors, group by group, with sums in float32.
-
-        Rowwise, `a` is [M, K] in G groups and `b` is [G, N, K] with leading groups. Each group of
-        `a` times the transpose of its group of `b` gives [M, N]. With no groups, that is a @ b.T.
-
-        Colwise, `a` is [M, N] and `b` is [M, K], in the same G groups. The transpose of each group
-        of `a` times that group of `b` gives [G, N, K].
+        """As `mxq.matmul`, on a server. Each operand may be resident or not.
 
         The product is of the kind, and on the device, of the first operand that is not resident.
 
         Args:
-            a, b: Each may be resident or not, and has its own element type and scale layout.
-            dtype: The product's: "f32", "bf16", or such a dtype.
-            direction: Which parts to read. By default "rowwise", if both have such parts.
             keep_resident: Whether to give a ResidentTensor. By default, if both are resident.
             ttl_seconds: That of a resident product. By default it is a resident operand's.
             timeout_seconds: A deadline, instead of the client's.
         """
-        product = plan_product(a, b, direction, dtype)
-        with self._calls.begin(timeout_seconds) as scope:
-            return Matmul(self._fleet, product, keep_resident, ttl_seconds, scope).run()
+        direction = choose_direction(direction, a=a, b=b)
+        of_a, a_parts = _operands.encoded(a, direction)
+        of_b, b_parts = _operands.encoded(b, direction)
+        plan, inputs = _plans.matmul(of_a, of_b, dtype), a_parts + b_parts
+        watch = self._session.begin(timeout_seconds)
+        return _operands.multiply(self._session, plan, inputs, keep_resident, ttl_seconds, watch)
 
     def validate(
         self,
@@ -249,7 +194,7 @@ class Client:
         rule: str = "rceil",
         direction: str = "rowwise",
         scale_layout: str = "compact",
-        groups: _options.Groups = None,
+        groups: Groups = None,
         dbias: bool = False,
         act: str | None = None,
         dact: str | None = None,
@@ -257,23 +202,12 @@ class Client:
         timeout_seconds: float | None = None,
     ) -> dict[str, int]:
         """Has a server check `quantize`'s options, with no tensor. Gives each part's bytes."""
-        if not all(isinstance(size, Integral) and 0 <= size < 1 << 63 for size in shape):
-            raise InvalidArgumentError(f"shape {list(shape)} has a size that no tensor can have")
-        plan = _options.plan_quantize(
-            tuple(map(int, shape)),
-            _options.choose_float(dtype),
-            element=element,
-            rule=rule,
-            direction=direction,
-            scale_layout=scale_layout,
-            groups=groups,
-            dbias=dbias,
-            act=act,
-            dact=dact,
-            report_errors=report_errors,
+        recipe = Recipe(
+            element, rule, direction, scale_layout, bool(dbias), act, dact, bool(report_errors)
         )
-        with self._calls.begin(timeout_seconds) as scope:
-            return _spread.validate(self._fleet, plan, scope)
+        plan = _plans.quantize(tuple(shape), dtype, _plans.group_rows(groups, shape), recipe)
+        self._session.remote.validate(plan.native, self._session.begin(timeout_seconds))
+        return {part.name: math.prod(part.shape) * part.dtype.width for part in plan.outputs}
 
     @overload
     def upload(  # type: ignore[overload-overlap]
@@ -327,13 +261,11 @@ class Client:
                 f"beside is a {type(beside).__name__}; expected a ResidentTensor"
             )
         sources = {name: Source(tensor, name) for name, tensor in _tensors_of(x).items()}
-        uploaded: dict[str, Any] = {}
-        with self._calls.begin(timeout_seconds) as scope, ExitStack() as whole:
-            for name, source in sources.items():
-                beside = _resident.upload(
-                    self._fleet, source, device, beside, ttl_seconds, scope, whole
-                )
-                uploaded[name] = beside
+        watch = self._session.begin(timeout_seconds)
+        tensors = _resident.upload(
+            self._session, list(sources.values()), device, beside, ttl_seconds, watch
+        )
+        uploaded: dict[str, Any] = dict(zip(sources, tensors, strict=True))
         return replace(x, **uploaded) if isinstance(x, QuantizedTensor) else uploaded["x"]
 
     def download(
@@ -350,8 +282,8 @@ class Client:
             raise InvalidArgumentError(
                 "start and stop are for one tensor, not for a QuantizedTensor"
             )
-        with self._calls.begin(timeout_seconds) as scope:
-            fetched = _for_each(x, lambda tensor: _resident.download(tensor, start, stop, scope))
+        watch = self._session.begin(timeout_seconds)
+        fetched = _for_each(x, lambda tensor: _resident.download(tensor, start, stop, watch))
         return replace(x, **fetched) if isinstance(x, QuantizedTensor) else fetched["x"]
 
     def keep_alive(
@@ -362,8 +294,8 @@ class Client:
         timeout_seconds: float | None = None,
     ) -> None:
         """Starts the time to live again, as any use does."""
-        with self._calls.begin(timeout_seconds) as scope:
-            _for_each(x, lambda tensor: _resident.keep_alive(tensor, scope))
+        watch = self._session.begin(timeout_seconds)
+        _for_each(x, lambda tensor: _resident.keep_alive(tensor, watch))
 
     def delete(
         self,
@@ -373,8 +305,8 @@ class Client:
         timeout_seconds: float | None = None,
     ) -> None:
         """Frees a resident tensor, or all parts of a QuantizedTensor. They may be gone already."""
-        with self._calls.begin(timeout_seconds) as scope:
-            _for_each(x, lambda tensor: _resident.delete(tensor, scope))
+        watch = self._session.begin(timeout_seconds)
+        _for_each(x, lambda tensor: _resident.delete(tensor, watch))
 
     @overload
     def save(
@@ -416,24 +348,17 @@ class Client:
         background: bool = False,
         timeout_seconds: float | None = None,
     ) -> SaveReport | Future[SaveReport]:
-        """Writes a compressed checkpoint, which `mxq.load` and `mxq decompress` read.
+        """As `mxq.save`, with the rounding of `lossy` tensors done on the servers.
 
-        Nothing is lost, unless `lossy` names tensors. The file appears whole or not at all. A
-        client makes one save at a time, so this first waits for any that is in the background.
+        A client makes one save at a time, so this first waits for any that is in the background.
 
         Args:
-            state: Tensors, numbers, strings and None, nested in dicts, lists and tuples.
-            path: The file to write.
-            zstd: Code the bytes with zstd. Without it, only lossy tensors shrink.
-            lossy: Regular expressions. A tensor goes to MXFP8 if one is found in its name, which is
-                its keys joined with dots, and if rounding would not ruin it.
-            keep: Likewise, for tensors that stay exact even so. Every pattern must match a tensor.
-            overwrite: Replace the file at `path`.
-            background: Copy the tensors to the host's memory, and return a future of the report.
             timeout_seconds: A deadline for the whole save. The client's is for each 4 MiB.
         """
-        save = Save(state, Path(path), zstd=zstd, lossy=lossy, keep=keep, overwrite=overwrite)
-        return self._saver.submit(save, background, timeout_seconds)
+        save = Save(state, path, zstd=zstd, lossy=lossy, keep=keep, overwrite=overwrite)
+        seconds = math.inf if timeout_seconds is None else timeout_seconds
+        with self._session.begin(seconds, quiet_seconds=0) as watch:
+            return save.submit(self._saves, background, watch, self._session)
 
 
 def _tensors_of(x: object) -> dict[str, Any]:

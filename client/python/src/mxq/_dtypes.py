@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dtype:
     stored: str  # In a safetensors file.
     numpy: np.dtype[Any]
@@ -57,6 +57,13 @@ ALL = (
 BY_NAME = {dtype.name: dtype for dtype in ALL}
 BY_OPTION = {dtype.option: dtype for dtype in ALL if dtype.option}
 BY_STORED = {dtype.stored: dtype for dtype in ALL}
+BY_NATIVE: dict[Any, Dtype] = {dtype.numpy: dtype for dtype in ALL}  # mxq._torch adds PyTorch's.
+
+
+def option_of(wanted: object) -> object:
+    """Takes "bf16" as well as torch.bfloat16 and its NumPy twin. Anything else is left as it is."""
+    known = BY_NAME.get(name_of(wanted))
+    return known.option if known and known.option else wanted
 
 
 def name_of(dtype: object) -> str:

@@ -1,5 +1,7 @@
 """What can go wrong, by what the caller can do about it."""
 
+import errno
+
 
 class Error(Exception):
     """The base of mxq's exceptions.
@@ -34,7 +36,7 @@ class FailedPreconditionError(Error):
 
 
 class NotFoundError(Error):
-    """A resident tensor was deleted or has expired."""
+    """A resident tensor was deleted or has expired, or a device or a model is not there."""
 
 
 class UnauthenticatedError(Error):
@@ -58,8 +60,31 @@ class CancelledError(Error):
 
 
 class InternalError(Error):
-    """The server or its device kept failing."""
+    """A server or a device kept failing."""
 
 
 class CheckpointError(Error, ValueError):
     """A file is damaged, or is no compressed checkpoint that this version reads."""
+
+
+_BY_CODE = {
+    "CANCELLED": CancelledError,
+    "DEADLINE_EXCEEDED": DeadlineExceededError,
+    "FAILED_PRECONDITION": FailedPreconditionError,
+    "INTERNAL": InternalError,
+    "INVALID_ARGUMENT": InvalidArgumentError,
+    "NOT_FOUND": NotFoundError,
+    "RESOURCE_EXHAUSTED": ResourceExhaustedError,
+    "UNAUTHENTICATED": UnauthenticatedError,
+    "UNAVAILABLE": UnavailableError,
+}
+_BY_OWN_CODE = _BY_CODE | {"DATA_LOSS": CheckpointError, "UNIMPLEMENTED": InvalidArgumentError}
+
+
+def from_status(code: str, message: str, server: str | None, error_number: int) -> Exception:
+    """What the engine raises for an error of its own, or for one of `server`."""
+    if server is not None:
+        return _BY_CODE.get(code, Error)(message or code, server=server)
+    if error_number or code == "ALREADY_EXISTS":
+        return OSError(error_number or errno.EEXIST, message)
+    return _BY_OWN_CODE.get(code, Error)(message)

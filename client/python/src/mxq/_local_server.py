@@ -4,16 +4,15 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from mxq._credentials import StrPath
+import mxq_programs
+from mxq._commands import StrPath
 from mxq._errors import InvalidArgumentError, UnavailableError
 
 _START_SECONDS = 120
@@ -50,7 +49,7 @@ def local_server(
     block catches.
 
     Args:
-        program: The server's path. By default it is looked for on PATH.
+        program: The server's path. By default it is that on PATH, or else this package's own.
         flags: The server's flags, as in `device="cpu"` or `staging_mib=256`.
     """
     command = [_find(program), *_arguments(_DEFAULT_FLAGS | flags)]
@@ -69,11 +68,7 @@ def _find(program: StrPath | None) -> str:
             return found
         raise FileNotFoundError(f"{os.fspath(program)!r} is not a program")
     # A notebook's PATH often lacks its own environment.
-    if found := shutil.which("mxq-server") or shutil.which(Path(sys.prefix, "bin", "mxq-server")):
-        return found
-    raise FileNotFoundError(
-        "mxq-server is not on PATH; install it, or name it with local_server(program=...)"
-    )
+    return shutil.which("mxq-server") or str(mxq_programs.FOLDER / "mxq-server")
 
 
 def _arguments(flags: Mapping[str, object]) -> list[str]:

@@ -1,19 +1,18 @@
-"""Checks a call's tensors against its plan, and runs it where they are."""
+"""Checks a client's tensors against a plan, and has a server run it."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from mxq import _dtypes, _resident, _spread
+from mxq import _resident, _tensors
 from mxq._dtypes import Dtype
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._fleet import Fleet
-from mxq._plan import Plan
-from mxq._resident import ResidentTensor
-from mxq._scope import Scope
-from mxq._share_call import Work
-from mxq._tensors import Sink, Source
-from mxq.v1 import spec_pb2
+from mxq._plans import Encoding, Plan
+from mxq._quantized import QuantizedTensor, parts_of
+from mxq._resident import Place, ResidentTensor
+from mxq._session import Session
+from mxq._source import Source
+from mxq._statistics import Found
+from mxq._watch import Watch
 
 Operand: TypeAlias = Source | ResidentTensor
 
@@ -26,57 +25,85 @@ def dtype_of(tensor: Operand) -> Dtype:
     return tensor.dtype if isinstance(tensor, Source) else tensor._type
 
 
-def check_quantizable(tensor: Operand) -> None:
-    if dtype_of(tensor) not in _dtypes.FLOATS:
-        cast = f", as with {tensor.cast_to_float32}" if isinstance(tensor, Source) else ""
-        raise UnsupportedTensorError(
-            f"x has the dtype {dtype_of(tensor).name}; expected bfloat16, float16 or float32, "
-            f"so convert it first{cast}"
-        )
+def home_of(tensor: Operand) -> _tensors.Home:
+    return tensor.home if isinstance(tensor, Source) else tensor._place.home
+
+
+def encoded(q: QuantizedTensor[Any], direction: str) -> tuple[Encoding, list[Operand]]:
+    data, scales = parts_of(q, direction)
+    parts = [operand(data, f"{direction}_data"), operand(scales, f"{direction}_scales")]
+    return Encoding(parts[0].shape, dtype_of(parts[0]), q.groups, direction, q.scale_layout), parts
 
 
 def run(
-    fleet: Fleet, plan: Plan, inputs: Mapping[str, Operand], ttl_seconds: int | None, scope: Scope
-) -> tuple[dict[str, Any], list[spec_pb2.Statistics]]:
-    """Gives the outputs, in the kind of the first input, and the statistics of each share."""
-    for part, tensor in inputs.items():
-        check_part(plan, part, tensor, "act_input" if part == "activation_input" else part)
-    sources = {part: tensor for part, tensor in inputs.items() if isinstance(tensor, Source)}
-    resident = {part: tensor for part, tensor in inputs.items() if not isinstance(tensor, Source)}
-    if not sources:
-        return _resident.run(plan, resident, ttl_seconds, scope)
-    if resident:
+    session: Session, plan: Plan, inputs: Sequence[Operand], ttl_seconds: int | None, watch: Watch
+) -> tuple[list[Any], Sequence[Found]]:
+    """Quantizes or dequantizes. The outputs are of the kind of the first input."""
+    sources, resident = _sort(plan, inputs)
+    if sources and resident:
         raise UnsupportedTensorError(
             "only one of the operands is resident; upload the other with beside=that one"
         )
+    if resident:
+        return _run_resident(plan, resident, ttl_seconds, watch)
     if ttl_seconds is not None:
         raise InvalidArgumentError("ttl_seconds is for resident tensors; upload the input first")
-
-    if _spread.is_large(plan):
-        _spread.validate(fleet, plan, scope)  # Its shares could pass limits that it does not.
-    home = sources[plan.inputs[0]].home
-    sinks = {part: Sink(plan.dtype_of(part), plan.shape_of(part), home) for part in plan.outputs}
-    readers = {part: source.read for part, source in sources.items()}
-    writers = {part: sink.write for part, sink in sinks.items()}
-    preparers = {part: sink.fault_in for part, sink in sinks.items()}
-    statistics = _spread.spread(fleet, Work(plan, readers, writers, preparers), scope)
-    return {part: sink.tensor for part, sink in sinks.items()}, statistics
+    home = sources[0].home
+    outputs = [home.new_on_host(output.dtype, output.shape) for output in plan.outputs]
+    addresses = [_tensors.address_of(output) for output in outputs]
+    readables = [source.readable for source in sources]
+    found = session.remote.run(plan.native, readables, addresses, sources, watch)
+    return [home.bring(output) for output in outputs], found
 
 
-def check_part(plan: Plan, part: str, tensor: Operand, label: str) -> None:
-    dtype, shape = plan.dtype_of(part), plan.shape_of(part)
-    if part.endswith("_scales"):
-        # Other libraries give padded scales various shapes. Compact ones that have only the right
-        # size are most likely in another layout.
-        fits = (
-            dtype_of(tensor) in _dtypes.SCALES
-            and math.prod(tensor.shape) == plan.sizes[part]
-            and (plan.encoding.scale_layout != "compact" or tensor.shape[-1:] == shape[-1:])
-        )
-    else:
-        fits = (dtype_of(tensor), tensor.shape) == (dtype, shape)
-    if not fits:
-        raise InvalidArgumentError(
-            f"{label} is {dtype_of(tensor).name} {list(tensor.shape)}; "
-            f"expected {dtype.name} {list(shape)}"
-        )
+def multiply(
+    session: Session,
+    plan: Plan,
+    inputs: Sequence[Operand],
+    keep_resident: bool | None,
+    ttl_seconds: int | None,
+    watch: Watch,
+) -> Any:
+    sources, resident = _sort(plan, inputs)
+    keep = not sources if keep_resident is None else bool(keep_resident)
+    ttl = _resident.ttl_of(ttl_seconds)
+    if ttl and not keep:
+        raise InvalidArgumentError("ttl_seconds is for a product with keep_resident=True")
+    connection, device = None, ""
+    if resident:
+        anchor = _resident.first_of(resident)
+        session, connection, device = anchor._place.session, anchor._place.connection, anchor.device
+        ttl = ttl or anchor.ttl_seconds
+
+    home = home_of((sources or resident)[0])
+    ((_, dtype, shape),) = plan.outputs
+    product = None if keep else home.new_on_host(dtype, shape)
+    address = None if keep else _tensors.address_of(product)
+    given = [each.readable if isinstance(each, Source) else each.name for each in inputs]
+    at, (name, device, ttl) = session.remote.multiply(
+        plan.native, connection, device, given, address, ttl, watch
+    )
+    if keep:
+        return ResidentTensor(name, dtype, shape, ttl, Place.of(session, at, device, home))
+    return home.bring(product)
+
+
+def _sort(plan: Plan, inputs: Sequence[Operand]) -> tuple[list[Source], list[ResidentTensor]]:
+    for expected, tensor in zip(plan.inputs, inputs, strict=True):
+        expected.check(dtype_of(tensor), tensor.shape)
+    sources = [tensor for tensor in inputs if isinstance(tensor, Source)]
+    return sources, [tensor for tensor in inputs if not isinstance(tensor, Source)]
+
+
+def _run_resident(
+    plan: Plan, inputs: Sequence[ResidentTensor], ttl_seconds: int | None, watch: Watch
+) -> tuple[list[Any], Sequence[Found]]:
+    first = _resident.first_of(inputs)
+    place, ttl = first._place, _resident.ttl_of(ttl_seconds) or first.ttl_seconds
+    names, found = place.session.remote.run_resident(
+        plan.native, place.connection, [tensor.name for tensor in inputs], ttl, watch
+    )
+    described = zip(names, plan.outputs, strict=True)
+    return [
+        ResidentTensor(name, dtype, shape, ttl, place) for name, (_, dtype, shape) in described
+    ], found

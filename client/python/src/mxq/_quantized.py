@@ -1,14 +1,14 @@
 """A tensor in MXFP8."""
 
 import asyncio
-import itertools
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from mxq import _dtypes, _options
+from mxq import _dtypes, _frameworks, _plans, _tensors
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._plan import Plan
+from mxq._plans import GroupRows, Recipe
 from mxq._resident import ResidentTensor, home_for
 from mxq._statistics import DirectionStatistics
 
@@ -21,7 +21,7 @@ PARTS = ("rowwise_data", "rowwise_scales", "colwise_data", "colwise_scales", "db
 class QuantizedTensor(Generic[T]):
     """The parts of a quantized tensor, and all that is needed to read them.
 
-    `Client.quantize` gives one, and parts from elsewhere can be put in one to dequantize them.
+    `quantize` gives one, and parts from elsewhere can be put in one to dequantize them.
     If the parts are resident, leaving its `with` or `async with` block deletes them.
 
     Attributes:
@@ -31,7 +31,7 @@ class QuantizedTensor(Generic[T]):
         dtype: The original's type, as a dtype of the parts' library. It may be given by name.
         scale_layout: The order of the scales.
         groups: The rows of each group, or None if there are no groups. It may be given in any
-            form that `Client.quantize` takes.
+            form that `quantize` takes.
         rowwise_statistics, colwise_statistics: What quantizing found.
     """
 
@@ -52,16 +52,20 @@ class QuantizedTensor(Generic[T]):
                 raise InvalidArgumentError(f"{way}_data and {way}_scales must be given together")
         if self._data is None:
             raise InvalidArgumentError("a QuantizedTensor needs rowwise or colwise data and scales")
-        dtype = home_for(self._data).native(_options.choose_float(self.dtype))
+        for name, part in self.parts.items():
+            if not isinstance(part, ResidentTensor) and not _frameworks.is_torch_tensor(part):
+                object.__setattr__(self, name, _tensors.adopt(part, name))
+        wanted = _dtypes.option_of(self.dtype)
+        if wanted not in ("bf16", "f16", "f32"):
+            raise InvalidArgumentError(f"dtype is {self.dtype!r}; expected 'bf16', 'f16' or 'f32'")
+        dtype = home_for(self._data).native(_dtypes.BY_OPTION[wanted])
         object.__setattr__(self, "dtype", dtype)
-        if self.groups is not None and not isinstance(self.groups, tuple):
-            plan = plan_dequantize(self, direction=None, dtype=None)
-            object.__setattr__(self, "groups", plan.encoding.groups)
+        object.__setattr__(self, "groups", _plans.group_rows(self.groups, self.shape))
 
     @property
     def parts(self) -> dict[str, T]:
         """The tensors that it has, by name."""
-        return {name: part for name in PARTS if (part := getattr(self, name)) is not None}
+        return {name: getattr(self, name) for name in PARTS if getattr(self, name) is not None}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,13 +74,10 @@ class QuantizedTensor(Generic[T]):
     @property
     def element(self) -> str:
         """The FP8 type of the data, such as "e4m3"."""
-        name = _dtypes.name_of(getattr(self._data, "dtype", type(self._data)))
-        for element in _dtypes.ELEMENTS:
-            if element.name == name:
-                return str(element.option)
-        raise UnsupportedTensorError(
-            f"the data is {name}; view it as the FP8 type that it holds, such as float8_e4m3fn"
-        )
+        element = _dtypes.BY_NATIVE.get(self._data.dtype)
+        if element not in _dtypes.ELEMENTS:
+            raise _plans.not_fp8(_dtypes.name_of(self._data.dtype))
+        return str(element.option)
 
     @property
     def direction(self) -> str:
@@ -89,10 +90,20 @@ class QuantizedTensor(Generic[T]):
         """Where each group starts among the flattened values of a part, and where the last ends."""
         if part not in self.parts:
             raise InvalidArgumentError(f"part is {part!r}; expected one of {list(self.parts)}")
-        plan = plan_dequantize(self, direction=None, dtype=None)
-        width = plan.dtype_of(part).width
-        sizes = (plan.group_bytes(part, rows) // width for rows in plan.encoding.groups)
-        return list(itertools.accumulate(sizes, initial=0))
+        recipe = Recipe(self.element, "rceil", self.direction, self.scale_layout, part == "dbias")
+        plan = _plans.quantize(self.shape, self.dtype, self.groups, recipe)
+        (width,) = (output.dtype.width for output in plan.outputs if output.name == part)
+        offsets = [offset // width for offset in plan.native.group_offsets(part)]
+        return offsets[:1] if self.groups == () else offsets
+
+    def to_torchao(self) -> Any:
+        """Its rowwise parts as torchao's MXTensor, in the same memory."""
+        return _frameworks.import_torch_support().to_torchao(self)
+
+    @classmethod
+    def from_torchao(cls, tensor: Any) -> "QuantizedTensor[Any]":
+        """The parts of torchao's MXTensor, in the same memory."""
+        return cls(**_frameworks.import_torch_support().from_torchao(tensor))
 
     def __repr__(self) -> str:
         groups = "" if self.groups is None else f" in {len(self.groups)} groups"
@@ -119,22 +130,58 @@ class QuantizedTensor(Generic[T]):
         return self.colwise_data if self.rowwise_data is None else self.rowwise_data
 
 
-def check_quantized(q: object, label: str) -> None:
-    if not isinstance(q, QuantizedTensor):
-        raise UnsupportedTensorError(
-            f"{label} is a {type(q).__name__}; expected QuantizedTensor, from quantize() or as "
-            "QuantizedTensor(rowwise_data=..., rowwise_scales=...)"
-        )
-
-
-def plan_dequantize(q: QuantizedTensor[Any], direction: str | None, dtype: object) -> Plan:
-    available = [way for way in ("rowwise", "colwise") if f"{way}_data" in q.parts]
-    if direction not in (None, *available):
-        raise InvalidArgumentError(
-            f"direction is {direction!r}; expected {' or '.join(map(repr, available))}"
-        )
-    element = _dtypes.BY_OPTION[q.element]
-    encoding = _options.make_encoding(
-        q.shape, element, direction or available[0], q.scale_layout, q.groups
+def assemble(
+    outputs: Sequence[Any],
+    dtype: Any,
+    groups: GroupRows,
+    recipe: Recipe,
+    statistics: Sequence[DirectionStatistics],
+) -> QuantizedTensor[Any]:
+    """Of a plan's outputs. They need none of the constructor's checks, which outlast a launch."""
+    has_rowwise, has_colwise = recipe.direction != "colwise", recipe.direction != "rowwise"
+    colwise = 2 * has_rowwise
+    dbias = outputs[colwise + 2 * has_colwise] if recipe.dbias else None
+    if groups == () and dbias is not None and not isinstance(dbias, ResidentTensor):
+        dbias = dbias[:0]
+    q: QuantizedTensor[Any] = object.__new__(QuantizedTensor)
+    q.__dict__.update(
+        rowwise_data=outputs[0] if has_rowwise else None,
+        rowwise_scales=outputs[1] if has_rowwise else None,
+        colwise_data=outputs[colwise] if has_colwise else None,
+        colwise_scales=outputs[colwise + 1] if has_colwise else None,
+        dbias=dbias,
+        dtype=dtype,
+        scale_layout=recipe.scale_layout,
+        groups=groups,
+        rowwise_statistics=statistics[0] if has_rowwise else None,
+        colwise_statistics=statistics[-1] if has_colwise else None,
     )
-    return Plan(encoding, _options.choose_float(q.dtype if dtype is None else dtype))
+    return q
+
+
+def choose_direction(wanted: str | None, **operands: QuantizedTensor[Any]) -> str:
+    """One that all of them have."""
+    shared = ["rowwise", "colwise"]
+    for label, q in operands.items():
+        if not isinstance(q, QuantizedTensor):
+            raise UnsupportedTensorError(
+                f"{label} is a {type(q).__name__}; expected QuantizedTensor, from quantize() or as "
+                "QuantizedTensor(rowwise_data=..., rowwise_scales=...)"
+            )
+        shared = [way for way in shared if q.direction in (way, "both")]
+    if not shared:
+        ways = " and ".join(f"{label} is {q.direction}" for label, q in operands.items())
+        raise InvalidArgumentError(f"{ways}; quantize both in one direction")
+    if wanted is None:
+        return shared[0]
+    if not isinstance(wanted, str) or wanted not in shared:
+        raise InvalidArgumentError(
+            f"direction is {wanted!r}; expected {' or '.join(map(repr, shared))}"
+        )
+    return wanted
+
+
+def parts_of(q: QuantizedTensor[Any], direction: str) -> tuple[Any, Any]:
+    if direction == "rowwise":
+        return q.rowwise_data, q.rowwise_scales
+    return q.colwise_data, q.colwise_scales

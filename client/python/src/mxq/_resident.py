@@ -2,13 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from mxq import _tensor_service
-from mxq._connection import CONNECT_SECONDS, Connection
+from mxq import _tensors
 from mxq._dtypes import Dtype
 from mxq._errors import (
     CancelledError,
@@ -17,28 +16,27 @@ from mxq._errors import (
     InvalidArgumentError,
     UnavailableError,
 )
-from mxq._fleet import Fleet, Lane
-from mxq._methods import input_field, unary_method
-from mxq._plan import Plan
-from mxq._scope import Scope
-from mxq._scratch import Scratch
-from mxq._tensors import Home, Sink, Source, home_of
-from mxq.v1 import spec_pb2
+from mxq._session import Session
+from mxq._source import Source
+from mxq._tensors import Home
+from mxq._watch import Watch
 
-R = TypeVar("R")
+_LEAVING_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Place:
     """Where a resident tensor is, and where it goes when it is downloaded."""
 
-    fleet: Fleet
-    lane: Lane  # Behind a load balancer, another connection could lead to another server.
+    session: Session
+    connection: int  # Behind a load balancer, another could lead to another server.
+    server: str
     device: str
     home: Home
 
-    def run(self, attempt: Callable[[Connection], R], scope: Scope) -> R:
-        return self.fleet.run(lambda lane: attempt(lane.connection), scope, pinned=self.lane)
+    @classmethod
+    def of(cls, session: Session, connection: int, device: str, home: Home) -> Self:
+        return cls(session, connection, session.remote.server(connection), device, home)
 
 
 @dataclass(frozen=True, eq=False, repr=False, match_args=False)
@@ -68,7 +66,7 @@ class ResidentTensor:
     @property
     def server(self) -> str:
         """The address of its server."""
-        return self._place.lane.connection.server
+        return self._place.server
 
     @property
     def device(self) -> str:
@@ -87,14 +85,11 @@ class ResidentTensor:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._place.fleet.forked:
+        if self._place.session.forked:
             return  # It is the parent's.
         # What cannot be reached expires by itself.
-        with (
-            suppress(CancelledError, DeadlineExceededError, UnavailableError),
-            self._place.fleet.lifetime.inner(CONNECT_SECONDS) as scope,
-        ):
-            delete(self, scope)
+        with suppress(CancelledError, DeadlineExceededError, UnavailableError):
+            delete(self, self._place.session.begin(_LEAVING_SECONDS))
 
     async def __aenter__(self) -> Self:
         return self
@@ -105,35 +100,32 @@ class ResidentTensor:
 
 def home_for(tensor: object) -> Home:
     """Where a tensor is, or where it goes if it is resident."""
-    return tensor._place.home if isinstance(tensor, ResidentTensor) else home_of(tensor)
+    return tensor._place.home if isinstance(tensor, ResidentTensor) else _tensors.home_of(tensor)
 
 
 def upload(
-    fleet: Fleet,
-    source: Source,
+    session: Session,
+    sources: Sequence[Source],
     device: str | None,
     beside: ResidentTensor | None,
     ttl_seconds: int | None,
-    scope: Scope,
-    whole: ExitStack,
-) -> ResidentTensor:
-    """The tensor goes again if the block of `whole` fails."""
-    checked_ttl(ttl_seconds)
+    watch: Watch,
+) -> list[ResidentTensor]:
+    """All go to one device, or none does."""
+    connection = None
     if beside:
-        fleet, device = beside._place.fleet, beside.device
-
-    def attempt(lane: Lane) -> ResidentTensor:
-        with ExitStack() as part:
-            scratch = part.enter_context(Scratch(fleet, lane, scope, keep=True))
-            tensor = _tensor_service.write(scratch.connection(), source, device, ttl_seconds, scope)
-            whole.push(part.pop_all())
-        place = Place(fleet, lane, tensor.device, source.home)
-        return ResidentTensor(tensor.name, source.dtype, source.shape, tensor.ttl_seconds, place)
-
-    return fleet.run(attempt, scope, pinned=beside._place.lane if beside else None)
+        session, connection, device = beside._place.session, beside._place.connection, beside.device
+    sized = [(source.readable, source.nbytes) for source in sources]
+    at, written = session.remote.upload(
+        sized, connection, device or "", ttl_of(ttl_seconds), sources, watch
+    )
+    return [
+        ResidentTensor(name, each.dtype, each.shape, ttl, Place.of(session, at, device, each.home))
+        for each, (name, device, ttl) in zip(sources, written, strict=True)
+    ]
 
 
-def download(tensor: ResidentTensor, start: int | None, stop: int | None, scope: Scope) -> Any:
+def download(tensor: ResidentTensor, start: int | None, stop: int | None, watch: Watch) -> Any:
     shape, offset, width = tensor.shape, 0, tensor._type.width
     if (start, stop) != (None, None):
         if not shape:
@@ -141,21 +133,18 @@ def download(tensor: ResidentTensor, start: int | None, stop: int | None, scope:
         taken = range(shape[0])[start:stop]
         shape, offset = (len(taken), *shape[1:]), taken.start * math.prod(shape[1:]) * width
     place = tensor._place
-    sink = Sink(tensor._type, shape, place.home)
-    place.run(
-        lambda connection: _tensor_service.read(connection, tensor.name, offset, sink, scope), scope
-    )
-    return sink.tensor
+    fetched = place.home.new_on_host(tensor._type, shape)
+    address, size = _tensors.address_of(fetched), math.prod(shape) * width
+    place.session.remote.download(place.connection, tensor.name, offset, address, size, watch)
+    return place.home.bring(fetched)
 
 
-def keep_alive(tensor: ResidentTensor, scope: Scope) -> None:
-    tensor._place.run(
-        lambda connection: _tensor_service.describe(connection, tensor.name, scope), scope
-    )
+def keep_alive(tensor: ResidentTensor, watch: Watch) -> None:
+    tensor._place.session.remote.keep_alive(tensor._place.connection, tensor.name, watch)
 
 
-def delete(tensor: ResidentTensor, scope: Scope) -> None:
-    _tensor_service.delete(tensor._place.lane.connection, tensor.name, scope)
+def delete(tensor: ResidentTensor, watch: Watch) -> None:
+    tensor._place.session.remote.delete(tensor._place.connection, tensor.name, watch)
 
 
 def first_of(operands: Iterable[ResidentTensor]) -> ResidentTensor:
@@ -168,38 +157,8 @@ def first_of(operands: Iterable[ResidentTensor]) -> ResidentTensor:
     return first
 
 
-def run(
-    plan: Plan, inputs: Mapping[str, ResidentTensor], ttl_seconds: int | None, scope: Scope
-) -> tuple[dict[str, ResidentTensor], list[spec_pb2.Statistics]]:
-    """Leaves the outputs beside the inputs."""
-    first = first_of(inputs[part] for part in plan.inputs)
-    ttl_seconds = checked_ttl(ttl_seconds) or first.ttl_seconds
-    method = unary_method(plan)
-    operands = {input_field(part): {"tensor": tensor.name} for part, tensor in inputs.items()}
-    request = method.request(
-        spec=plan.spec(), keep_resident=True, ttl_seconds=ttl_seconds, **operands
-    )
-    fleet = first._place.fleet
-
-    def attempt(lane: Lane) -> Any:
-        with Scratch(fleet, lane, scope, keep=True) as scratch:
-            return scratch.connection().ask(method.path, request, method.response.FromString, scope)
-
-    response = fleet.run(attempt, scope, pinned=first._place.lane)
-    outputs = {
-        part: ResidentTensor(
-            getattr(response, part).tensor,
-            plan.dtype_of(part),
-            plan.shape_of(part),
-            ttl_seconds,
-            first._place,
-        )
-        for part in plan.outputs
-    }
-    return outputs, [response.statistics] if plan.recipe else []
-
-
-def checked_ttl(ttl_seconds: int | None) -> int | None:
+def ttl_of(ttl_seconds: int | None) -> int:
+    """Zero stands for the default."""
     if ttl_seconds is None or (isinstance(ttl_seconds, int) and 0 < ttl_seconds < 1 << 63):
-        return ttl_seconds
+        return ttl_seconds or 0
     raise InvalidArgumentError(f"ttl_seconds is {ttl_seconds!r}; expected a whole number from 1")

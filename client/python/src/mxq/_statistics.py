@@ -1,15 +1,18 @@
 """What quantizing found."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
-from mxq.v1 import spec_pb2
+from mxq import _native
+
+Found = tuple[int, float, float, int, int]  # As the engine gives them, in the fields' order.
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class DirectionStatistics:
     """Of one direction. All but the first are None without `report_errors`.
+
+    Those of a tensor on a GPU are fetched when they are read, which waits for the GPU.
 
     Attributes:
         nonfinite_blocks: Blocks that held a NaN or an Inf, and so became all NaN.
@@ -20,23 +23,49 @@ class DirectionStatistics:
     """
 
     nonfinite_blocks: int
-    relative_rms_error: float | None = None
-    max_abs_error: float | None = None
-    clipped_values: int | None = None
-    flushed_values: int | None = None
+    relative_rms_error: float | None
+    max_abs_error: float | None
+    clipped_values: int | None
+    flushed_values: int | None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DirectionStatistics) and self._by_name() == other._by_name()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._by_name().values()))
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in self._by_name().items())
+        return f"DirectionStatistics({listed})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (DirectionStatistics,), self._by_name()
+
+    def _by_name(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _NAMES}
 
 
-def add_up(shares: Sequence[spec_pb2.Statistics], direction: str) -> DirectionStatistics:
-    found: list[spec_pb2.DirectionStatistics] = [getattr(share, direction) for share in shares]
-    nonfinite_blocks = sum(each.nonfinite_blocks for each in found)
-    if not (errors := [each.errors for each in found if each.HasField("errors")]):
-        return DirectionStatistics(nonfinite_blocks=nonfinite_blocks)
-    squares = sum(each.sum_squares for each in errors)
-    squared_error = sum(each.sum_squared_error for each in errors)
-    return DirectionStatistics(
-        nonfinite_blocks=nonfinite_blocks,
-        relative_rms_error=math.sqrt(squared_error / squares) if squares else 0.0,
-        max_abs_error=max(each.max_abs_error for each in errors),
-        clipped_values=sum(each.clipped_values for each in errors),
-        flushed_values=sum(each.flushed_values for each in errors),
-    )
+_NAMES = [field.name for field in fields(DirectionStatistics)]
+
+
+def from_found(found: Found, report_errors: bool) -> DirectionStatistics:
+    values: Any = found if report_errors else (found[0], None, None, None, None)
+    return DirectionStatistics(**dict(zip(_NAMES, values, strict=True)))
+
+
+class Deferred(DirectionStatistics):
+    """Looks at the outputs whenever it is read, so it follows each replay of a CUDA graph."""
+
+    def __init__(self, scales: Any, report: Any, is_colwise: bool) -> None:
+        self._scales = scales
+        self._report = report
+        self._is_colwise = is_colwise
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _NAMES:
+            raise AttributeError(name)
+        if self._report is None:
+            is_count = name == "nonfinite_blocks"
+            return int((self._scales == _native.NAN_SCALE).sum()) if is_count else None
+        report = self._report.cpu().numpy() if hasattr(self._report, "cpu") else self._report
+        return _native.read_findings(report.tobytes())[self._is_colwise][_NAMES.index(name)]

@@ -17,7 +17,7 @@ from typing import Any
 import ray
 import ray.exceptions
 
-from mxq._credentials import StrPath
+from mxq._commands import StrPath
 from mxq._errors import Error, InvalidArgumentError
 
 __all__ = ["convert"]

@@ -2,7 +2,6 @@
 
 import atexit
 import ctypes
-import gc
 import logging
 import multiprocessing.util
 import os
@@ -12,17 +11,19 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
+from typing import Any, TypeVar
 
-from mxq._checkpoint.saving import SaveReport
-from mxq._scope import Scope, thread_for
+from mxq._watch import Watch
+
+R = TypeVar("R")
 
 _log = logging.getLogger("mxq")
 
 _LOOK_AGAIN_AFTER = 0.05
 
 
-class _Outcome(futures.Future[SaveReport]):
+class _Outcome(futures.Future[R]):
     """Knows whether anyone has learnt how it ended."""
 
     seen = False
@@ -32,7 +33,7 @@ class _Outcome(futures.Future[SaveReport]):
         self.seen = True
         return error
 
-    def result(self, timeout: float | None = None) -> SaveReport:
+    def result(self, timeout: float | None = None) -> R:
         self.exception(timeout)
         return super().result()
 
@@ -42,27 +43,33 @@ class SaveQueue:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # A signal's handler may save in the middle of a save.
-        self._outcomes: list[_Outcome] = []  # That which runs, and failures that nobody has seen.
+        self._outcomes: list[
+            _Outcome[Any]
+        ] = []  # That which runs, and failures that nobody has seen.
 
     @contextmanager
-    def turn(self, scope: Scope) -> Iterator[None]:
+    def turn(self, watch: Watch) -> Iterator[None]:
         while not self._lock.acquire(timeout=_LOOK_AGAIN_AFTER):
-            scope.check()
+            watch.check()
         try:
             while futures.wait(self._outcomes, _LOOK_AGAIN_AFTER).not_done:
-                scope.check()
+                watch.check()
             self._outcomes = [outcome for outcome in self._outcomes if _unseen_failure(outcome)]
             yield
         finally:
             self._lock.release()
 
-    def start(self, save: Callable[[], SaveReport]) -> futures.Future[SaveReport]:
+    def start(self, save: Callable[[], R]) -> futures.Future[R]:
         """Call it during a turn."""
-        outcome = _Outcome()
+        outcome: _Outcome[R] = _Outcome()
         if threading.current_thread() is threading.main_thread() and _is_exiting():
             outcome.set_result(_save_while_exiting(save))
             return outcome
-        thread_for(partial(_run_and_let_go, [save]), outcome).start()
+        outcome.set_running_or_notify_cancel()
+        # An executor would refuse work once the main thread has ended.
+        threading.Thread(
+            target=_run_and_let_go, args=([save], outcome), name="mxq", daemon=False
+        ).start()
         self._outcomes.append(outcome)
         _watched_until_exit(os.getpid()).add(outcome)
         return outcome
@@ -80,17 +87,17 @@ class _ExitWatch:
 
     def __init__(self) -> None:
         self._pid = os.getpid()
-        self._outcomes: set[_Outcome] = set()
+        self._outcomes: set[_Outcome[Any]] = set()
         if multiprocessing.parent_process() is None:
             atexit.register(self._check, _fail_once_python_has_ended)
         else:  # A forked worker may end without running those handlers.
             multiprocessing.util.Finalize(None, self._check, [_fail_now], exitpriority=-100)
 
-    def add(self, outcome: _Outcome) -> None:
+    def add(self, outcome: _Outcome[Any]) -> None:
         self._outcomes.add(outcome)
         outcome.add_done_callback(lambda _: self._forget_unless_failed(outcome))
 
-    def _forget_unless_failed(self, outcome: _Outcome) -> None:
+    def _forget_unless_failed(self, outcome: _Outcome[Any]) -> None:
         if not _unseen_failure(outcome):
             self._outcomes.remove(outcome)
 
@@ -115,7 +122,7 @@ def _is_exiting() -> bool:
     return not threading.main_thread().is_alive()
 
 
-def _save_while_exiting(save: Callable[[], SaveReport]) -> SaveReport:
+def _save_while_exiting(save: Callable[[], R]) -> R:
     """In an exit handler, nothing would wait for a thread, and an exception leaves the status 0."""
     try:
         return save()
@@ -129,18 +136,16 @@ def _fail_now() -> None:
     os._exit(1)
 
 
-def _run_and_let_go(only: list[Callable[[], SaveReport]]) -> SaveReport:
+def _run_and_let_go(only: list[Callable[[], R]], outcome: futures.Future[R]) -> None:
     """A failure is kept until someone asks, so no frame of its traceback may hold the snapshot."""
     try:
-        return only.pop()()
+        outcome.set_result(only.pop()())
     except Exception as error:
         _log.error("a save in the background failed: %r", str(error))
         error.add_note("".join(traceback.format_tb(error.__traceback__)).rstrip())
         error.__context__ = error.__cause__ = None
-        failure = error.with_traceback(None)
-    gc.collect()  # The chunks that failed with it are in cycles, and are views of the snapshot.
-    raise failure
+        outcome.set_exception(error.with_traceback(None))
 
 
-def _unseen_failure(outcome: _Outcome) -> bool:
+def _unseen_failure(outcome: _Outcome[Any]) -> bool:
     return not outcome.seen and futures.Future.exception(outcome) is not None

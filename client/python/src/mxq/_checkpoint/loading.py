@@ -1,27 +1,22 @@
-"""Restores a compressed file, with no server."""
+"""Restores a compressed file."""
 
 import importlib.util
-import os
-from functools import cache, partial
-from pathlib import Path
-from typing import Any, BinaryIO, Literal
+import math
+from typing import Any, Literal
 
-import numpy as np
-
-from mxq._checkpoint import chunks, manifest, safetensors, state
-from mxq._checkpoint.manifest import Chunk, Entry
-from mxq._checkpoint.safetensors import about
-from mxq._credentials import StrPath
+from mxq import _dtypes, _native, _tensors
+from mxq._checkpoint import state
+from mxq._checkpoint.saving import checked_path
+from mxq._commands import StrPath
 from mxq._errors import CheckpointError, InvalidArgumentError
-from mxq._scope import Crew, Scope
-from mxq._tensors import Bytes, Home, Sink
+from mxq._tensors import Home
+from mxq._watch import Watch
 
 _HOMES = {"numpy": Home(), "torch": Home("cpu")}
-_THREADS = min(os.cpu_count() or 1, 8)
 
 
 def load(path: StrPath, *, framework: Literal["numpy", "torch"] | None = None) -> Any:
-    """Reads a file from `Client.save` or `mxq compress`, and checks every byte of it.
+    """Reads a file from `save` or `mxq compress`, and checks every byte of it.
 
     It needs no server, and runs no code from the file.
 
@@ -38,25 +33,52 @@ def load(path: StrPath, *, framework: Literal["numpy", "torch"] | None = None) -
     """
     if framework not in (None, *_HOMES):
         raise InvalidArgumentError(f"framework is {framework!r}; expected 'numpy' or 'torch'")
-    with about(repr(os.fspath(path))), safetensors.open_file(Path(path)) as file:
-        reader = _Reader(file)
+    name = checked_path(path)
+    with Watch(quiet_seconds=0) as watch:
+        file = _native.CompressedFile.open(name, watch)
+        try:
+            restored, tensors = _lay_out(file, framework)
+            file.restore([_tensors.address_of(tensor) for tensor in tensors], watch)
+            return restored()
+        except CheckpointError as error:
+            raise CheckpointError(f"{str(name)!r}: {error}") from None
 
-        unread = dict.fromkeys(reader.manifest.tensors)
 
-        @cache
-        def fetch(name: str, origin: str | None) -> Any:
-            unread.pop(name, None)
-            return reader.restore(name, _HOMES[_choose_framework(framework, origin)])
+def _lay_out(file: _native.CompressedFile, framework: str | None) -> tuple[Any, list[Any]]:
+    """Empty tensors in the file's order, and what gives the state once they are filled."""
+    headers = {name: (stored, tuple(shape)) for name, stored, shape in file.tensors()}
+    tensors: dict[str, Any] = {}
 
-        if (text := reader.manifest.metadata.get(state.STATE_KEY)) is None:
-            return {name: fetch(name, None) for name in reader.manifest.tensors}
-        restored = state.restore(text, fetch)
-        if unread:
-            raise CheckpointError(
-                f"the state has no place for tensor {next(iter(unread))!r}; "
-                "`mxq decompress` gives all tensors by name"
-            )
-        return restored
+    def fetch(name: str, origin: str | None) -> Any:
+        if name not in headers:
+            raise CheckpointError(f"the state names a tensor {name!r} that the file lacks")
+        if name not in tensors:
+            tensors[name] = _new_tensor(name, *headers[name], _choose_framework(framework, origin))
+        return tensors[name]
+
+    def restored() -> Any:
+        if text is None:
+            return {name: fetch(name, None) for name in headers}
+        return state.restore(text, fetch)
+
+    text = file.metadata().get(state.STATE_KEY)
+    restored()
+    if unplaced := headers.keys() - tensors.keys():
+        raise CheckpointError(
+            f"the state has no place for tensor {min(unplaced)!r}; "
+            "`mxq decompress` gives all tensors by name"
+        )
+    return restored, [tensors[name] for name in headers]
+
+
+def _new_tensor(name: str, stored: str, shape: tuple[int, ...], framework: str) -> Any:
+    if stored not in _dtypes.BY_STORED:
+        raise CheckpointError(
+            f"tensor {name!r}: NumPy and PyTorch do not share the dtype {stored!r}"
+        )
+    if math.prod(filter(None, shape)) >= 1 << 59:
+        raise CheckpointError(f"tensor {name!r}: its shape is too large")
+    return _HOMES[framework].new_on_host(_dtypes.BY_STORED[stored], shape)
 
 
 def _choose_framework(wanted: str | None, origin: str | None) -> str:
@@ -71,42 +93,3 @@ def _choose_framework(wanted: str | None, origin: str | None) -> str:
             "the file holds PyTorch tensors; install torch, or pass framework='numpy'", name="torch"
         )
     return "numpy"
-
-
-class _Reader:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.manifest = manifest.read(file)
-
-    def restore(self, name: str, home: Home) -> Any:
-        if (entry := self.manifest.tensors.get(name)) is None:
-            raise CheckpointError(f"the state names a tensor {name!r} that the file lacks")
-        sink = Sink(entry.dtype, entry.shape, home)
-        ranges = entry.cut(self.manifest.chunk_bytes)
-
-        def restore_chunks(first: int, scope: Scope) -> None:
-            for index in range(first, len(ranges), _THREADS):
-                scope.check()
-                values = self._restore_chunk(entry, entry.chunks[index], ranges[index])
-                sink.write(ranges[index].start, values)
-
-        with about(f"tensor {name!r}"), Crew(Scope()) as crew:
-            for first in range(1, min(len(ranges), _THREADS)):
-                crew.start(partial(restore_chunks, first, crew.scope))
-            restore_chunks(0, crew.scope)
-            crew.finish()
-        return sink.tensor
-
-    def _restore_chunk(self, entry: Entry, chunk: Chunk, original: range) -> Bytes:
-        stored = b"".join(os.pread(self._file.fileno(), len(run), run.start) for run in chunk.runs)
-        if chunks.checksum(stored) != chunk.checksum:
-            raise CheckpointError(
-                f"it is damaged: what the file holds for its bytes {original.start} "
-                f"to {original.stop} does not match the checksum"
-            )
-        payload, width = np.frombuffer(stored, np.uint8), entry.dtype.width
-        if chunk.packed:
-            payload = chunks.unpack(payload, entry.payload_bytes(original))
-        if entry.lossy:
-            return chunks.dequantize(payload, len(original) // width, entry.dtype)
-        return chunks.join_planes(payload, width, entry.rotated) if chunk.packed else payload

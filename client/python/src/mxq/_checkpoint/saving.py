@@ -1,31 +1,29 @@
-"""Compresses a state into a file, a few chunks at a time."""
+"""Compresses a state into a file."""
 
-import itertools
+import json
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Literal, TypeAlias, overload
 
-import numpy as np
-
-from mxq import _dtypes, _options, _statistics
-from mxq._checkpoint import chunks, exactness, manifest, safetensors, staging, state
-from mxq._checkpoint.manifest import CHUNK_BYTES, MAGIC, Chunk, Entry
+from mxq import _native
+from mxq._checkpoint import state as states
+from mxq._checkpoint.background import SaveQueue
+from mxq._commands import StrPath
 from mxq._errors import InvalidArgumentError
-from mxq._scope import Crew, Scope
-from mxq._share_call import Work
-from mxq._tensors import Bytes, Source
-from mxq.v1 import spec_pb2
+from mxq._session import Session
+from mxq._watch import Watch, checked_timeout
 
 Patterns: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None
-Engine: TypeAlias = Callable[[Work, Scope], list[spec_pb2.Statistics]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SaveReport:
-    """What `Client.save` wrote. A tensor's name is its keys, joined with dots.
+    """What `save` wrote. A tensor's name is its keys, joined with dots.
 
     Attributes:
         path: The file.
@@ -42,164 +40,145 @@ class SaveReport:
     output_bytes: int
 
 
-@dataclass(frozen=True)
-class _Tensor:
-    name: str
-    source: Source
-    reason_to_keep: str | None
-
-    @property
-    def entry(self) -> Entry:
-        exact = "rotated" if self.source.dtype == _dtypes.BF16 else "exact"
-        return Entry(
-            self.source.dtype, self.source.shape, exact if self.reason_to_keep else "mxfp8"
-        )
-
-    def chunks(self) -> list[tuple["_Tensor", range]]:
-        return [(self, chunk) for chunk in self.entry.cut(CHUNK_BYTES)]
+@overload
+def save(
+    state: object,
+    path: StrPath,
+    *,
+    zstd: bool = True,
+    lossy: Patterns = None,
+    keep: Patterns = None,
+    overwrite: bool = False,
+    background: Literal[False] = False,
+    timeout_seconds: float | None = None,
+) -> SaveReport: ...
 
 
-@dataclass(frozen=True)
-class _Encoded:
-    content: Bytes
-    checksum: str
-    statistics: list[spec_pb2.Statistics]
-    survey: exactness.Survey | None
+@overload
+def save(
+    state: object,
+    path: StrPath,
+    *,
+    zstd: bool = True,
+    lossy: Patterns = None,
+    keep: Patterns = None,
+    overwrite: bool = False,
+    background: Literal[True],
+    timeout_seconds: float | None = None,
+) -> Future[SaveReport]: ...
+
+
+def save(
+    state: object,
+    path: StrPath,
+    *,
+    zstd: bool = True,
+    lossy: Patterns = None,
+    keep: Patterns = None,
+    overwrite: bool = False,
+    background: bool = False,
+    timeout_seconds: float | None = None,
+) -> SaveReport | Future[SaveReport]:
+    """Writes a compressed checkpoint, which `mxq.load` and `mxq decompress` read.
+
+    Nothing is lost, unless `lossy` names tensors. The file appears whole or not at all. One save
+    runs at a time, so this first waits for any that is in the background.
+
+    Args:
+        state: Tensors, numbers, strings and None, nested in dicts, lists and tuples.
+        path: The file to write.
+        zstd: Code the bytes with zstd. Without it, only lossy tensors shrink.
+        lossy: Regular expressions. A tensor goes to MXFP8 if one is found in its name, which is
+            its keys joined with dots, and if rounding would not ruin it.
+        keep: Likewise, for tensors that stay exact even so. Every pattern must match a tensor.
+        overwrite: Replace the file at `path`.
+        background: Copy the tensors to the host's memory, and return a future of the report.
+        timeout_seconds: A deadline for the whole save.
+    """
+    job = Save(state, path, zstd=zstd, lossy=lossy, keep=keep, overwrite=overwrite)
+    with Watch(checked_timeout(timeout_seconds), quiet_seconds=0) as watch:
+        return job.submit(_queue_of(os.getpid()), background, watch, session=None)
+
+
+@cache
+def _queue_of(_pid: int) -> SaveQueue:
+    """A forked child must not wait for its parent's saves."""
+    return SaveQueue()
 
 
 class Save:
-    """Making one finds all that is wrong with the arguments. `run` does the work."""
+    """Making one finds all that is wrong with the arguments. `submit` does the work."""
 
     def __init__(
         self,
-        nested: object,
-        path: Path,
+        state: object,
+        path: StrPath,
         *,
         zstd: bool,
         lossy: Patterns,
         keep: Patterns,
         overwrite: bool,
     ) -> None:
-        self._path = path.absolute()  # The working folder may change before `run`.
-        self._zstd, self._overwrite = zstd, overwrite
-        staging.find_replaced(self._path, overwrite)
-        text, leaves = state.flatten(nested)
-        paths = [leaf.path for leaf in leaves]
-        named, kept = _matching("lossy", lossy, paths), _matching("keep", keep, paths)
+        self._path = checked_path(path).absolute()  # The working folder may change meanwhile.
+        self._zstd, self._overwrite = bool(zstd), bool(overwrite)
+        _native.check_can_save(self._path, self._overwrite)
+        self._text, self._leaves = states.flatten(state)
+        paths = [leaf.path for leaf in self._leaves]
+        self._named, self._kept = _matching("lossy", lossy, paths), _matching("keep", keep, paths)
 
-        def reason_to_keep(leaf: state.Leaf) -> str | None:
-            if leaf.path not in named:
-                return "not named by lossy"
-            if leaf.path in kept:
-                return "matches keep"
-            return exactness.reason_by_header(leaf.path, leaf.tensor)
+    def submit(
+        self, queue: SaveQueue, background: bool, watch: Watch, session: Session | None
+    ) -> SaveReport | Future[SaveReport]:
+        with queue.turn(watch):
+            if not background:
+                return self._run(watch, session)
+            for leaf in self._leaves:
+                leaf.tensor.snapshot()
+            watch.check()
+            return queue.start(lambda: self._run(Watch(watch.seconds_left), session))
 
-        self._tensors = _with_ties_alike(
-            [_Tensor(leaf.name, leaf.tensor, reason_to_keep(leaf)) for leaf in leaves]
+    def _run(self, watch: Watch, session: Session | None) -> SaveReport:
+        ties = {leaf.tensor.memory: index for index, leaf in enumerate(self._leaves)}
+        tensors = [
+            (name, x.dtype.stored, x.shape, path, self._reason(path), ties[x.memory], x.readable)
+            for name, path, x in self._leaves
+        ]
+        report = json.loads(
+            _native.save(
+                tensors,
+                {states.STATE_KEY: self._text},
+                self._path,
+                self._overwrite,
+                self._zstd,
+                session.remote if session else None,
+                session.timeout_seconds if session else None,
+                watch,
+            )
         )
-        self._header = safetensors.encode(
-            {"format": "pt", state.STATE_KEY: text}, {leaf.name: leaf.tensor for leaf in leaves}
-        )
-
-    def snapshot(self) -> None:
-        for tensor in self._tensors:
-            tensor.source.snapshot()
-
-    def run(self, engine: Engine, chunks_at_once: int, scope: Scope) -> SaveReport:
-        entries, lossy, exact = {}, {}, {}
-        with staging.publishing(self._path, self._overwrite) as file, Crew(scope) as crew:
-            lead = _append(file, memoryview(MAGIC + self._header))
-            encode = partial(self._encode, engine, crew.scope)
-            every_chunk = (chunk for tensor in self._tensors for chunk in tensor.chunks())
-            encoded = crew.map(encode, every_chunk, chunks_at_once)
-
-            for tensor in self._tensors:
-                start = file.tell()
-                entry, surveys, found = _write(file, tensor, encoded)
-                if entry.lossy and (reason := exactness.reason_by_values(surveys, found)):
-                    tensor = replace(tensor, reason_to_keep=reason)
-                    file.truncate(file.seek(start))
-                    again = crew.map(encode, tensor.chunks(), chunks_at_once)
-                    entry, _, _ = _write(file, tensor, again)
-                entries[tensor.name] = entry
-                if tensor.reason_to_keep:
-                    exact[tensor.name] = tensor.reason_to_keep
-                else:
-                    lossy[tensor.name] = found.relative_rms_error or 0.0
-            trailer = _append(file, memoryview(manifest.encode_trailer(self._header, entries)))
-            scope.check()
+        fates = [(leaf.name, report["tensors"][leaf.name]) for leaf in self._leaves]
         return SaveReport(
             path=self._path,
-            lossy=lossy,
-            exact=exact,
-            input_bytes=sum(tensor.source.nbytes for tensor in self._tensors),
-            output_bytes=trailer.start - lead.stop,
+            lossy={
+                name: fate["rowwise"]["relative_rms_error"]
+                for name, fate in fates
+                if fate["action"] == "lossy"
+            },
+            exact={name: fate["reason"] for name, fate in fates if fate["action"] == "exact"},
+            input_bytes=report["input_bytes"],
+            output_bytes=report["output_bytes"],
         )
 
-    def _encode(self, engine: Engine, scope: Scope, job: tuple[_Tensor, range]) -> _Encoded:
-        tensor, chunk = job
-        width = tensor.source.dtype.width
-        content = tensor.source.read(chunk.start, chunk.stop)
-        statistics: list[spec_pb2.Statistics] = []
-        survey = None
-        if tensor.entry.lossy:
-            survey = exactness.Survey(tensor.source, content)
-            content, statistics = _quantize(engine, content, tensor.source, scope)
-        if self._zstd:
-            payload = (
-                content if survey else chunks.split_planes(content, width, tensor.entry.rotated)
-            )
-            frame = chunks.pack(payload, run_bytes=len(chunk) // width)  # A plane, or MXFP8's data.
-            content = frame if frame.size < payload.size else content
-        if content.size == len(chunk):
-            content = content.copy()  # The checksum must hold even if the tensor changes.
-        return _Encoded(content, chunks.checksum(content.data), statistics, survey)
+    def _reason(self, path: str) -> str | None:
+        """Why the caller wants a tensor exact. The engine may find reasons of its own."""
+        if path not in self._named:
+            return "not named by lossy"
+        return "matches keep" if path in self._kept else None
 
 
-def _write(
-    file: BinaryIO, tensor: _Tensor, encoded: Iterator[_Encoded]
-) -> tuple[Entry, list[exactness.Survey], _statistics.DirectionStatistics]:
-    """Takes the tensor's own chunks. Gives its entry, and what they found."""
-    entry, surveys, statistics = tensor.entry, [], []
-    for each in itertools.islice(encoded, len(tensor.chunks())):
-        entry.chunks.append(Chunk(each.checksum, [_append(file, each.content.data)]))
-        surveys += [each.survey] if each.survey else []
-        statistics += each.statistics
-    return entry, surveys, _statistics.add_up(statistics, "rowwise")
-
-
-def _append(file: BinaryIO, content: memoryview) -> range:
-    start = file.tell()
-    while content:
-        content = content[file.write(content) :]
-    return range(start, file.tell())
-
-
-def _quantize(
-    engine: Engine, values: Bytes, source: Source, scope: Scope
-) -> tuple[Bytes, list[spec_pb2.Statistics]]:
-    """Blocks run over the flattened values, so that every shape shrinks alike."""
-    count = values.size // source.dtype.width
-    plan = _options.plan_quantize((count,), source.dtype, report_errors=True)
-    payload = np.empty(count + plan.sizes["rowwise_scales"], np.uint8)
-
-    def write(start: int, offset: int, content: memoryview) -> None:
-        payload[start + offset :][: len(content)] = np.frombuffer(content, np.uint8)
-
-    readers = {"values": lambda start, stop: values[start:stop]}
-    writers = {"rowwise_data": partial(write, 0), "rowwise_scales": partial(write, count)}
-    return payload, engine(Work(plan, readers, writers), scope)
-
-
-def _with_ties_alike(tensors: list[_Tensor]) -> list[_Tensor]:
-    """A lossy copy would overwrite the exact one when both are loaded into one parameter."""
-    exact = {tensor.source.memory: tensor.name for tensor in tensors if tensor.reason_to_keep}
-    return [
-        replace(tensor, reason_to_keep=f"tied to {exact[tensor.source.memory]!r}")
-        if not tensor.reason_to_keep and tensor.source.memory in exact
-        else tensor
-        for tensor in tensors
-    ]
+def checked_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise InvalidArgumentError(f"path is {path!r:.80}; expected a file's name")
+    return Path(os.fsdecode(path))
 
 
 def _matching(option: str, patterns: Patterns, names: list[str]) -> set[str]:

@@ -1,18 +1,20 @@
 """A nested state as JSON, and tensors by name."""
 
+import json
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mxq._checkpoint import members
-from mxq._checkpoint.safetensors import METADATA_KEY
 from mxq._errors import CheckpointError, Error, InvalidArgumentError, UnsupportedTensorError
-from mxq._tensors import Source, is_torch_tensor
+from mxq._frameworks import is_torch_tensor
+from mxq._source import Source
+from mxq._tensors import is_foreign
 
 STATE_KEY = "mxq.state"
 
+_RESERVED_NAME = "__metadata__"  # By safetensors.
 _MAX_DEPTH = 100
 
 # PyTorch's state dicts hold these, and a plain dict will not do in their place.
@@ -29,7 +31,8 @@ class Leaf(NamedTuple):
 
 def flatten(state: object) -> tuple[str, list[Leaf]]:
     flattener = _Flattener()
-    return members.dump(flattener.encode(state, ())), list(flattener.leaves.values())
+    text = json.dumps(flattener.encode(state, ()), separators=(",", ":"))
+    return text, list(flattener.leaves.values())
 
 
 def restore(text: str, fetch: Callable[[str, str | None], Any]) -> Any:
@@ -60,7 +63,7 @@ def restore(text: str, fetch: Callable[[str, str | None], Any]) -> Any:
         raise CheckpointError(f"the state has a node that this mxq does not know: {node!r:.80}")
 
     try:
-        return decode(members.parse(text, "the state"))
+        return decode(json.loads(text))
     except Error:
         raise
     except (ValueError, TypeError, RecursionError) as error:
@@ -104,6 +107,8 @@ class _Flattener:
                 return self._add(value, keys, "numpy")
             case _ if is_torch_tensor(value):
                 return self._add(value, keys, "torch")
+            case _ if is_foreign(value):
+                return self._add(value, keys, "numpy")
         hint = "; pass its .state_dict()" if hasattr(value, "state_dict") else ""
         raise UnsupportedTensorError(
             f"{_label(keys)} is a {type(value).__name__}{hint}. Without pickle, a state holds only "
@@ -128,7 +133,7 @@ class _Flattener:
     def _add(self, tensor: object, keys: Keys, origin: str) -> dict[str, str]:
         path = ".".join(map(str, keys)).encode(errors="backslashreplace").decode()
         name = path
-        while name in self.leaves or name == METADATA_KEY:
+        while name in self.leaves or name == _RESERVED_NAME:
             name += "'"
         self.leaves[name] = Leaf(name, path, Source(tensor, _label(keys)))
         return {"tensor": name, "from": origin}

@@ -1,0 +1,15 @@
+// How far some work has come.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace mxq {
+
+// In input bytes. Another thread may watch it.
+struct Progress {
+  std::atomic<int64_t> total = 0;
+  std::atomic<int64_t> done = 0;
+};
+
+}  // namespace mxq

@@ -1,0 +1,45 @@
+// Compresses tensors that a program has in memory into one file.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/base/progress.h"
+#include "mxq/checkpoint/safetensors/safetensors.h"
+#include "mxq/checkpoint/store/replacing.h"
+#include "mxq/client/cpp/client.h"
+
+namespace mxq::checkpoint {
+
+// Fills `into` with bytes from `at` on, both in whole values. Several threads may call it at once.
+using TensorReader = std::function<absl::Status(int64_t at, std::span<std::byte> into)>;
+
+struct LiveTensor {
+  TensorHeader header;
+  // What the rules of exactness go by. It is the name, before that was made unique.
+  std::string path;
+  std::optional<std::string> reason_to_keep;  // The caller's. Without one, it may be rounded.
+  int64_t tie = 0;                            // Equal for tensors that share their memory.
+  TensorReader read;
+};
+
+struct State {
+  std::vector<LiveTensor> tensors;
+  Metadata metadata;
+};
+
+// An error if `Save` could not even begin.
+absl::Status CheckCanSave(const Output& output);
+
+// Writes `output` whole or not at all, with the permissions of any file that it replaces. Gives the
+// report's JSON.
+absl::StatusOr<std::string> Save(const State& state, bool zstd, const Output& output,
+                                 Client& client, Progress& progress);
+
+}  // namespace mxq::checkpoint

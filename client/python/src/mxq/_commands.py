@@ -1,0 +1,175 @@
+"""The commands of `mxq` that work on files, in this process. Each gives its `--json` result."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias, TypedDict, Unpack
+
+from mxq import _native
+from mxq._errors import InvalidArgumentError
+from mxq._watch import Watch
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Iterable[str] | None
+
+
+class Engine(TypedDict, total=False):
+    """Where a command computes. These are the flags that every command has."""
+
+    device: Any
+    server: Names
+    tls: bool | None
+    tls_ca: StrPath | None
+    tls_cert: StrPath | None
+    tls_key: StrPath | None
+    token_file: StrPath | None
+    connections: int | None
+    retry_seconds: float | None
+    timeout_seconds: float | None
+
+
+def convert(
+    model: StrPath,
+    out_dir: StrPath | None = None,
+    *,
+    revision: str | None = None,
+    for_: Names = None,
+    dialect: str | None = None,
+    weights_only: bool = False,
+    rule: str = "rceil",
+    skip: Names = None,
+    only: Names = None,
+    guess: bool = False,
+    table: StrPath | None = None,
+    part: str | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    **engine: Unpack[Engine],
+) -> dict[str, Any]:
+    """Converts a Hugging Face model for inference in MXFP8, as `mxq convert` does.
+
+    Args:
+        model: A folder, or "ORG/NAME" on the Hub if there is no such folder.
+        out_dir: A new or empty folder, or that of an interrupted run, which then resumes.
+        revision: Of a model on the Hub: a branch, a tag or a commit.
+        for_: The engines that must load the result. By default, as many as can.
+        dialect: How engines are told of the quantization. By default, as they need it.
+        weights_only: Tell engines to leave activations unquantized.
+        rule: How scales are chosen.
+        skip, only: Regular expressions for layers that stay unquantized, or that alone do not.
+        guess: Convert an unknown model as the family that it is most like.
+        table: A file of more families.
+        part: "I/N" converts share I of N, from 0.
+        dry_run: Write nothing, and give each tensor's fate.
+        force: Replace a folder that mxq wrote.
+        engine: `device`, or `server` and the options of a connection.
+    """
+    if isinstance(model, str) and "\0" not in model and _native.is_on_hub(model):
+        from mxq import _hub
+
+        model, revision = _hub.download(model, revision), None
+    elif isinstance(model, os.PathLike):
+        model = os.path.join(os.curdir, model)  # noqa: PTH118 - Never a name on the Hub.
+    options = {"revision": revision, "for": for_, "dialect": dialect, "rule": rule, "skip": skip}
+    options |= {"only": only, "table": table, "part": part}
+    switches = {"weights_only": weights_only, "guess": guess, "dry_run": dry_run, "force": force}
+    paths = [model] if out_dir is None else [model, out_dir]
+    return _run("convert", paths, options, switches, engine)
+
+
+def compress(
+    source: StrPath,
+    out: StrPath,
+    *,
+    zstd: bool = True,
+    lossy: Names = None,
+    keep: Names = None,
+    force: bool = False,
+    **engine: Unpack[Engine],
+) -> dict[str, Any]:
+    """Shrinks a safetensors file or a folder, as `mxq compress` does. By default it loses nothing.
+
+    Args:
+        zstd: Code the bytes with zstd.
+        lossy: Regular expressions for tensors to round to MXFP8, where that is safe.
+        keep: Likewise, for tensors that stay exact even so.
+        force: Replace a file, or a folder that mxq wrote.
+        engine: `device`, or `server` and the options of a connection.
+    """
+    options, switches = {"lossy": lossy, "keep": keep}, {"no_zstd": not zstd, "force": force}
+    return _run("compress", [source, out], options, switches, engine)
+
+
+def decompress(
+    source: StrPath, out: StrPath, *, force: bool = False, **engine: Unpack[Engine]
+) -> dict[str, Any]:
+    """Restores a compressed file or folder, as `mxq decompress` does."""
+    return _run("decompress", [source, out], {}, {"force": force}, engine)
+
+
+def inspect(
+    path: StrPath,
+    *,
+    original: StrPath | None = None,
+    tensors: bool = False,
+    **engine: Unpack[Engine],
+) -> dict[str, Any]:
+    """Summarizes a file or a folder and verifies its checksums, as `mxq inspect` does.
+
+    Args:
+        original: What it was made from. This gives each tensor's error.
+        tensors: As the command's flag. The result lists every tensor either way.
+        engine: `device`, or `server` and the options of a connection.
+    """
+    return _run("inspect", [path], {"original": original}, {"tensors": tensors}, engine)
+
+
+def _run(
+    command: str,
+    paths: Iterable[object],
+    options: Mapping[str, object],
+    switches: Mapping[str, object],
+    engine: Mapping[str, Any],
+) -> dict[str, Any]:
+    if unknown := engine.keys() - Engine.__annotations__:
+        raise InvalidArgumentError(f"{command}() has no option {min(unknown)!r}")
+    options, switches = {**options, **engine}, {**switches, "tls": engine.get("tls")}
+    arguments = [command, *(_flag(name) for name, is_on in switches.items() if is_on)]
+    for name, given in options.items():
+        values = [] if name in switches else list(_values_of(name, given))
+        for value in [",".join(values)] if name == "server" and values else values:
+            arguments += _flag(name), value
+    arguments += "--", *(_text_of("a path", path) for path in paths)
+    with Watch(quiet_seconds=0) as watch:
+        report = _native.run_command(arguments, command in ("decompress", "inspect"), watch)
+    result: dict[str, Any] = json.loads(report)
+    return result
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _values_of(name: str, given: object) -> Iterator[str]:
+    if given is None:
+        return
+    if name == "device":  # It may be PyTorch's, which takes "cuda" for the first.
+        yield "cuda:0" if str(given) == "cuda" else _text_of(name, str(given))
+    elif isinstance(given, int | float) and name.endswith(("_seconds", "connections")):
+        yield str(given)
+    elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        values = [_text_of(name, value) for value in given]
+        if not values and name in ("only", "server"):  # No flag would mean something else.
+            raise InvalidArgumentError(f"{name} is empty; expected one or more, or None")
+        yield from values
+    else:
+        yield _text_of(name, given)
+
+
+def _text_of(name: str, value: Any) -> str:
+    try:
+        if "\0" not in (text := os.fsdecode(os.fsencode(value))):
+            return text
+    except (TypeError, UnicodeError):
+        pass
+    raise InvalidArgumentError(f"{name} is {value!r}; expected text that a command could be given")

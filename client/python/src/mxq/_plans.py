@@ -1,0 +1,181 @@
+"""The engine's plans, from a call's options. They check those, and describe every operand."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
+
+from mxq import _dtypes, _native
+from mxq._dtypes import Dtype, option_of
+from mxq._errors import InvalidArgumentError, UnsupportedTensorError
+
+Groups: TypeAlias = Iterable[SupportsIndex] | Literal["leading"] | None
+GroupRows: TypeAlias = tuple[int, ...] | None
+Shape: TypeAlias = tuple[int, ...]
+
+# The tensor that a kernel adds its statistics to. Only the engine reads it.
+REPORT = _dtypes.BY_STORED["F64"], (_native.STATISTICS_BYTES // 8,)
+
+
+class Recipe(NamedTuple):
+    """The options of `quantize` that are no tensors and no sizes."""
+
+    element: Any = "e4m3"
+    rule: str = "rceil"
+    direction: str = "rowwise"
+    scale_layout: str = "compact"
+    dbias: bool = False
+    act: str | None = None
+    dact: str | None = None
+    report_errors: bool = False
+
+
+class Encoding(NamedTuple):
+    """All that is needed to read one direction's data and scales."""
+
+    shape: Shape
+    element: Dtype
+    groups: GroupRows
+    direction: str
+    scale_layout: str
+
+
+class Operand(NamedTuple):
+    name: str
+    dtype: Dtype
+    shape: Shape
+
+    def check(self, dtype: Dtype, shape: Shape) -> None:
+        if dtype is self.dtype and shape == self.shape:
+            return
+        # Other libraries give padded scales, which are flat here, various shapes. Compact ones that
+        # have only the right size are most likely in another layout.
+        if (
+            self.name.endswith("_scales")
+            and dtype in _dtypes.SCALES
+            and math.prod(shape) == math.prod(self.shape)
+            and (len(self.shape) == 1 or shape[-1:] == self.shape[-1:])
+        ):
+            return
+        raise InvalidArgumentError(
+            f"{self.name} is {dtype.name} {list(shape)}; "
+            f"expected {self.dtype.name} {list(self.shape)}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    native: _native.Plan
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    workspace_bytes: int
+    report_errors: bool
+
+
+def group_rows(groups: Any, shape: Sequence[int]) -> GroupRows:
+    if groups is None:
+        return None
+    if isinstance(groups, str) and groups == "leading":
+        if len(shape) < 2:
+            raise InvalidArgumentError(
+                f"leading groups need 2 dimensions or more, not {len(shape)}"
+            )
+        # Past the limit a plan is refused, and no huge tuple is made first.
+        return (math.prod(shape[1:-1]),) * min(shape[0], _native.MAX_GROUPS + 1)
+    try:
+        # A tensor of counts leaves its GPU in one copy.
+        return tuple(map(operator.index, groups.tolist() if hasattr(groups, "tolist") else groups))
+    except TypeError as error:
+        raise InvalidArgumentError(
+            f"groups must be 'leading', or each group's number of rows: {error}"
+        ) from None
+
+
+def _remembered(make: Callable[..., Plan]) -> Callable[..., Plan]:
+    """A layer asks for the same plan at every step."""
+    cached = functools.lru_cache(maxsize=256)(make)
+
+    def plan(*arguments: Any) -> Plan:
+        try:
+            return cached(*arguments)
+        except TypeError:  # An option cannot be hashed, which the engine words better.
+            pass
+        return make(*arguments)
+
+    return plan
+
+
+@_remembered
+def quantize(shape: Shape, dtype: Any, groups: GroupRows, recipe: Recipe) -> Plan:
+    if isinstance(dtype, Dtype) and dtype not in _dtypes.FLOATS:
+        raise UnsupportedTensorError(
+            f"x has the dtype {dtype.name}; expected bfloat16, float16 or float32, so convert it "
+            "first, as with .float() or .astype(numpy.float32)"
+        )
+    element, rule, direction, scale_layout, dbias, act, dact, report_errors = recipe
+    if act is not None and dact is not None:
+        raise InvalidArgumentError("act and dact exclude each other")
+    native = _native.Plan.quantize(
+        _encoding(shape, option_of(element), groups, direction, scale_layout),
+        dtype.option if isinstance(dtype, Dtype) else option_of(dtype),
+        rule,
+        next((name for name in (act, dact) if name is not None), "none"),
+        backward=dact is not None,
+        dbias=dbias,
+        report_errors=report_errors,
+    )
+    return _describe(native, report_errors)
+
+
+@_remembered
+def dequantize(encoding: Encoding, dtype: object) -> Plan:
+    return _describe(_native.Plan.dequantize(_native_encoding(encoding), option_of(dtype)))
+
+
+@_remembered
+def matmul(a: Encoding, b: Encoding, dtype: object) -> Plan:
+    operands = _native_encoding(a), _native_encoding(b)
+    return _describe(_native.Plan.matmul(*operands, option_of(dtype)))
+
+
+def _native_encoding(encoding: Encoding) -> _native.Encoding:
+    shape, element, *rest = encoding
+    if element not in _dtypes.ELEMENTS:
+        raise not_fp8(element.name)
+    return _encoding(shape, element.option, *rest)
+
+
+def not_fp8(name: str) -> Exception:
+    return UnsupportedTensorError(
+        f"the data is {name}; view it as the FP8 type that it holds, such as float8_e4m3fn"
+    )
+
+
+def _encoding(
+    shape: Shape, element: object, groups: Any, direction: Any, scale_layout: Any
+) -> _native.Encoding:
+    if not shape:
+        raise InvalidArgumentError("a scalar has no blocks; reshape it to one dimension")
+    rows = () if groups is None else groups or (0,)  # A plan has at least one group.
+    try:
+        return _native.Encoding(shape, rows, element, direction, scale_layout)
+    except TypeError:
+        raise InvalidArgumentError(
+            "the shape or a group has a size that no tensor can have"
+        ) from None
+
+
+def _describe(native: _native.Plan, report_errors: bool = False) -> Plan:
+    def operands(described: list[tuple[str, str, list[int]]]) -> tuple[Operand, ...]:
+        return tuple(
+            Operand(_LABELS.get(name, name), _dtypes.BY_STORED[stored], tuple(shape))
+            for name, stored, shape in described
+        )
+
+    inputs, outputs = operands(native.inputs()), operands(native.outputs())
+    return Plan(native, inputs, outputs, native.workspace_bytes(), report_errors)
+
+
+_LABELS = {"activation_input": "act_input"}

@@ -1,0 +1,82 @@
+"""A tensor as row-major, little-endian bytes on the host, a range at a time."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxq import _frameworks, _tensors
+
+
+class Source:
+    """Whatever its strides and its device, only the range asked for is copied."""
+
+    def __init__(self, tensor: Any, label: str) -> None:
+        """`label` is what errors call it."""
+        tensor = _tensors.adopt(tensor, label)
+        self.home = _tensors.home_of(tensor)
+        self.dtype = _tensors.dtype_of(tensor, label)
+        self.shape: tuple[int, ...] = tuple(tensor.shape)
+        self.nbytes = math.prod(self.shape) * self.dtype.width
+        self.memory = (
+            _tensors.address_of(tensor),
+            self.dtype,
+            self.nbytes,
+        )  # Equal if they are tied.
+        if _tensors.is_on_host(tensor):
+            self._values: Any = _flatten_if_free(_tensors.bits_on_host(tensor, self.dtype))
+        else:
+            self._values = _frameworks.torch_support.bits_for_other_threads(tensor, self.dtype)
+
+    @property
+    def readable(self) -> int | Callable[[int, int], NDArray[np.uint8]]:
+        """For the engine, while this source lives: the address of its bytes, if they lie ready."""
+        values = self._values
+        is_ready = isinstance(values, np.ndarray) and values.flags.c_contiguous
+        return _tensors.address_of(values) if is_ready and values.dtype.isnative else self.read
+
+    def read(self, start: int, stop: int) -> NDArray[np.uint8]:
+        width = self.dtype.width
+        runs = _flat_runs(self._values, start // width, -(-stop // width))
+        pieces = [_host_bytes(run) for run in runs] or [np.empty(0, np.uint8)]
+        whole = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return whole[start % width :][: stop - start]
+
+    def snapshot(self) -> None:
+        """Copies the values to the host, so that the caller may change its own."""
+        if isinstance(self._values, np.ndarray):
+            self._values = self._values.copy().reshape(-1)
+        else:
+            self._values = _flatten_if_free(self._values.to("cpu", copy=True).numpy())
+
+
+def _flatten_if_free(array: NDArray[Any]) -> NDArray[Any]:
+    return array.reshape(-1) if array.flags.c_contiguous else array
+
+
+def _flat_runs(values: Any, start: int, stop: int) -> Iterator[Any]:
+    """The flattened values from `start` to `stop`, as a few slices."""
+    if start == stop:
+        return
+    if values.ndim == 1:
+        yield values[start:stop]
+        return
+    row = math.prod(values.shape[1:])
+    first, last = -(-start // row), stop // row  # The rows that are taken whole.
+    if first > last:
+        yield from _flat_runs(values[last], start % row, stop % row)
+        return
+    if start % row:
+        yield from _flat_runs(values[first - 1], start % row, row)
+    if first < last:
+        yield values[first:last]
+    if stop % row:
+        yield from _flat_runs(values[last], 0, stop % row)
+
+
+def _host_bytes(run: Any) -> NDArray[np.uint8]:
+    if not isinstance(run, np.ndarray):
+        run = run.contiguous().cpu().numpy()
+    return np.ascontiguousarray(run, run.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
