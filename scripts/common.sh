@@ -5,8 +5,11 @@ set -euo pipefail
 caller=$PWD
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-# A bundle from scripts/pack brings its own libraries.
-[[ ! -d lib ]] || export LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+# A bundle from scripts/pack brings its own libraries, and the Python package.
+if [[ -d lib ]]; then
+  export LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  export PYTHONPATH=$PWD/python${PYTHONPATH:+:$PYTHONPATH}
+fi
 
 say() { printf '\n== %s\n' "$*" >&2; }
 

@@ -12,6 +12,13 @@
 namespace mxq::gpu {
 namespace {
 
+// Where blocks lie. In the first two, each is whole and aligned.
+enum class Rows : uint8_t {
+  kAdjoining,  // So that rows do not matter.
+  kSpaced,     // The input has gaps between them. Even a branch for this would cost 4%.
+  kRagged,
+};
+
 // One thread's share of one block.
 struct Share {
   int64_t block;
@@ -19,16 +26,23 @@ struct Share {
   int values;  // 0 or less past the end of a row.
   bool exists;
 
-  template <typename Item>
+  template <typename Item, Rows kRows>
   MXQ_DEVICE const Item* Find(const Matrix& matrix, const Input& input) const {
     const auto* item = static_cast<const Item*>(input.first) + first_value;
-    if (input.row_gap == 0) return item;  // Spares the division.
+    if constexpr (kRows == Rows::kAdjoining) return item;
     return item + block / static_cast<uint64_t>(CeilDiv(matrix.cols, kBlockSize)) * input.row_gap;
   }
 };
 
-// If every block is whole and aligned, rows matter only to an input with gaps.
-bool IsFlat(const Matrix& matrix) { return matrix.aligned && matrix.cols % kBlockSize == 0; }
+// Calls `visit` with the Rows of `input` as a constant.
+template <typename Visit>
+auto DispatchRows(const Matrix& matrix, const Input& input, const Visit& visit) {
+  if (!matrix.aligned || matrix.cols % kBlockSize != 0) {
+    return visit(std::integral_constant<Rows, Rows::kRagged>());
+  }
+  return input.row_gap == 0 ? visit(std::integral_constant<Rows, Rows::kAdjoining>())
+                            : visit(std::integral_constant<Rows, Rows::kSpaced>());
+}
 
 // A warp takes consecutive blocks in `kStepCount` steps, all loaded before the first is used. At
 // each, a thread has `kValues` values.
@@ -67,9 +81,10 @@ template <Dtype kType, bool kFlat, int kValues = Decoder<kType>::kValues>
 using DequantizeSharing =
     std::conditional_t<kFlat, Sharing<kValues, 1, 1024 / kValues>, Sharing<kValues, 4, 256>>;
 
-template <Dtype kType, typename Codec, bool kFlat, typename Meter>
+template <Dtype kType, typename Codec, Rows kRows, typename Meter>
 __global__ void __launch_bounds__(QuantizeSharing::kThreads)
     QuantizeKernel(const QuantizeArguments arguments) {
+  constexpr bool kFlat = kRows != Rows::kRagged;
   constexpr int kSteps = QuantizeSharing::kSteps;
   const Matrix& matrix = arguments.matrix;
   const QuantizedParts& out = arguments.rowwise;
@@ -81,7 +96,7 @@ __global__ void __launch_bounds__(QuantizeSharing::kThreads)
   for (int step = 0; step < kSteps; ++step) {
     const Share share = shares[step] = QuantizeSharing::At<kFlat>(matrix, step);
     values[step] = Values<kType>::template Load<kFlat>(
-        share.Find<Stored<kType>>(matrix, arguments.values), share.values);
+        share.Find<Stored<kType>, kRows>(matrix, arguments.values), share.values);
   }
 
   Meter meter;
@@ -101,9 +116,10 @@ __global__ void __launch_bounds__(QuantizeSharing::kThreads)
   meter.template AddTo<QuantizeSharing::kThreads>(out.statistics);
 }
 
-template <Dtype kType, typename Codec, bool kFlat>
-__global__ void __launch_bounds__((DequantizeSharing<kType, kFlat>::kThreads))
+template <Dtype kType, typename Codec, Rows kRows>
+__global__ void __launch_bounds__((DequantizeSharing<kType, kRows != Rows::kRagged>::kThreads))
     DequantizeKernel(const DequantizeArguments arguments) {
+  constexpr bool kFlat = kRows != Rows::kRagged;
   using Codes = typename Decoder<kType>::Codes;
   constexpr int kSteps = DequantizeSharing<kType, kFlat>::kSteps;
   const Matrix& matrix = arguments.matrix;
@@ -117,8 +133,8 @@ __global__ void __launch_bounds__((DequantizeSharing<kType, kFlat>::kThreads))
   for (int step = 0; step < kSteps; ++step) {
     const Share share = shares[step] =
         DequantizeSharing<kType, kFlat>::template At<kFlat>(matrix, step);
-    codes[step] =
-        Codes::template Load<kFlat>(share.Find<uint8_t>(matrix, arguments.data), share.values);
+    codes[step] = Codes::template Load<kFlat>(share.Find<uint8_t, kRows>(matrix, arguments.data),
+                                              share.values);
     scales[step] = share.exists ? LoadInput(arguments.scales + share.block) : 0;
   }
 
@@ -130,17 +146,23 @@ __global__ void __launch_bounds__((DequantizeSharing<kType, kFlat>::kThreads))
   }
 }
 
-template <Dtype kType, typename Codec, typename Meter>
-auto QuantizeKernelFor(const Matrix& matrix) {
-  return IsFlat(matrix) ? QuantizeKernel<kType, Codec, true, Meter>
-                        : QuantizeKernel<kType, Codec, false, Meter>;
+template <Dtype kType, typename Codec>
+auto QuantizeKernelFor(const QuantizeArguments& arguments) {
+  return DispatchRows(arguments.matrix, arguments.values, [&](auto rows) {
+    constexpr Rows kRows = decltype(rows)::value;
+    return arguments.report_errors ? QuantizeKernel<kType, Codec, kRows, ErrorMeter>
+                                   : QuantizeKernel<kType, Codec, kRows, NoMeter>;
+  });
 }
 
-template <Dtype kType, typename Codec, bool kFlat>
+template <Dtype kType, typename Codec>
 Error LaunchDequantize(const DequantizeArguments& arguments, Stream stream) {
-  using Grid = DequantizeSharing<kType, kFlat>;
-  return Enqueue(DequantizeKernel<kType, Codec, kFlat>, Grid::GridSize(arguments.matrix),
-                 Grid::kThreads, stream, arguments);
+  return DispatchRows(arguments.matrix, arguments.data, [&](auto rows) {
+    constexpr Rows kRows = decltype(rows)::value;
+    using Grid = DequantizeSharing<kType, kRows != Rows::kRagged>;
+    return Enqueue(DequantizeKernel<kType, Codec, kRows>, Grid::GridSize(arguments.matrix),
+                   Grid::kThreads, stream, arguments);
+  });
 }
 
 }  // namespace
@@ -148,8 +170,7 @@ Error LaunchDequantize(const DequantizeArguments& arguments, Stream stream) {
 Error QuantizeBlocks(const QuantizeArguments& arguments, Stream stream) {
   const Matrix& matrix = arguments.matrix;
   const auto kernel = Dispatch(matrix, [&]<typename Codec>(auto type, Codec) {
-    return arguments.report_errors ? QuantizeKernelFor<type.value, Codec, ErrorMeter>(matrix)
-                                   : QuantizeKernelFor<type.value, Codec, NoMeter>(matrix);
+    return QuantizeKernelFor<type.value, Codec>(arguments);
   });
   return Enqueue(kernel, QuantizeSharing::GridSize(matrix), QuantizeSharing::kThreads, stream,
                  arguments);
@@ -157,8 +178,7 @@ Error QuantizeBlocks(const QuantizeArguments& arguments, Stream stream) {
 
 Error DequantizeBlocks(const DequantizeArguments& arguments, Stream stream) {
   return Dispatch(arguments.matrix, [&]<typename Codec>(auto type, Codec) {
-    return IsFlat(arguments.matrix) ? LaunchDequantize<type.value, Codec, true>(arguments, stream)
-                                    : LaunchDequantize<type.value, Codec, false>(arguments, stream);
+    return LaunchDequantize<type.value, Codec>(arguments, stream);
   });
 }
 

@@ -1,4 +1,4 @@
-"""The Python client beside the C++ one, on one tensor and one server: the table of docs/python.md.
+"""The Python client beside `mxq bench`, on one tensor and one server, for docs/performance.md.
 
 The two take turns, and each figure is the median of its rounds. Results are checked.
 """

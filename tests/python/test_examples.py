@@ -2,6 +2,9 @@
 
 import re
 
+import pytest
+
+from support import models
 from support.programs import REPOSITORY
 
 EXAMPLES = REPOSITORY / "client" / "python" / "examples"
@@ -14,8 +17,8 @@ def test_moe(python):
     assert 5.5 < float(re.search(r"gradient: (.*)%", printed)[1]) < 6.2  # e5m2 has twice as much.
 
 
-def test_a_resumed_model_follows_the_loss_of_an_exact_one(python, server):
-    printed = python(EXAMPLES / "train.py", env={"MXQ_SERVER": server.address})
+def test_a_resumed_model_follows_the_loss_of_an_exact_one(python):
+    printed = python(EXAMPLES / "train.py")
     assert "In MXFP8: optimizer.state.0.exp_avg, optimizer.state.2.exp_avg\n" in printed
     start = float(re.search(r"at the start: (.*)", printed)[1])
     spans = [tuple(map(float, s)) for s in re.findall(r"loss (\S+), resumed \S+, (\S+)%", printed)]
@@ -24,16 +27,18 @@ def test_a_resumed_model_follows_the_loss_of_an_exact_one(python, server):
     assert spans[0][1] == 0
 
 
-def test_the_manual(python, server, tmp_path):
-    page = (REPOSITORY / "docs" / "python.md").read_text()
-    script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+@pytest.mark.parametrize("page", ["python.md", "python-client.md"])
+def test_the_manual(python, server, tmp_path, page):
+    script = examples_in(REPOSITORY / "docs" / page)
+    models.generate(tmp_path / "MODEL_DIR")
     printed = python("-c", script.replace("127.0.0.1:50051", server.address), cwd=tmp_path)
     assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", script)
     assert printed
 
 
-def test_the_readme(python, server):
-    (script,) = re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL
-    )
-    assert 0 < float(python("-c", script.replace("127.0.0.1:50051", server.address))) < 0.3
+def test_the_readme(python, tmp_path):
+    assert 0 < float(python("-c", examples_in(REPOSITORY / "README.md"), cwd=tmp_path)) < 0.3
+
+
+def examples_in(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))

@@ -33,11 +33,16 @@ SCATTERED = {
 
 
 def allocated_by(work):
-    """The bytes that PyTorch's allocators gave out meanwhile, freed or not."""
+    """The bytes that NumPy and PyTorch gave out meanwhile, freed or not."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recorded:
+        tracemalloc.start()
         work()
-    events = recorded.events()
-    return sum(max(0, e.self_cpu_memory_usage + e.self_device_memory_usage) for e in events)
+        _, by_numpy = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    uses = (
+        each.self_cpu_memory_usage + each.self_device_memory_usage for each in recorded.events()
+    )
+    return by_numpy + sum(max(0, use) for use in uses)
 
 
 @on_each_device
@@ -49,17 +54,21 @@ def test_a_view_gives_what_its_copy_does(device, view, options):
 
 
 @on_each_device
-@pytest.mark.parametrize("view", ROW_STRIDED)
-def test_rows_with_gaps_are_not_copied(device, view):
-    x = ROW_STRIDED[view](sample(512, 4, 2048, device=device))
-    mxq.quantize(x)
-    tracemalloc.start()
-    try:
-        mxq.quantize(x)
-        _, by_numpy = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert x.nbytes / 2 < allocated_by(lambda: mxq.quantize(x)) + by_numpy < x.nbytes
+@pytest.mark.parametrize("view", ROW_STRIDED | SCATTERED)
+def test_only_scattered_values_are_copied(device, view):
+    x = (ROW_STRIDED | SCATTERED)[view](sample(128, 32, 256, device=device))
+    assert (allocated_by(lambda: mxq.quantize(x)) >= x.nbytes) == (view in SCATTERED)
+
+
+def test_pages_are_reused_only_once_their_result_has_gone():
+    x = sample(2048, 2048)
+    first, want = mxq.quantize(x), mxq.quantize(x).rowwise_data.clone()
+    address, piece = first.rowwise_data.data_ptr(), first.rowwise_data[5:]
+    del first
+    others = [mxq.quantize(-x) for _ in range(2)]
+    assert_same(piece, want[5:])
+    del piece
+    assert mxq.quantize(x).rowwise_data.data_ptr() == address != others[0].rowwise_data.data_ptr()
 
 
 @on_each_device

@@ -40,6 +40,7 @@ LAYERS = {
     "checkpoint/convert/": ["checkpoint/quantized/", "checkpoint/selection/"],
     "checkpoint/inspect/": ["checkpoint/compress/", "checkpoint/convert/"],
     "client/cli/": ["checkpoint/inspect/"],
+    "client/python/": ["client/cli/", "engine/devices/"],
     "tests/": [],
 }
 
@@ -49,6 +50,7 @@ CONFINED = {
     r"cuda|hip/": ("kernels/gpu/runtime.h", "kernels/gpu/intrinsics.cuh"),
     r"hwy/": ("kernels/cpu/",),
     r"prometheus/": ("server/",),
+    r"nanobind/": ("client/python/",),
 }
 
 FOLDERS = sorted({layer.partition("/")[0] for layer in LAYERS} - {"v1", "tests"})

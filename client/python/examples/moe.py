@@ -1,10 +1,4 @@
-"""Computes a mixture-of-experts layer's output and its weights' gradient in MXFP8.
-
-It uses the servers in MXQ_SERVER, or else starts one.
-"""
-
-import contextlib
-import os
+"""Computes a mixture-of-experts layer's output and its weights' gradient in MXFP8."""
 
 import torch
 
@@ -22,21 +16,17 @@ routes = torch.randint(EXPERTS - 1, (TOKENS,))
 tokens = tokens[routes.argsort()]
 counts = routes.bincount(minlength=EXPERTS)
 
-with contextlib.ExitStack() as stack:
-    address = os.environ.get("MXQ_SERVER") or stack.enter_context(mxq.local_server()).address
-    client = stack.enter_context(mxq.Client(address))
+# The output needs rowwise blocks, and the weights' gradient colwise ones.
+w = mxq.quantize(weights, scale_layout="swizzled", groups="leading")
+x = mxq.quantize(tokens, direction="both", scale_layout="swizzled", groups=counts)
+print("Tokens of each expert:", counts.tolist())
+print("Where their scales start:", x.group_offsets("rowwise_scales")[:-1])
 
-    # The output needs rowwise blocks, and the weights' gradient colwise ones.
-    w = client.quantize(weights, scale_layout="swizzled", groups="leading")
-    x = client.quantize(tokens, direction="both", scale_layout="swizzled", groups=counts)
-    print("Tokens of each expert:", counts.tolist())
-    print("Where their scales start:", x.group_offsets("rowwise_scales")[:-1])
+output = mxq.matmul(x, w)  # [TOKENS, INNER]
 
-    output = client.matmul(x, w)  # [TOKENS, INNER]
-
-    # Gradients span a wider range, which e5m2 holds.
-    dy = client.quantize(output_gradient, element="e5m2", direction="colwise", groups=counts)
-    weight_gradient = client.matmul(dy, x)  # [EXPERTS, INNER, HIDDEN]
+# Gradients span a wider range, which e5m2 holds.
+dy = mxq.quantize(output_gradient, element="e5m2", direction="colwise", groups=counts)
+weight_gradient = mxq.matmul(dy, x)  # [EXPERTS, INNER, HIDDEN]
 
 # The same, with nothing quantized.
 experts = weights.float().requires_grad_()

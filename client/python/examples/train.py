@@ -1,10 +1,5 @@
-"""Trains a small model, saves it in the background, and resumes from the compressed file.
+"""Trains a small model, saves it in the background, and resumes from the compressed file."""
 
-It uses the servers in MXQ_SERVER, or else starts one.
-"""
-
-import contextlib
-import os
 import tempfile
 from pathlib import Path
 from statistics import mean
@@ -38,11 +33,8 @@ hidden_rule = torch.randn(256, 8) / 16
 model = new_model()
 optimizer = torch.optim.AdamW(model.parameters())
 
-with contextlib.ExitStack() as stack:
-    address = os.environ.get("MXQ_SERVER") or stack.enter_context(mxq.local_server()).address
-    client = stack.enter_context(mxq.Client(address))
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "step-500.mxq"
-
+with tempfile.TemporaryDirectory() as folder:
+    path = Path(folder) / "step-500.mxq"
     print(f"Loss at the start: {train(model, optimizer, 500)[0]:.5f}")
     state = {
         "model": model.state_dict(),
@@ -50,7 +42,7 @@ with contextlib.ExitStack() as stack:
         "random": torch.get_rng_state(),
     }
     # The weights stay exact. Adam's first moments are soon renewed, and so can be rounded.
-    saving = client.save(state, path, lossy="exp_avg$", background=True)
+    saving = mxq.save(state, path, lossy="exp_avg$", background=True)
     exact = train(model, optimizer, 200)  # Training goes on meanwhile.
     report = saving.result()
     print(f"Saved in {report.output_bytes / report.input_bytes:.0%} of the size.")

@@ -9,6 +9,7 @@ NB_MODULE(_native, module) {
   module.attr("VERSION") = mxq::Version();
   mxq::python::BindPlans(module);
   mxq::python::BindKernels(module);
+  mxq::python::BindHostMemory(module);
   mxq::python::BindDlpack(module);
   mxq::python::BindRemote(module);
   mxq::python::BindCheckpoints(module);

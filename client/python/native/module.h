@@ -10,6 +10,7 @@ using nb::literals::operator""_a;
 
 void BindPlans(nb::module_& module);
 void BindKernels(nb::module_& module);
+void BindHostMemory(nb::module_& module);
 void BindDlpack(nb::module_& module);
 void BindRemote(nb::module_& module);
 void BindCheckpoints(nb::module_& module);

@@ -13,7 +13,7 @@ from mxq._commands import StrPath
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
 from mxq._info import ServerInfo
 from mxq._plans import Groups, Recipe
-from mxq._quantized import QuantizedTensor, assemble, choose_direction
+from mxq._quantized import QuantizedTensor, choose_direction, fields_of
 from mxq._resident import ResidentTensor
 from mxq._session import Session
 from mxq._source import Source
@@ -133,7 +133,7 @@ class Client:
         watch = self._session.begin(timeout_seconds)
         parts, found = _operands.run(self._session, plan, inputs, ttl_seconds, watch)
         statistics = [_statistics.from_found(way, recipe.report_errors) for way in found]
-        return assemble(parts, _operands.home_of(values).native(dtype), rows, recipe, statistics)
+        return QuantizedTensor(**fields_of(parts, dtype.option, rows, recipe, statistics))
 
     def dequantize(
         self,

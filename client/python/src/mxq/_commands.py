@@ -70,8 +70,12 @@ def convert(
         model, revision = _hub.download(model, revision), None
     elif isinstance(model, os.PathLike):
         model = os.path.join(os.curdir, model)  # noqa: PTH118 - Never a name on the Hub.
-    options = {"revision": revision, "for": for_, "dialect": dialect, "rule": rule, "skip": skip}
-    options |= {"only": only, "table": table, "part": part}
+    options: dict[str, object] = {
+        "revision": revision,
+        "for": for_,
+        "dialect": dialect,
+    }
+    options |= {"rule": rule, "skip": skip, "only": only, "table": table, "part": part}
     switches = {"weights_only": weights_only, "guess": guess, "dry_run": dry_run, "force": force}
     paths = [model] if out_dir is None else [model, out_dir]
     return _run("convert", paths, options, switches, engine)

@@ -1,31 +1,20 @@
 """Each type of value, as safetensors, NumPy, PyTorch and mxq's options name it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 
-@dataclass(frozen=True, eq=False)
 class Dtype:
-    stored: str  # In a safetensors file.
-    numpy: np.dtype[Any]
-    option: str | None = None  # As a value of `dtype` or `element`.
-
-    @property
-    def name(self) -> str:
-        """NumPy and PyTorch agree on it."""
-        return self.numpy.name
-
-    @property
-    def width(self) -> int:
-        return self.numpy.itemsize
-
-    @property
-    def carrier(self) -> np.dtype[Any]:
-        """An integer type of the same width, as which the two libraries can share memory."""
-        return np.dtype(f"<i{self.width}")
+    def __init__(self, stored: str, numpy: np.dtype[Any], option: str | None = None) -> None:
+        self.stored = stored  # In a safetensors file.
+        self.numpy = numpy
+        self.option = option  # As a value of `dtype` or `element`.
+        self.name = numpy.name  # NumPy and PyTorch agree on it.
+        self.width = numpy.itemsize
+        # An integer type of the same width, as which the two libraries can share memory.
+        self.carrier = np.dtype(f"<i{self.width}")
 
 
 BF16 = Dtype("BF16", np.dtype(ml_dtypes.bfloat16), "bf16")

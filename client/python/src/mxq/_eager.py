@@ -106,7 +106,7 @@ def _run_on_cpu(plan: Plan, inputs: Sequence[Any]) -> list[Any]:
             array, stride = np.array(array, operand.dtype.carrier, order="C"), 0
         arrays.append(array)
         strides.append(stride)
-    outputs = [home.new_on_host(output.dtype, output.shape) for output in plan.outputs]
+    outputs = [home.new_result(output.dtype, output.shape) for output in plan.outputs]
     if plan.report_errors:
         outputs.append(home.new_on_host(*_plans.REPORT))
         outputs[-1][:] = 0

@@ -19,18 +19,18 @@ def follow_torch() -> None:
 
 
 def import_torch_support() -> Any:
-    importlib.import_module("torch")
     return torch_support or _load_torch_support()
 
 
 def is_torch_tensor(value: object) -> bool:
-    if torch_support is None and not sys.modules.get("torch"):
-        return False
-    return isinstance(value, (torch_support or _load_torch_support()).Tensor)
+    if torch_support is not None:
+        return isinstance(value, torch_support.Tensor)
+    return bool(sys.modules.get("torch")) and isinstance(value, _load_torch_support().Tensor)
 
 
 def _load_torch_support() -> Any:
     global torch_support
+    importlib.import_module("torch")  # First, since its import may come back here.
     torch_support = importlib.import_module("mxq._torch")
     return torch_support
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from mxq import _eager, _frameworks
 from mxq._plans import Groups, Recipe
-from mxq._quantized import QuantizedTensor, assemble, choose_direction, parts_of
+from mxq._quantized import QuantizedTensor, choose_direction, fields_of, parts_of, unchecked
 from mxq._statistics import Deferred
 
 
@@ -45,12 +45,14 @@ def quantize(
     recipe = Recipe(
         element, rule, direction, scale_layout, bool(dbias), act, dact, bool(report_errors)
     )
-    outputs, dtype, rows = _kernels_for(x).quantize(x, act_input, groups, recipe)
+    kernels = _kernels_for(x)
+    outputs, dtype, rows = kernels.quantize(x, act_input, groups, recipe)
     report = outputs[-1] if recipe.report_errors else None
     statistics = [Deferred(outputs[1], report, direction == "colwise")]
     if direction == "both":
         statistics.append(Deferred(outputs[3], report, True))
-    return assemble(outputs, dtype, rows, recipe, statistics)
+    fields = fields_of(outputs, dtype, rows, recipe, statistics)
+    return unchecked(fields) if kernels is _eager else QuantizedTensor(**fields)
 
 
 def dequantize(

@@ -39,4 +39,5 @@ class ServerInfo:
 
 def from_native(server: dict[str, Any]) -> ServerInfo:
     devices = tuple(DeviceInfo(**device) for device in server["devices"])
-    return ServerInfo(**server | {"devices": devices, "features": tuple(server["features"])})
+    frozen: dict[str, Any] = {"devices": devices, "features": tuple(server["features"])}
+    return ServerInfo(**server | frozen)

@@ -3,6 +3,7 @@ import os
 import pathlib
 from typing import Annotated
 
+import numpy
 from numpy.typing import NDArray
 
 
@@ -48,6 +49,8 @@ GPU_PLATFORM: str = 'cuda'
 def run_on_cpu(plan: Plan, addresses: Sequence[int], row_strides: Sequence[int], threads: int, watch: object) -> None: ...
 
 def launch_on_gpu(plan: Plan, addresses: Sequence[int], row_strides: Sequence[int], workspace: int, stream: int) -> None: ...
+
+def allocate(size: int) -> NDArray[numpy.uint8]: ...
 
 def view_bits(tensor: Annotated[NDArray, dict(writable=False)]) -> tuple[Annotated[NDArray, dict(writable=False)], str]: ...
 

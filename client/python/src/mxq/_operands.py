@@ -76,7 +76,7 @@ def multiply(
         ttl = ttl or anchor.ttl_seconds
 
     home = home_of((sources or resident)[0])
-    ((_, dtype, shape),) = plan.outputs
+    ((_, dtype, shape, _),) = plan.outputs
     product = None if keep else home.new_on_host(dtype, shape)
     address = None if keep else _tensors.address_of(product)
     given = [each.readable if isinstance(each, Source) else each.name for each in inputs]
@@ -105,5 +105,5 @@ def _run_resident(
     )
     described = zip(names, plan.outputs, strict=True)
     return [
-        ResidentTensor(name, dtype, shape, ttl, place) for name, (_, dtype, shape) in described
+        ResidentTensor(name, dtype, shape, ttl, place) for name, (_, dtype, shape, _) in described
     ], found

@@ -46,6 +46,14 @@ class Operand(NamedTuple):
     name: str
     dtype: Dtype
     shape: Shape
+    strides: Shape  # In values, if it is contiguous.
+
+    @classmethod
+    def of(cls, name: str, dtype: Dtype, shape: Sequence[int]) -> "Operand":
+        strides = [1] * len(shape)
+        for axis in range(len(shape) - 1, 0, -1):
+            strides[axis - 1] = strides[axis] * (shape[axis] or 1)
+        return cls(name, dtype, tuple(shape), tuple(strides))
 
     def check(self, dtype: Dtype, shape: Shape) -> None:
         if dtype is self.dtype and shape == self.shape:
@@ -170,7 +178,7 @@ def _encoding(
 def _describe(native: _native.Plan, report_errors: bool = False) -> Plan:
     def operands(described: list[tuple[str, str, list[int]]]) -> tuple[Operand, ...]:
         return tuple(
-            Operand(_LABELS.get(name, name), _dtypes.BY_STORED[stored], tuple(shape))
+            Operand.of(_LABELS.get(name, name), _dtypes.BY_STORED[stored], shape)
             for name, stored, shape in described
         )
 

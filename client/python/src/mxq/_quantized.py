@@ -60,7 +60,8 @@ class QuantizedTensor(Generic[T]):
             raise InvalidArgumentError(f"dtype is {self.dtype!r}; expected 'bf16', 'f16' or 'f32'")
         dtype = home_for(self._data).native(_dtypes.BY_OPTION[wanted])
         object.__setattr__(self, "dtype", dtype)
-        object.__setattr__(self, "groups", _plans.group_rows(self.groups, self.shape))
+        if not isinstance(self.groups, tuple):
+            object.__setattr__(self, "groups", _plans.group_rows(self.groups, self.shape))
 
     @property
     def parts(self) -> dict[str, T]:
@@ -130,32 +131,37 @@ class QuantizedTensor(Generic[T]):
         return self.colwise_data if self.rowwise_data is None else self.rowwise_data
 
 
-def assemble(
+def fields_of(
     outputs: Sequence[Any],
     dtype: Any,
     groups: GroupRows,
     recipe: Recipe,
     statistics: Sequence[DirectionStatistics],
-) -> QuantizedTensor[Any]:
-    """Of a plan's outputs. They need none of the constructor's checks, which outlast a launch."""
+) -> dict[str, Any]:
+    """Those of the QuantizedTensor that holds a plan's outputs."""
     has_rowwise, has_colwise = recipe.direction != "colwise", recipe.direction != "rowwise"
-    colwise = 2 * has_rowwise
-    dbias = outputs[colwise + 2 * has_colwise] if recipe.dbias else None
-    if groups == () and dbias is not None and not isinstance(dbias, ResidentTensor):
+    colwise = 2 if has_rowwise else 0
+    dbias = outputs[colwise + (2 if has_colwise else 0)] if recipe.dbias else None
+    if dbias is not None and groups == () and not isinstance(dbias, ResidentTensor):
         dbias = dbias[:0]
+    return {
+        "rowwise_data": outputs[0] if has_rowwise else None,
+        "rowwise_scales": outputs[1] if has_rowwise else None,
+        "colwise_data": outputs[colwise] if has_colwise else None,
+        "colwise_scales": outputs[colwise + 1] if has_colwise else None,
+        "dbias": dbias,
+        "dtype": dtype,
+        "scale_layout": recipe.scale_layout,
+        "groups": groups,
+        "rowwise_statistics": statistics[0] if has_rowwise else None,
+        "colwise_statistics": statistics[-1] if has_colwise else None,
+    }
+
+
+def unchecked(fields: dict[str, Any]) -> QuantizedTensor[Any]:
+    """The constructor's checks would take longer than a launch does."""
     q: QuantizedTensor[Any] = object.__new__(QuantizedTensor)
-    q.__dict__.update(
-        rowwise_data=outputs[0] if has_rowwise else None,
-        rowwise_scales=outputs[1] if has_rowwise else None,
-        colwise_data=outputs[colwise] if has_colwise else None,
-        colwise_scales=outputs[colwise + 1] if has_colwise else None,
-        dbias=dbias,
-        dtype=dtype,
-        scale_layout=recipe.scale_layout,
-        groups=groups,
-        rowwise_statistics=statistics[0] if has_rowwise else None,
-        colwise_statistics=statistics[-1] if has_colwise else None,
-    )
+    object.__setattr__(q, "__dict__", fields)
     return q
 
 

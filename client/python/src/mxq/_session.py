@@ -25,7 +25,7 @@ class Session:
         timeout_seconds: float | None,
     ) -> None:
         """`files` are those of TLS, and then the token's."""
-        if not (isinstance(retry_seconds, Real) and retry_seconds >= 0):
+        if not (isinstance(retry_seconds, float | Real) and retry_seconds >= 0):
             raise InvalidArgumentError(f"retry_seconds is {retry_seconds!r}; expected 0 or more")
         tls_ca, tls_cert, tls_key, token_file = (file or None for file in files)
         if token is not None and token_file is not None:

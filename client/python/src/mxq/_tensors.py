@@ -12,6 +12,7 @@ from mxq._dtypes import Dtype
 from mxq._errors import UnsupportedTensorError
 from mxq._frameworks import is_torch_tensor
 
+_LEAST_RECYCLED_BYTES = 2 << 20
 _DLPACK_HOSTS = 1, 3, 11  # The CPU, and memory that CUDA or ROCm has pinned.
 
 
@@ -31,6 +32,16 @@ class Home:
         if self.torch_device is None:
             return np.empty(shape, dtype.numpy)
         return _frameworks.import_torch_support().new_on_host(dtype, shape)
+
+    def new_result(self, dtype: Dtype, shape: tuple[int, ...]) -> Any:
+        """As `new_on_host`, but a large one may get the pages of an earlier result."""
+        size = math.prod(shape) * dtype.width
+        if size < _LEAST_RECYCLED_BYTES:
+            return self.new_on_host(dtype, shape)
+        bits = _native.allocate(size).view(dtype.carrier).reshape(shape)
+        if self.torch_device is None:
+            return bits.view(dtype.numpy)
+        return _frameworks.torch_support.from_numpy(bits).view(self.native(dtype))
 
     def bring(self, from_host: Any) -> Any:
         return from_host if self.torch_device is None else from_host.to(self.torch_device)

@@ -67,7 +67,7 @@ class Watch:
 
 
 def checked_timeout(seconds: float | None) -> float | None:
-    if seconds is not None and not (isinstance(seconds, Real) and seconds > 0):
+    if seconds is not None and not (isinstance(seconds, float | Real) and seconds > 0):
         raise InvalidArgumentError(f"timeout_seconds is {seconds!r}; expected more than 0, or None")
     return None if seconds is None else float(seconds)
 

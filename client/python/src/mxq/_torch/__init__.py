@@ -1,6 +1,6 @@
 """All that mxq has for PyTorch. mxq._frameworks imports this once torch has been imported."""
 
-from torch import Tensor, from_dlpack, get_num_threads
+from torch import Tensor, from_dlpack, from_numpy, get_num_threads
 
 from mxq._torch import operators
 from mxq._torch.gpu import run_on_gpu, wait_for_stream
@@ -14,6 +14,7 @@ __all__ = [
     "as_array",
     "bits_for_other_threads",
     "from_dlpack",
+    "from_numpy",
     "from_torchao",
     "get_num_threads",
     "is_watched",

@@ -6,47 +6,57 @@ import torch
 
 from mxq import _dtypes, _native, _plans, _tensors
 from mxq._errors import NotFoundError
-from mxq._plans import Plan
+from mxq._plans import Operand, Plan
 from mxq._torch.tensors import NATIVE
 
 _PLATFORM = "hip" if torch.version.hip else "cuda"
 
 
+def _empty_strided(shape: Any, strides: Any, dtype: Any) -> Any:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
+
+
+# What the code from torch.compile calls. Each one's public twin takes about as long as a launch.
+_allocate = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided)
+_current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
+_current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+
 def run_on_gpu(plan: Plan, inputs: list[Any]) -> list[Any]:
     if _native.GPU_PLATFORM != _PLATFORM:
         raise NotFoundError(f"this build of mxq has no {_PLATFORM} back end; install one that has")
-    first = inputs[0]
-    device = first.get_device()
-    if device != torch._C._cuda_getDevice():
+    device = inputs[0].get_device()
+    if device != _current_device():
         with torch.cuda.device(device):
             return run_on_gpu(plan, inputs)
 
-    addresses, strides = [], []
+    addresses, row_strides, outputs = [], [], []
     for index, tensor in enumerate(inputs):
-        stride: int | None = 0
+        stride = 0
         if not tensor.is_contiguous():
-            is_scales = plan.inputs[index].dtype in _dtypes.SCALES
-            stride = None if is_scales else _tensors.row_stride(tensor.shape, tensor.stride())
-        if stride is None:
-            inputs[index] = tensor.detach().contiguous()
+            inputs[index], stride = _in_rows(tensor, plan.inputs[index])
         addresses.append(inputs[index].data_ptr())
-        strides.append(stride or 0)
-
-    outputs = [first.new_empty(shape, dtype=NATIVE[dtype]) for _, dtype, shape in plan.outputs]
+        row_strides.append(stride)
+    for _, dtype, shape, strides in plan.outputs:
+        outputs.append(output := _allocate(shape, strides, NATIVE[dtype]))
+        addresses.append(output.data_ptr())
     if plan.report_errors:
         dtype, shape = _plans.REPORT
-        outputs.append(first.new_zeros(shape, dtype=NATIVE[dtype]))
-    for output in outputs:
-        addresses.append(output.data_ptr())
-    # The allocator hands freed memory only to later work on the same stream.
-    scratch = (
-        first.new_empty(plan.workspace_bytes, dtype=torch.uint8) if plan.workspace_bytes else None
-    )
-    workspace = 0 if scratch is None else scratch.data_ptr()
-    # As Triton does. torch.cuda.current_stream() takes longer than the launch.
-    stream = torch._C._cuda_getCurrentRawStream(device)
-    _native.launch_on_gpu(plan.native, addresses, strides, workspace, stream)
+        outputs.append(inputs[0].new_zeros(shape, dtype=NATIVE[dtype]))
+        addresses.append(outputs[-1].data_ptr())
+    workspace = 0
+    if plan.workspace_bytes:  # The allocator gives it next only to later work on this stream.
+        scratch = _allocate((plan.workspace_bytes,), (1,), torch.uint8)
+        workspace = scratch.data_ptr()
+    _native.launch_on_gpu(plan.native, addresses, row_strides, workspace, _current_stream(device))
     return outputs
+
+
+def _in_rows(tensor: Any, operand: Operand) -> tuple[Any, int]:
+    """The tensor and its row stride, or else a contiguous copy."""
+    is_scales = operand.dtype in _dtypes.SCALES
+    stride = None if is_scales else _tensors.row_stride(tensor.shape, tensor.stride())
+    return (tensor.detach().contiguous(), 0) if stride is None else (tensor, stride)
 
 
 def wait_for_stream(device: Any) -> None:

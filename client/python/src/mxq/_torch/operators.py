@@ -124,7 +124,7 @@ def _fake_quantize(x: Any, _act_input: Any, groups: Any, *options: Any) -> list[
             _shape_of(name, x.shape, rows, recipe.scale_layout),
             dtype=torch.uint8 if dtype.width == 1 else NATIVE[dtype],
         )
-        for name, dtype, _ in plan.outputs
+        for name, dtype, *_ in plan.outputs
     ]
     dtype, shape = _plans.REPORT
     return [*outputs, x.new_empty(shape, dtype=NATIVE[dtype])] if plan.report_errors else outputs

@@ -18,9 +18,9 @@ _PLAIN_CLASSES = torch.Tensor, torch.nn.Parameter
 
 
 def native(dtype: Dtype) -> Any:
-    if dtype not in NATIVE:
+    if not hasattr(torch, dtype.name):
         raise UnsupportedTensorError(f"PyTorch {torch.__version__} has no {dtype.name}")
-    return NATIVE[dtype]
+    return getattr(torch, dtype.name)
 
 
 def new_on_host(dtype: Dtype, shape: tuple[int, ...]) -> Any:
