@@ -49,6 +49,19 @@ struct Descriptor {
   int number;
 };
 
+// Closing alone would leave the locks to any child that has been forked meanwhile.
+struct LockedDescriptor {
+  ~LockedDescriptor() {
+    if (getpid() != owner) return;
+    struct flock everything = {.l_type = F_UNLCK, .l_whence = SEEK_SET};
+    fcntl(descriptor.number, F_OFD_SETLK, &everything);
+    flock(descriptor.number, LOCK_UN);
+  }
+
+  Descriptor descriptor;
+  pid_t owner = getpid();
+};
+
 Entry EntryOf(const struct stat& facts) {
   return {.type = S_ISREG(facts.st_mode)   ? EntryType::kFile
                   : S_ISDIR(facts.st_mode) ? EntryType::kFolder
@@ -270,7 +283,7 @@ class Local final : public Storage {
     if (flock(opened.number, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
       return absl::UnavailableError("another mxq is writing to " + Quoted(folder.native()));
     }
-    return std::make_shared<Descriptor>(std::move(opened));
+    return std::make_shared<LockedDescriptor>(std::move(opened));
   }
 
   absl::StatusOr<Lock> LockNames(const Path& lock_file, const Claim& claim) override {
@@ -284,7 +297,7 @@ class Local final : public Storage {
         std::this_thread::sleep_for(kTryLockEvery);
       }
     }
-    return std::make_shared<Descriptor>(std::move(file));
+    return std::make_shared<LockedDescriptor>(std::move(file));
   }
 };
 

@@ -1,6 +1,9 @@
 #include "mxq/checkpoint/store/stage.h"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <memory>
 #include <set>
 #include <vector>
 
@@ -19,7 +22,11 @@ struct Stages {
 
 // Made at the start, since its first use may be when memory has run out. It is never destroyed,
 // since a signal may arrive during exit.
-Stages& all_stages = *new Stages;
+Stages& all_stages = []() -> Stages& {
+  // A forked child has none of the folders, nor the thread that may hold the mutex.
+  pthread_atfork(nullptr, nullptr, [] { std::construct_at(&all_stages); });
+  return *new Stages;
+}();
 
 void RemoveStage(const Path& folder) {
   for (int tries = 0; tries < 3; ++tries) {

@@ -26,10 +26,7 @@ CLI::Validator SecondsFrom(double least) {
 void AddServerFlags(CLI::App& command, EngineFlags& flags) {
   for (CLI::Option* option : {
            command.add_flag_function(
-               "--tls",
-               [&flags](int64_t on) {
-                 if (on > 0) flags.tls = true;
-               },
+               "--tls", [&flags](int64_t on) { flags.tls = on > 0; },
                "Use TLS, with the system's roots ($MXQ_TLS=1)"),
            AddFile(command, "--tls-ca", flags.tls_ca,
                    "Use TLS, with these PEM roots ($MXQ_TLS_CA)"),

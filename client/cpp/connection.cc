@@ -69,8 +69,8 @@ absl::StatusOr<Dialing> Dialing::From(const RemoteOptions& options,
   if (GrpcIsInherited()) {
     return absl::FailedPreconditionError("this process was forked from one with an open client");
   }
-  KeepGrpcRunning();
   return Dialing{
+      .running = KeepGrpcRunning(),
       .credentials = ChannelCredentialsOf(credentials),
       .authorization = credentials.token.empty() ? "" : kBearerPrefix + credentials.token,
       .connect_timeout = options.connect_timeout,

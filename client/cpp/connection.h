@@ -27,6 +27,7 @@ struct Dialing {
   // `options`, with its deadline no later than the call timeout allows.
   CallOptions Limit(const CallOptions& options) const { return options.Within(timeout); }
 
+  std::shared_ptr<const void> running;  // From KeepGrpcRunning.
   std::shared_ptr<grpc::ChannelCredentials> credentials;
   std::string authorization;  // The header's value, or empty.
   std::chrono::milliseconds connect_timeout;

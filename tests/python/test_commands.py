@@ -169,3 +169,10 @@ def test_progress_is_shown_on_a_terminal_and_in_a_notebook_alone(python, path):
         assert re.fullmatch(rb"(\r\[[# ]+\] +\d+% of 512 B.*)+\r +\r", terminal.read(1 << 16))
     assert "% of 512 B" in python("-c", SLOW_SAVE.format(prelude=NOTEBOOK), path)
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+
+
+def test_tls_can_be_turned_off(model, server, monkeypatch):
+    monkeypatch.setenv("MXQ_TLS", "1")
+    assert mxq.inspect(model, server=server.address, tls=False)["tensors"]
+    with pytest.raises(mxq.UnavailableError):
+        mxq.inspect(model, server=server.address)

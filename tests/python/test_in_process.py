@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 
@@ -222,3 +223,22 @@ def test_operands_on_two_devices():
         mxq.matmul(mxq.quantize(x), mxq.quantize(x.cuda()))
     with pytest.raises(mxq.InvalidArgumentError, match="are on cuda:0 and cpu"):
         mxq.quantize(x.cuda(), dact="relu", act_input=x)
+
+
+def test_a_save_waits_for_a_clients_to_the_same_file(client, path):
+    state = {"x": np.random.default_rng(0).random(1 << 23), "step": 1}
+    saving = client.save(state, path, background=True)
+    mxq.save({"step": 2}, path, overwrite=True)
+    assert saving.done()
+    assert mxq.load(path) == {"step": 2}
+
+
+def test_an_upload_lets_go_of_the_local_parts(client):
+    q = mxq.quantize(np.full(64, np.nan, np.float32))
+    scales = weakref.ref(q.rowwise_scales)
+    with client.upload(q) as resident:
+        del q
+        assert scales() is None
+        assert resident.rowwise_statistics.nonfinite_blocks == 2
+        with pytest.raises(AttributeError):
+            resident.rowwise_statistics.nonfinite_blocks = 0

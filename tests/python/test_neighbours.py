@@ -122,3 +122,82 @@ def test_a_forked_data_loader(python, server, tmp_path):
     """
     printed = python("-c", script, env={"MXQ_SERVER": server.address}, cwd=tmp_path)
     assert printed == "[(0, 0), (1, 1), (2, 2), (3, 3)]\n(64,) 16777216\n"
+
+
+def test_children_that_are_forked_while_a_save_is_published_can_save(python, tmp_path):
+    script = """if True:
+        import os, signal, mxq, numpy as np
+        state, statuses = np.zeros(1 << 24, np.float32), set()
+        for _ in range(4):
+            saving = mxq.save(state, "large", zstd=False, overwrite=True, background=True)
+            while not saving.done():
+                if os.fork() == 0:
+                    signal.alarm(30)
+                    os._exit(mxq.save(1, "small", overwrite=True).input_bytes)
+                statuses.add(os.wait()[1])
+        print(statuses)
+    """
+    assert python("-c", script, cwd=tmp_path) == "{0}\n"
+
+
+def test_a_child_does_not_keep_a_folder_locked(python, tmp_path):
+    script = """if True:
+        import glob, os, threading, mxq, numpy as np, safetensors.numpy
+        os.mkdir("in"), os.mkdir("out")
+        safetensors.numpy.save_file({"x": np.random.rand(1 << 23)}, "in/x.safetensors")
+        compressing = threading.Thread(target=mxq.compress, args=("in", "out"))
+        compressing.start()
+        while not glob.glob("out/.mxq-partial-*") and compressing.is_alive():
+            pass
+        ended, alive = os.pipe()
+        if os.fork() == 0:
+            os.close(alive)
+            os._exit(len(os.read(ended, 1)))
+        compressing.join()
+        print(mxq.compress("in", "out", force=True)["input_bytes"])
+    """
+    assert python("-c", script, cwd=tmp_path) == f"{8 << 23}\n"
+
+
+def test_a_child_may_connect_after_its_parent_has_failed_to(python, server):
+    script = """if True:
+        import contextlib, os, mxq
+        with contextlib.suppress(mxq.UnavailableError), mxq.Client("unix:absent"):
+            pass
+        if os.fork() == 0:
+            print(len(mxq.Client().info()), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert python("-c", script, env={"MXQ_SERVER": server.address}) == "1\n"
+
+
+@pytest.mark.parametrize("call", ["client.quantize(x.T)", "mxq.save(x.T, 'x', overwrite=True)"])
+def test_python_ends_while_a_daemon_thread_is_in_a_call(python, server, tmp_path, call):
+    script = f"""if True:
+        import os, threading, time, mxq, numpy as np
+        os.dup2(1, 2)
+        client, x = mxq.Client(), np.ones((4096, 4096), np.float32)
+
+        def work():
+            while True:
+                {call}
+
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.5)
+    """
+    assert python("-c", script, env={"MXQ_SERVER": server.address}, cwd=tmp_path) == ""
+
+
+def test_a_folder_with_more_files_than_the_soft_limit(python, tmp_path):
+    script = """if True:
+        import os, resource, mxq, numpy as np, safetensors.numpy
+        os.mkdir("in")
+        for i in range(100):
+            safetensors.numpy.save_file({f"x{i}": np.ones(1)}, f"in/{i}.safetensors")
+        limit = 64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, limit)
+        mxq.compress("in", "out")
+        print(len(os.listdir("out")), resource.getrlimit(resource.RLIMIT_NOFILE) == limit)
+    """
+    assert python("-c", script, cwd=tmp_path) == "100 True\n"

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.mx_tensor import MXTensor
 
@@ -161,3 +162,13 @@ def test_what_is_not_taken_from_torchao():
     ]:
         with pytest.raises(mxq.UnsupportedTensorError, match=cause):
             mxq.QuantizedTensor.from_torchao(wrong)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"rule": 3}, {"groups": 5}, {"groups": [1.5]}, {"element": [1]}, {"act": 1}, {"act_input": 1}],
+    ids=str,
+)
+def test_a_wrong_type_under_a_dispatch_mode(wrong):
+    with FlopCounterMode(display=False), pytest.raises(mxq.InvalidArgumentError):
+        mxq.quantize(torch.ones(5, 32), **wrong)

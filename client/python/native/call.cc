@@ -1,6 +1,7 @@
 #include "mxq/client/python/native/call.h"
 
 #include <nanobind/ndarray.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "mxq/base/shortage.h"
 #include "mxq/base/time.h"
 #include "mxq/client/cli/progress.h"
@@ -28,8 +30,29 @@ struct Mailbox {
 };
 
 Mailbox& TheMailbox() {
-  static auto* const mailbox = new Mailbox;  // Never destroyed: a thread may write during exit.
+  static auto* const mailbox = [] {
+    // A forked child lacks the thread that may hold the mutex.
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&TheMailbox()); });
+    return new Mailbox;  // Never destroyed: a thread may write during exit.
+  }();
   return *mailbox;
+}
+
+// During its exit, Python ends any other thread that asks for the GIL, with pthread_exit. Unwinding
+// would abort, so the thread hangs instead, as it does by itself from Python 3.14 on.
+auto OrHang(auto function, auto... arguments) {
+  try {
+    return function(arguments...);
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+// Python code may let go of the GIL, and ask for it again.
+nb::object CallPython(nb::handle function, const nb::tuple& arguments) {
+  PyObject* const result = OrHang(PyObject_CallObject, function.ptr(), arguments.ptr());
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
 
 void LogWarnings() {
@@ -71,13 +94,7 @@ void Warn(std::string warning) {
   TheMailbox().warnings.push_back(std::move(warning));
 }
 
-WithoutGil::~WithoutGil() {
-  try {
-    PyEval_RestoreThread(state_);
-  } catch (...) {  // It is pthread_exit. From Python 3.14 on, such a thread hangs by itself.
-    while (true) pause();
-  }
-}
+WithoutGil::~WithoutGil() { OrHang(PyEval_RestoreThread, state_); }
 
 Call::Call(nb::handle watch, nb::handle inputs_owner)
     : watch_(watch),
@@ -98,11 +115,12 @@ absl::Status Call::Read(const Readable& tensor, int64_t offset, std::span<std::b
     std::memcpy(into.data(), At(*address) + offset, into.size());
     return absl::OkStatus();
   }
-  const nb::gil_scoped_acquire gil;
-  if (!gil) return absl::CancelledError("Python is ending");
+  if (Py_IsInitialized() == 0) return absl::CancelledError("Python is ending");
+  const absl::Cleanup release = [gil = OrHang(PyGILState_Ensure)] { PyGILState_Release(gil); };
   try {
-    const auto bytes = nb::cast<nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>>(
-        std::get<nb::callable>(tensor)(offset, offset + std::ssize(into)));
+    const auto bytes =
+        nb::cast<nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>>(CallPython(
+            std::get<nb::callable>(tensor), nb::make_tuple(offset, offset + std::ssize(into))));
     if (bytes.size() != into.size()) return absl::InternalError("a tensor changed its size");
     std::memcpy(into.data(), bytes.data(), into.size());
     return absl::OkStatus();
@@ -134,9 +152,9 @@ void Call::LookUp() {
   try {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     LogWarnings();
-    const bool has_begun = progress_.total > 0;
-    watch_.attr("tick")(has_begun ? cli::ProgressLine(progress_, SecondsSince(start_)).c_str()
-                                  : "");
+    const std::string line =
+        progress_.total > 0 ? cli::ProgressLine(progress_, SecondsSince(start_)) : "";
+    CallPython(watch_.attr("tick"), nb::make_tuple(line.c_str()));
   } catch (const std::exception&) {
     StopFor(std::current_exception());
   }

@@ -4,6 +4,7 @@
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <sys/resource.h>
 
 #include <string>
 #include <vector>
@@ -44,11 +45,33 @@ class PythonConsole final : public cli::Console {
   std::string json_;
 };
 
+// A command keeps all of a model's shards open. The limit is put back when the last one ends.
+// This needs the GIL.
+class MoreOpenFiles {
+ public:
+  MoreOpenFiles() {
+    if (count_++ > 0) return;
+    getrlimit(RLIMIT_NOFILE, &usual_);
+    const rlimit most = {.rlim_cur = usual_.rlim_max, .rlim_max = usual_.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &most);
+  }
+  MoreOpenFiles(const MoreOpenFiles&) = delete;
+  MoreOpenFiles& operator=(const MoreOpenFiles&) = delete;
+  ~MoreOpenFiles() {
+    if (--count_ == 0) setrlimit(RLIMIT_NOFILE, &usual_);
+  }
+
+ private:
+  static inline int count_ = 0;
+  static inline rlimit usual_ = {};
+};
+
 // As paths, the arguments are encoded as a shell's would be. Gives the JSON of the result.
 std::string RunCommand(const std::vector<Path>& arguments, bool reads_checkpoint,
                        nb::handle watch) {
   std::vector<const char*> argv = {"mxq"};
   for (const Path& argument : arguments) argv.push_back(argument.c_str());
+  const MoreOpenFiles more_files;
   Call call(watch);
   PythonConsole console(call);
   call.Run([&] {

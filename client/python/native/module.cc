@@ -6,6 +6,7 @@
 #include "mxq/kernels/plan/info.h"
 
 NB_MODULE(_native, module) {
+  nanobind::set_leak_warnings(false);  // A daemon thread may be in a call at exit.
   module.attr("VERSION") = mxq::Version();
   mxq::python::BindPlans(module);
   mxq::python::BindKernels(module);

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from copy import copy
 from dataclasses import replace
 from typing import Any, Literal, Self, TypeVar, overload
 
@@ -205,6 +206,8 @@ class Client:
         recipe = Recipe(
             element, rule, direction, scale_layout, bool(dbias), act, dact, bool(report_errors)
         )
+        if not isinstance(shape, Iterable):
+            raise InvalidArgumentError(f"shape is {shape!r}; expected a sequence of sizes")
         plan = _plans.quantize(tuple(shape), dtype, _plans.group_rows(groups, shape), recipe)
         self._session.remote.validate(plan.native, self._session.begin(timeout_seconds))
         return {part.name: math.prod(part.shape) * part.dtype.width for part in plan.outputs}
@@ -256,6 +259,8 @@ class Client:
         """
         if device is not None and beside is not None:
             raise InvalidArgumentError("device and beside exclude each other")
+        if not isinstance(device, str | None):
+            raise InvalidArgumentError(f"device is {device!r}; expected a name, such as 'cuda:0'")
         if beside is not None and not isinstance(beside, ResidentTensor):
             raise UnsupportedTensorError(
                 f"beside is a {type(beside).__name__}; expected a ResidentTensor"
@@ -266,7 +271,11 @@ class Client:
             self._session, list(sources.values()), device, beside, ttl_seconds, watch
         )
         uploaded: dict[str, Any] = dict(zip(sources, tensors, strict=True))
-        return replace(x, **uploaded) if isinstance(x, QuantizedTensor) else uploaded["x"]
+        if not isinstance(x, QuantizedTensor):
+            return tensors[0]
+        for name in ("rowwise_statistics", "colwise_statistics"):
+            uploaded[name] = copy(getattr(x, name))  # Those of a local tensor hold on to its parts.
+        return replace(x, **uploaded)
 
     def download(
         self,

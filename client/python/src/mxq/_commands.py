@@ -64,7 +64,7 @@ def convert(
         force: Replace a folder that mxq wrote.
         engine: `device`, or `server` and the options of a connection.
     """
-    if isinstance(model, str) and "\0" not in model and _native.is_on_hub(model):
+    if isinstance(model, str) and _native.is_on_hub(_text_of("a path", model)):
         from mxq import _hub
 
         model, revision = _hub.download(model, revision), None
@@ -137,10 +137,12 @@ def _run(
 ) -> dict[str, Any]:
     if unknown := engine.keys() - Engine.__annotations__:
         raise InvalidArgumentError(f"{command}() has no option {min(unknown)!r}")
-    options, switches = {**options, **engine}, {**switches, "tls": engine.get("tls")}
+    options = {**options, **engine}
     arguments = [command, *(_flag(name) for name, is_on in switches.items() if is_on)]
+    if (tls := options.pop("tls", None)) or (tls is not None and engine.get("device") is None):
+        arguments.append(f"--tls={bool(tls)}")
     for name, given in options.items():
-        values = [] if name in switches else list(_values_of(name, given))
+        values = list(_values_of(name, given))
         for value in [",".join(values)] if name == "server" and values else values:
             arguments += _flag(name), value
     arguments += "--", *(_text_of("a path", path) for path in paths)

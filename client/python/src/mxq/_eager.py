@@ -16,10 +16,10 @@ _QUIET_SECONDS = 1
 
 
 def quantize(
-    given: Any, act_input: Any, groups: Any, recipe: Recipe
+    x: Any, act_input: Any, groups: Any, recipe: Recipe
 ) -> tuple[list[Any], Any, GroupRows]:
     """Gives the plan's outputs and then any report of errors, the dtype, and the groups' rows."""
-    x = adopt(given, "x")
+    x = adopt(x, "x")
     dtype, shape = dtype_of(x, "x"), x.shape
     rows = _plans.group_rows(groups, shape)
     plan = _plans.quantize(shape, dtype, rows, recipe)
@@ -29,10 +29,7 @@ def quantize(
     if act_input is not None:
         inputs.append(second := adopt(act_input, "act_input"))
         plan.inputs[1].check(dtype_of(second, "act_input"), second.shape)
-    outputs = _run(plan, inputs)
-    if x is not given or act_input is not None:
-        _wait_if_borrowed(x, given, act_input)
-    return outputs, dtype.numpy if isinstance(x, np.ndarray) else x.dtype, rows
+    return _run(plan, inputs), dtype.numpy if isinstance(x, np.ndarray) else x.dtype, rows
 
 
 def dequantize(
@@ -122,9 +119,3 @@ def _count_threads(home: _tensors.Home) -> int:
         return int(_frameworks.torch_support.get_num_threads())
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     return min(int(wanted), 1 << 16) if wanted.isdecimal() else 0
-
-
-def _wait_if_borrowed(x: Any, *given: object) -> None:
-    """A third library knows nothing of PyTorch's stream, and may reuse its memory at once."""
-    if not _tensors.is_on_host(x) and any(map(_tensors.is_foreign, given)):
-        _frameworks.torch_support.wait_for_stream(x.device)

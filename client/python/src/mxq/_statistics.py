@@ -8,7 +8,7 @@ from mxq import _native
 Found = tuple[int, float, float, int, int]  # As the engine gives them, in the fields' order.
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DirectionStatistics:
     """Of one direction. All but the first are None without `report_errors`.
 
@@ -56,16 +56,16 @@ def from_found(found: Found, report_errors: bool) -> DirectionStatistics:
 class Deferred(DirectionStatistics):
     """Looks at the outputs whenever it is read, so it follows each replay of a CUDA graph."""
 
+    _outputs: tuple[Any, Any, bool]
+
     def __init__(self, scales: Any, report: Any, is_colwise: bool) -> None:
-        self._scales = scales
-        self._report = report
-        self._is_colwise = is_colwise
+        object.__setattr__(self, "_outputs", (scales, report, is_colwise))
 
     def __getattr__(self, name: str) -> Any:
         if name not in _NAMES:
             raise AttributeError(name)
-        if self._report is None:
-            is_count = name == "nonfinite_blocks"
-            return int((self._scales == _native.NAN_SCALE).sum()) if is_count else None
-        report = self._report.cpu().numpy() if hasattr(self._report, "cpu") else self._report
-        return _native.read_findings(report.tobytes())[self._is_colwise][_NAMES.index(name)]
+        scales, report, is_colwise = self._outputs
+        if report is None:
+            return int((scales == _native.NAN_SCALE).sum()) if name == "nonfinite_blocks" else None
+        report = report.cpu().numpy() if hasattr(report, "cpu") else report
+        return _native.read_findings(report.tobytes())[is_colwise][_NAMES.index(name)]

@@ -59,18 +59,12 @@ def adopt(tensor: Any, label: str) -> Any:
         raise UnsupportedTensorError(f"{label} is a masked array; pass its .filled()")
     if isinstance(tensor, np.ndarray):
         return np.asarray(tensor)
-    if is_foreign(tensor):
+    if hasattr(tensor, "__dlpack__"):
         return _from_dlpack(tensor, label)
     raise UnsupportedTensorError(
         f"{label} is a {type(tensor).__name__}; expected a NumPy array, a PyTorch tensor or "
         "another with __dlpack__, such as numpy.asarray() gives"
     )
-
-
-def is_foreign(tensor: object) -> bool:
-    """Whether it is a tensor of a third library."""
-    known = isinstance(tensor, np.ndarray) or is_torch_tensor(tensor)
-    return not known and hasattr(tensor, "__dlpack__")
 
 
 def dtype_of(tensor: Any, label: str) -> Dtype:
@@ -123,7 +117,7 @@ def _by_name(name: str, label: str) -> Dtype:
 def _from_dlpack(tensor: Any, label: str) -> Any:
     try:
         if tensor.__dlpack_device__()[0] not in _DLPACK_HOSTS:
-            return _frameworks.import_torch_support().from_dlpack(tensor)
+            return _frameworks.import_torch_support().borrow(tensor)
         bits, name = _native.view_bits(tensor)
     except (AttributeError, BufferError, ImportError, RuntimeError, TypeError, ValueError) as error:
         needs = ", which on a GPU needs PyTorch" if isinstance(error, ImportError) else ""

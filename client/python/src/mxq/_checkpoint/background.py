@@ -12,7 +12,9 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from mxq._watch import Watch
 
@@ -38,28 +40,37 @@ class _Outcome(futures.Future[R]):
         return super().result()
 
 
+_last_saves: WeakValueDictionary[tuple[int, Path], _Outcome[Any]] = WeakValueDictionary()
+
+
+def _place_of(path: Path) -> tuple[int, Path]:
+    """A forked child must not wait for its parent's saves."""
+    return os.getpid(), path.resolve()
+
+
 class SaveQueue:
     """One save at a time: there is never a second snapshot, and no file is replaced by an older."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # A signal's handler may save in the middle of a save.
-        self._outcomes: list[
-            _Outcome[Any]
-        ] = []  # That which runs, and failures that nobody has seen.
+        self._outcomes: list[_Outcome[Any]] = []  # That which runs, and any unseen failures.
 
     @contextmanager
-    def turn(self, watch: Watch) -> Iterator[None]:
+    def turn(self, path: Path, watch: Watch) -> Iterator[None]:
+        """Waits for this queue's last save, and for any queue's to `path`."""
         while not self._lock.acquire(timeout=_LOOK_AGAIN_AFTER):
             watch.check()
         try:
-            while futures.wait(self._outcomes, _LOOK_AGAIN_AFTER).not_done:
+            rival = _last_saves.get(_place_of(path))
+            earlier = [*self._outcomes, rival] if rival else self._outcomes
+            while futures.wait(earlier, _LOOK_AGAIN_AFTER).not_done:
                 watch.check()
             self._outcomes = [outcome for outcome in self._outcomes if _unseen_failure(outcome)]
             yield
         finally:
             self._lock.release()
 
-    def start(self, save: Callable[[], R]) -> futures.Future[R]:
+    def start(self, path: Path, save: Callable[[], R]) -> futures.Future[R]:
         """Call it during a turn."""
         outcome: _Outcome[R] = _Outcome()
         if threading.current_thread() is threading.main_thread() and _is_exiting():
@@ -71,6 +82,7 @@ class SaveQueue:
             target=_run_and_let_go, args=([save], outcome), name="mxq", daemon=False
         ).start()
         self._outcomes.append(outcome)
+        _last_saves[_place_of(path)] = outcome
         _watched_until_exit(os.getpid()).add(outcome)
         return outcome
 

@@ -129,13 +129,13 @@ class Save:
     def submit(
         self, queue: SaveQueue, background: bool, watch: Watch, session: Session | None
     ) -> SaveReport | Future[SaveReport]:
-        with queue.turn(watch):
+        with queue.turn(self._path, watch):
             if not background:
                 return self._run(watch, session)
             for leaf in self._leaves:
                 leaf.tensor.snapshot()
             watch.check()
-            return queue.start(lambda: self._run(Watch(watch.seconds_left), session))
+            return queue.start(self._path, lambda: self._run(Watch(watch.seconds_left), session))
 
     def _run(self, watch: Watch, session: Session | None) -> SaveReport:
         ties = {leaf.tensor.memory: index for index, leaf in enumerate(self._leaves)}

@@ -10,6 +10,7 @@ from mxq._plans import Operand, Plan
 from mxq._torch.tensors import NATIVE
 
 _PLATFORM = "hip" if torch.version.hip else "cuda"
+_BORROWED = "_mxq_borrowed"
 
 
 def _empty_strided(shape: Any, strides: Any, dtype: Any) -> Any:
@@ -31,8 +32,10 @@ def run_on_gpu(plan: Plan, inputs: list[Any]) -> list[Any]:
             return run_on_gpu(plan, inputs)
 
     addresses, row_strides, outputs = [], [], []
+    must_wait = False
     for index, tensor in enumerate(inputs):
         stride = 0
+        must_wait |= hasattr(tensor, _BORROWED)
         if not tensor.is_contiguous():
             inputs[index], stride = _in_rows(tensor, plan.inputs[index])
         addresses.append(inputs[index].data_ptr())
@@ -49,6 +52,8 @@ def run_on_gpu(plan: Plan, inputs: list[Any]) -> list[Any]:
         scratch = _allocate((plan.workspace_bytes,), (1,), torch.uint8)
         workspace = scratch.data_ptr()
     _native.launch_on_gpu(plan.native, addresses, row_strides, workspace, _current_stream(device))
+    if must_wait:
+        torch.cuda.current_stream().synchronize()
     return outputs
 
 
@@ -59,5 +64,8 @@ def _in_rows(tensor: Any, operand: Operand) -> tuple[Any, int]:
     return (tensor.detach().contiguous(), 0) if stride is None else (tensor, stride)
 
 
-def wait_for_stream(device: Any) -> None:
-    torch.cuda.current_stream(device).synchronize()
+def borrow(foreign: Any) -> Any:
+    """A third library knows nothing of PyTorch's stream, so a call on its memory has to wait."""
+    tensor = torch.from_dlpack(foreign)
+    setattr(tensor, _BORROWED, True)
+    return tensor

@@ -6,6 +6,8 @@ FP8 tensors.
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Integral
+from types import NoneType
 from typing import Any
 
 import torch
@@ -39,11 +41,16 @@ def is_watched() -> bool:
 
 
 def quantize(x: Any, act_input: Any, groups: Any, recipe: Recipe) -> tuple[list[Any], Any, Any]:
-    if groups is None or isinstance(groups, str):
+    if isinstance(groups, list | tuple):  # The counts may be symbolic.
+        rows: Any = tuple(groups)
+    else:
         rows = _plans.group_rows(groups, x.shape)
-    else:  # The counts may be symbolic.
-        rows = tuple(groups.tolist() if hasattr(groups, "tolist") else groups)
     element = _option_of(recipe.element)
+    _expect(str, rule=recipe.rule, direction=recipe.direction, scale_layout=recipe.scale_layout)
+    _expect((str, NoneType), act=recipe.act, dact=recipe.dact)
+    _expect((torch.Tensor, NoneType), act_input=act_input)
+    for count in rows or ():
+        _expect((Integral, torch.SymInt), groups=count)
     outputs = list(torch.ops.mxq.quantize(x, act_input, rows, element, *recipe[1:]))
     for index in (0, 2) if recipe.direction == "both" else (0,):
         outputs[index] = outputs[index].view(_ELEMENTS[element])
@@ -63,8 +70,16 @@ def matmul(*arguments: Any) -> Any:
     )
 
 
+def _expect(classes: Any, **arguments: object) -> None:
+    """The dispatcher would raise an exception of its own."""
+    for name, value in arguments.items():
+        if not isinstance(value, classes):
+            raise InvalidArgumentError(f"{name} cannot be of the type {type(value).__name__} here")
+
+
 def _option_of(wanted: object) -> Any:
-    return _OPTIONS[wanted] if wanted in _OPTIONS else str(_dtypes.option_of(wanted))
+    is_known = isinstance(wanted, str | torch.dtype) and wanted in _OPTIONS
+    return _OPTIONS[wanted] if is_known else str(_dtypes.option_of(wanted))
 
 
 def _define(schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> None:
