@@ -10,7 +10,6 @@ import numpy as np
 from mxq._errors import CheckpointError, Error, InvalidArgumentError, UnsupportedTensorError
 from mxq._frameworks import is_torch_tensor
 from mxq._source import Source
-from mxq._tensors import is_foreign
 
 STATE_KEY = "mxq.state"
 
@@ -107,7 +106,7 @@ class _Flattener:
                 return self._add(value, keys, "numpy")
             case _ if is_torch_tensor(value):
                 return self._add(value, keys, "torch")
-            case _ if is_foreign(value):
+            case _ if hasattr(value, "__dlpack__"):
                 return self._add(value, keys, "numpy")
         hint = "; pass its .state_dict()" if hasattr(value, "state_dict") else ""
         raise UnsupportedTensorError(
