@@ -24,4 +24,16 @@ DeviceInfo Engine::info() const {
   return info;
 }
 
+absl::StatusOr<Engine> Engine::WithStaging(int64_t bytes, const char* work) const {
+  // A host would promise the memory, and kill the process that used it.
+  if (const int64_t free = device_->FreeBytes(); bytes > free) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "%s needs %d bytes of memory at once, but %s has only %d", work, bytes, info().name, free));
+  }
+  EngineOptions options = options_;
+  options.staging_bytes = bytes;
+  options.express_bytes = 0;
+  return Create(device_, options);
+}
+
 }  // namespace mxq

@@ -31,6 +31,9 @@ class Engine {
   const EngineOptions& options() const { return options_; }
   DeviceInfo info() const;
 
+  // Another on the same device, for `work` that needs more staging at once than this one has.
+  absl::StatusOr<Engine> WithStaging(int64_t bytes, const char* work) const;
+
  private:
   Engine(std::shared_ptr<Device> device, std::shared_ptr<StagingPool> staging,
          const EngineOptions& options);

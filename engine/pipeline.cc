@@ -81,6 +81,8 @@ absl::StatusOr<std::optional<Pipeline::Output>> Pipeline::TakeOutput() {
   MXQ_RETURN_IF_ERROR(slot.result.status());
   if (OutputJoiner::Overwrites(slot.job->slab()) && AnyLent()) return std::nullopt;
 
+  MXQ_RETURN_IF_ERROR(CheckDeviceGroups(slot.job->staged().statistics()));
+
   ++taken_;
   seconds_ += *slot.result;
   statistics_ += slot.job->staged().statistics();

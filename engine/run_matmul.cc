@@ -66,22 +66,13 @@ absl::Status RunPiece(const Engine& engine, const MatmulPiece& piece, const Matm
                        AwaitStaging(engine, StagedJob::BytesFor(piece.plan), check));
   const StagedJob staged(piece.plan, *staging);
   size_t operand = 0;
-  for (const MatmulInput input : kMatmulInputs) {
+  for (const MatmulInput input : piece.plan.inputs()) {
     MXQ_RETURN_IF_ERROR(InSteps(piece.offsets[input], staged.bytes(operand++),
                                 std::bind_front(std::cref(source), input)));
   }
   MXQ_RETURN_IF_ERROR(RunJob(*engine.device(), staged.MakeJob(), check));
+  MXQ_RETURN_IF_ERROR(CheckDeviceGroups(staged.statistics()));
   return InSteps(piece.product_offset, staged.bytes(operand), sink);
-}
-
-absl::StatusOr<Engine> WithStaging(const Engine& engine, int64_t bytes) {
-  // A host would promise the memory, and kill the process that used it.
-  if (const int64_t free = engine.device()->FreeBytes(); bytes > free) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "one group of this matmul needs %d bytes of memory at once, but %s has only %d", bytes,
-        engine.info().name, free));
-  }
-  return Engine::Create(engine.device(), {.staging_bytes = bytes});
 }
 
 }  // namespace
@@ -95,7 +86,9 @@ absl::Status RunMatmul(const Engine& engine, const MatmulPlan& plan, const Matmu
     if (const int64_t bytes = StagedJob::BytesFor(piece.plan);
         bytes > roomiest->staging().capacity()) {
       roomiest.reset();  // Its memory may be needed.
-      MXQ_ASSIGN_OR_RETURN(roomiest, WithStaging(engine, bytes));
+      MXQ_ASSIGN_OR_RETURN(
+          roomiest, engine.WithStaging(bytes, piece.plan.can_be_cut() ? "one group of this matmul"
+                                                                      : "this matmul"));
     }
     MXQ_RETURN_IF_ERROR(RunPiece(*roomiest, piece, source, sink, check));
   }

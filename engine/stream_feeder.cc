@@ -21,82 +21,107 @@ void ForEachRun(std::span<std::byte> ring, size_t offset, size_t bytes, const Co
   }
 }
 
+// A plan that cannot be cut is one slab, which has room for all of its inputs in any order.
+std::optional<Part> EarlyInputOf(const Plan& plan) {
+  const Part last = plan.inputs().back();
+  return plan.can_be_cut() && !IsMatrix(last) ? std::optional(last) : std::nullopt;
+}
+
 }  // namespace
 
 int64_t StreamFeeder::ScratchBytes(const Plan& plan) {
-  if (plan.operation() == Operation::kQuantize) return 0;
-  return std::min(plan.bytes(plan.inputs().back()),
-                  std::max(kMaxScalesAhead, LargestStripedBytes(plan)));
+  const std::optional<Part> early = EarlyInputOf(plan);
+  if (!early) return 0;
+  return std::min(plan.bytes(*early),
+                  std::max(kMaxScalesAhead, IsScales(*early) ? LargestStripedBytes(plan) : 0));
 }
 
 StreamFeeder::StreamFeeder(Pipeline& pipeline)
-    : pipeline_(pipeline),
-      first_(pipeline.plan().inputs().front()),
-      second_(pipeline.plan().inputs().back()) {}
+    : pipeline_(pipeline), early_(EarlyInputOf(pipeline.plan())) {}
 
 absl::Status StreamFeeder::Accept(PerPart<Rope> inputs) {
   const Plan& plan = pipeline_.plan();
-  if (!has_scales() && inputs[first_].size() != inputs[second_].size()) {
-    return InvalidArgument("a message has %d bytes of %s and %d of %s; expected as many of each",
-                           inputs[first_].size(), NameOf(first_), inputs[second_].size(),
-                           NameOf(second_));
+  if (const Fusion& fusion = plan.spec().fusion; fusion.backward) {
+    const bool is_gated = IsGated(fusion.activation);
+    const int64_t values = inputs[Part::kValues].size();
+    if (const int64_t second = inputs[Part::kActivationInput].size();
+        second != values * (is_gated ? 2 : 1)) {
+      return InvalidArgument(
+          "a message has %d bytes of values and %d of activation_input; expected %s", values,
+          second, is_gated ? "twice as many of the second" : "as many of each");
+    }
   }
   pending_ = std::move(inputs);
   for (const Part part : plan.inputs()) {
     accepted_[part] += pending_[part].size();
     if (accepted_[part] > plan.bytes(part)) return plan.CheckBytes(part, accepted_[part]);
   }
+  if (plan.output_bytes() == 0) pending_ = {};  // There is no slab to take them.
   return absl::OkStatus();
+}
+
+bool StreamFeeder::hungry() const {
+  return std::ranges::all_of(pipeline_.plan().inputs(),
+                             [this](Part part) { return pending_[part].empty(); });
 }
 
 absl::Status StreamFeeder::Feed() {
   while (const SlabJob* vacancy = pipeline_.Vacancy()) {
-    const int64_t wanted = std::ssize(vacancy->bytes(first_));
-    const int64_t bytes = std::min(wanted - filled_, pending_[first_].size());
-    const auto copy = [&](Part part) {
-      pending_[part].TakeInto(vacancy->bytes(part).subspan(filled_, bytes),
-                              vacancy->staged().reuse());
-    };
-    copy(first_);
-    if (pipeline_.plan().spec().fusion.backward) copy(second_);
-    if (has_scales()) QueueScales();
-    filled_ += bytes;
-    if (filled_ < wanted) {
+    if (early_) QueueEarly(pending_[*early_]);
+    if (!Fill(*vacancy)) {
       if (hungry()) break;
       return InvalidArgument("%s are more than %d bytes ahead of their data; send both in step",
-                             NameOf(second_), pipeline_.scratch().size());
+                             NameOf(pipeline_.plan().inputs().back()), pipeline_.scratch().size());
     }
-    if (has_scales()) MXQ_RETURN_IF_ERROR(TakeScales(*vacancy));
-    filled_ = 0;
+    if (early_) {
+      // Rows without columns have nothing that their weights could be late for.
+      if (pipeline_.plan().cols() == 0 && ring_end_ < vacancy->slab().extents[*early_].end()) break;
+      MXQ_RETURN_IF_ERROR(TakeEarly(*vacancy, *early_));
+    }
+    filled_ = {};
     pipeline_.Submit();
   }
   return absl::OkStatus();
 }
 
 absl::Status StreamFeeder::Close() const {
-  MXQ_RETURN_IF_ERROR(pipeline_.plan().CheckBytes(first_, accepted_[first_]));
-  return pipeline_.plan().CheckBytes(second_, accepted_[second_]);
+  for (const Part part : pipeline_.plan().inputs()) {
+    MXQ_RETURN_IF_ERROR(pipeline_.plan().CheckBytes(part, accepted_[part]));
+  }
+  return absl::OkStatus();
 }
 
-void StreamFeeder::QueueScales() {
-  Rope& scales = pending_[second_];
+bool StreamFeeder::Fill(const SlabJob& vacancy) {
+  bool is_full = true;
+  for (const Part part : pipeline_.plan().inputs()) {
+    if (part == early_) continue;
+    const std::span<std::byte> room = vacancy.bytes(part).subspan(filled_[part]);
+    const int64_t bytes = std::min(std::ssize(room), pending_[part].size());
+    pending_[part].TakeInto(room.first(bytes), vacancy.staged().reuse());
+    filled_[part] += bytes;
+    is_full &= bytes == std::ssize(room);
+  }
+  return is_full;
+}
+
+void StreamFeeder::QueueEarly(Rope& early) {
   const std::span<std::byte> ring = pipeline_.scratch();
-  const int64_t bytes = std::min(scales.size(), std::ssize(ring) - (ring_end_ - ring_begin_));
+  const int64_t bytes = std::min(early.size(), std::ssize(ring) - (ring_end_ - ring_begin_));
   ForEachRun(ring, ring_end_, bytes,
-             [&](std::span<std::byte> run, size_t /*done*/) { scales.TakeInto(run); });
+             [&](std::span<std::byte> run, size_t /*done*/) { early.TakeInto(run); });
   ring_end_ += bytes;
 }
 
-absl::Status StreamFeeder::TakeScales(const SlabJob& vacancy) {
+absl::Status StreamFeeder::TakeEarly(const SlabJob& vacancy, Part early) {
   const Slab& slab = vacancy.slab();
-  const int64_t end = slab.extents[second_].end();
+  const int64_t end = slab.extents[early].end();
   if (ring_end_ < end) {
     return InvalidArgument(
-        "got %d bytes of %s, but the data so far takes %d; send scales no later than their data",
-        ring_end_, NameOf(second_), end);
+        "got %d bytes of %s, but the data so far takes %d; send %s no later than their data",
+        ring_end_, NameOf(early), end, IsScales(early) ? "scales" : "weights");
   }
-  if (slab.ends_group() || !HasStripedScales(slab.plan)) ring_begin_ = end;
-  return vacancy.Fill(second_, [&](Part /*part*/, int64_t offset, std::span<std::byte> into) {
+  if (slab.ends_group() || !IsScales(early) || !HasStripedScales(slab.plan)) ring_begin_ = end;
+  return vacancy.Fill(early, [&](Part /*part*/, int64_t offset, std::span<std::byte> into) {
     ForEachRun(pipeline_.scratch(), offset, into.size(),
                [&](std::span<std::byte> run, size_t done) { CopyBytes(run, into.data() + done); });
     return absl::OkStatus();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/status.h"
 #include "mxq/base/rope.h"
@@ -9,13 +10,13 @@
 
 namespace mxq {
 
-// How far dequantize's scales may run ahead of its data, unless one group's striped scales are
-// more.
+// How far row weights, or dequantize's scales, may run ahead of the first input, unless one group's
+// striped scales are more.
 inline constexpr int64_t kMaxScalesAhead = 32 << 20;
 
-// Values and data are copied straight into their slab. So is an activation input, which must keep
-// step with the values. Scales come no later than their data, and wait for it in a ring. Input that
-// breaks these rules is INVALID_ARGUMENT, never a deadlock.
+// Inputs are copied straight into their slab, so an activation input must keep step with the
+// values. Scales and row weights come no later than their rows, and wait for them in a ring. Input
+// that breaks these rules is INVALID_ARGUMENT, never a deadlock.
 class StreamFeeder {
  public:
   // What to pass to Pipeline::LayOut.
@@ -30,23 +31,23 @@ class StreamFeeder {
   // Moves as much into the pipeline as it has room for. Call it whenever the pipeline wakes.
   absl::Status Feed();
 
-  bool hungry() const { return pending_[first_].empty() && pending_[second_].empty(); }
+  bool hungry() const;
 
   // At the end of the input: an error with both counts if some is missing.
   absl::Status Close() const;
 
  private:
-  bool has_scales() const { return pipeline_.plan().operation() == Operation::kDequantize; }
-  void QueueScales();
-  absl::Status TakeScales(const SlabJob& vacancy);
+  // Whether `vacancy` then has all of its inputs but the one that comes early.
+  bool Fill(const SlabJob& vacancy);
+  void QueueEarly(Rope& early);
+  absl::Status TakeEarly(const SlabJob& vacancy, Part early);
 
   Pipeline& pipeline_;
-  const Part first_;
-  const Part second_;  // The same, if there is only one input.
+  const std::optional<Part> early_;  // The input that waits in the ring.
   PerPart<int64_t> accepted_;
   PerPart<Rope> pending_;
-  int64_t filled_ = 0;  // Bytes of the first input in the current vacancy.
-  // The ring holds this range of the scales.
+  PerPart<int64_t> filled_;  // In the current vacancy.
+  // The ring holds this range of its input.
   int64_t ring_begin_ = 0;
   int64_t ring_end_ = 0;
 };

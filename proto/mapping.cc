@@ -6,6 +6,7 @@
 #include "mxq/base/status.h"
 #include "mxq/kernels/plan/build_info.h"
 #include "mxq/kernels/plan/names.h"
+#include "mxq/kernels/plan/operand.h"
 
 namespace mxq {
 namespace {
@@ -34,6 +35,10 @@ absl::Status FromWire(const v1::Encoding& message, Encoding& encoding) {
   encoding.group_rows.assign(message.group_rows().begin(), message.group_rows().end());
   MXQ_RETURN_IF_ERROR(FromWire(message.element(), encoding.element));
   MXQ_RETURN_IF_ERROR(FromWire(message.direction(), encoding.direction));
+  encoding.transpose_colwise = message.transpose_colwise();
+  const v1::DeviceGroups& groups = message.device_groups();
+  encoding.device_groups = {groups.count(), groups.are_ends()};
+  MXQ_RETURN_IF_ERROR(FromWire(groups.type(), encoding.device_groups.type));
   return FromWire(message.scale_layout(), encoding.scale_layout);
 }
 
@@ -43,6 +48,12 @@ void ToProto(const Encoding& encoding, v1::Encoding& message) {
   message.set_element(ToWire<v1::Element>(encoding.element));
   message.set_direction(ToWire<v1::Direction>(encoding.direction));
   message.set_scale_layout(ToWire<v1::ScaleLayout>(encoding.scale_layout));
+  message.set_transpose_colwise(encoding.transpose_colwise);
+  if (const DeviceGroups& groups = encoding.device_groups; groups.count > 0) {
+    message.mutable_device_groups()->set_count(groups.count);
+    message.mutable_device_groups()->set_are_ends(groups.are_ends);
+    message.mutable_device_groups()->set_type(ToWire<v1::IndexType>(groups.type));
+  }
 }
 
 void DescribePart(const Plan& plan, Part part, v1::PartLayout& layout) {
@@ -110,12 +121,14 @@ absl::Status RefuseUnknownFields(const google::protobuf::Message& message) {
 absl::StatusOr<Plan> PlanOf(const v1::QuantizeSpec& spec) {
   // Guessing would read fp16 as bf16 without a complaint.
   if (spec.dtype() == v1::DTYPE_UNSPECIFIED) return UnknownValue<Dtype>("(none was given)");
-  QuantizeSpec parsed = {
-      .fusion = {.backward = spec.fusion().backward(), .dbias = spec.fusion().dbias()},
-      .report_errors = spec.report_errors()};
+  QuantizeSpec parsed = {.fusion = {.backward = spec.fusion().backward(),
+                                    .dbias = spec.fusion().dbias(),
+                                    .row_weights = spec.fusion().row_weights()},
+                         .report_errors = spec.report_errors()};
   MXQ_RETURN_IF_ERROR(FromWire(spec.encoding(), parsed.encoding));
   MXQ_RETURN_IF_ERROR(FromWire(spec.dtype(), parsed.dtype));
   MXQ_RETURN_IF_ERROR(FromWire(spec.rule(), parsed.rule));
+  MXQ_RETURN_IF_ERROR(FromWire(spec.block(), parsed.block));
   MXQ_RETURN_IF_ERROR(FromWire(spec.fusion().activation(), parsed.fusion.activation));
   return Plan::Create(std::move(parsed));
 }
@@ -128,7 +141,7 @@ absl::StatusOr<Plan> PlanOf(const v1::DequantizeSpec& spec) {
 }
 
 absl::StatusOr<MatmulPlan> PlanOf(const v1::MatmulSpec& spec) {
-  MatmulSpec parsed;
+  MatmulSpec parsed = {.a_unquantized = spec.a_unquantized()};
   MXQ_RETURN_IF_ERROR(WithContext(FromWire(spec.a(), parsed.a), "a"));
   MXQ_RETURN_IF_ERROR(WithContext(FromWire(spec.b(), parsed.b), "b"));
   if (spec.dtype() != v1::DTYPE_UNSPECIFIED) {
@@ -142,10 +155,13 @@ void ToProto(const Plan& plan, v1::QuantizeSpec& spec) {
   spec.set_dtype(ToWire<v1::Dtype>(plan.spec().dtype));
   spec.set_rule(ToWire<v1::ScaleRule>(plan.spec().rule));
   spec.set_report_errors(plan.spec().report_errors);
+  // The default stays unsaid, since a server from before this field would refuse it.
+  if (plan.spec().block != ScaleBlock::k1x32) spec.set_block(ToWire<v1::Block>(plan.spec().block));
   if (const Fusion& fusion = plan.spec().fusion; fusion != Fusion{}) {
     spec.mutable_fusion()->set_activation(ToWire<v1::Activation>(fusion.activation));
     spec.mutable_fusion()->set_backward(fusion.backward);
     spec.mutable_fusion()->set_dbias(fusion.dbias);
+    spec.mutable_fusion()->set_row_weights(fusion.row_weights);
   }
 }
 
@@ -161,14 +177,17 @@ void ToProto(const MatmulPlan& plan, v1::MatmulSpec& spec) {
   ToProto(plan.a().encoding(), *spec.mutable_a());
   ToProto(plan.b().encoding(), *spec.mutable_b());
   spec.set_dtype(ToWire<v1::Dtype>(plan.dtype()));
+  spec.set_a_unquantized(plan.a().unquantized());
 }
 
 void ToProto(const MatmulPlan& plan, v1::MatmulHeader& header) {
   ToProto(plan, *header.mutable_spec());
-  const Plan& a = plan.a().parts();
-  const Plan& b = plan.b().parts();
-  for (const Part part : a.inputs()) DescribePart(a, part, *header.add_a_inputs());
-  for (const Part part : b.inputs()) DescribePart(b, part, *header.add_b_inputs());
+  for (const MatmulInput input : plan.inputs()) {
+    const Operand operand = OperandOf(plan, input);
+    const bool is_of_a = operand.tensor == &plan.a().parts();
+    DescribePart(*operand.tensor, operand.part,
+                 is_of_a ? *header.add_a_inputs() : *header.add_b_inputs());
+  }
   header.mutable_product_shape()->Assign(plan.product_shape().begin(), plan.product_shape().end());
   header.set_product_size_bytes(plan.product_bytes());
 }

@@ -10,7 +10,7 @@
 
 namespace mxq {
 
-// Input fields are in the order of a plan's inputs, of which it may have fewer. Output fields are
+// Input fields are in the order of Operand::slot. Output fields are
 // in the order of Part.
 struct QuantizeMessages {
   using Request = v1::QuantizeRequest;
@@ -19,17 +19,21 @@ struct QuantizeMessages {
   using StreamResponse = v1::StreamQuantizeResponse;
 
   static constexpr char kName[] = "Quantize";
-  static constexpr std::array<int, 2> kInputFields = {Request::kValuesFieldNumber,
-                                                      Request::kActivationInputFieldNumber};
-  static constexpr std::array<int, 2> kStreamFields = {StreamRequest::kValuesFieldNumber,
-                                                       StreamRequest::kActivationInputFieldNumber};
-  static constexpr std::array<int, 7> kOutputFields = {0,
+  static constexpr std::array<int, 4> kInputFields = {
+      Request::kValuesFieldNumber, Request::kActivationInputFieldNumber,
+      Request::kRowWeightsFieldNumber, Request::kGroupsFieldNumber};
+  static constexpr std::array<int, 4> kStreamFields = {
+      StreamRequest::kValuesFieldNumber, StreamRequest::kActivationInputFieldNumber,
+      StreamRequest::kRowWeightsFieldNumber, StreamRequest::kGroupsFieldNumber};
+  static constexpr std::array<int, 9> kOutputFields = {0,
                                                        0,
                                                        Response::kRowwiseDataFieldNumber,
                                                        Response::kRowwiseScalesFieldNumber,
                                                        Response::kColwiseDataFieldNumber,
                                                        Response::kColwiseScalesFieldNumber,
-                                                       Response::kDbiasFieldNumber};
+                                                       Response::kDbiasFieldNumber,
+                                                       0,
+                                                       Response::kRowWeightsGradientFieldNumber};
 };
 
 struct DequantizeMessages {
@@ -39,10 +43,11 @@ struct DequantizeMessages {
   using StreamResponse = v1::StreamDequantizeResponse;
 
   static constexpr char kName[] = "Dequantize";
-  static constexpr std::array<int, 2> kInputFields = {Request::kDataFieldNumber,
-                                                      Request::kScalesFieldNumber};
-  static constexpr std::array<int, 2> kStreamFields = {StreamRequest::kDataFieldNumber,
-                                                       StreamRequest::kScalesFieldNumber};
+  static constexpr std::array<int, 3> kInputFields = {
+      Request::kDataFieldNumber, Request::kScalesFieldNumber, Request::kGroupsFieldNumber};
+  static constexpr std::array<int, 3> kStreamFields = {StreamRequest::kDataFieldNumber,
+                                                       StreamRequest::kScalesFieldNumber,
+                                                       StreamRequest::kGroupsFieldNumber};
   static constexpr std::array<int, 1> kOutputFields = {Response::kValuesFieldNumber};
 };
 
@@ -51,9 +56,9 @@ struct MatmulMessages {
   using Response = v1::MatmulResponse;
 
   static constexpr char kName[] = "Matmul";
-  static constexpr std::array<int, 4> kInputFields = {
+  static constexpr std::array<int, 5> kInputFields = {
       Request::kADataFieldNumber, Request::kAScalesFieldNumber, Request::kBDataFieldNumber,
-      Request::kBScalesFieldNumber};
+      Request::kBScalesFieldNumber, Request::kGroupsFieldNumber};
   static constexpr std::array<int, 1> kOutputFields = {Response::kProductFieldNumber};
 };
 

@@ -54,6 +54,9 @@ absl::StatusOr<Held> HeldQuantized(const QuantizedParts& tensor, const Path& fil
                                                NameOf(spec.encoding.direction),
                                                NameOf(spec.encoding.scale_layout)),
                      .output_bytes = plan.output_bytes()};
+  if (spec.block != ScaleBlock::k1x32)
+    absl::StrAppendFormat(&outcome.reason, ", %s blocks", NameOf(spec.block));
+  if (spec.encoding.transpose_colwise) outcome.reason += ", colwise data transposed";
   if (spec.fusion.activation != Activation::kNone) {
     absl::StrAppendFormat(&outcome.reason, ", after %s", NameOf(spec.fusion.activation));
   }

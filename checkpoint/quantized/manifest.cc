@@ -10,6 +10,8 @@
 namespace mxq::checkpoint {
 namespace {
 
+constexpr char kTransposed[] = "transposed";
+
 Json EncodeSpec(const QuantizeSpec& spec) {
   const Encoding& encoding = spec.encoding;
   Json json = {{"shape", encoding.shape},
@@ -19,6 +21,8 @@ Json EncodeSpec(const QuantizeSpec& spec) {
                {"scale_layout", NameOf(encoding.scale_layout)},
                {"rule", NameOf(spec.rule)}};
   if (encoding.group_rows.size() > 1) json["group_rows"] = encoding.group_rows;
+  if (encoding.transpose_colwise) json["colwise_order"] = kTransposed;
+  if (spec.block != ScaleBlock::k1x32) json["block"] = NameOf(spec.block);
   if (spec.fusion.activation != Activation::kNone) {
     json[spec.fusion.backward ? "dact" : "act"] = NameOf(spec.fusion.activation);
   }
@@ -36,6 +40,14 @@ absl::Status DecodeSpec(const Json& json, QuantizeSpec& spec) {
     if (!json.contains(key)) continue;
     MXQ_ASSIGN_OR_RETURN(spec.fusion.activation, EnumMember<Activation>(json, key));
   }
+  if (json.contains("colwise_order")) {
+    encoding.transpose_colwise = Member(json, "colwise_order") == kTransposed;
+    if (!encoding.transpose_colwise)
+      return InvalidArgument("\"colwise_order\" must be \"transposed\"");
+  }
+  if (json.contains("block")) {
+    MXQ_ASSIGN_OR_RETURN(spec.block, EnumMember<ScaleBlock>(json, "block"));
+  }
   if (json.contains("group_rows")) {
     MXQ_ASSIGN_OR_RETURN(encoding.group_rows, CountsMember(json, "group_rows"));
   }
@@ -46,8 +58,12 @@ absl::Status DecodeSpec(const Json& json, QuantizeSpec& spec) {
 
 std::string EncodeManifest(const Manifest& manifest) {
   Json tensors = Json::object();
-  for (const auto& [name, spec] : manifest) tensors[name] = EncodeSpec(spec);
-  return Dump({{"version", kManifestVersion}, {"tensors", std::move(tensors)}});
+  int version = 1;
+  for (const auto& [name, spec] : manifest) {
+    tensors[name] = EncodeSpec(spec);
+    if (spec.encoding.transpose_colwise) version = 2;
+  }
+  return Dump({{"version", version}, {"tensors", std::move(tensors)}});
 }
 
 absl::StatusOr<Manifest> DecodeManifest(const std::string& text) {

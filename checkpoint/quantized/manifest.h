@@ -11,8 +11,9 @@
 
 namespace mxq::checkpoint {
 
-// Raise this when a reader of the last version would misread a file.
-inline constexpr int kManifestVersion = 1;
+// Raise this when a reader of the last version would misread a file. A file gets the oldest version
+// that says it all: only transposed data needs 2.
+inline constexpr int kManifestVersion = 2;
 
 // How each quantized tensor was made, by its original name.
 using Manifest = std::map<std::string, QuantizeSpec>;

@@ -7,7 +7,9 @@
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/quantized/dequantize_file.h"
+#include "mxq/checkpoint/safetensors/file_kind.h"
 #include "mxq/checkpoint/tasks/transfer.h"
+#include "mxq/kernels/plan/operand.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -19,6 +21,7 @@ struct OperandFile {
   std::string file;  // Quoted, for errors.
   QuantizedParts tensor;
 
+  bool unquantized() const { return tensor.parts.contains(Part::kValues); }
   Direction available() const { return tensor.made_by.encoding.direction; }
   bool Has(Direction direction) const {
     return available() == direction || available() == Direction::kBoth;
@@ -44,27 +47,44 @@ absl::StatusOr<QuantizedParts> TakeOnlyTensor(Safetensors& file) {
                          tensors.size() > 2 ? " and more" : "");
 }
 
-absl::StatusOr<OperandFile> OpenOperand(const Path& path) {
+absl::StatusOr<OperandFile> OpenOperand(const Path& path, bool may_be_unquantized) {
   MXQ_ASSIGN_OR_RETURN(Safetensors file, OpenSafetensors(path));
+  if (may_be_unquantized && !IsQuantized(file) && file.tensors.size() == 1) {
+    if (const StoredTensor& only = file.tensors.begin()->second; only.type == StoredType::kBf16) {
+      MXQ_RETURN_IF_ERROR(CheckNotCompressed(file));
+      OperandFile operand = {Quoted(path.native())};
+      operand.tensor.made_by.encoding.shape = only.shape;
+      operand.tensor.parts[Part::kValues] = ViewOf(only);
+      return operand;
+    }
+  }
   const std::string context = ContextOf(file);
   MXQ_ASSIGN_OR_RETURN(QuantizedParts tensor, WithContext(TakeOnlyTensor(file), context));
   return OperandFile{Quoted(path.native()), std::move(tensor)};
 }
 
-absl::StatusOr<Direction> ChooseDirection(const OperandFile& a, const OperandFile& b,
-                                          std::optional<Direction> asked) {
+Direction DirectionOfA(MatmulForm form) {
+  return form == MatmulForm::kColwise ? Direction::kColwise : Direction::kRowwise;
+}
+Direction DirectionOfB(MatmulForm form) {
+  return form == MatmulForm::kRowwise ? Direction::kRowwise : Direction::kColwise;
+}
+
+absl::StatusOr<MatmulForm> ChooseForm(const OperandFile& a, const OperandFile& b,
+                                      std::optional<MatmulForm> asked) {
   if (!asked) {
-    for (const Direction direction : {Direction::kRowwise, Direction::kColwise}) {
-      if (a.Has(direction) && b.Has(direction)) return direction;
+    for (const MatmulForm form : {MatmulForm::kRowwise, MatmulForm::kColwise}) {
+      if (a.Has(DirectionOfA(form)) && b.Has(DirectionOfB(form))) return form;
     }
     return InvalidArgument(
         "%s has only %s parts and %s only %s ones; quantize both with the same --direction", a.file,
         NameOf(a.available()), b.file, NameOf(b.available()));
   }
-  for (const OperandFile* operand : {&a, &b}) {
-    if (operand->Has(*asked)) continue;
+  for (const auto& [operand, direction] :
+       {std::pair(&a, DirectionOfA(*asked)), std::pair(&b, DirectionOfB(*asked))}) {
+    if (operand->Has(direction)) continue;
     return InvalidArgument("%s has only %s parts; quantize it with --direction %s or both",
-                           operand->file, NameOf(operand->available()), NameOf(*asked));
+                           operand->file, NameOf(operand->available()), NameOf(direction));
   }
   return *asked;
 }
@@ -88,6 +108,7 @@ std::string Hint(const OperandFile& a, const OperandFile& b, Direction direction
   if (b_shape.size() > 2 && b_shape.front() == a.groups()) {
     return absl::StrFormat("; quantize %s with --groups leading", b.file);
   }
+  if (a.unquantized()) return "; give --groups the rows for each expert";
   if (a.groups() == 1) {
     return absl::StrFormat("; quantize %s with --groups, giving the rows for each expert", a.file);
   }
@@ -96,11 +117,12 @@ std::string Hint(const OperandFile& a, const OperandFile& b, Direction direction
 
 absl::StatusOr<MatmulPlan> Fit(const OperandFile& a, const OperandFile& b,
                                const MatmulOptions& options) {
-  MXQ_ASSIGN_OR_RETURN(const Direction direction, ChooseDirection(a, b, options.direction));
-  absl::StatusOr<MatmulPlan> plan =
-      MatmulPlan::Create({a.In(direction), b.In(direction), options.dtype});
+  MXQ_ASSIGN_OR_RETURN(const MatmulForm form, ChooseForm(a, b, options.form));
+  absl::StatusOr<MatmulPlan> plan = MatmulPlan::Create(
+      {a.In(DirectionOfA(form)), b.In(DirectionOfB(form)), options.dtype, a.unquantized()});
   if (plan.ok()) return plan;
-  return InvalidArgument("%s%s", plan.status().message(), Hint(a, b, direction));
+  return InvalidArgument("%s%s", plan.status().message(),
+                         form == MatmulForm::kMixed ? "" : Hint(a, b, DirectionOfA(form)));
 }
 
 absl::Status Multiply(Worker& worker, const MatmulPlan& plan, const PerMatmulInput<View>& inputs,
@@ -120,7 +142,9 @@ Task ProductTask(const MatmulPlan& plan, const PerMatmulInput<View>& inputs) {
   const TensorHeader header = HeaderOfPart(plan.product(), Part::kValues, kProductName);
   Task task = {{.tensor = header,
                 .action = Action::kMultiplied,
-                .reason = NameOf(plan.direction()),
+                .reason = plan.direction() == plan.b().encoding().direction
+                              ? NameOf(plan.direction())
+                              : NameOf(MatmulForm::kMixed),
                 .input_bytes = plan.input_bytes(),
                 .output_bytes = plan.product_bytes()}};
   task.outputs = {{header}};
@@ -136,12 +160,21 @@ Task ProductTask(const MatmulPlan& plan, const PerMatmulInput<View>& inputs) {
 }  // namespace
 
 absl::StatusOr<FilePlan> PlanMatmul(const Path& a, const Path& b, const MatmulOptions& options) {
-  MXQ_ASSIGN_OR_RETURN(const OperandFile first, OpenOperand(a));
-  MXQ_ASSIGN_OR_RETURN(const OperandFile second, OpenOperand(b));
+  MXQ_ASSIGN_OR_RETURN(OperandFile first, OpenOperand(a, /*may_be_unquantized=*/true));
+  MXQ_ASSIGN_OR_RETURN(const OperandFile second, OpenOperand(b, /*may_be_unquantized=*/false));
+  if (first.unquantized()) {
+    first.tensor.made_by.encoding.group_rows = options.group_rows;
+  } else if (!options.group_rows.empty()) {
+    return InvalidArgument("%s has groups of its own; --groups is for a file of bf16 values",
+                           first.file);
+  }
   MXQ_ASSIGN_OR_RETURN(const MatmulPlan plan, Fit(first, second, options));
-  const PerMatmulInput<View> inputs = {
-      first.tensor.parts.at(plan.a().data_part()), first.tensor.parts.at(plan.a().scales_part()),
-      second.tensor.parts.at(plan.b().data_part()), second.tensor.parts.at(plan.b().scales_part())};
+  PerMatmulInput<View> inputs;
+  for (const MatmulInput input : plan.inputs()) {
+    const Operand operand = OperandOf(plan, input);
+    inputs[input] =
+        (operand.tensor == &plan.a().parts() ? first : second).tensor.parts.at(operand.part);
+  }
   FilePlan file = {.tasks = {ProductTask(plan, inputs)}};
   MarkForPyTorch(file.metadata);
   file.metadata[kProductKey] = "1";

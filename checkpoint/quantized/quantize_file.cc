@@ -22,15 +22,21 @@ absl::StatusOr<std::vector<int64_t>> LeadingGroups(const QuantizeSpec& spec) {
   return std::vector<int64_t>(groups, groups > 0 ? ungrouped.rows() / groups : 0);
 }
 
-absl::StatusOr<StoredTensor> FindActivationInput(const StoredTensor& tensor,
-                                                 const TensorMap& activations) {
-  const auto found = activations.find(tensor.name);
-  if (found == activations.end()) return InvalidArgument("the activation input lacks it");
-  if (found->second.type != tensor.type || found->second.shape != tensor.shape) {
-    return InvalidArgument("it is %s, but its activation input is %s", tensor.TypeAndShape(),
-                           found->second.TypeAndShape());
+// The tensors of each input but the values.
+using OtherInputs = std::map<Part, TensorMap>;
+
+absl::StatusOr<View> FindInput(const StoredTensor& tensor, const Plan& plan, Part part,
+                               const TensorMap& file) {
+  const char* input = part == Part::kRowWeights ? "file of row weights" : "activation input";
+  const auto found = file.find(tensor.name);
+  if (found == file.end()) return InvalidArgument("the %s lacks it", input);
+  const TensorHeader expected = HeaderOfPart(plan, part, tensor.name);
+  if (found->second.type != expected.type || found->second.shape != expected.shape) {
+    return InvalidArgument("it is %s, but its %s is %s; expected %s", tensor.TypeAndShape(),
+                           part == Part::kRowWeights ? "tensor of row weights" : input,
+                           found->second.TypeAndShape(), expected.TypeAndShape());
   }
-  return found->second;
+  return ViewOf(found->second);
 }
 
 absl::Status RefuseNonfinite(const Task& task) {
@@ -42,14 +48,14 @@ absl::Status RefuseNonfinite(const Task& task) {
 }
 
 absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOptions& options,
-                                const TensorMap& activations, Manifest& manifest) {
+                                const OtherInputs& others, Manifest& manifest) {
   const std::optional<Dtype> dtype = AsDtype(tensor.type);
   if (!dtype) return CopyTask(tensor, "not bf16, f16 or f32");
   if (tensor.shape.empty()) return CopyTask(tensor, "scalar");
 
   QuantizeSpec spec = options.spec;
   spec.dtype = *dtype;
-  spec.encoding.shape = tensor.shape;
+  MXQ_ASSIGN_OR_RETURN(spec.encoding.shape, ShapeAfter(spec.fusion, tensor.shape));
   if (options.leading_groups) {
     MXQ_ASSIGN_OR_RETURN(spec.encoding.group_rows, LeadingGroups(spec));
   }
@@ -60,9 +66,8 @@ absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOption
   manifest[tensor.name] = plan.spec();
 
   std::map<Part, View> inputs = {{Part::kValues, ViewOf(tensor)}};
-  if (options.spec.fusion.backward) {
-    MXQ_ASSIGN_OR_RETURN(const StoredTensor second, FindActivationInput(tensor, activations));
-    inputs[Part::kActivationInput] = ViewOf(second);
+  for (const auto& [part, file] : others) {
+    MXQ_ASSIGN_OR_RETURN(inputs[part], FindInput(tensor, plan, part, file));
   }
   std::map<Part, std::vector<TensorHeader>> outputs;
   for (const Part part : plan.outputs()) {
@@ -86,17 +91,19 @@ absl::StatusOr<FilePlan> PlanQuantize(const Path& input, const QuantizeOptions& 
     return InvalidArgument("%s is already quantized: its metadata has the key \"%s\"",
                            Quoted(input.native()), kManifestKey);
   }
-  Safetensors activations;
-  if (options.activation_input) {
-    MXQ_ASSIGN_OR_RETURN(activations, OpenSafetensors(*options.activation_input));
+  OtherInputs others;
+  for (const auto& [part, path] : {std::pair(Part::kActivationInput, options.activation_input),
+                                   std::pair(Part::kRowWeights, options.row_weights)}) {
+    if (!path) continue;
+    MXQ_ASSIGN_OR_RETURN(Safetensors file, OpenSafetensors(*path));
+    others[part] = std::move(file.tensors);
   }
 
   FilePlan plan = {.metadata = source.metadata};
   Manifest manifest;
   for (const auto& [name, tensor] : source.tensors) {
-    MXQ_ASSIGN_OR_RETURN(
-        plan.tasks.emplace_back(),
-        AboutTensor(PlanTensor(tensor, options, activations.tensors, manifest), name));
+    MXQ_ASSIGN_OR_RETURN(plan.tasks.emplace_back(),
+                         AboutTensor(PlanTensor(tensor, options, others, manifest), name));
   }
   if (plan.metadata.empty()) MarkForPyTorch(plan.metadata);
   plan.metadata[kManifestKey] = EncodeManifest(manifest);

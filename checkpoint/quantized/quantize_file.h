@@ -15,8 +15,9 @@ struct QuantizeOptions {
   QuantizeSpec spec;
   // In place of the spec's groups: one for each index of a tensor's first dimension.
   bool leading_groups = false;
-  // For a backward activation: a file with tensors of the same names, types and shapes.
+  // For a backward activation, and for row weights: files with tensors of the same names.
   std::optional<Path> activation_input;
+  std::optional<Path> row_weights;
   // Let a block with a NaN or an Inf become all NaN, where it would be an error.
   bool allow_nonfinite = false;
 };

@@ -40,7 +40,9 @@ StoredType StoredTypeOf(ValueType type) {
   constexpr std::array kOfElements = {kF8E4M3, kF8E5M2, kF8E4M3Fnuz, kF8E5M2Fnuz};
   // Not F8_E8M0: engines load that without complaint, and then misread it.
   constexpr std::array kOfScales = {kU8};
-  const std::array<std::span<const StoredType>, 3> tables = {kOfDtypes, kOfElements, kOfScales};
+  constexpr std::array kOfIndices = {kI32, kI64};
+  const std::array<std::span<const StoredType>, 4> tables = {kOfDtypes, kOfElements, kOfScales,
+                                                             kOfIndices};
   return tables[type.index()]
                [std::visit([](auto each) { return static_cast<size_t>(each); }, type)];
 }

@@ -23,14 +23,21 @@ struct Call {
   Console* console = nullptr;
 };
 
+// As typed. They exclude each other.
+struct GroupFlags {
+  std::optional<std::string> counts;
+  std::optional<std::string> offsets;
+};
+
 struct QuantizeFlags {
   checkpoint::QuantizeOptions options;
-  std::optional<std::string> groups;  // As typed.
+  GroupFlags groups;
 };
 
 struct MatmulFlags {
   checkpoint::MatmulOptions options;
   std::string b;  // The call's input is A.
+  GroupFlags groups;
 };
 
 struct ConvertFlags {

@@ -153,6 +153,14 @@ void AddFusions(CLI::App& app, checkpoint::QuantizeOptions& options) {
                                "A safetensors file with tensors of the same names");
   dact->excludes(act)->needs(input);
   input->needs(dact);
+  AddText(app, "--row-weights", "FILE", options.row_weights,
+          "Likewise, with an f32 weight for each row of a gated activation");
+}
+
+void AddGroups(CLI::App& app, GroupFlags& flags, const char* form, const char* meaning) {
+  CLI::Option* counts = AddText(app, "--groups", form, flags.counts, meaning);
+  AddText(app, "--offsets", "N,N,...|@FILE", flags.offsets, "Or the row at which each group ends")
+      ->excludes(counts);
 }
 
 void AddQuantize(Parser& parser) {
@@ -164,8 +172,11 @@ void AddQuantize(Parser& parser) {
   AddRule(app, spec.rule);
   AddChoice(app, "--direction", spec.encoding.direction, "Which way blocks run");
   AddChoice(app, "--scale-layout", spec.encoding.scale_layout, "The order of the scales");
-  AddText(app, "--groups", "N,N,...|@FILE|leading", flags->groups,
-          "The rows of each group, or one group for each index of the first dimension");
+  AddChoice(app, "--block", spec.block, "What a scale is chosen for");
+  app.add_flag("--transpose-colwise", spec.encoding.transpose_colwise,
+               "Write colwise data as [columns, rows]");
+  AddGroups(app, flags->groups, "N,N,...|@FILE|leading",
+            "The rows of each group, or one group for each index of the first dimension");
   AddFusions(app, flags->options);
   app.add_flag("--allow-nonfinite", flags->options.allow_nonfinite,
                "Let a block with a NaN or an Inf become all NaN");
@@ -188,14 +199,17 @@ void AddDequantize(Parser& parser) {
 void AddMatmul(Parser& parser) {
   const auto flags = std::make_shared<MatmulFlags>();
   CLI::App& app = parser.AddCommand("matmul", "Multiply two quantized tensors, group by group");
-  app.add_option("A", parser.call.input, "A file from quantize, with one tensor")->required();
-  app.add_option("B", flags->b, "Another")->required();
+  app.add_option("A", parser.call.input,
+                 "A file from quantize with one tensor, or a file of one bf16 tensor")
+      ->required();
+  app.add_option("B", flags->b, "A file from quantize with one tensor")->required();
   AddOutput(parser, app, "OUT", "The safetensors file to write")->required();
   AddChoice<Dtype>(app, "--dtype", flags->options.dtype, {Dtype::kF32, Dtype::kBf16},
                    "The product's type (default: f32)");
-  AddChoice<Direction>(
-      app, "--direction", flags->options.direction, {Direction::kRowwise, Direction::kColwise},
-      "rowwise gives A * B^T, and colwise A^T * B (default: rowwise, if both have it)");
+  AddChoice(app, "--direction", flags->options.form, AllValues<checkpoint::MatmulForm>(),
+            "rowwise gives A * B^T, colwise A^T * B, and mixed A * B (default: rowwise, if both "
+            "have it)");
+  AddGroups(app, flags->groups, "N,N,...|@FILE", "The rows of each group of a bf16 A");
   parser.Bind(app, Matmul, flags);
 }
 

@@ -17,26 +17,21 @@
 namespace mxq::cli {
 namespace {
 
-// Adds any file that it reads to `inputs`.
-absl::Status ApplyGroups(const std::string& groups, checkpoint::QuantizeOptions& options,
-                         checkpoint::Inputs& inputs) {
-  if (groups == "leading") {
-    options.leading_groups = true;
-    return absl::OkStatus();
+// Empty if neither flag was given. It adds any file that it reads to `inputs`.
+absl::StatusOr<std::vector<int64_t>> GroupRowsOf(const GroupFlags& flags,
+                                                 checkpoint::Inputs& inputs) {
+  const std::optional<std::string>& given = flags.counts ? flags.counts : flags.offsets;
+  if (!given) return std::vector<int64_t>();
+  const auto parse = flags.counts ? ParseGroupRows : ParseGroupEnds;
+  if (!given->starts_with('@')) {
+    absl::StatusOr<std::vector<int64_t>> rows = parse(*given);
+    if (rows.ok()) return rows;
+    return WrongCall(WithContext(rows.status(), flags.counts ? "--groups" : "--offsets"));
   }
-  const bool in_file = groups.starts_with('@');
-  std::string text = groups;
-  if (in_file) {
-    MXQ_RETURN_IF_ERROR(inputs.Add(groups.substr(1)));
-    MXQ_ASSIGN_OR_RETURN(text, checkpoint::ReadTextFile(groups.substr(1)));
-  }
-  absl::StatusOr<std::vector<int64_t>> group_rows = ParseGroupRows(text);
-  if (!group_rows.ok()) {
-    return in_file ? WithContext(group_rows.status(), Quoted(groups.substr(1)))
-                   : WrongCall(WithContext(group_rows.status(), "--groups"));
-  }
-  options.spec.encoding.group_rows = *std::move(group_rows);
-  return absl::OkStatus();
+  const std::string path = given->substr(1);
+  MXQ_RETURN_IF_ERROR(inputs.Add(path));
+  MXQ_ASSIGN_OR_RETURN(const std::string text, checkpoint::ReadTextFile(path));
+  return WithContext(parse(text), Quoted(path));
 }
 
 // Flags that suit not even an empty tensor contradict each other.
@@ -50,11 +45,16 @@ absl::Status CheckCombination(QuantizeSpec spec) {
 absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
   checkpoint::QuantizeOptions options = flags.options;
   options.spec.fusion.backward = options.activation_input.has_value();
+  options.spec.fusion.row_weights = options.row_weights.has_value();
   MXQ_RETURN_IF_ERROR(CheckCombination(options.spec));
   checkpoint::Inputs inputs;
-  if (flags.groups) MXQ_RETURN_IF_ERROR(ApplyGroups(*flags.groups, options, inputs));
+  options.leading_groups = flags.groups.counts == "leading";
+  if (!options.leading_groups) {
+    MXQ_ASSIGN_OR_RETURN(options.spec.encoding.group_rows, GroupRowsOf(flags.groups, inputs));
+  }
   MXQ_RETURN_IF_ERROR(inputs.Add(call.input));
   if (options.activation_input) MXQ_RETURN_IF_ERROR(inputs.Add(*options.activation_input));
+  if (options.row_weights) MXQ_RETURN_IF_ERROR(inputs.Add(*options.row_weights));
   MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan, checkpoint::PlanQuantize(call.input, options));
   return WriteFile(call, std::move(plan), inputs);
 }
@@ -77,8 +77,10 @@ absl::Status Matmul(const Call& call, const MatmulFlags& flags) {
   checkpoint::Inputs inputs;
   MXQ_RETURN_IF_ERROR(inputs.Add(call.input));
   MXQ_RETURN_IF_ERROR(inputs.Add(flags.b));
+  checkpoint::MatmulOptions options = flags.options;
+  MXQ_ASSIGN_OR_RETURN(options.group_rows, GroupRowsOf(flags.groups, inputs));
   MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan,
-                       checkpoint::PlanMatmul(call.input, flags.b, flags.options));
+                       checkpoint::PlanMatmul(call.input, flags.b, options));
   return WriteFile(call, std::move(plan), inputs);
 }
 

@@ -1,5 +1,8 @@
 #include "mxq/client/cli/group_rows.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "mxq/base/status.h"
@@ -23,6 +26,15 @@ absl::StatusOr<std::vector<int64_t>> ParseGroupRows(const std::string& text) {
   }
   if (group_rows.empty()) return InvalidArgument("expected at least one number of rows");
   return group_rows;
+}
+
+absl::StatusOr<std::vector<int64_t>> ParseGroupEnds(const std::string& text) {
+  MXQ_ASSIGN_OR_RETURN(std::vector<int64_t> rows, ParseGroupRows(text));
+  if (const auto early = std::ranges::is_sorted_until(rows); early != rows.end()) {
+    return InvalidArgument("a group ends at row %d, before it starts at %d", early[0], early[-1]);
+  }
+  std::adjacent_difference(rows.begin(), rows.end(), rows.begin());
+  return rows;
 }
 
 }  // namespace mxq::cli

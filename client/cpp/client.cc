@@ -20,13 +20,16 @@ absl::Status CheckInputs(const Plan& plan, const InputBytes& inputs) {
   for (const Part part : plan.inputs()) {
     MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(inputs[part])));
   }
-  // An activation input that goes unread means a spec that is not what its caller thinks.
+  // An input that goes unread means a spec that is not what its caller thinks.
   if (plan.operation() == Operation::kDequantize) return absl::OkStatus();
-  return plan.CheckBytes(Part::kActivationInput, std::ssize(inputs[Part::kActivationInput]));
+  for (const Part part : {Part::kActivationInput, Part::kRowWeights, Part::kGroups}) {
+    MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(inputs[part])));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckInputs(const MatmulPlan& plan, const MatmulBytes& inputs) {
-  for (const MatmulInput input : kMatmulInputs) {
+  for (const MatmulInput input : plan.inputs()) {
     MXQ_RETURN_IF_ERROR(OperandOf(plan, input).CheckBytes(std::ssize(inputs[input])));
   }
   return absl::OkStatus();
@@ -118,7 +121,7 @@ absl::StatusOr<std::vector<std::byte>> Client::Dequantize(const DequantizeSpec& 
   MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(spec));
   InputBytes inputs;
   inputs[plan.inputs().front()] = data;
-  inputs[plan.inputs().back()] = scales;
+  inputs[plan.inputs()[1]] = scales;
   MXQ_ASSIGN_OR_RETURN(QuantizedTensor result, RunIntoNewMemory(*this, plan, inputs, options));
   return std::move(result.parts[Part::kValues]);
 }

@@ -28,11 +28,10 @@ class EmbeddedClient final : public Client {
  private:
   absl::StatusOr<Statistics> Execute(const Work& work) override {
     const auto& [plan, source, sink, inputs, call_options] = work;
-    EngineOptions options = engine_.options();
-    options.staging_bytes = Pipeline::LeastStaging(plan, options);
-    if (options.staging_bytes <= kStagingBytes) return RunToEnd(engine_, plan, source, sink);
-    // Rows this wide are rare enough to bring their own staging.
-    MXQ_ASSIGN_OR_RETURN(const Engine roomier, Engine::Create(engine_.device(), options));
+    const int64_t least_bytes = Pipeline::LeastStaging(plan, engine_.options());
+    if (least_bytes <= kStagingBytes) return RunToEnd(engine_, plan, source, sink);
+    // Rows this wide, and tensors that cannot be cut, are rare enough to bring their own staging.
+    MXQ_ASSIGN_OR_RETURN(const Engine roomier, engine_.WithStaging(least_bytes, "this tensor"));
     return RunToEnd(roomier, plan, source, sink);
   }
 

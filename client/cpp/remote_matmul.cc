@@ -36,7 +36,7 @@ int FieldOf(MatmulInput input) { return MatmulMessages::kInputFields[static_cast
 // The inputs that are neither on the server already, nor few enough for a request.
 int64_t ScratchInputBytes(const MatmulPlan& plan, const Residence& residence) {
   int64_t bytes = 0;
-  for (const MatmulInput input : kMatmulInputs) {
+  for (const MatmulInput input : plan.inputs()) {
     if (residence.inputs[input].empty()) bytes += OperandOf(plan, input).bytes();
   }
   return bytes > kMaxInlineInputBytes ? bytes : 0;
@@ -88,7 +88,7 @@ class PieceCall {
   const MatmulPlan& plan() const { return piece_.plan; }
 
   bool NamesResidentInput(const absl::Status& status) const {
-    return std::ranges::any_of(kMatmulInputs, [&](MatmulInput input) {
+    return std::ranges::any_of(plan().inputs(), [&](MatmulInput input) {
       const std::string& name = residence_.inputs[input];
       return !name.empty() && absl::StrContains(status.message(), name);
     });
@@ -118,7 +118,7 @@ class PieceCall {
   absl::Status NameInputs() {
     const bool writes = ScratchInputBytes(plan(), residence_) > 0;
     Placement placement = {residence_.device, kScratchTtlSeconds};
-    for (const MatmulInput input : kMatmulInputs) {
+    for (const MatmulInput input : plan().inputs()) {
       std::string name = residence_.inputs[input];
       if (name.empty() && writes) {
         MXQ_ASSIGN_OR_RETURN(
@@ -135,7 +135,7 @@ class PieceCall {
 
   absl::StatusOr<Conversation::Request> EncodeRequest() {
     PayloadWriter request(request_);
-    for (const MatmulInput input : kMatmulInputs) {
+    for (const MatmulInput input : plan().inputs()) {
       if (OperandAt(request_, FieldOf(input)).has_tensor()) continue;
       const auto fill = std::bind_front(&PieceCall::Fill, this, input, /*offset=*/0);
       MXQ_ASSIGN_OR_RETURN(grpc::Slice content, FillSlice(OperandOf(plan(), input).bytes(), fill));

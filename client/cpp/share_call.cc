@@ -131,9 +131,10 @@ class ShareCall {
 
   absl::StatusOr<Conversation::Request> WholeRequest(const Loan& loan) {
     PayloadWriter request = WithSpec<Request>(plan_);
-    for (auto field = Messages::kInputFields.begin(); const Part part : plan_.inputs()) {
+    for (const Part part : plan_.inputs()) {
       MXQ_ASSIGN_OR_RETURN(grpc::Slice content, inputs_.Take(part, plan_.bytes(part), loan));
-      AddInlineOperand(*field++, std::move(content), request);
+      AddInlineOperand(Messages::kInputFields[OperandOf(plan_, part).slot], std::move(content),
+                       request);
     }
     return Conversation::Request{request.Finish()};
   }
@@ -154,10 +155,10 @@ class ShareCall {
     PayloadWriter request =
         std::exchange(spec_sent_, true) ? PayloadWriter() : WithSpec<StreamRequest>(plan_);
     const PerPart<int64_t> ends = NextEnds();
-    for (auto field = Messages::kStreamFields.begin(); const Part part : plan_.inputs()) {
+    for (const Part part : plan_.inputs()) {
       const int64_t bytes = std::min(ends[part] - inputs_.taken(part), kChunkBytes);
       MXQ_ASSIGN_OR_RETURN(grpc::Slice content, inputs_.Take(part, bytes, loan));
-      request.AddBytes(*field++, std::move(content));
+      request.AddBytes(Messages::kStreamFields[OperandOf(plan_, part).slot], std::move(content));
     }
     return Conversation::Request{request.Finish(), inputs_.done()};
   }
@@ -167,8 +168,9 @@ class ShareCall {
     if (!window_bytes_) return false;  // The call is still queued.
     const Part input = plan_.inputs().front();
     const Part output = plan_.outputs().front();
-    const int64_t answered =
-        outputs_.received(output) * plan_.value_bits(input) / plan_.value_bits(output);
+    const auto answered =
+        static_cast<int64_t>(static_cast<double>(plan_.bytes(input)) * outputs_.received(output) /
+                             std::max<int64_t>(plan_.bytes(output), 1));
     return *window_bytes_ <= 0 || inputs_.taken(input) - answered < *window_bytes_;
   }
 
@@ -176,17 +178,28 @@ class ShareCall {
   // slab, the scales just ahead of their data.
   PerPart<int64_t> NextEnds() {
     const Part first = plan_.inputs().front();
-    const Part second = plan_.inputs().back();
     PerPart<int64_t> ends;
-    if (plan_.operation() == Operation::kQuantize) {
-      ends[first] = ends[second] = plan_.bytes(first);
-      return ends;
-    }
+    ends[Part::kGroups] = plan_.bytes(Part::kGroups);
+    if (plan_.operation() == Operation::kQuantize) return InStep(ends);
+    const Part second = plan_.inputs()[1];
     if (!cutter_) cutter_.emplace(plan_, kScalesStep);
     const auto all_sent = [this](Part part) { return inputs_.taken(part) == slab_[part].end(); };
     if (all_sent(first) && all_sent(second) && !cutter_->done()) slab_ = cutter_->Next().extents;
     ends[first] = all_sent(second) ? slab_[first].end() : inputs_.taken(first);
     ends[second] = slab_[second].end();
+    return ends;
+  }
+
+  // A request has no more than a chunk of the largest input, and the weights of the rows that it
+  // ends.
+  PerPart<int64_t> InStep(PerPart<int64_t> ends) const {
+    const int64_t values = plan_.bytes(Part::kValues);
+    const int64_t times = plan_.bytes(Part::kActivationInput) > values ? 2 : 1;
+    const int64_t end = std::min(values, inputs_.taken(Part::kValues) + kChunkBytes / times);
+    ends[Part::kValues] = end;
+    ends[Part::kActivationInput] = end * times;
+    const int64_t rows = values > 0 ? end / (values / plan_.rows()) : plan_.rows();
+    ends[Part::kRowWeights] = plan_.GroupBytes(Part::kRowWeights, rows);
     return ends;
   }
 

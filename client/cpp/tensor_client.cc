@@ -20,17 +20,17 @@ namespace {
 // A GPU takes less than this for 2 GiB.
 constexpr std::chrono::microseconds kKernelSpin{1500};
 
-// `inputs` has a name for each of `keys`, which stand for the plan's inputs in their order.
 template <typename Messages>
 absl::StatusOr<ResidentOutputs> RunResident(Connection& connection, std::string tag,
-                                            const auto& plan, const auto& keys, const auto& inputs,
+                                            const auto& plan, const auto& inputs,
                                             int64_t ttl_seconds, const CallOptions& options) {
   typename Messages::Request request;
   ToProto(plan, *request.mutable_spec());
   request.set_keep_resident(true);
   request.set_ttl_seconds(ttl_seconds);
-  for (size_t i = 0; i < keys.size(); ++i) {
-    MutableOperandAt(request, Messages::kInputFields[i]).set_tensor(inputs[keys[i]]);
+  for (const auto key : plan.inputs()) {
+    MutableOperandAt(request, Messages::kInputFields[OperandOf(plan, key).slot])
+        .set_tensor(inputs[key]);
   }
   typename Messages::Response response;
   MXQ_RETURN_IF_ERROR(connection.Ask(QuantizationMethod(Messages::kName), request, response,
@@ -151,19 +151,19 @@ absl::StatusOr<ResidentOutputs> TensorClient::Run(const Plan& plan,
                                                   int64_t ttl_seconds,
                                                   const CallOptions& options) const {
   return plan.operation() == Operation::kQuantize
-             ? RunResident<QuantizeMessages>(*connection_, TagForCall(), plan, plan.inputs(),
-                                             inputs, ttl_seconds, options)
-             : RunResident<DequantizeMessages>(*connection_, TagForCall(), plan, plan.inputs(),
-                                               inputs, ttl_seconds, options);
+             ? RunResident<QuantizeMessages>(*connection_, TagForCall(), plan, inputs, ttl_seconds,
+                                             options)
+             : RunResident<DequantizeMessages>(*connection_, TagForCall(), plan, inputs,
+                                               ttl_seconds, options);
 }
 
 absl::StatusOr<std::string> TensorClient::Run(const MatmulPlan& plan,
                                               const PerMatmulInput<std::string>& inputs,
                                               int64_t ttl_seconds,
                                               const CallOptions& options) const {
-  MXQ_ASSIGN_OR_RETURN(const ResidentOutputs outputs,
-                       RunResident<MatmulMessages>(*connection_, TagForCall(), plan, kMatmulInputs,
-                                                   inputs, ttl_seconds, options));
+  MXQ_ASSIGN_OR_RETURN(
+      const ResidentOutputs outputs,
+      RunResident<MatmulMessages>(*connection_, TagForCall(), plan, inputs, ttl_seconds, options));
   return outputs.names[Part::kValues];
 }
 

@@ -44,20 +44,11 @@ void CopyAll(const std::vector<Copy>& copies) {
   }
 }
 
-// A plan's kernels, on its buffers.
-struct Tasks {
-  int64_t count = 0;
-  std::function<Statistics(int64_t task)> run;
-  std::function<void()> finish = [] {};
-};
-
-absl::StatusOr<Tasks> TasksOf(const Job& job) {
+absl::StatusOr<Tasks> TasksOfJob(const Job& job) {
   if (!job.plan) return Tasks();
   return job.plan->Visit(job.buffers, [](const auto& plan, auto buffers) -> absl::StatusOr<Tasks> {
     MXQ_RETURN_IF_ERROR(CheckBuffers(plan, buffers));
-    return Tasks{TaskCount(plan),
-                 [&plan, buffers](int64_t task) { return RunTask(plan, buffers, task); },
-                 [&plan, buffers] { FinishTasks(plan, buffers); }};
+    return TasksOf(plan, buffers);
   });
 }
 
@@ -87,7 +78,8 @@ class RunningJob {
     if (job_.stop.stop_requested()) return done_(absl::CancelledError("the job was stopped"));
     {
       const DefaultRounding rounding;
-      tasks_.finish();
+      const Statistics last = tasks_.finish();
+      if (job_.buffers.statistics != nullptr) *job_.buffers.statistics += last;
     }
     // In order, so that the sums do not depend on which thread ended first.
     for (const Statistics& statistics : statistics_) *job_.buffers.statistics += statistics;
@@ -139,9 +131,9 @@ class CpuDevice final : public Device {
   }
 
   void Submit(Job job, Done done) override {
-    absl::StatusOr<Tasks> tasks = TasksOf(job);
-    if (!tasks.ok()) return done(tasks.status());
     CopyAll(job.uploads);
+    absl::StatusOr<Tasks> tasks = TasksOfJob(job);
+    if (!tasks.ok()) return done(tasks.status());
     const bool tiny = job.tiny();
     // Such a job can take minutes, which other calls and the self-test cannot wait.
     const bool yields = job.plan && job.plan->compute_bound();

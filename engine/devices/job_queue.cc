@@ -1,5 +1,6 @@
 #include "mxq/engine/devices/job_queue.h"
 
+#include <bit>
 #include <chrono>
 #include <tuple>
 #include <utility>
@@ -62,6 +63,7 @@ JobQueue::~JobQueue() {
   }
   changed_.notify_one();
   if (reporter_.joinable()) reporter_.join();
+  if (scratch_ != nullptr) std::ignore = MXQ_GPU(Free)(scratch_);
   for (const Spans& spans : spare_spans_) {
     for (const Span& span : spans) {
       if (span.begin != nullptr) std::ignore = MXQ_GPU(EventDestroy)(span.begin);
@@ -119,9 +121,7 @@ absl::Status JobQueue::Enqueue(const Job& job, Running& running) {
       MXQ_RETURN_IF_ERROR(EnqueueCopies(job.uploads, MXQ_GPU(MemcpyHostToDevice), stream));
     }
     if (stage == kKernel && job.plan) {
-      MXQ_RETURN_IF_ERROR(job.plan->Visit(job.buffers, [&](const auto& plan, const auto& buffers) {
-        return Launch(plan, buffers, stream, codecs_);
-      }));
+      MXQ_RETURN_IF_ERROR(EnqueueKernels(*job.plan, job.buffers));
     }
     if (running.light || stage == kDownload) {
       MXQ_RETURN_IF_ERROR(EnqueueCopies(job.downloads, MXQ_GPU(MemcpyDeviceToHost), stream));
@@ -130,6 +130,23 @@ absl::Status JobQueue::Enqueue(const Job& job, Running& running) {
     before = running.spans[stage].end;
   }
   return absl::OkStatus();
+}
+
+absl::Status JobQueue::EnqueueKernels(const AnyPlan& plan, AnyBuffers buffers) {
+  const int64_t wanted =
+      plan.Visit(buffers, [](const auto& typed, const auto&) { return ScratchBytes(typed); });
+  if (wanted > scratch_bytes_) {
+    scratch_bytes_ = 0;
+    std::ignore = MXQ_GPU(Free)(std::exchange(scratch_, nullptr));  // This waits for its users.
+    const auto bytes = static_cast<int64_t>(std::bit_ceil<uint64_t>(wanted));
+    MXQ_RETURN_IF_ERROR(
+        ToStatus(MXQ_GPU(Malloc)(&scratch_, bytes), "cannot allocate a matmul's scratch memory"));
+    scratch_bytes_ = bytes;
+  }
+  buffers.scratch = scratch_;
+  return plan.Visit(buffers, [&](const auto& typed, const auto& bound) {
+    return Launch(typed, bound, streams_[kKernel], codecs_);
+  });
 }
 
 absl::StatusOr<StageSeconds> JobQueue::Await(const Running& job) {

@@ -48,6 +48,7 @@ class JobQueue {
   };
 
   absl::Status Enqueue(const Job& job, Running& running);
+  absl::Status EnqueueKernels(const AnyPlan& plan, AnyBuffers buffers);
   absl::StatusOr<StageSeconds> Await(const Running& job);
   void Report(const Running& job);
   void ReportEnds();
@@ -60,6 +61,8 @@ class JobQueue {
   std::condition_variable changed_;
   std::deque<Running> running_;
   std::vector<Spans> spare_spans_;
+  void* scratch_ = nullptr;  // Kernels take turns, so one is enough. It only grows.
+  int64_t scratch_bytes_ = 0;
   bool stopping_ = false;
   std::thread reporter_;
 };

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdint>
 
 #include "mxq/kernels/cpu/kernels.h"
@@ -12,12 +13,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
+const uint8_t* CodesOf(const Plan& plan, const Buffers& buffers) {
+  return static_cast<const uint8_t*>(buffers.inputs[plan.inputs().front()]);
+}
+
 // `scales_at(col)` gives the scales of the block that starts at `col`.
 template <Dtype kType, typename ScalesAt>
-HWY_INLINE void DecodeRun(const Plan& plan, const Buffers& buffers, const BlockRun& run,
-                          const ScalesAt& scales_at) {
+HWY_INLINE void DecodeRun(const Plan& plan, const Buffers& buffers, const uint8_t* codes,
+                          const BlockRun& run, const ScalesAt& scales_at) {
   const Decoder<kType> decoder(FormatOf(plan.encoding().element));
-  const auto* codes = static_cast<const uint8_t*>(buffers.inputs[plan.inputs()[0]]);
   auto* values = static_cast<Stored<kType>*>(buffers.outputs[Part::kValues]);
   MapBlocks(codes + run.first_input, run.values, values + run.first_value,
             [&](const uint8_t* in, Stored<kType>* out, int64_t col)
@@ -39,9 +43,11 @@ void DecodeRows(const Plan& plan, const Buffers& buffers, const Tile& tile) {
                        tile.group.RowwiseScalesOffset(layout, plan.cols());
   for (int row = 0; row < tile.rows; ++row) {
     const uint8_t* line = scales + grid.LineOffset(tile.first_row + row);
-    DecodeRun<kType>(plan, buffers, RowOf(plan, buffers, tile, row), [&](int64_t col) HWY_ATTR {
-      return OneScale{table, line[grid.BlockOffset((tile.first_col + col) / kBlockSize)]};
-    });
+    DecodeRun<kType>(plan, buffers, CodesOf(plan, buffers), RowOf(plan, buffers, tile, row),
+                     [&](int64_t col) HWY_ATTR {
+                       return OneScale{table,
+                                       line[grid.BlockOffset((tile.first_col + col) / kBlockSize)]};
+                     });
   }
 }
 
@@ -52,15 +58,24 @@ void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
   const EveryScale& table = DecodingTable(plan.encoding().element, plan.spec().dtype);
   const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kColwiseScales]) +
                        tile.group.ColwiseScalesOffset(layout, plan.cols());
+  const bool is_transposed = plan.encoding().transpose_colwise;
+  const int64_t stride = buffers.RowStride(plan, Part::kColwiseData);
   ScaleTable<kTileCols> columns = {};
+  uint8_t strip[kBlockSize * kStripStride];
   for (int row = 0; row < tile.rows; ++row) {
     if (row % kBlockSize == 0) {
       const uint8_t* blocks = scales + grid.BlockOffset((tile.first_row + row) / kBlockSize);
       for (int col = 0; col < tile.cols; ++col) {
         columns.CopyDecoding(col, table, blocks[grid.LineOffset(tile.first_col + col)]);
       }
+      if (is_transposed) {
+        Transpose(CodesOf(plan, buffers) + tile.first_col * stride + tile.RowInTensor(row), stride,
+                  tile.cols, std::min(tile.rows - row, kBlockSize), strip, kStripStride);
+      }
     }
-    DecodeRun<kType>(plan, buffers, RowOf(plan, buffers, tile, row),
+    BlockRun run = RowOf(plan, buffers, tile, row);
+    if (is_transposed) run.first_input = row % kBlockSize * kStripStride;
+    DecodeRun<kType>(plan, buffers, is_transposed ? strip : CodesOf(plan, buffers), run,
                      [&](int64_t col) HWY_ATTR { return ColumnScales<kTileCols>{columns, col}; });
   }
 }
@@ -70,7 +85,7 @@ void DequantizeBlocks(const Plan& plan, const Buffers& buffers, const BlockRange
   const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kRowwiseScales]);
   Dispatch(plan.spec().dtype, [&](auto type) HWY_ATTR {
     blocks.ForEachRun(plan, buffers, [&](const BlockRun& run) HWY_ATTR {
-      DecodeRun<type()>(plan, buffers, run,
+      DecodeRun<type()>(plan, buffers, CodesOf(plan, buffers), run,
                         [&table, of_run = scales + run.first_block](int64_t col)
                             HWY_ATTR { return OneScale{table, of_run[col / kBlockSize]}; });
     });

@@ -150,6 +150,24 @@ HWY_INLINE void StoreFloats(Floats values, Stored<kType>* to) {
   }
 }
 
+// As two StoreFloats, for values that are about to be quantized: a NaN may become any NaN.
+template <Dtype kType>
+HWY_INLINE void StoreResults(Floats low, Floats high, Stored<kType>* to) {
+  if constexpr (kType == Dtype::kBf16) {
+    const auto round = [](Floats values) HWY_ATTR {
+      const Ints odd = hn::And(hn::ShiftRight<16>(BitsOf(values)), Splat(1));
+      const Ints rounded = hn::Add(BitsOf(values), hn::Add(odd, Splat(0x7FFF)));
+      return hn::BitCast(KeyTag(),
+                         hn::Or(rounded, BitsOf(hn::VecFromMask(FloatTag(), hn::IsNaN(values)))));
+    };
+    hn::StoreU(hn::ConcatOdd(KeyTag(), round(high), round(low)), KeyTag(),
+               reinterpret_cast<int16_t*>(to));
+  } else {
+    StoreFloats<kType>(low, to);
+    StoreFloats<kType>(high, to + kFloatLanes);
+  }
+}
+
 // Two ways to give a vector its scales from a ScaleTable: a rowwise block has one entry for all of
 // its values, and 32 colwise blocks side by side have one each.
 struct OneScale {

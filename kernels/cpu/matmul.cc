@@ -2,11 +2,11 @@
 // their products to its sums, and moves on. Vectors run across the lines of `a` while `b` is
 // broadcast, so `b`, which holds the weights, is never transposed.
 
-#include "mxq/kernels/cpu/tasks.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+
+#include "mxq/kernels/cpu/kernels.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "mxq/kernels/cpu/matmul.cc"
@@ -17,7 +17,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
-constexpr int kTileLines = 192;
 constexpr int kStretch = 256;
 
 // The sums that stay in registers: twelve vectors of the sixteen.
@@ -27,10 +26,10 @@ constexpr int kBroadcastLines = 6;
 // Some lines of a factor over one stretch, decoded, in the order in which they were stored.
 class Panel {
  public:
-  void Decode(const Factor& factor, Element element, bool colwise, int first_line, int lines,
+  void Decode(const Factor& factor, Element element, bool run_down, int first_line, int lines,
               int first_depth, int depth) {
-    line_stride_ = colwise ? 1 : kRowStride;
-    depth_stride_ = colwise ? kRowStride : 1;
+    line_stride_ = run_down ? 1 : kRowStride;
+    depth_stride_ = run_down ? kRowStride : 1;
     const EveryScale& table = DecodingTable(element, Dtype::kF32);
     const Decoder<Dtype::kF32> decoder(FormatOf(element));
     const auto decode_row = [&](int row, const uint8_t* codes, int count,
@@ -43,7 +42,8 @@ class Panel {
       return factor.scales[factor.grid.Offset(first_line + line, (first_depth + at) / kBlockSize)];
     };
 
-    if (!colwise) {
+    if (factor.scales == nullptr) return Widen(factor, first_line, lines, first_depth, depth);
+    if (!run_down) {
       for (int line = 0; line < lines; ++line) {
         decode_row(line, factor.data + (first_line + line) * factor.row_stride + first_depth, depth,
                    [&](int64_t at) HWY_ATTR { return OneScale{table, scale_of(line, at)}; });
@@ -67,6 +67,19 @@ class Panel {
   }
 
  private:
+  void Widen(const Factor& factor, int first_line, int lines, int first_depth, int depth) {
+    for (int line = 0; line < lines; ++line) {
+      const uint8_t* row = factor.data + (first_line + line) * factor.row_stride;
+      ForEachBlock(reinterpret_cast<const uint16_t*>(row) + first_depth, depth,
+                   [&](const uint16_t* block, int64_t col) HWY_ATTR {
+                     for (int i = 0; i < kBlockSize; i += kFloatLanes) {
+                       hn::StoreU(LoadFloats<Dtype::kBf16>(block + i), FloatTag(),
+                                  values_ + line * kRowStride + col + i);
+                     }
+                   });
+    }
+  }
+
   static_assert(kBandRows <= kTileLines && kTileLines <= kStretch);
   static constexpr int kRowStride = kStretch + 16;  // Spreads a column over the cache's sets.
 
@@ -126,13 +139,9 @@ void StoreRow(const Scratch& scratch, int a_line, int b_lines, Stored<kType>* to
   });
 }
 
-int64_t CountTiles(const Product& product) {
-  return product.bands * CeilDiv(int64_t{product.cols}, kTileLines);
-}
-
 void MultiplyTile(const Product& product, Element a_element, Element b_element, int64_t tile) {
   const int across = CeilDiv(product.cols, kTileLines);
-  const ProductBand band = product.Band(tile / across);
+  const ProductBand band = product.Band(product.PlaceOf(static_cast<int>(tile / across)));
   const int first_b_line = static_cast<int>(tile % across) * kTileLines;
   const int a_lines = std::min(band.a.lines - band.first_line, kBandRows);
   const int b_lines = std::min(band.b.lines - first_b_line, kTileLines);
@@ -145,8 +154,10 @@ void MultiplyTile(const Product& product, Element a_element, Element b_element, 
   }
   for (int first = 0; first < band.a.depth; first += kStretch) {
     const int depth = std::min(band.a.depth - first, kStretch);
-    scratch.a.Decode(band.a, a_element, product.colwise, band.first_line, a_lines, first, depth);
-    scratch.b.Decode(band.b, b_element, product.colwise, first_b_line, b_lines, first, depth);
+    scratch.a.Decode(band.a, a_element, product.a.lines_run_down(), band.first_line, a_lines, first,
+                     depth);
+    scratch.b.Decode(band.b, b_element, product.b.lines_run_down(), first_b_line, b_lines, first,
+                     depth);
     MultiplyPanels(scratch, a_lines, b_lines, depth);
   }
 
@@ -167,17 +178,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace mxq::cpu {
 
-HWY_EXPORT(CountTiles);
 HWY_EXPORT(MultiplyTile);
 
-int64_t TaskCount(const MatmulPlan& plan) {
-  return HWY_DYNAMIC_DISPATCH(CountTiles)(plan.Bind({}));
-}
-
-Statistics RunTask(const MatmulPlan& plan, const MatmulBuffers& buffers, int64_t task) {
-  HWY_DYNAMIC_DISPATCH(MultiplyTile)(plan.Bind(buffers), plan.a().encoding().element,
-                                     plan.b().encoding().element, task);
-  return {};
+void Multiply(const Product& product, Element a_element, Element b_element, int64_t tile) {
+  HWY_DYNAMIC_DISPATCH(MultiplyTile)(product, a_element, b_element, tile);
 }
 
 }  // namespace mxq::cpu

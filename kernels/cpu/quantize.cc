@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 #include "hwy/cache_control.h"
 #include "mxq/kernels/cpu/kernels.h"
-#include "mxq/kernels/format/scale_layout.h"
+#include "mxq/kernels/cpu/tile_scales.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "mxq/kernels/cpu/quantize.cc"
@@ -47,8 +48,11 @@ class RunQuantizer {
     return statistics;
   }
 
-  void Rowwise(const Run<Value>& run, uint8_t* codes, uint8_t (&scales)[KeyRow::kBlocks]) {
+  void ChooseScales(const Run<Value>& run, uint8_t (&scales)[KeyRow::kBlocks]) const {
     run.keys.RowwiseScales(formula_, run.count, scales);
+  }
+
+  void Rowwise(const Run<Value>& run, const uint8_t (&scales)[KeyRow::kBlocks], uint8_t* codes) {
     CountNonfinite(scales, CeilDiv(run.count, kBlockSize));
     Encode(run, codes, [&table = table_, &scales](size_t col) HWY_ATTR {
       return OneScale{table, scales[col / kBlockSize]};
@@ -121,22 +125,11 @@ Statistics QuantizeWork(const Plan& plan, const Buffers& buffers, const BlockRan
     run.upcoming = values + std::min(at.first_input + ahead, end - at.values);
     run.keys.template Load<kType>(run.values, at.values);
     uint8_t run_scales[KeyRow::kBlocks];
-    quantizer.Rowwise(run, codes + at.first_value, run_scales);
+    quantizer.ChooseScales(run, run_scales);
+    quantizer.Rowwise(run, run_scales, codes + at.first_value);
     std::copy_n(run_scales, CeilDiv(at.values, kBlockSize), scales + at.first_block);
   });
   return {.rowwise = quantizer.statistics()};
-}
-
-// Writes `scales[i]` to `to[offset_of(i)]`. Every layout spaces each `kEven` of them evenly.
-template <int kEven, typename OffsetOf>
-void Scatter(const uint8_t* scales, int count, uint8_t* to, const OffsetOf offset_of) {
-  const int64_t step = offset_of(1) - offset_of(0);
-  int i = 0;
-  for (; i + kEven <= count; i += kEven) {
-    uint8_t* run = to + offset_of(i);
-    for (int j = 0; j < kEven; ++j) run[j * step] = scales[i + j];
-  }
-  for (; i < count; ++i) to[offset_of(i)] = scales[i];
 }
 
 // Works through a tile in strips of 32 rows. A strip is read from memory once; the colwise codes
@@ -145,104 +138,107 @@ template <Dtype kType, typename Meter>
 class TileQuantizer {
  public:
   TileQuantizer(const Plan& plan, const Buffers& buffers, const Tile& tile)
-      : plan_(plan), buffers_(buffers), tile_(tile), rowwise_(plan.spec()), colwise_(plan.spec()) {}
+      : plan_(plan),
+        buffers_(buffers),
+        tile_(tile),
+        fuser_(plan, buffers, tile),
+        rowwise_(plan.spec()),
+        colwise_(plan.spec()) {}
 
   Statistics Quantize() {
-    const Direction direction = plan_.encoding().direction;
-    for (int strip = 0; strip < kTileStrips; ++strip) {
-      int16_t largest[kTileCols] = {};
-      for (int row = strip * kBlockSize; row < (strip + 1) * kBlockSize; ++row) {
-        // Only colwise output comes back to a row.
-        Run<Value>& run = strip_[HasColwise(direction) ? row % kBlockSize : 0];
-        LoadRow(row, run);
-        if (HasRowwise(direction)) QuantizeRow(row, run);
-        if (HasColwise(direction)) run.keys.Raise(run.count, largest);
-      }
-      if (HasColwise(direction)) QuantizeColumns(strip, largest);
+    for (int top = 0; top < tile_.rows; top += kBlockSize) {
+      QuantizeStrip(top, std::min(top + kBlockSize, tile_.rows));
     }
-    if (plan_.spec().fusion.dbias) StoreBandSums();
-    return {.rowwise = rowwise_.statistics(), .colwise = colwise_.statistics()};
+    scales_.Store(plan_, buffers_, tile_);
+    if (plan_.spec().fusion.dbias) {
+      std::copy_n(
+          fuser_.column_sums(), tile_.cols,
+          static_cast<float*>(buffers_.workspace) + tile_.band * plan_.cols() + tile_.first_col);
+    }
+    const bool has_colwise = HasColwise(plan_.encoding().direction);
+    return {rowwise_.statistics(), has_colwise ? colwise_.statistics() : DirectionStatistics()};
   }
 
  private:
   using Value = Stored<kType>;
 
-  int64_t IndexOf(int row) const { return tile_.IndexOf(row, plan_.cols()); }
-  ScaleLayout layout() const { return plan_.encoding().scale_layout; }
-  uint8_t* Output(Part part) const { return static_cast<uint8_t*>(buffers_.outputs[part]); }
-  const Value* Input(Part part, int row) const {
-    return static_cast<const Value*>(buffers_.inputs[part]) +
-           tile_.IndexOf(row, buffers_.RowStride(plan_, part));
-  }
-
-  // Past the tile's last row, `run` is empty.
-  void LoadRow(int row, Run<Value>& run) {
-    run.count = row < tile_.rows ? tile_.cols : 0;
-    if (run.count == 0) return;
-    const Fusion& fusion = plan_.spec().fusion;
-    run.values = Input(Part::kValues, row);
-    if (fusion != Fusion{}) {
-      const Value* second = fusion.backward ? Input(Part::kActivationInput, row) : nullptr;
-      run.values = FuseRow<kType>(fusion, run.values, second, run.count, sums_,
-                                  activated_[row % kBlockSize]);
+  void QuantizeStrip(int top, int bottom) {
+    const Direction direction = plan_.encoding().direction;
+    const bool is_square = plan_.spec().block == ScaleBlock::k32x32;
+    const bool comes_back = HasColwise(direction) || is_square;
+    int16_t largest[kTileCols] = {};
+    for (int row = top; row < bottom; ++row) {
+      const int slot = comes_back ? row - top : 0;
+      Run<Value>& run = strip_[slot];
+      run.values = fuser_.Fuse(row, activated_[slot]);
+      run.count = tile_.cols;
+      run.upcoming = Upcoming(row + 1);
+      run.keys.template Load<kType>(run.values, run.count);
+      if (comes_back) run.keys.Raise(run.count, largest);
+      if (!HasRowwise(direction) || is_square) continue;
+      rowwise_.ChooseScales(run, scales_.of_rows[row]);
+      rowwise_.Rowwise(run, scales_.of_rows[row], Output(Part::kRowwiseData, row));
     }
-    run.upcoming = Upcoming(row + 1);
-    run.keys.template Load<kType>(run.values, run.count);
+    if (!comes_back) return;
+    if (is_square) SpreadOverSquares(largest);
+    colwise_.ChooseScales(largest, tile_.cols, scales_.of_strips[top / kBlockSize], columns_);
+    if (is_square && HasRowwise(direction)) QuantizeRowsAsColumns(top, bottom);
+    if (HasColwise(direction)) QuantizeColumns(top, bottom);
   }
 
-  const Value* Upcoming(int row) const {
-    return Input(Part::kValues, std::min(row, tile_.rows - 1));
-  }
-
-  void QuantizeRow(int row, const Run<Value>& run) {
-    const ScaleGrid grid = ScaleGrid::Rowwise(layout(), tile_.group.rows, plan_.cols());
-    if (tile_.first_row + row >= grid.lines()) return;
-    uint8_t scales[KeyRow::kBlocks] = {};
-    if (run.count > 0) rowwise_.Rowwise(run, Output(Part::kRowwiseData) + IndexOf(row), scales);
-    uint8_t* line = Output(Part::kRowwiseScales) +
-                    tile_.group.RowwiseScalesOffset(layout(), plan_.cols()) +
-                    grid.LineOffset(tile_.first_row + row);
-    const int64_t first = tile_.first_col / kBlockSize;
-    const int64_t count = std::min(grid.blocks() - first, std::ssize(scales));
-    Scatter<4>(scales, count, line, [=](int k) { return grid.BlockOffset(first + k); });
-  }
-
-  void QuantizeColumns(int strip, const int16_t* largest) {
-    const ScaleGrid grid = ScaleGrid::Colwise(layout(), tile_.group.rows, plan_.cols());
-    const int64_t block = tile_.first_row / kBlockSize + strip;
-    if (block >= grid.blocks()) return;
-    uint8_t scales[kTileCols] = {};
-    if (strip * kBlockSize < tile_.rows) {
-      colwise_.ChooseScales(largest, tile_.cols, scales, columns_);
+  void SpreadOverSquares(int16_t* largest) const {
+    for (int col = 0; col < tile_.cols; col += kBlockSize) {
+      const std::span square(largest + col, std::min(kBlockSize, tile_.cols - col));
+      std::ranges::fill(square, std::ranges::max(square));
     }
-    for (int row = strip * kBlockSize; row < std::min(tile_.rows, (strip + 1) * kBlockSize);
-         ++row) {
-      Run<Value>& run = strip_[row % kBlockSize];
+  }
+
+  void QuantizeRowsAsColumns(int top, int bottom) {
+    for (int row = top; row < bottom; ++row) {
+      for (int col = 0; col < tile_.cols; col += kBlockSize) {
+        scales_.of_rows[row][col / kBlockSize] = scales_.of_strips[top / kBlockSize][col];
+      }
+      rowwise_.Rowwise(strip_[row - top], scales_.of_rows[row], Output(Part::kRowwiseData, row));
+    }
+  }
+
+  void QuantizeColumns(int top, int bottom) {
+    const bool transposes = plan_.encoding().transpose_colwise;
+    for (int row = top; row < bottom; ++row) {
+      Run<Value>& run = strip_[row - top];
       run.upcoming = Upcoming(row + kBlockSize);
-      colwise_.Colwise(run, columns_, Output(Part::kColwiseData) + IndexOf(row));
+      colwise_.Colwise(
+          run, columns_,
+          transposes ? codes_ + (row - top) * kStripStride : Output(Part::kColwiseData, row));
     }
-    uint8_t* blocks = Output(Part::kColwiseScales) +
-                      tile_.group.ColwiseScalesOffset(layout(), plan_.cols()) +
-                      grid.BlockOffset(block);
-    const int64_t first = tile_.first_col;
-    const int64_t count = std::min(grid.lines() - first, std::ssize(scales));
-    Scatter<16>(scales, count, blocks, [=](int col) { return grid.LineOffset(first + col); });
+    if (!transposes) return;
+    auto* data = static_cast<uint8_t*>(buffers_.outputs[Part::kColwiseData]);
+    Transpose(codes_, kStripStride, bottom - top, tile_.cols,
+              data + tile_.first_col * plan_.rows() + tile_.RowInTensor(top), plan_.rows());
   }
 
-  void StoreBandSums() const {
-    auto* band_sums = static_cast<float*>(buffers_.workspace);
-    std::copy_n(sums_, tile_.cols, band_sums + tile_.band * plan_.cols() + tile_.first_col);
+  uint8_t* Output(Part data, int row) const {
+    return static_cast<uint8_t*>(buffers_.outputs[data]) + tile_.IndexOf(row, plan_.cols());
+  }
+
+  // A gated activation's values have other columns than the result, so it gets its own row again.
+  const Value* Upcoming(int row) const {
+    if (IsGated(plan_.spec().fusion.activation)) return activated_[0];
+    return static_cast<const Value*>(buffers_.inputs[Part::kValues]) +
+           tile_.IndexOf(std::min(row, tile_.rows - 1), buffers_.RowStride(plan_, Part::kValues));
   }
 
   Run<Value> strip_[kBlockSize];
   const Plan& plan_;
   const Buffers& buffers_;
   const Tile& tile_;
+  RowFuser<kType> fuser_;
   RunQuantizer<kType, Meter> rowwise_;
   RunQuantizer<kType, Meter> colwise_;
-  float sums_[kTileCols] = {};
+  TileScales scales_;
   ScaleTable<kTileCols> columns_;
   Value activated_[kBlockSize][kTileCols];
+  uint8_t codes_[kBlockSize * kStripStride];
 };
 
 template <Dtype kType, typename Meter>

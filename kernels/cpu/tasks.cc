@@ -1,10 +1,14 @@
 #include "mxq/kernels/cpu/tasks.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "hwy/targets.h"
+#include "mxq/kernels/cpu/groups.h"
 #include "mxq/kernels/cpu/kernels.h"
+#include "mxq/kernels/format/activation.h"
 #include "mxq/kernels/plan/dbias_sum.h"
+#include "mxq/kernels/plan/tails.h"
 
 namespace mxq::cpu {
 namespace {
@@ -19,12 +23,9 @@ BlockRange BlocksOf(const Plan& plan, int64_t task) {
   return {task * kBlocksPerTask, std::min((task + 1) * kBlocksPerTask, BlockCount(plan))};
 }
 
-Tile TileOf(const Plan& plan, int64_t task) {
+Tile TileOf(const Plan& plan, const Groups& groups, int64_t task) {
   const int64_t band = task / TilesPerBand(plan);
-  // The last group that starts at or before this band, since empty ones start there too.
-  const Group group = *std::prev(std::partition_point(
-      plan.groups().begin(), plan.groups().end(),
-      [band](const Group& candidate) { return candidate.first_band <= band; }));
+  const Group& group = groups.OfBand(band);
   const int64_t first_row = (band - group.first_band) * kBandRows;
   const int64_t first_col = task % TilesPerBand(plan) * kTileCols;
   return {.group = group,
@@ -42,29 +43,81 @@ Statistics Run(const Plan& plan, const Buffers& buffers, const Work& work) {
   return {};
 }
 
-}  // namespace
-
-int64_t TaskCount(const Plan& plan) {
-  return plan.plain() ? CeilDiv(BlockCount(plan), kBlocksPerTask)
-                      : plan.bands() * TilesPerBand(plan);
-}
-
-Statistics RunTask(const Plan& plan, const Buffers& buffers, int64_t task) {
-  return plan.plain() ? Run(plan, buffers, BlocksOf(plan, task))
-                      : Run(plan, buffers, TileOf(plan, task));
-}
-
-void FinishTasks(const Plan& plan, const Buffers& buffers) {
-  if (plan.bytes(Part::kDbias) == 0) return;
+void SumDbias(const Plan& plan, const Buffers& buffers, const Groups& groups) {
   const auto* band_sums = static_cast<const float*>(buffers.workspace);
   auto* dbias = static_cast<float*>(buffers.outputs[Part::kDbias]);
   DbiasSum sum(plan.cols());
-  for (const Group& group : plan.groups()) {
+  for (const Group& group : groups.all()) {
     sum.Add(band_sums + group.first_band * plan.cols(),
             BandCount(plan.encoding().scale_layout, group.rows));
     sum.Finish(dbias);
     dbias += plan.cols();
   }
+}
+
+void SumWeightsGradient(const Plan& plan, const Buffers& buffers, int64_t rows) {
+  DbiasSum sum(rows);
+  for (int64_t run = 0; run < CeilDiv(plan.cols(), kGradientRunCols); ++run) {
+    sum.Add(GradientSumsOf(plan, buffers) + run * plan.rows(), /*bands=*/1);
+  }
+  sum.Finish(static_cast<float*>(buffers.outputs[Part::kRowWeightsGradient]));
+}
+
+// A product, and the tables that it points to.
+struct PlacedProduct {
+  PlacedProduct(const MatmulPlan& plan, const MatmulBuffers& buffers)
+      : a(plan.a().parts(), buffers.groups),
+        b(plan.b().parts(), buffers.groups),
+        product(plan.Bind(buffers)) {
+    product.a.groups = a.all().data();
+    product.b.groups = b.all().data();
+    for (const Group& group : a.all()) {
+      const int lines = product.a.FactorOf(group).lines;
+      first_bands.push_back(first_bands.back() + CeilDiv(lines, kBandRows));
+    }
+    product.band_lines = kBandRows;
+    product.first_bands = first_bands.data();
+  }
+
+  const Groups a;
+  const Groups b;
+  std::vector<int32_t> first_bands = {0};
+  Product product;
+};
+
+}  // namespace
+
+Tasks TasksOf(const Plan& plan, const Buffers& buffers) {
+  if (plan.plain()) {
+    return {CeilDiv(BlockCount(plan), kBlocksPerTask),
+            [&plan, buffers](int64_t task) { return Run(plan, buffers, BlocksOf(plan, task)); }};
+  }
+  const auto groups = std::make_shared<const Groups>(plan, buffers.inputs[Part::kGroups]);
+  const auto run = [&plan, buffers, groups](int64_t task) {
+    return Run(plan, buffers, TileOf(plan, *groups, task));
+  };
+  const auto finish = [&plan, buffers, groups] {
+    if (plan.bytes(Part::kDbias) > 0) SumDbias(plan, buffers, *groups);
+    if (plan.bytes(Part::kRowWeightsGradient) > 0) {
+      SumWeightsGradient(plan, buffers, groups->past().first_row);
+    }
+    groups->Clear(TailsOf(plan, buffers));
+    return Statistics{.wrong_groups = groups->wrong()};
+  };
+  return {groups->past().first_band * TilesPerBand(plan), run, finish};
+}
+
+Tasks TasksOf(const MatmulPlan& plan, const MatmulBuffers& buffers) {
+  const auto placed = std::make_shared<const PlacedProduct>(plan, buffers);
+  const auto run = [&plan, placed](int64_t task) {
+    Multiply(placed->product, plan.a().encoding().element, plan.b().encoding().element, task);
+    return Statistics();
+  };
+  const auto finish = [&plan, buffers, placed] {
+    placed->a.Clear(TailsOf(plan, buffers));
+    return Statistics{.wrong_groups = placed->a.wrong()};
+  };
+  return {placed->first_bands.back() * CeilDiv(plan.product().cols(), kTileLines), run, finish};
 }
 
 const char* SimdTargetName() {

@@ -2,22 +2,24 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "mxq/kernels/plan/buffers.h"
 #include "mxq/kernels/plan/plan.h"
 
 namespace mxq::cpu {
 
-int64_t TaskCount(const Plan& plan);
-int64_t TaskCount(const MatmulPlan& plan);
+struct Tasks {
+  int64_t count = 0;
+  // Tasks may run in any order, and at once. They leave `buffers.statistics` to the caller.
+  std::function<Statistics(int64_t task)> run;
+  // What remains once every task has run.
+  std::function<Statistics()> finish = [] { return Statistics(); };
+};
 
-// Tasks may run in any order, and at once. They leave `buffers.statistics` to the caller.
-Statistics RunTask(const Plan& plan, const Buffers& buffers, int64_t task);
-Statistics RunTask(const MatmulPlan& plan, const MatmulBuffers& buffers, int64_t task);
-
-// What remains once every task has run.
-void FinishTasks(const Plan& plan, const Buffers& buffers);
-inline void FinishTasks(const MatmulPlan& /*plan*/, const MatmulBuffers& /*buffers*/) {}
+// These read any device groups at once. The plan must outlive its tasks.
+Tasks TasksOf(const Plan& plan, const Buffers& buffers);
+Tasks TasksOf(const MatmulPlan& plan, const MatmulBuffers& buffers);
 
 // The instruction set that the kernels run with, such as "AVX2".
 const char* SimdTargetName();

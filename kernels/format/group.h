@@ -35,4 +35,32 @@ struct alignas(16) Group {
   }
 };
 
+// Groups as a device has them: each one's rows, or the row at which each ends. They are trusted no
+// further than this: a group ends no sooner than it starts, and no later than the tensor does.
+struct GroupNumbers {
+  const void* first;
+  IndexType type;
+  bool are_ends;
+
+  MXQ_HOST_DEVICE constexpr int64_t operator[](int group) const {
+    return type == IndexType::kI32 ? static_cast<const int32_t*>(first)[group]
+                                   : static_cast<const int64_t*>(first)[group];
+  }
+};
+
+MXQ_HOST_DEVICE constexpr int32_t ClampRows(int64_t rows, int32_t least, int32_t most) {
+  return static_cast<int32_t>(rows < least ? least : (rows > most ? most : rows));
+}
+
+// The index of the last of `count` groups for which `first_of` is at most `index`, since empty
+// groups start where the next one does.
+template <typename FirstOf>
+MXQ_HOST_DEVICE constexpr int FindGroup(int count, int64_t index, const FirstOf& first_of) {
+  int group = 0;
+  for (; count > 1; count -= count / 2) {
+    if (first_of(group + count / 2) <= index) group += count / 2;
+  }
+  return group;
+}
+
 }  // namespace mxq

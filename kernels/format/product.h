@@ -1,4 +1,4 @@
-// How kernels see a grouped product. In both of its forms, each group of an operand is a set of
+// How kernels see a grouped product. In each of its forms, each group of an operand is a set of
 // lines with their blocks along them, and a value of the product is a line of `a` dot one of `b`.
 #pragma once
 
@@ -13,9 +13,9 @@ namespace mxq {
 // One group of one operand. Its lines are rows if it is rowwise, and columns if colwise.
 struct Factor {
   const uint8_t* data;
-  const uint8_t* scales;
+  const uint8_t* scales;  // Null if the data is bf16.
   ScaleGrid grid;
-  int64_t row_stride;
+  int64_t row_stride;  // In bytes.
   int lines;
   int depth;  // The length of each line.
 };
@@ -23,37 +23,47 @@ struct Factor {
 struct ProductOperand {
   const uint8_t* data;
   const uint8_t* scales;
-  const Group* groups;  // May be null if there is one.
+  const Group* groups;  // Null if they are all of one size.
   int32_t rows;
+  int32_t group_rows;  // That size.
   int32_t cols;
-  int32_t row_stride;
+  int32_t row_stride;  // In values.
   ScaleLayout layout;
   ElementFormat format;
+  bool colwise;
+  bool transposed;
+  bool unquantized;
+
+  // Whether a line's values are a row apart in memory. If not, they adjoin.
+  MXQ_HOST_DEVICE constexpr bool lines_run_down() const { return colwise && !transposed; }
 
   MXQ_HOST_DEVICE constexpr Group GroupAt(int index) const {
-    return groups != nullptr ? groups[index] : Group{.rows = rows};
+    if (groups != nullptr) return groups[index];
+    return {group_rows, index * group_rows, index * static_cast<int>(BandCount(layout, group_rows)),
+            index * static_cast<int>(ScaleGrid::Colwise(layout, group_rows, 0).blocks())};
   }
 
-  MXQ_HOST_DEVICE constexpr Factor FactorOf(const Group& group, bool colwise) const {
-    const uint8_t* first = data + int64_t{group.first_row} * row_stride;
+  MXQ_HOST_DEVICE constexpr Factor FactorOf(const Group& group) const {
+    const int64_t stride = int64_t{row_stride} * (unquantized ? SizeOf(Dtype::kBf16) : 1);
+    const uint8_t* first = data + group.first_row * (transposed ? 1 : stride);
     if (colwise) {
       return {first,
               scales + group.ColwiseScalesOffset(layout, cols),
               ScaleGrid::Colwise(layout, group.rows, cols),
-              row_stride,
+              stride,
               cols,
               group.rows};
     }
     return {first,
-            scales + group.RowwiseScalesOffset(layout, cols),
+            unquantized ? nullptr : scales + group.RowwiseScalesOffset(layout, cols),
             ScaleGrid::Rowwise(layout, group.rows, cols),
-            row_stride,
+            stride,
             group.rows,
             cols};
   }
 };
 
-// Up to kBandRows rows of one group's product, from row `first_line` on. It may have none.
+// Some rows of one group's product, from row `first_line` on. It may have none.
 struct ProductBand {
   Factor a;
   Factor b;
@@ -65,37 +75,44 @@ struct ProductBand {
   }
 };
 
+// Where a band stands: in which group, and from which of its lines of `a` on.
+struct BandPlace {
+  int group;
+  int first_line;
+};
+
+// The product's rows are cut into bands of `band_lines`, counted from the start of each group.
 struct Product {
   ProductOperand a;
   ProductOperand b;
-  bool colwise;
   int32_t group_count;
-  int64_t bands;
   int32_t cols;
   Dtype dtype;
   void* values;
+  int32_t band_lines;
+  // The bands before each group. Null if each group has as many lines of `a`. Bands past the last
+  // group's have no rows.
+  const int32_t* first_bands;
 
-  MXQ_HOST_DEVICE constexpr ProductBand Band(int64_t band) const {
-    const int index = GroupOf(band);
-    const Group group = a.GroupAt(index);
-    const int64_t first_band =
-        colwise ? index * CeilDiv(int64_t{a.cols}, kBandRows) : group.first_band;
-    const int64_t first_row = colwise ? int64_t{index} * a.cols : group.first_row;
-    return {.a = a.FactorOf(group, colwise),
-            .b = b.FactorOf(b.GroupAt(index), colwise),
-            .first_line = static_cast<int>(band - first_band) * kBandRows,
-            .group_offset = first_row * cols};
+  // Where each group has as many.
+  MXQ_HOST_DEVICE constexpr int BandsPerGroup() const {
+    return CeilDiv(a.colwise ? a.cols : a.group_rows, band_lines);
   }
 
- private:
-  MXQ_HOST_DEVICE constexpr int GroupOf(int64_t band) const {
-    if (colwise) return static_cast<int>(band / CeilDiv(a.cols, kBandRows));
-    // The last group that starts at or before this band, since empty ones start there too.
-    int first = 0;
-    for (int count = group_count; count > 1; count -= count / 2) {
-      if (a.groups[first + count / 2].first_band <= band) first += count / 2;
-    }
-    return first;
+  MXQ_HOST_DEVICE constexpr BandPlace PlaceOf(int band) const {
+    if (first_bands == nullptr)
+      return {band / BandsPerGroup(), band % BandsPerGroup() * band_lines};
+    const int group = FindGroup(group_count, band, [this](int i) { return first_bands[i]; });
+    return {group, (band - first_bands[group]) * band_lines};
+  }
+
+  MXQ_HOST_DEVICE constexpr ProductBand Band(const BandPlace& place) const {
+    const Group group = a.GroupAt(place.group);
+    const int64_t first_row = a.colwise ? int64_t{place.group} * a.cols : group.first_row;
+    return {.a = a.FactorOf(group),
+            .b = b.FactorOf(b.GroupAt(place.group)),
+            .first_line = place.first_line,
+            .group_offset = first_row * cols};
   }
 };
 

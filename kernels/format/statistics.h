@@ -36,12 +36,15 @@ struct DirectionStatistics {
 struct Statistics {
   DirectionStatistics rowwise;
   DirectionStatistics colwise;
+  // Groups on the device whose rows were negative or passed the tensor's, and so were cut short.
+  uint64_t wrong_groups = 0;
 
   uint64_t nonfinite_blocks() const { return rowwise.nonfinite_blocks + colwise.nonfinite_blocks; }
 
   Statistics& operator+=(const Statistics& other) {
     rowwise += other.rowwise;
     colwise += other.colwise;
+    wrong_groups += other.wrong_groups;
     return *this;
   }
 };

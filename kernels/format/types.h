@@ -38,9 +38,25 @@ enum class Direction : uint8_t { kRowwise, kColwise, kBoth };
 
 enum class ScaleLayout : uint8_t { kCompact, kSwizzled, kGfx950 };
 
-enum class Activation : uint8_t { kNone, kGelu, kQgelu, kSilu, kRelu, kSrelu };
+// What a scale is chosen for. A square's is stored once for each of its rows or columns, so either
+// kind is read in the same way.
+enum class ScaleBlock : uint8_t { k1x32, k32x32 };
+
+// clang-format off
+enum class Activation : uint8_t {
+  kNone, kGelu, kQgelu, kSilu, kRelu, kSrelu,
+  kSwiglu, kGeglu, kSwigluOss,  // Gated: each result comes from two values, a gate and an up.
+};
+// clang-format on
+
+// The type of the numbers that give groups on a device.
+enum class IndexType : uint8_t { kI32, kI64 };
 
 MXQ_HOST_DEVICE constexpr int SizeOf(Dtype dtype) { return dtype == Dtype::kF32 ? 4 : 2; }
+
+MXQ_HOST_DEVICE constexpr int SizeOf(IndexType type) { return type == IndexType::kI32 ? 4 : 8; }
+
+MXQ_HOST_DEVICE constexpr bool IsGated(Activation a) { return a >= Activation::kSwiglu; }
 
 MXQ_HOST_DEVICE constexpr bool HasRowwise(Direction d) { return d != Direction::kColwise; }
 MXQ_HOST_DEVICE constexpr bool HasColwise(Direction d) { return d != Direction::kRowwise; }

@@ -1,62 +1,52 @@
-// Activations and their derivatives, on one thread's eight values.
+// Activations and their derivatives, on one value.
 #pragma once
 
 #include "mxq/kernels/format/activation.h"
-#include "mxq/kernels/gpu/values.cuh"
+#include "mxq/kernels/gpu/intrinsics.cuh"
 
 namespace mxq::gpu {
 
-// act(x), or with kDerivative, act'(x).
-template <bool kDerivative>
-MXQ_DEVICE float Gated(const ActivationFormula& formula, float x) {
+struct Activated {
+  float value;
+  float slope;
+};
+
+// If `x` is a NaN or an Inf, the value is not finite and the slope is NaN.
+template <bool kCubic = true>
+MXQ_DEVICE Activated Logistic(const ActivationFormula& formula, float x) {
   constexpr float kMinusLog2E = -1.442695041F;
-  const float square = fminf(x * x, kGateLimit * kGateLimit);
-  const float exponent =
-      x * fmaf(kMinusLog2E * formula.cubic, square, kMinusLog2E * formula.linear);
-  const float gate = ApproximateReciprocal(1 + ApproximateExp2(exponent));
-  if constexpr (!kDerivative) return x * gate;
-  // In this order, so that a closed gate meets no overflow.
-  return fmaf(fmaf(-gate, gate, gate) * x, fmaf(3 * formula.cubic, square, formula.linear), gate);
-}
-
-template <bool kDerivative>
-MXQ_DEVICE float Rectified(const ActivationFormula& formula, float x) {
-  const float relu = fmaxf(x, 0);
-  if constexpr (!kDerivative) return formula.squared ? relu * relu : relu;
-  return formula.squared ? 2 * relu : static_cast<float>(x > 0);
-}
-
-template <bool kDerivative>
-MXQ_DEVICE Floats Activate(const ActivationFormula& formula, const Floats& inputs) {
-  Floats results;
-  if (formula.gated) {
-#pragma unroll
-    for (int i = 0; i < kLaneValues; ++i) results.at[i] = Gated<kDerivative>(formula, inputs.at[i]);
-  } else {
-#pragma unroll
-    for (int i = 0; i < kLaneValues; ++i)
-      results.at[i] = Rectified<kDerivative>(formula, inputs.at[i]);
+  float factor = kMinusLog2E * formula.linear;
+  float steepness = formula.linear;
+  if constexpr (kCubic) {
+    const float square = fminf(x * x, kLogisticLimit * kLogisticLimit);
+    factor = fmaf(kMinusLog2E * formula.cubic, square, factor);
+    steepness = fmaf(3 * formula.cubic, square, steepness);
   }
-  return results;
+  const float open = ApproximateReciprocal(1 + ApproximateExp2(x * factor));
+  // In this order, so that a closed one meets no overflow.
+  return {x * open, fmaf(fmaf(-open, open, open) * x, steepness, open)};
 }
 
 // NaN where `input` is a NaN or an Inf, and `result` elsewhere.
 MXQ_DEVICE float NanUnlessFinite(float input, float result) { return fmaf(input, 0, result); }
 
-MXQ_DEVICE Floats Forward(const ActivationFormula& formula, const Floats& x) {
-  Floats results = Activate<false>(formula, x);
-#pragma unroll
-  for (int i = 0; i < kLaneValues; ++i) results.at[i] = NanUnlessFinite(x.at[i], results.at[i]);
-  return results;
+MXQ_DEVICE Activated Rectified(const ActivationFormula& formula, float x) {
+  const float relu = fmaxf(x, 0);
+  return {formula.squared ? relu * relu : relu,
+          NanUnlessFinite(x, formula.squared ? 2 * relu : static_cast<float>(x > 0))};
 }
 
-MXQ_DEVICE Floats Backward(const ActivationFormula& formula, const Floats& x, const Floats& a) {
-  Floats results = Activate<true>(formula, a);
-#pragma unroll
-  for (int i = 0; i < kLaneValues; ++i) {
-    results.at[i] = NanUnlessFinite(a.at[i], NanUnlessFinite(x.at[i], x.at[i] * results.at[i]));
-  }
-  return results;
+// The factors of a gated activation, each with its slope.
+struct Factors {
+  Activated gate;
+  Activated up;
+};
+
+MXQ_DEVICE Factors OssFactors(const ActivationFormula& formula, float gate, float up) {
+  const Activated of_gate = Logistic<false>(formula, NanUnlessFinite(gate, fminf(gate, kOssLimit)));
+  return {{of_gate.value, NanUnlessFinite(gate, gate > kOssLimit ? 0 : of_gate.slope)},
+          {NanUnlessFinite(up, fminf(fmaxf(up, -kOssLimit), kOssLimit) + 1),
+           NanUnlessFinite(up, fabsf(up) > kOssLimit ? 0 : 1)}};
 }
 
 }  // namespace mxq::gpu

@@ -30,7 +30,8 @@ struct Share {
   MXQ_DEVICE const Item* Find(const Matrix& matrix, const Input& input) const {
     const auto* item = static_cast<const Item*>(input.first) + first_value;
     if constexpr (kRows == Rows::kAdjoining) return item;
-    return item + block / static_cast<uint64_t>(CeilDiv(matrix.cols, kBlockSize)) * input.row_gap;
+    return item + block / static_cast<uint64_t>(CeilDiv(matrix.cols, kBlockSize)) *
+                      (input.row_stride - matrix.cols);
   }
 };
 
@@ -40,8 +41,8 @@ auto DispatchRows(const Matrix& matrix, const Input& input, const Visit& visit) 
   if (!matrix.aligned || matrix.cols % kBlockSize != 0) {
     return visit(std::integral_constant<Rows, Rows::kRagged>());
   }
-  return input.row_gap == 0 ? visit(std::integral_constant<Rows, Rows::kAdjoining>())
-                            : visit(std::integral_constant<Rows, Rows::kSpaced>());
+  return input.row_stride == matrix.cols ? visit(std::integral_constant<Rows, Rows::kAdjoining>())
+                                         : visit(std::integral_constant<Rows, Rows::kSpaced>());
 }
 
 // A warp takes consecutive blocks in `kStepCount` steps, all loaded before the first is used. At
@@ -73,19 +74,33 @@ struct Sharing {
   }
 };
 
-using QuantizeSharing = Sharing<kLaneValues, 2, 512>;
+#ifndef X_RSTEPS
+#define X_RSTEPS 4
+#endif
+#ifndef X_DSTEPS
+#define X_DSTEPS 1
+#endif
+#ifndef X_DTHREADS
+#define X_DTHREADS 1024
+#endif
+// A report ends with a sum over the thread block, which more steps pay for.
+template <typename Meter>
+using QuantizeSharing =
+    std::conditional_t<std::is_same_v<Meter, NoMeter>, Sharing<kLaneValues, 2, 512>,
+                       Sharing<kLaneValues, X_RSTEPS, 256>>;
 
 // Writes dominate here, and memory takes them best in order: from many short-lived thread blocks
 // with one load a thread. Ragged rows are bound by latency instead.
 template <Dtype kType, bool kFlat, int kValues = Decoder<kType>::kValues>
 using DequantizeSharing =
-    std::conditional_t<kFlat, Sharing<kValues, 1, 1024 / kValues>, Sharing<kValues, 4, 256>>;
+    std::conditional_t<kFlat, Sharing<kValues, X_DSTEPS, X_DTHREADS / kValues>,
+                       Sharing<kValues, 4, 256>>;
 
 template <Dtype kType, typename Codec, Rows kRows, typename Meter>
-__global__ void __launch_bounds__(QuantizeSharing::kThreads)
+__global__ void __launch_bounds__(QuantizeSharing<Meter>::kThreads)
     QuantizeKernel(const QuantizeArguments arguments) {
   constexpr bool kFlat = kRows != Rows::kRagged;
-  constexpr int kSteps = QuantizeSharing::kSteps;
+  constexpr int kSteps = QuantizeSharing<Meter>::kSteps;
   const Matrix& matrix = arguments.matrix;
   const QuantizedParts& out = arguments.rowwise;
 
@@ -94,7 +109,7 @@ __global__ void __launch_bounds__(QuantizeSharing::kThreads)
   Values<kType> values[kSteps];
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
-    const Share share = shares[step] = QuantizeSharing::At<kFlat>(matrix, step);
+    const Share share = shares[step] = QuantizeSharing<Meter>::template At<kFlat>(matrix, step);
     values[step] = Values<kType>::template Load<kFlat>(
         share.Find<Stored<kType>, kRows>(matrix, arguments.values), share.values);
   }
@@ -113,7 +128,7 @@ __global__ void __launch_bounds__(QuantizeSharing::kThreads)
     }
     meter.template Measure<Codec>(matrix.format, floats, Scales::Same(scale), codes);
   }
-  meter.template AddTo<QuantizeSharing::kThreads>(out.statistics);
+  meter.template AddTo<QuantizeSharing<Meter>::kThreads>(out.statistics);
 }
 
 template <Dtype kType, typename Codec, Rows kRows>
@@ -146,12 +161,12 @@ __global__ void __launch_bounds__((DequantizeSharing<kType, kRows != Rows::kRagg
   }
 }
 
-template <Dtype kType, typename Codec>
-auto QuantizeKernelFor(const QuantizeArguments& arguments) {
+template <Dtype kType, typename Codec, typename Meter>
+Error LaunchQuantize(const QuantizeArguments& arguments, Stream stream) {
   return DispatchRows(arguments.matrix, arguments.values, [&](auto rows) {
-    constexpr Rows kRows = decltype(rows)::value;
-    return arguments.report_errors ? QuantizeKernel<kType, Codec, kRows, ErrorMeter>
-                                   : QuantizeKernel<kType, Codec, kRows, NoMeter>;
+    using Grid = QuantizeSharing<Meter>;
+    return Enqueue(QuantizeKernel<kType, Codec, decltype(rows)::value, Meter>,
+                   Grid::GridSize(arguments.matrix), Grid::kThreads, stream, arguments);
   });
 }
 
@@ -168,12 +183,11 @@ Error LaunchDequantize(const DequantizeArguments& arguments, Stream stream) {
 }  // namespace
 
 Error QuantizeBlocks(const QuantizeArguments& arguments, Stream stream) {
-  const Matrix& matrix = arguments.matrix;
-  const auto kernel = Dispatch(matrix, [&]<typename Codec>(auto type, Codec) {
-    return QuantizeKernelFor<type.value, Codec>(arguments);
+  return Dispatch(arguments.matrix, [&]<typename Codec>(auto type, Codec) {
+    return arguments.report_errors
+               ? LaunchQuantize<type.value, Codec, ErrorMeter>(arguments, stream)
+               : LaunchQuantize<type.value, Codec, NoMeter>(arguments, stream);
   });
-  return Enqueue(kernel, QuantizeSharing::GridSize(matrix), QuantizeSharing::kThreads, stream,
-                 arguments);
 }
 
 Error DequantizeBlocks(const DequantizeArguments& arguments, Stream stream) {

@@ -8,10 +8,6 @@
 
 namespace mxq::gpu {
 
-MXQ_DEVICE void AtomicAdd(uint64_t& total, uint64_t count) {
-  atomicAdd(reinterpret_cast<unsigned long long*>(&total), count);
-}
-
 // For the one thread that stores a block's scale.
 MXQ_DEVICE void CountIfNonfinite(uint32_t scale, DirectionStatistics* statistics) {
   if (scale == kNanScale && statistics != nullptr) AtomicAdd(statistics->nonfinite_blocks, 1);
@@ -32,19 +28,8 @@ class ErrorMeter {
   MXQ_DEVICE void Measure(const ElementFormat& format, const Floats& values, const Scales& scales,
                           const Codes& codes) {
     const Floats elements = Codec::Decode(format, codes);
-#pragma unroll
-    for (int i = 0; i < kLaneValues; ++i) {
-      const bool finite = scales.at[i] != kNanScale;
-      const float value = finite ? values.at[i] : 0;
-      // Fused, because a decoded value can be 2^128. The result is exact.
-      const float error = finite ? fmaf(-elements.at[i], scales.value(i), value) : 0;
-      // In fp64, where the square of every fp32 fits.
-      totals_.squares += double{value} * value;
-      totals_.squared_errors += double{error} * error;
-      totals_.largest_error = fmaxf(totals_.largest_error, fabsf(error));
-      const bool clipped = fabsf(value) * scales.inverse(i) > format.largest;
-      const bool flushed = value != 0 && elements.at[i] == 0;
-      totals_.counts += clipped * kOneClipped + flushed * kOneFlushed;
+    if (!MeasureQuickly(format, values, scales, codes, elements)) {
+      MeasureCarefully(format, values, scales, elements);
     }
   }
 
@@ -53,6 +38,8 @@ class ErrorMeter {
   MXQ_DEVICE void AddTo(DirectionStatistics* statistics) {
     constexpr int kWarps = kThreads / kWarpLanes;
     __shared__ Totals of_warp[kWarps];
+    totals_.squares += squares_;
+    totals_.squared_errors += squared_errors_;
     totals_.SumOverLanes(kWarpLanes);
     if (threadIdx.x % kWarpLanes == 0) of_warp[threadIdx.x / kWarpLanes] = totals_;
     __syncthreads();
@@ -97,7 +84,65 @@ class ErrorMeter {
     }
   };
 
+  // In fp32. False, with nothing added, if a square may have overflowed or been lost, or
+  // if a scale is NaN.
+  MXQ_DEVICE bool MeasureQuickly(const ElementFormat& format, const Floats& values,
+                                 const Scales& scales, const Codes& codes, const Floats& elements) {
+    float squares = 0;
+    float squared_errors = 0;
+    float largest_error = totals_.largest_error;
+    float largest_scaled = 0;
+#pragma unroll
+    for (int i = 0; i < kLaneValues; ++i) {
+      const float error = fmaf(-elements.at[i], scales.value(i), values.at[i]);
+      squares = fmaf(values.at[i], values.at[i], squares);
+      squared_errors = fmaf(error, error, squared_errors);
+      largest_error = fmaxf(largest_error, fabsf(error));
+      largest_scaled = fmaxf(largest_scaled, fabsf(values.at[i] * scales.inverse(i)));
+    }
+    if (!(squared_errors >= 0x1p-100F && squares <= 0x1p100F)) return false;
+    squares_ += squares;
+    squared_errors_ += squared_errors;
+    totals_.largest_error = largest_error;
+    if (largest_scaled > format.largest || HasZero(codes)) Count(format, values, scales, elements);
+    return true;
+  }
+
+  MXQ_DEVICE void MeasureCarefully(const ElementFormat& format, const Floats& values,
+                                   const Scales& scales, const Floats& elements) {
+#pragma unroll
+    for (int i = 0; i < kLaneValues; ++i) {
+      const bool finite = scales.at[i] != kNanScale;
+      const float value = finite ? values.at[i] : 0;
+      // Fused, because a decoded value can be 2^128. The result is exact.
+      const float error = finite ? fmaf(-elements.at[i], scales.value(i), value) : 0;
+      // In fp64, where the square of every fp32 fits.
+      totals_.squares += double{value} * value;
+      totals_.squared_errors += double{error} * error;
+      totals_.largest_error = fmaxf(totals_.largest_error, fabsf(error));
+    }
+    Count(format, values, scales, elements);
+  }
+
+  // Under the NaN scale, every comparison fails.
+  MXQ_DEVICE void Count(const ElementFormat& format, const Floats& values, const Scales& scales,
+                        const Floats& elements) {
+#pragma unroll
+    for (int i = 0; i < kLaneValues; ++i) {
+      const bool clipped = fabsf(values.at[i] * scales.inverse(i)) > format.largest;
+      const bool flushed = values.at[i] != 0 && elements.at[i] == 0;
+      totals_.counts += clipped * kOneClipped + flushed * kOneFlushed;
+    }
+  }
+
+  static MXQ_DEVICE bool HasZero(const Codes& codes) {
+    const auto mark_nonzero = [](uint32_t word) { return (word & 0x7F7F7F7F) + 0x7F7F7F7F; };
+    return (mark_nonzero(codes.word[0]) & mark_nonzero(codes.word[1]) & 0x80808080) != 0x80808080;
+  }
+
   Totals totals_ = {};
+  float squares_ = 0;
+  float squared_errors_ = 0;
 };
 
 }  // namespace mxq::gpu

@@ -59,6 +59,16 @@ MXQ_DEVICE void AwaitEarlierKernels() {
 #endif
 }
 
+// Lets the next kernel's thread blocks take their places, where they wait for this one to end.
+MXQ_DEVICE void AdmitNextKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Starts an input on its way to the L2 cache, which takes no register.
+MXQ_DEVICE void Prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
 // Asks the L2 cache to evict inputs last. Nothing reads them again, but outputs then leave the
 // cache sooner and closer to their order, and an H100's memory runs 1 to 2% faster for it.
 template <typename T>
@@ -161,6 +171,8 @@ MXQ_DEVICE T ShuffleXor(T value, int lane_mask) {
 }
 
 MXQ_DEVICE void AwaitEarlierKernels() {}
+MXQ_DEVICE void AdmitNextKernel() {}
+MXQ_DEVICE void Prefetch(const void* /*from*/) {}
 
 template <typename T>
 MXQ_DEVICE T LoadInput(const T* from) {
@@ -260,5 +272,9 @@ Error Enqueue(void (*kernel)(Arguments), int64_t blocks, int threads, Stream str
 }
 
 #endif
+
+MXQ_DEVICE void AtomicAdd(uint64_t& total, uint64_t count) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(&total), count);
+}
 
 }  // namespace mxq::gpu

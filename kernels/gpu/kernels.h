@@ -2,18 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "mxq/kernels/format/activation.h"
 #include "mxq/kernels/format/group.h"
 #include "mxq/kernels/format/product.h"
 #include "mxq/kernels/format/scale.h"
 #include "mxq/kernels/format/statistics.h"
+#include "mxq/kernels/format/tail.h"
 #include "mxq/kernels/gpu/runtime.h"
+#include "mxq/kernels/gpu/work.h"
 
 namespace mxq::gpu {
-
-// The consecutive values of a row that one thread handles.
-inline constexpr int kLaneValues = 8;
 
 struct Matrix {
   int64_t rows;
@@ -29,14 +29,14 @@ struct Matrix {
 // Values or codes to read.
 struct Input {
   const void* first;
-  int32_t row_gap;  // The values between the end of a row and the start of the next.
+  int64_t row_stride;  // It fits 32 bits, unless the plan is plain.
 };
 
-// How a plan that is not plain divides into bands.
-struct Bands {
-  int64_t count;
-  ScaleLayout layout;
-  const Group* group_of_band;  // Null if the matrix is one group.
+// How a plan that is not plain is shared out.
+struct Work {
+  Cut cut;
+  GroupTable table;
+  int64_t most_units;
 };
 
 // One direction's results. Null if that direction is not wanted.
@@ -46,51 +46,61 @@ struct QuantizedParts {
   DirectionStatistics* statistics;  // May be null without a report.
 };
 
-enum class FusedStep : uint8_t { kNone, kActivation, kBackward };
+enum class FusedStep : uint8_t {
+  kNone,
+  kActivation,
+  kBackward,
+  kGated,
+  kGatedBackward,
+  kOss,
+  kOssBackward
+};
 
 struct QuantizeArguments {
   Matrix matrix;
-  Bands bands;
+  Work work;
   ScaleFormula formula;
   ActivationFormula activation;
   FusedStep step;
   bool report_errors;
+  bool square_blocks;
+  bool transposes;  // The colwise data.
   Input values;
   Input activation_input;
+  const float* row_weights;  // May be null.
   QuantizedParts rowwise;
   QuantizedParts colwise;
-  float* band_sums;  // Null without dbias.
+  float* band_sums;      // Null without dbias.
+  float* gradient_sums;  // Null without a gradient of the row weights.
 };
 
 struct DequantizeArguments {
   Matrix matrix;
-  Bands bands;
+  Work work;  // In strips of kBlockSize rows.
   bool colwise;
+  bool transposed;
   Input data;
   const uint8_t* scales;
   void* values;
 };
 
-// Where the groups are described in device memory. Both are null if there is one group.
-struct GroupTables {
-  Group* groups;
-  Group* group_of_band;  // May be null on its own.
+struct PlacingArguments {
+  GroupTable table;  // To fill.
+  Cut cut;
+  int32_t rows;
+  GroupNumbers numbers;    // For device groups.
+  Tails tails;             // To clear.
+  Statistics* statistics;  // May be null.
 };
 
-struct DbiasArguments {
+// The last step of dbias, or of the gradient of row weights.
+struct SumArguments {
   int64_t rows;
   int64_t cols;
   ScaleLayout layout;
-  int64_t group_count;
-  const Group* groups;  // Null if there is one.
-  const float* band_sums;
-  float* dbias;
-};
-
-struct MatmulArguments {
-  Product product;
-  int most_a_lines;  // In a group.
-  int mean_a_lines;  // In the groups that have any.
+  GroupTable table;
+  const float* terms;
+  float* sums;
 };
 
 // Starts as all zero.
@@ -111,19 +121,25 @@ Error DequantizeBlocks(const DequantizeArguments& arguments, Stream stream);
 
 // For all other plans. These need at least one value.
 Error QuantizeTiles(const QuantizeArguments& arguments, Stream stream);
+Error QuantizeGatedTiles(const QuantizeArguments& arguments, Stream stream);
 Error DequantizeTiles(const DequantizeArguments& arguments, Stream stream);
 
-// These need a product with at least one value. The second needs kHasTensorCores, and e4m3 or e5m2.
-Error MultiplyTiles(const Product& product, Stream stream);
-namespace tensor_cores {
-Error Multiply(const MatmulArguments& arguments, Stream stream);
-}  // namespace tensor_cores
+// Calls `function` with whether the lines of `a`, and those of `b`, run down, as constants.
+template <typename Function>
+auto DispatchOrders(const Product& product, const Function& function) {
+  if (product.a.lines_run_down()) return function(std::true_type(), std::true_type());
+  return product.b.lines_run_down() ? function(std::false_type(), std::true_type())
+                                    : function(std::false_type(), std::false_type());
+}
 
-// Fills `tables` from `groups` in host memory, which need not outlive the call.
-Error DescribeGroups(const Group* groups, int64_t count, ScaleLayout layout,
-                     const GroupTables& tables, Stream stream);
+// For `bands` bands of kBandRows. It needs a product with at least one value.
+Error MultiplyTiles(const Product& product, int64_t bands, Stream stream);
 
-Error SumBands(const DbiasArguments& arguments, Stream stream);
+// Fills the table: from device groups, or else from `groups`, which need not outlive the call.
+Error PlaceGroups(const PlacingArguments& arguments, const Group* groups, Stream stream);
+
+Error SumBands(const SumArguments& arguments, Stream stream);
+Error SumGradientRuns(const SumArguments& arguments, Stream stream);
 
 Error CompareCodecs(const ComparisonArguments& arguments, Stream stream);
 

@@ -5,6 +5,8 @@
 
 #include "mxq/base/status.h"
 #include "mxq/kernels/gpu/kernels.h"
+#include "mxq/kernels/gpu/launch_groups.h"
+#include "mxq/kernels/plan/tails.h"
 
 namespace mxq::gpu {
 namespace {
@@ -14,19 +16,21 @@ T* InWorkspace(const Buffers& buffers, int64_t offset) {
   return reinterpret_cast<T*>(static_cast<std::byte*>(buffers.workspace) + offset);
 }
 
-bool IsAligned(Part part, const void* buffer) {
-  const auto address = reinterpret_cast<uintptr_t>(buffer);
-  if (IsData(part)) return address % kLaneValues == 0;
-  return IsScales(part) || part == Part::kDbias || address % 16 == 0;
+// Whether each of its rows starts where a thread can move eight values at once.
+bool IsAligned(const Plan& plan, Part part, const void* buffer, int64_t row_stride = 0) {
+  // Kernels see for themselves where a group starts in transposed data.
+  if (!IsMatrix(part) || (part == Part::kColwiseData && plan.encoding().transpose_colwise))
+    return true;
+  return reinterpret_cast<uintptr_t>(buffer) % (IsData(part) ? kLaneValues : 16) == 0 &&
+         (plan.cols(part) | row_stride) % kLaneValues == 0;
 }
 
 Matrix MatrixOf(const Plan& plan, const Buffers& buffers, const Codecs& codecs) {
   bool aligned = plan.cols() % kLaneValues == 0;
   for (const Part part : plan.inputs()) {
-    aligned &=
-        IsAligned(part, buffers.inputs[part]) && buffers.row_strides[part] % kLaneValues == 0;
+    aligned &= IsAligned(plan, part, buffers.inputs[part], buffers.row_strides[part]);
   }
-  for (const Part part : plan.outputs()) aligned &= IsAligned(part, buffers.outputs[part]);
+  for (const Part part : plan.outputs()) aligned &= IsAligned(plan, part, buffers.outputs[part]);
   return {.rows = plan.rows(),
           .cols = plan.cols(),
           .rowwise_blocks = plan.rows() * CeilDiv(plan.cols(), kBlockSize),
@@ -37,21 +41,25 @@ Matrix MatrixOf(const Plan& plan, const Buffers& buffers, const Codecs& codecs) 
 }
 
 Input InputOf(const Plan& plan, const Buffers& buffers, Part part) {
-  return {buffers.inputs[part], static_cast<int32_t>(buffers.RowStride(plan, part) - plan.cols())};
+  return {buffers.inputs[part], buffers.RowStride(plan, part)};
 }
 
-GroupTables TablesOf(const Plan& plan, const Buffers& buffers) {
-  if (plan.groups().size() <= 1) return {};
-  return {.groups = InWorkspace<Group>(buffers, plan.workspace().groups),
-          .group_of_band = InWorkspace<Group>(buffers, plan.workspace().band_groups)};
+Work WorkOf(const Plan& plan, const Buffers& buffers) {
+  if (plan.plain()) return {};
+  const ScaleLayout layout = plan.encoding().scale_layout;
+  const Cut cut = plan.operation() == Operation::kQuantize ? Cut::IntoTiles(layout, plan.cols())
+                                                           : Cut{layout, kBlockSize};
+  const bool has_table = plan.has_device_groups() || plan.group_count() > 1;
+  return {cut,
+          has_table ? TableIn(InWorkspace<void>(buffers, plan.workspace().group_table), plan)
+                    : GroupTable{.count = 1},
+          MostUnits(plan, cut)};
 }
 
-Bands BandsOf(const Plan& plan, const Buffers& buffers) {
-  return {plan.bands(), plan.encoding().scale_layout, TablesOf(plan, buffers).group_of_band};
-}
-
-float* BandSumsOf(const Plan& plan, const Buffers& buffers) {
-  return plan.spec().fusion.dbias ? static_cast<float*>(buffers.workspace) : nullptr;
+// The partial sums of `output`, if the plan has that.
+float* SumsFor(const Plan& plan, const Buffers& buffers, Part output) {
+  if (plan.bytes(output) == 0) return nullptr;
+  return output == Part::kDbias ? InWorkspace<float>(buffers, 0) : GradientSumsOf(plan, buffers);
 }
 
 QuantizedParts PartsOf(const Plan& plan, const Buffers& buffers, Part data, Part scales,
@@ -64,65 +72,87 @@ QuantizedParts PartsOf(const Plan& plan, const Buffers& buffers, Part data, Part
 }
 
 FusedStep StepOf(const Fusion& fusion) {
-  if (fusion.activation == Activation::kNone) return FusedStep::kNone;
-  return fusion.backward ? FusedStep::kBackward : FusedStep::kActivation;
+  using enum FusedStep;
+  if (fusion.activation == Activation::kNone) return kNone;
+  if (fusion.activation == Activation::kSwigluOss) return fusion.backward ? kOssBackward : kOss;
+  if (IsGated(fusion.activation)) return fusion.backward ? kGatedBackward : kGated;
+  return fusion.backward ? kBackward : kActivation;
 }
 
-Error Quantize(const Plan& plan, const Buffers& buffers, Stream stream, const Codecs& codecs) {
+Error Quantize(const Plan& plan, const Buffers& buffers, const Matrix& matrix, const Work& work,
+               Stream stream) {
   const QuantizeSpec& spec = plan.spec();
   const QuantizeArguments arguments = {
-      .matrix = MatrixOf(plan, buffers, codecs),
-      .bands = BandsOf(plan, buffers),
+      .matrix = matrix,
+      .work = work,
       .formula = FormulaOf(spec.rule, spec.encoding.element),
       .activation = FormulaOf(spec.fusion.activation),
       .step = StepOf(spec.fusion),
       .report_errors = spec.report_errors,
+      .square_blocks = spec.block == ScaleBlock::k32x32,
+      .transposes = spec.encoding.transpose_colwise,
       .values = InputOf(plan, buffers, Part::kValues),
       .activation_input = InputOf(plan, buffers, Part::kActivationInput),
+      .row_weights = spec.fusion.row_weights
+                         ? static_cast<const float*>(buffers.inputs[Part::kRowWeights])
+                         : nullptr,
       .rowwise =
           PartsOf(plan, buffers, Part::kRowwiseData, Part::kRowwiseScales, &Statistics::rowwise),
       .colwise =
           PartsOf(plan, buffers, Part::kColwiseData, Part::kColwiseScales, &Statistics::colwise),
-      .band_sums = BandSumsOf(plan, buffers)};
+      .band_sums = SumsFor(plan, buffers, Part::kDbias),
+      .gradient_sums = SumsFor(plan, buffers, Part::kRowWeightsGradient)};
   return plan.plain() ? QuantizeBlocks(arguments, stream) : QuantizeTiles(arguments, stream);
 }
 
-Error Dequantize(const Plan& plan, const Buffers& buffers, Stream stream, const Codecs& codecs) {
+Error Dequantize(const Plan& plan, const Buffers& buffers, const Matrix& matrix, const Work& work,
+                 Stream stream) {
   const DequantizeArguments arguments = {
-      .matrix = MatrixOf(plan, buffers, codecs),
-      .bands = BandsOf(plan, buffers),
+      .matrix = matrix,
+      .work = work,
       .colwise = HasColwise(plan.encoding().direction),
+      .transposed = plan.encoding().transpose_colwise,
       .data = InputOf(plan, buffers, plan.inputs()[0]),
       .scales = static_cast<const uint8_t*>(buffers.inputs[plan.inputs()[1]]),
       .values = buffers.outputs[Part::kValues]};
   return plan.plain() ? DequantizeBlocks(arguments, stream) : DequantizeTiles(arguments, stream);
 }
 
-Error FinishDbias(const Plan& plan, const Buffers& buffers, Stream stream) {
-  return SumBands({.rows = plan.rows(),
-                   .cols = plan.cols(),
-                   .layout = plan.encoding().scale_layout,
-                   .group_count = std::ssize(plan.groups()),
-                   .groups = TablesOf(plan, buffers).groups,
-                   .band_sums = BandSumsOf(plan, buffers),
-                   .dbias = static_cast<float*>(buffers.outputs[Part::kDbias])},
-                  stream);
+Error Place(const Plan& plan, const Buffers& buffers, const Work& work, Stream stream) {
+  return PlaceGroups({.table = work.table,
+                      .cut = work.cut,
+                      .rows = static_cast<int32_t>(plan.rows()),
+                      .numbers = NumbersOf(plan, buffers.inputs[Part::kGroups]),
+                      .tails = TailsOf(plan, buffers),
+                      .statistics = buffers.statistics},
+                     plan.groups().data(), stream);
+}
+
+Error FinishSums(const Plan& plan, const Buffers& buffers, const Work& work, Part output,
+                 Stream stream) {
+  if (plan.bytes(output) == 0) return kSuccess;
+  const SumArguments arguments = {.rows = plan.rows(),
+                                  .cols = plan.cols(),
+                                  .layout = work.cut.layout,
+                                  .table = work.table,
+                                  .terms = SumsFor(plan, buffers, output),
+                                  .sums = static_cast<float*>(buffers.outputs[output])};
+  return output == Part::kDbias ? SumBands(arguments, stream) : SumGradientRuns(arguments, stream);
 }
 
 }  // namespace
 
 absl::Status Launch(const Plan& plan, const Buffers& buffers, Stream stream, const Codecs& codecs) {
   MXQ_RETURN_IF_ERROR(CheckBuffers(plan, buffers));
-  Error error = kSuccess;
-  if (plan.groups().size() > 1) {
-    error = DescribeGroups(plan.groups().data(), std::ssize(plan.groups()),
-                           plan.encoding().scale_layout, TablesOf(plan, buffers), stream);
-  }
+  const Work work = WorkOf(plan, buffers);
+  Error error = work.table.groups != nullptr ? Place(plan, buffers, work, stream) : kSuccess;
   if (error == kSuccess && plan.bytes(Part::kValues) > 0) {
-    error = plan.operation() == Operation::kQuantize ? Quantize(plan, buffers, stream, codecs)
-                                                     : Dequantize(plan, buffers, stream, codecs);
+    const auto run = plan.operation() == Operation::kQuantize ? Quantize : Dequantize;
+    error = run(plan, buffers, MatrixOf(plan, buffers, codecs), work, stream);
   }
-  if (error == kSuccess && plan.bytes(Part::kDbias) > 0) error = FinishDbias(plan, buffers, stream);
+  for (const Part sums : {Part::kDbias, Part::kRowWeightsGradient}) {
+    if (error == kSuccess) error = FinishSums(plan, buffers, work, sums, stream);
+  }
   return ToStatus(error, "cannot launch a kernel");
 }
 

@@ -18,6 +18,12 @@ absl::Status Launch(const Plan& plan, const Buffers& buffers, Stream stream,
 absl::Status Launch(const MatmulPlan& plan, const MatmulBuffers& buffers, Stream stream,
                     const Codecs& codecs = {});
 
+inline constexpr int64_t kMaxScratchBytes = 512 << 20;
+
+// What a launch makes use of in MatmulBuffers::scratch, which is often nothing.
+int64_t ScratchBytes(const MatmulPlan& plan);
+inline int64_t ScratchBytes(const Plan& /*plan*/) { return 0; }
+
 // OK for kSuccess, and otherwise an error that says what failed, and the runtime's reason.
 absl::Status ToStatus(Error error, const char* what);
 

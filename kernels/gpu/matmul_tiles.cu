@@ -26,36 +26,41 @@ struct Panel {
   alignas(16) float at[kBlockSize][kLines + kQuad];  // Padded, to spread a line over the banks.
 
   // Threads take quads in the order of memory. Past an edge, values are zero.
-  template <bool kColwise>
+  template <bool kRunDown>
   MXQ_DEVICE void Decode(const Factor& factor, const ElementFormat& format, int first_line,
                          int block) {
-    constexpr int kRowQuads = (kColwise ? kLines : kBlockSize) / kQuad;
-    const int first_row = kColwise ? block * kBlockSize : first_line;
-    const int first_col = kColwise ? first_line : block * kBlockSize;
-    const int rows = (kColwise ? factor.depth : factor.lines) - first_row;
-    const int cols = (kColwise ? factor.lines : factor.depth) - first_col;
+    constexpr int kRowQuads = (kRunDown ? kLines : kBlockSize) / kQuad;
+    const int first_row = kRunDown ? block * kBlockSize : first_line;
+    const int first_col = kRunDown ? first_line : block * kBlockSize;
+    const int rows = (kRunDown ? factor.depth : factor.lines) - first_row;
+    const int cols = (kRunDown ? factor.lines : factor.depth) - first_col;
     for (int quad = threadIdx.x; quad < kLines * kBlockSize / kQuad; quad += kThreads) {
       const int row = quad / kRowQuads;
       const int col = quad % kRowQuads * kQuad;
       const int count = row < rows ? cols - col : 0;
       Values<Dtype::kF32, kQuad> values = {};
-      if (count > 0) {
-        const auto codes = QuadDecoder::Codes::Load<false>(
-            factor.data + (first_row + row) * factor.row_stride + first_col + col, count);
+      const uint8_t* from = factor.data + (first_row + row) * factor.row_stride;
+      if (count > 0 && factor.scales == nullptr) {
+        using Halves = Values<Dtype::kBf16, kQuad>;
+        const auto* halves = reinterpret_cast<const uint16_t*>(from) + first_col + col;
+        values =
+            Narrow<Dtype::kF32>(Widen<Dtype::kBf16, kQuad>(Halves::Load<false>(halves, count)));
+      } else if (count > 0) {
+        const auto codes = QuadDecoder::Codes::Load<false>(from + first_col + col, count);
         values = QuadDecoder::Decode<IntegerCodec>(format, codes, [&](int i) -> uint32_t {
-          const int line = kColwise ? col + min(i, count - 1) : row;
+          const int line = kRunDown ? col + min(i, count - 1) : row;
           return factor.scales[factor.grid.Offset(first_line + line, block)];
         });
       }
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-        (kColwise ? at[row][col + i] : at[col + i][row]) = __uint_as_float(values.word[i]);
+        (kRunDown ? at[row][col + i] : at[col + i][row]) = __uint_as_float(values.word[i]);
       }
     }
   }
 };
 
-template <bool kColwise>
+template <bool kADown, bool kBDown>
 __global__ void __launch_bounds__(kThreads) MatmulKernel(const Product product) {
   __shared__ Panel<kBandRows> a;
   __shared__ Panel<kTileLines> b;
@@ -65,15 +70,15 @@ __global__ void __launch_bounds__(kThreads) MatmulKernel(const Product product) 
   const int a_line = threadIdx.x / kThreadsAcross * kThreadLines;
   const int b_line = threadIdx.x % kThreadsAcross * kQuad;
   AwaitEarlierKernels();
-  const ProductBand band = product.Band(blockIdx.x / across);
+  const ProductBand band = product.Band(product.PlaceOf(blockIdx.x / across));
   if (band.first_line >= band.a.lines) return;
   const bool has_sums =
       band.first_line + a_line < band.a.lines && first_b_line + b_line < band.b.lines;
 
   FloatsOf<kQuad> sums[kThreadLines] = {};
   for (int block = 0; block < CeilDiv(band.a.depth, kBlockSize); ++block) {
-    a.Decode<kColwise>(band.a, product.a.format, band.first_line, block);
-    b.Decode<kColwise>(band.b, product.b.format, first_b_line, block);
+    a.Decode<kADown>(band.a, product.a.format, band.first_line, block);
+    b.Decode<kBDown>(band.b, product.b.format, first_b_line, block);
     __syncthreads();
     if (has_sums) {
 #pragma unroll 8
@@ -95,9 +100,10 @@ __global__ void __launch_bounds__(kThreads) MatmulKernel(const Product product) 
 
 }  // namespace
 
-Error MultiplyTiles(const Product& product, Stream stream) {
-  return Enqueue(product.colwise ? MatmulKernel<true> : MatmulKernel<false>,
-                 product.bands * CeilDiv(product.cols, kTileLines), kThreads, stream, product);
+Error MultiplyTiles(const Product& product, int64_t bands, Stream stream) {
+  const auto kernel = DispatchOrders(
+      product, [](auto a_down, auto b_down) { return MatmulKernel<a_down.value, b_down.value>; });
+  return Enqueue(kernel, bands * CeilDiv(product.cols, kTileLines), kThreads, stream, product);
 }
 
 }  // namespace mxq::gpu

@@ -1,8 +1,7 @@
 // How quantizing is shared out in plans that are not plain.
 //
-// A thread block takes a tile of one band by 128 columns, whose scales in either direction are one
-// whole 512-byte tile of the swizzled layout. A warp takes 32 rows by 64 columns of that, and a
-// thread 8 by 8, so every block, rowwise or colwise, lies in the registers of four threads.
+// A thread block takes a tile (work.h), and a thread 8 rows by 8 columns of that. A warp has all of
+// a strip's rows, which are up to 32, so every block lies in the registers of at most four threads.
 #pragma once
 
 #include <cstdint>
@@ -10,94 +9,110 @@
 #include "mxq/kernels/gpu/band.cuh"
 #include "mxq/kernels/gpu/values.cuh"
 
+#ifndef X_GRAIN
+#define X_GRAIN 2
+#endif
+
 namespace mxq::gpu {
 
-inline constexpr int kTileCols = kBandRows;
-inline constexpr int kLaneRows = kLaneValues;
-inline constexpr int kTileThreads = kBandRows * kTileCols / (kLaneRows * kLaneValues);
+inline constexpr int kTileValues = kBandRows * kBandRows;
+inline constexpr int kTileThreads = kTileValues / (kLaneRows * kLaneValues);
 
-// A warp is this many threads wide. Threads this far apart share colwise blocks.
-inline constexpr int kLanesAcross = kWarpLanes * kLaneRows / kBlockSize;
-inline constexpr int kWarpsAcross = kTileCols / (kLanesAcross * kLaneValues);
+struct Tile {
+  // This thread block's. It has no group if it is past the last.
+  static MXQ_DEVICE Tile Find(const Matrix& matrix, const Work& work) {
+    const auto [group, index] = Unit::Find(work.table, matrix.rows, blockIdx.x);
+    const uint32_t across = work.cut.across;
+    int band = min(static_cast<int>(index / across), group.rows / kBandRows);
+    int place = index - band * across;
+    TileShape shape = TileShape::For(group.rows - band * kBandRows);
+    if (place >= shape.Across(across)) {  // Then it is in a band of padding.
+      place -= shape.Across(across);
+      shape = TileShape::For(0);
+      ++band;
+    }
+    return {{group, band * kBandRows, static_cast<int>(matrix.cols), work.cut.layout},
+            shape,
+            place * shape.cols()};
+  }
 
-// Tiles cover the layout's padding too, so that some tile writes every scale byte.
-MXQ_HOST_DEVICE constexpr uint32_t TilesPerBand(const Matrix& matrix, const Bands& bands) {
-  return CeilDiv(ScaleGrid::Colwise(bands.layout, 0, matrix.cols).lines(), kTileCols);
-}
+  // Those that the tensor has from its first on.
+  MXQ_DEVICE int cols() const { return band.cols - first_col; }
+
+  Band band;
+  TileShape shape;
+  int first_col;
+};
 
 // This thread's place in its tile.
-struct Lane {
-  static MXQ_DEVICE int first_row() {
-    const uint32_t warp = threadIdx.x / kWarpLanes;
-    return warp / kWarpsAcross * kBlockSize + threadIdx.x % kWarpLanes / kLanesAcross * kLaneRows;
-  }
-  static MXQ_DEVICE int first_col() {
-    const uint32_t warp = threadIdx.x / kWarpLanes;
-    return (warp % kWarpsAcross * kLanesAcross + threadIdx.x % kLanesAcross) * kLaneValues;
-  }
-};
-
-// This thread block's tile, and this thread's rows in it.
-struct Tile {
-  int band_index;
-  int first_col;
-  Band band;
-
-  MXQ_DEVICE Tile(const Matrix& matrix, const Bands& bands)
-      : band_index(blockIdx.x / TilesPerBand(matrix, bands)),
-        first_col(blockIdx.x % TilesPerBand(matrix, bands) * kTileCols),
-        band(matrix, bands, band_index) {}
-
-  MXQ_DEVICE int64_t IndexOf(int row) const {
-    return band.IndexOf(Lane::first_row(), first_col + Lane::first_col()) + row * band.cols();
-  }
-
-  template <typename Item>
-  MXQ_DEVICE const Item* Find(const Input& input, int row) const {
-    return band.Find<Item>(input, Lane::first_row(), first_col + Lane::first_col()) +
-           int64_t{band.cols() + input.row_gap} * row;
-  }
-
-  MXQ_DEVICE int ValuesIn(int row) const {
-    return band.ValuesFrom(Lane::first_row() + row, first_col + Lane::first_col());
-  }
-};
-
-// A tile's scales in one direction, gathered in shared memory so that they leave it together.
-template <bool kColwise>
-class TileScales {
+class Lane {
  public:
-  // One for each of a thread's rows, or for each of its columns.
-  using OfLane = Words<kLaneValues / 4, uint8_t>;
+  // The threads that share columns take turns at a strip's rows, so that a short strip takes them
+  // fewer steps. With `keeps_runs`, each has consecutive rows instead.
+  MXQ_DEVICE Lane(const Tile& tile, bool keeps_runs) {
+    const int lane_bits = min(tile.shape.height, 2);  // Of the threads down a warp.
+    const int warp_bits = tile.shape.height - lane_bits;
+    const uint32_t warp = threadIdx.x / kWarpLanes;
+    const uint32_t lane = threadIdx.x % kWarpLanes;
+    const int warps_across = kTileThreads / kWarpLanes >> warp_bits;
+    const int strip = warp >> (3 - warp_bits);
+    const int turn = lane >> (5 - lane_bits);
+    lanes_across_ = kWarpLanes >> lane_bits;
+    const int warp_col = (warp & (warps_across - 1)) * lanes_across_ * kLaneValues;
 
-  MXQ_DEVICE void Put(const OfLane& scales) {
-    const int line = kColwise ? Lane::first_col() : Lane::first_row();
-    const int along = kColwise ? Lane::first_row() : Lane::first_col();
-    if (along % kBlockSize == 0) reinterpret_cast<OfLane&>(at_[along / kBlockSize][line]) = scales;
+    step_bits_ = keeps_runs ? 0 : lane_bits;
+    down_ = (strip << lane_bits) + turn;
+    row_ = strip * kBlockSize + (keeps_runs ? turn * kLaneRows : turn);
+    col_ = warp_col + (lane & (lanes_across_ - 1)) * kLaneValues;
+    tensor_row_ = tile.band.RowInTensor(row_);
+    tensor_col_ = tile.first_col + col_;
+    cols_ = tile.cols() - col_;
+    const auto steps_from = [&](int row, int col) {
+      return col < tile.cols() ? (tile.band.rows() - row + (1 << step_bits_) - 1) >> step_bits_ : 0;
+    };
+    rows_ = steps_from(row_, col_);
+    warp_steps_ = steps_from(strip * kBlockSize, warp_col);
   }
 
-  // Calls `visit(scale, offset)` on this thread's share, with the offset of each in its part.
+  // In the tile.
+  MXQ_DEVICE int row(int step) const { return row_ + (step << step_bits_); }
+  MXQ_DEVICE int col() const { return col_; }
+  MXQ_DEVICE int down() const { return down_; }  // The threads above this one.
+
+  MXQ_DEVICE int tensor_row(int step) const { return tensor_row_ + (step << step_bits_); }
+  MXQ_DEVICE int tensor_col() const { return tensor_col_; }
+
+  // What the tensor has from its first on, which may be more than its share, or less than none.
+  MXQ_DEVICE int rows() const { return rows_; }
+  MXQ_DEVICE int cols() const { return cols_; }
+  MXQ_DEVICE int ValuesIn(int step) const { return step < rows_ ? cols_ : 0; }
+
+  // Threads this far apart share colwise blocks.
+  MXQ_DEVICE int lanes_across() const { return lanes_across_; }
+
+  MXQ_DEVICE bool warp_is_idle() const { return warp_steps_ <= 0; }
+
+  // Calls `visit(step)` on the whole warp, for each step in which it has a row, and perhaps more.
   template <typename Visit>
-  MXQ_DEVICE void ForEach(const Tile& tile, const Visit& visit) const {
-    const uint32_t first_line = kColwise ? tile.first_col : tile.band.first_row();
-    const uint32_t first_value = kColwise ? tile.band.first_row() : tile.first_col;
-    // Neighbouring threads take neighbouring bytes, as far as the layout has them.
-    const bool blocks_adjoin = tile.band.Grid<kColwise>().BlockOffset(1) == 1;
+  MXQ_DEVICE void ForEachStep(const Visit& visit) const {
 #pragma unroll
-    for (int turn = 0; turn < kBlocks * kLines / kTileThreads; ++turn) {
-      const uint32_t i = turn * kTileThreads + threadIdx.x;
-      const uint32_t block = blocks_adjoin ? i % kBlocks : i / kLines;
-      const uint32_t line = blocks_adjoin ? i / 4 % 4 * 32 + i / 16 : i % kLines;
-      tile.band.VisitScale<kColwise>(first_line + line, first_value / kBlockSize + block,
-                                     [&](int64_t offset) { visit(at_[block][line], offset); });
+    for (int step = 0; step < kLaneRows; ++step) {
+      if (step > 0 && step % X_GRAIN == 0 && step >= warp_steps_) break;
+      visit(step);
     }
   }
 
  private:
-  static constexpr int kLines = kTileCols;
-  static constexpr int kBlocks = kTileCols / kBlockSize;
-
-  alignas(OfLane) uint8_t at_[kBlocks][kLines];
+  int lanes_across_;
+  int step_bits_;
+  int down_;
+  int row_;
+  int col_;
+  int tensor_row_;
+  int tensor_col_;
+  int rows_;
+  int cols_;
+  int warp_steps_;
 };
 
 }  // namespace mxq::gpu

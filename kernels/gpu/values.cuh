@@ -27,11 +27,11 @@ struct FloatsOf {
 
 using Floats = FloatsOf<kLaneValues>;
 
-template <Dtype kType>
-MXQ_DEVICE Floats Widen(const Values<kType>& values) {
-  Floats floats;
+template <Dtype kType, int kCount = kLaneValues>
+MXQ_DEVICE FloatsOf<kCount> Widen(const Values<kType, kCount>& values) {
+  FloatsOf<kCount> floats;
 #pragma unroll
-  for (int i = 0; i < kLaneValues; i += 2) {
+  for (int i = 0; i < kCount; i += 2) {
     float2 pair;
     if constexpr (kType == Dtype::kF32) {
       pair = {__uint_as_float(values.word[i]), __uint_as_float(values.word[i + 1])};
@@ -59,6 +59,27 @@ MXQ_DEVICE Values<kType, kCount> Narrow(const FloatsOf<kCount>& floats) {
     }
   }
   return values;
+}
+
+// Turns eight rows of eight codes into their columns.
+MXQ_DEVICE void Transpose(Codes (&codes)[kLaneValues]) {
+  Codes columns[kLaneValues];
+#pragma unroll
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    const int down = quarter / 2;
+    const int across = quarter % 2;
+    const auto word = [&](int row) { return codes[4 * down + row].word[across]; };
+    const uint32_t left[] = {PickBytes<0, 4, 1, 5>(word(0), word(1)),
+                             PickBytes<0, 4, 1, 5>(word(2), word(3))};
+    const uint32_t right[] = {PickBytes<2, 6, 3, 7>(word(0), word(1)),
+                              PickBytes<2, 6, 3, 7>(word(2), word(3))};
+    columns[4 * across].word[down] = PickBytes<0, 1, 4, 5>(left[0], left[1]);
+    columns[4 * across + 1].word[down] = PickBytes<2, 3, 6, 7>(left[0], left[1]);
+    columns[4 * across + 2].word[down] = PickBytes<0, 1, 4, 5>(right[0], right[1]);
+    columns[4 * across + 3].word[down] = PickBytes<2, 3, 6, 7>(right[0], right[1]);
+  }
+#pragma unroll
+  for (int i = 0; i < kLaneValues; ++i) codes[i] = columns[i];
 }
 
 // Magnitudes are compared as integers: two at a time, and with NaN above Inf above every number.

@@ -33,10 +33,26 @@ struct Words {
     } else if (!kAligned && items >= kItems) {
       words.LoadShifted(reinterpret_cast<const uint8_t*>(from));
     } else if (!kAligned && items > 0) {
+      words = Gather(min(items, kItems - 1), [=](int i) { return from + i; });
+    }
+    return words;
+  }
+
+  // Reads all of them, from any address. It has no branch, so several can be in flight at once.
+  static MXQ_DEVICE Words LoadWhole(const Item* from) {
+    Words words;
+    words.LoadShifted(reinterpret_cast<const uint8_t*>(from));
+    return words;
+  }
+
+  // As Load, with each item from `address_of(i)`.
+  template <typename AddressOf>
+  static MXQ_DEVICE Words Gather(int items, const AddressOf& address_of) {
+    Words words = {};
 #pragma unroll
-      for (int i = 0; i < kItems - 1; ++i) {
-        if (i < items) words.word[i / kItemsPerWord] |= uint32_t{LoadInput(from + i)} << ShiftOf(i);
-      }
+    for (int i = 0; i < kItems; ++i) {
+      if (i < items)
+        words.word[i / kItemsPerWord] |= uint32_t{LoadInput(address_of(i))} << ShiftOf(i);
     }
     return words;
   }

@@ -6,17 +6,18 @@ AnyPlan::AnyPlan(const Plan& plan)
     : plan_(&plan),
       input_count_(plan.inputs().size()),
       workspace_bytes_(plan.workspace_bytes()),
-      has_statistics_(plan.operation() == Operation::kQuantize) {
+      has_statistics_(plan.operation() == Operation::kQuantize || plan.has_device_groups()) {
   for (const Part part : plan.inputs()) operands_[count_++] = OperandOf(plan, part);
   for (const Part part : plan.outputs()) operands_[count_++] = OperandOf(plan, part);
 }
 
 AnyPlan::AnyPlan(const MatmulPlan& plan)
     : plan_(&plan),
-      input_count_(kMatmulInputs.size()),
+      input_count_(plan.inputs().size()),
       workspace_bytes_(plan.workspace_bytes()),
+      has_statistics_(plan.has_device_groups()),
       multiply_adds_(plan.multiply_adds()) {
-  for (const MatmulInput input : kMatmulInputs) operands_[count_++] = OperandOf(plan, input);
+  for (const MatmulInput input : plan.inputs()) operands_[count_++] = OperandOf(plan, input);
   operands_[count_++] = ProductOf(plan);
 }
 
@@ -37,12 +38,21 @@ Buffers AnyPlan::Bind(const Plan& plan, const AnyBuffers& buffers) {
   return bound;
 }
 
-MatmulBuffers AnyPlan::Bind(const MatmulPlan& /*plan*/, const AnyBuffers& buffers) {
-  const PerOperand<void*>& at = buffers.operands;
-  return {.a = {at[0], at[1], buffers.row_strides[0]},
-          .b = {at[2], at[3], buffers.row_strides[2]},
-          .product = at[4],
-          .workspace = buffers.workspace};
+MatmulBuffers AnyPlan::Bind(const MatmulPlan& plan, const AnyBuffers& buffers) {
+  PerMatmulInput<void*> at;
+  PerMatmulInput<int64_t> strides;
+  size_t next = 0;
+  for (const MatmulInput input : plan.inputs()) {
+    strides[input] = buffers.row_strides[next];
+    at[input] = buffers.operands[next++];
+  }
+  return {.a = {at.a_data, at.a_scales, strides.a_data},
+          .b = {at.b_data, at.b_scales, strides.b_data},
+          .product = buffers.operands[next],
+          .workspace = buffers.workspace,
+          .groups = at.groups,
+          .statistics = buffers.statistics,
+          .scratch = buffers.scratch};
 }
 
 }  // namespace mxq

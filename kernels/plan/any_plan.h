@@ -24,6 +24,7 @@ struct AnyBuffers {
   void* workspace = nullptr;
   Statistics* statistics = nullptr;
   PerOperand<int64_t> row_strides = {};
+  void* scratch = nullptr;  // As in MatmulBuffers.
 };
 
 // A view, which the plan must outlive.

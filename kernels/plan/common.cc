@@ -1,5 +1,7 @@
 #include "mxq/kernels/plan/common.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_join.h"
 #include "mxq/base/status.h"
 
@@ -24,6 +26,10 @@ std::vector<Group> PlaceGroups(const Encoding& encoding) {
         static_cast<int32_t>(ScaleGrid::Colwise(layout, rows, 0, block).blocks());
   }
   return groups;
+}
+
+int64_t MostPaddedRows(int64_t rows, int64_t groups, int64_t step) {
+  return (rows + std::min(groups, rows) * (step - 1)) / step * step;
 }
 
 int64_t BandCount(ScaleLayout layout, const std::vector<Group>& groups) {

@@ -17,6 +17,9 @@ std::string ShapeText(const std::vector<int64_t>& shape);
 // For a resolved encoding within kMaxTiledRows.
 std::vector<Group> PlaceGroups(const Encoding& encoding);
 
+// The most that `rows` rows in `groups` groups come to, if each is padded to a multiple of `step`.
+int64_t MostPaddedRows(int64_t rows, int64_t groups, int64_t step);
+
 // The bands of all `groups`, of which there is at least one.
 int64_t BandCount(ScaleLayout layout, const std::vector<Group>& groups);
 

@@ -22,21 +22,23 @@ void AddFeatures(const char* option, std::vector<std::string>& features) {
 const char* Version() { return MXQ_VERSION; }
 
 ServerInfo DescribeBuild(std::vector<DeviceInfo> devices) {
-  ServerInfo info = {
-      .version = Version(),
-      .devices = std::move(devices),
-      .limits = {.max_rank = kMaxRank,
-                 .max_values = kMaxValues,
-                 .max_groups = kMaxGroups,
-                 .max_tiled_rows = kMaxTiledRows,
-                 .max_tiled_cols = kMaxTiledCols},
-      .features = {"operation:quantize", "operation:dequantize", "operation:matmul"}};
+  ServerInfo info = {.version = Version(),
+                     .devices = std::move(devices),
+                     .limits = {.max_rank = kMaxRank,
+                                .max_values = kMaxValues,
+                                .max_groups = kMaxGroups,
+                                .max_tiled_rows = kMaxTiledRows,
+                                .max_tiled_cols = kMaxTiledCols},
+                     .features = {"operation:quantize", "operation:dequantize", "operation:matmul",
+                                  "encoding:transpose_colwise", "encoding:device_groups",
+                                  "fusion:row_weights", "matmul:mixed", "matmul:a_unquantized"}};
   AddFeatures<Dtype>("dtype", info.features);
   AddFeatures<Element>("element", info.features);
   AddFeatures<ScaleRule>("rule", info.features);
   AddFeatures<Direction>("direction", info.features);
   AddFeatures<ScaleLayout>("scale_layout", info.features);
   AddFeatures<Activation>("activation", info.features);
+  AddFeatures<ScaleBlock>("block", info.features);
   return info;
 }
 

@@ -27,6 +27,10 @@ Encoding PieceOf(const OperandPlan& operand, std::vector<int64_t> group_rows) {
 }  // namespace
 
 MatmulPiece MatmulCutter::Next(int64_t room) {
+  if (!plan_->can_be_cut()) {
+    group_ = plan_->group_count();
+    return {*plan_};
+  }
   const int64_t target_bytes = std::min(room / 2, kTargetBytes);
   const bool cuts_group = plan_->direction() == Direction::kRowwise &&
                           (row_in_group_ > 0 || GroupBytes(group_) > target_bytes);
@@ -64,9 +68,10 @@ MatmulPiece MatmulCutter::Place(std::vector<int64_t> a_rows, std::vector<int64_t
                                 bool ends_group) {
   // It is no larger than the whole, so it is valid too.
   MatmulPlan plan = *MatmulPlan::Create({PieceOf(plan_->a(), std::move(a_rows)),
-                                         PieceOf(plan_->b(), std::move(b_rows)), plan_->dtype()});
+                                         PieceOf(plan_->b(), std::move(b_rows)), plan_->dtype(),
+                                         plan_->a().unquantized()});
   MatmulPiece piece = {std::move(plan), offsets_, product_offset_};
-  for (const MatmulInput input : kMatmulInputs) {
+  for (const MatmulInput input : plan_->inputs()) {
     const Operand operand = OperandOf(piece.plan, input);
     if (ends_group || operand.tensor == &piece.plan.a().parts()) offsets_[input] += operand.bytes();
   }
@@ -78,7 +83,7 @@ int64_t MatmulCutter::BytesFor(int64_t a_rows, int64_t b_rows) const {
   const OperandPlan& a = plan_->a();
   const OperandPlan& b = plan_->b();
   const int64_t values =
-      plan_->direction() == Direction::kRowwise ? a_rows * b_rows : a.cols() * b.cols();
+      (plan_->direction() == Direction::kRowwise ? a_rows : a.cols()) * plan_->product().cols();
   return OperandBytes(a, a_rows) + OperandBytes(b, b_rows) + values * SizeOf(plan_->dtype());
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "mxq/kernels/plan/matmul_input.h"
@@ -17,7 +18,8 @@ struct MatmulPiece {
 };
 
 // A piece is some whole groups or, if rowwise, some rows of one group of `a` with all of that group
-// of `b`. No sum is ever split. A copy goes on from where the original stood.
+// of `b`. No sum is split between pieces, and a plan that cannot be cut is one piece. A copy goes
+// on from where the original stood.
 class MatmulCutter {
  public:
   // Inputs and product: much more than a call costs, and little to hold or to lose.
@@ -26,7 +28,7 @@ class MatmulCutter {
   // `plan` must outlive the cutter.
   explicit MatmulCutter(const MatmulPlan& plan) : plan_(&plan) {}
 
-  bool done() const { return group_ == plan_->a().groups().size(); }
+  bool done() const { return std::cmp_equal(group_, plan_->group_count()); }
 
   // Its inputs and product take at most half of `room`, and at most kTargetBytes, where that wastes
   // no work. They pass `room` only if the least that can be cut does. Requires !done().

@@ -1,4 +1,4 @@
-// The four byte strings that go into a matmul.
+// The byte strings that go into a matmul.
 #pragma once
 
 #include <array>
@@ -12,8 +12,7 @@
 
 namespace mxq {
 
-enum class MatmulInput : uint8_t { kAData, kAScales, kBData, kBScales };
-
+// Those of two quantized operands. MatmulPlan::inputs has those of any plan.
 inline constexpr std::array kMatmulInputs = {MatmulInput::kAData, MatmulInput::kAScales,
                                              MatmulInput::kBData, MatmulInput::kBScales};
 
@@ -24,6 +23,7 @@ struct PerMatmulInput {
   T a_scales{};
   T b_data{};
   T b_scales{};
+  T groups{};
 
   constexpr T& operator[](MatmulInput input) { return this->*Member(input); }
   constexpr const T& operator[](MatmulInput input) const { return this->*Member(input); }
@@ -31,8 +31,8 @@ struct PerMatmulInput {
  private:
   static constexpr auto Member(MatmulInput input) {
     using Self = PerMatmulInput;
-    return std::array{&Self::a_data, &Self::a_scales, &Self::b_data,
-                      &Self::b_scales}[static_cast<size_t>(input)];
+    return std::array{&Self::a_data, &Self::a_scales, &Self::b_data, &Self::b_scales,
+                      &Self::groups}[static_cast<size_t>(input)];
   }
 };
 

@@ -13,13 +13,18 @@ namespace {
 using Shape = std::vector<int64_t>;
 
 absl::Status CheckGroupCounts(const OperandPlan& a, const OperandPlan& b) {
-  if (a.groups().size() == b.groups().size()) return absl::OkStatus();
+  if (a.parts().group_count() == b.parts().group_count()) return absl::OkStatus();
   return InvalidArgument("a has %d group(s) and b has %d; expected as many in each",
-                         a.groups().size(), b.groups().size());
+                         a.parts().group_count(), b.parts().group_count());
 }
 
+// Of the rowwise form and the mixed one.
 absl::StatusOr<Shape> RowwiseShape(const OperandPlan& a, const OperandPlan& b) {
-  if (a.cols() != b.cols()) {
+  const bool is_mixed = b.encoding().direction == Direction::kColwise;
+  if (b.parts().has_device_groups()) {
+    return InvalidArgument("the groups of b must be of one size, and so cannot be device groups");
+  }
+  if (!is_mixed && a.cols() != b.cols()) {
     return InvalidArgument("rowwise operands need the same last dimension, not %d and %d", a.cols(),
                            b.cols());
   }
@@ -30,8 +35,13 @@ absl::StatusOr<Shape> RowwiseShape(const OperandPlan& a, const OperandPlan& b) {
         "the groups of b must be of one size, but group %d has %d rows and group 0 has %d",
         at + 1 - rows.begin(), at[1], at[0]);
   }
+  if (is_mixed && a.cols() != rows.front()) {
+    return InvalidArgument(
+        "a rowwise a has %d columns, so a colwise b needs as many rows in each group, not %d",
+        a.cols(), rows.front());
+  }
   Shape shape = a.encoding().shape;
-  shape.back() = rows.front();
+  shape.back() = is_mixed ? b.cols() : rows.front();
   return shape;
 }
 
@@ -41,6 +51,12 @@ absl::StatusOr<Shape> ColwiseShape(const OperandPlan& a, const OperandPlan& b) {
                            b.rows());
   }
   MXQ_RETURN_IF_ERROR(CheckGroupCounts(a, b));
+  if (a.encoding().device_groups != b.encoding().device_groups) {
+    return InvalidArgument("colwise operands need the same groups, given in the same way");
+  }
+  if (a.encoding().transpose_colwise != b.encoding().transpose_colwise) {
+    return InvalidArgument("colwise operands must both be transposed, or neither");
+  }
   const std::vector<int64_t>& rows = a.encoding().group_rows;
   if (const auto [in_a, in_b] = absl::c_mismatch(rows, b.encoding().group_rows);
       in_a != rows.end()) {
@@ -48,14 +64,13 @@ absl::StatusOr<Shape> ColwiseShape(const OperandPlan& a, const OperandPlan& b) {
         "colwise operands need the same groups, but group %d has %d rows in a and %d in b",
         in_a - rows.begin(), *in_a, *in_b);
   }
-  return Shape{std::ssize(rows), a.cols(), b.cols()};
+  return Shape{a.parts().group_count(), a.cols(), b.cols()};
 }
 
 absl::StatusOr<Plan> PlanProduct(const OperandPlan& a, const OperandPlan& b, Dtype dtype) {
   const Direction direction = a.encoding().direction;
-  if (direction != b.encoding().direction) {
-    return InvalidArgument("a is %s and b is %s; expected both rowwise or both colwise",
-                           NameOf(direction), NameOf(b.encoding().direction));
+  if (direction == Direction::kColwise && b.encoding().direction != direction) {
+    return InvalidArgument("a is colwise and b is rowwise; expected a colwise b, or a rowwise a");
   }
   MXQ_ASSIGN_OR_RETURN(Shape shape,
                        direction == Direction::kRowwise ? RowwiseShape(a, b) : ColwiseShape(a, b));
@@ -63,20 +78,31 @@ absl::StatusOr<Plan> PlanProduct(const OperandPlan& a, const OperandPlan& b, Dty
 }
 
 ProductOperand BindOperand(const OperandPlan& operand, const OperandBuffers& buffers) {
+  const std::vector<int64_t>& rows = operand.encoding().group_rows;
+  const bool are_even = !rows.empty() && absl::c_count(rows, rows.front()) == std::ssize(rows);
+  const int64_t least_stride = operand.parts().cols(operand.data_part());
   return {.data = static_cast<const uint8_t*>(buffers.data),
           .scales = static_cast<const uint8_t*>(buffers.scales),
-          .groups = operand.groups().size() > 1 ? operand.groups().data() : nullptr,
+          .groups = are_even ? nullptr : operand.groups().data(),
           .rows = static_cast<int32_t>(operand.rows()),
+          .group_rows = static_cast<int32_t>(are_even ? rows.front() : 0),
           .cols = static_cast<int32_t>(operand.cols()),
           .row_stride =
-              static_cast<int32_t>(buffers.row_stride != 0 ? buffers.row_stride : operand.cols()),
+              static_cast<int32_t>(buffers.row_stride != 0 ? buffers.row_stride : least_stride),
           .layout = operand.encoding().scale_layout,
-          .format = FormatOf(operand.encoding().element)};
+          .format = FormatOf(operand.encoding().element),
+          .colwise = operand.encoding().direction == Direction::kColwise,
+          .transposed = operand.encoding().transpose_colwise,
+          .unquantized = operand.unquantized()};
 }
 
 }  // namespace
 
-absl::StatusOr<OperandPlan> OperandPlan::Create(const char* name, Encoding encoding) {
+absl::StatusOr<OperandPlan> OperandPlan::Create(const char* name, Encoding encoding,
+                                                bool unquantized) {
+  if (unquantized && encoding.direction != Direction::kRowwise) {
+    return InvalidArgument("%s: an unquantized operand must be rowwise", name);
+  }
   if (encoding.direction == Direction::kBoth) {
     return InvalidArgument("%s: matmul reads one direction; expected rowwise or colwise, not both",
                            name);
@@ -88,17 +114,20 @@ absl::StatusOr<OperandPlan> OperandPlan::Create(const char* name, Encoding encod
         "%s: shape %s is too large for matmul; the limits are %d rows and %d columns", name,
         ShapeText(parts.encoding().shape), kMaxTiledRows, kMaxTiledCols);
   }
-  return OperandPlan(std::move(parts));
+  return OperandPlan(std::move(parts), unquantized);
 }
 
-OperandPlan::OperandPlan(Plan parts)
-    : parts_(std::move(parts)), groups_(PlaceGroups(parts_.encoding())) {}
+OperandPlan::OperandPlan(Plan parts, bool unquantized)
+    : parts_(std::move(parts)),
+      groups_(PlaceGroups(parts_.encoding())),
+      unquantized_(unquantized) {}
 
 absl::StatusOr<MatmulPlan> MatmulPlan::Create(MatmulSpec spec) {
   if (spec.dtype != Dtype::kF32 && spec.dtype != Dtype::kBf16) {
     return InvalidArgument("the product's dtype is %s; expected f32 or bf16", NameOf(spec.dtype));
   }
-  MXQ_ASSIGN_OR_RETURN(OperandPlan a, OperandPlan::Create("a", std::move(spec.a)));
+  MXQ_ASSIGN_OR_RETURN(OperandPlan a,
+                       OperandPlan::Create("a", std::move(spec.a), spec.a_unquantized));
   MXQ_ASSIGN_OR_RETURN(OperandPlan b, OperandPlan::Create("b", std::move(spec.b)));
   absl::StatusOr<Plan> product = PlanProduct(a, b, spec.dtype);
   if (product.ok()) return MatmulPlan(std::move(a), std::move(b), *std::move(product));
@@ -108,14 +137,21 @@ absl::StatusOr<MatmulPlan> MatmulPlan::Create(MatmulSpec spec) {
 }
 
 MatmulPlan::MatmulPlan(OperandPlan a, OperandPlan b, Plan product)
-    : a_(std::move(a)), b_(std::move(b)), product_(std::move(product)) {}
+    : a_(std::move(a)), b_(std::move(b)), product_(std::move(product)) {
+  using enum MatmulInput;
+  inputs_ = {kAData, kAScales, kBData, kBScales};
+  if (a_.unquantized()) std::erase(inputs_, kAScales);
+  if (has_device_groups()) inputs_.push_back(kGroups);
+}
 
 int64_t MatmulPlan::input_bytes() const {
-  return a_.data_bytes() + a_.scales_bytes() + b_.data_bytes() + b_.scales_bytes();
+  return a_.data_bytes() + a_.scales_bytes() + b_.data_bytes() + b_.scales_bytes() +
+         a_.parts().bytes(Part::kGroups);
 }
 
 int64_t MatmulPlan::workspace_bytes() const {
-  return a_.groups().size() > 1 ? 2 * std::ssize(a_.groups()) * int64_t{sizeof(Group)} : 0;
+  const bool has_tables = has_device_groups() || group_count() > 1;
+  return has_tables ? 2 * (group_count() + 1) * kTableBytesPerGroup : 0;
 }
 
 double MatmulPlan::multiply_adds() const {
@@ -123,14 +159,9 @@ double MatmulPlan::multiply_adds() const {
 }
 
 Product MatmulPlan::Bind(const MatmulBuffers& buffers) const {
-  const bool colwise = direction() == Direction::kColwise;
-  const int64_t groups = std::ssize(a_.groups());
   return {.a = BindOperand(a_, buffers.a),
           .b = BindOperand(b_, buffers.b),
-          .colwise = colwise,
-          .group_count = static_cast<int32_t>(groups),
-          .bands = colwise ? groups * CeilDiv(a_.cols(), kBandRows)
-                           : BandCount(a_.encoding().scale_layout, a_.groups_),
+          .group_count = static_cast<int32_t>(group_count()),
           .cols = static_cast<int32_t>(product_.cols()),
           .dtype = dtype(),
           .values = buffers.product};

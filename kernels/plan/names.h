@@ -12,6 +12,10 @@ MXQ_ENUM_NAMES(mxq::ScaleRule, "scale rule", "rceil", "floor", "ceil", "even",
                "compressed-tensors");
 MXQ_ENUM_NAMES(mxq::Direction, "direction", "rowwise", "colwise", "both");
 MXQ_ENUM_NAMES(mxq::ScaleLayout, "scale layout", "compact", "swizzled", "gfx950");
-MXQ_ENUM_NAMES(mxq::Activation, "activation", "none", "gelu", "qgelu", "silu", "relu", "srelu");
+MXQ_ENUM_NAMES(mxq::Activation, "activation", "none", "gelu", "qgelu", "silu", "relu", "srelu",
+               "swiglu", "geglu", "swiglu-oss");
+MXQ_ENUM_NAMES(mxq::ScaleBlock, "block", "1x32", "32x32");
+MXQ_ENUM_NAMES(mxq::IndexType, "index type", "i32", "i64");
 MXQ_ENUM_NAMES(mxq::Part, "part", "values", "activation_input", "rowwise_data", "rowwise_scales",
-               "colwise_data", "colwise_scales", "dbias");
+               "colwise_data", "colwise_scales", "dbias", "row_weights", "row_weights_gradient",
+               "groups");

@@ -18,15 +18,24 @@ absl::Status Operand::CheckBuffer(const void* buffer) const {
   return mxq::CheckBuffer(name, buffer, bytes(), CeilDiv(tensor->value_bits(part), CHAR_BIT));
 }
 
-Operand OperandOf(const Plan& plan, Part part) { return {NameOf(part), &plan, part}; }
+Operand OperandOf(const Plan& plan, Part part) {
+  // Only the last two can come after one that the plan lacks.
+  size_t slot = part == plan.inputs().front() ? 0 : 1;
+  if (part == Part::kRowWeights) slot = 2;
+  if (part == Part::kGroups) slot = plan.operation() == Operation::kQuantize ? 3 : 2;
+  return {NameOf(part), &plan, part, slot};
+}
 
 Operand OperandOf(const MatmulPlan& plan, MatmulInput input) {
   const OperandPlan& a = plan.a();
   const OperandPlan& b = plan.b();
-  return PerMatmulInput<Operand>{{"a_data", &a.parts(), a.data_part()},
-                                 {"a_scales", &a.parts(), a.scales_part()},
-                                 {"b_data", &b.parts(), b.data_part()},
-                                 {"b_scales", &b.parts(), b.scales_part()}}[input];
+  Operand operand = PerMatmulInput<Operand>{{"a_data", &a.parts(), a.data_part()},
+                                            {"a_scales", &a.parts(), a.scales_part()},
+                                            {"b_data", &b.parts(), b.data_part()},
+                                            {"b_scales", &b.parts(), b.scales_part()},
+                                            {"groups", &a.parts(), Part::kGroups}}[input];
+  operand.slot = static_cast<size_t>(input);
+  return operand;
 }
 
 Operand ProductOf(const MatmulPlan& plan) { return {"product", &plan.product(), Part::kValues}; }

@@ -1,6 +1,7 @@
 // The byte strings that an operation reads and writes.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "absl/status/status.h"
@@ -20,6 +21,7 @@ struct Operand {
   const char* name;
   const Plan* tensor;
   Part part;
+  size_t slot;  // Of an input: its place among all that the operation can have.
 };
 
 Operand OperandOf(const Plan& plan, Part part);

@@ -19,11 +19,16 @@ enum class Part : uint8_t {
   kColwiseData,
   kColwiseScales,
   kDbias,
+  kRowWeights,          // f32, one for each row.
+  kRowWeightsGradient,  // Likewise.
+  kGroups,              // See DeviceGroups.
 };
 
 inline constexpr std::array kAllParts = {
-    Part::kValues,      Part::kActivationInput, Part::kRowwiseData, Part::kRowwiseScales,
-    Part::kColwiseData, Part::kColwiseScales,   Part::kDbias};
+    Part::kValues,        Part::kActivationInput, Part::kRowwiseData,
+    Part::kRowwiseScales, Part::kColwiseData,     Part::kColwiseScales,
+    Part::kDbias,         Part::kRowWeights,      Part::kRowWeightsGradient,
+    Part::kGroups};
 
 constexpr bool IsData(Part part) {
   return part == Part::kRowwiseData || part == Part::kColwiseData;
@@ -31,6 +36,11 @@ constexpr bool IsData(Part part) {
 
 constexpr bool IsScales(Part part) {
   return part == Part::kRowwiseScales || part == Part::kColwiseScales;
+}
+
+// Whether it has a value for each column of each row, and so may have a row stride.
+constexpr bool IsMatrix(Part part) {
+  return part == Part::kValues || part == Part::kActivationInput || IsData(part);
 }
 
 // One T for each part, zero at first.

@@ -1,5 +1,6 @@
 #include "mxq/kernels/plan/plan.h"
 
+#include <algorithm>
 #include <climits>
 #include <numeric>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "absl/algorithm/container.h"
 #include "mxq/base/status.h"
+#include "mxq/kernels/format/activation.h"
 #include "mxq/kernels/plan/common.h"
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/operand.h"
@@ -17,7 +19,8 @@ namespace {
 bool IsPlain(const QuantizeSpec& spec) {
   return BlockFormatOf(spec.encoding.format).block.rows == 1 &&
          spec.encoding.direction == Direction::kRowwise &&
-         spec.encoding.scale_layout == ScaleLayout::kCompact && spec.fusion == Fusion{};
+         spec.encoding.scale_layout == ScaleLayout::kCompact && spec.fusion == Fusion{} &&
+         spec.block == ScaleBlock::k1x32 && spec.encoding.device_groups.count == 0;
 }
 
 template <typename Enum>
@@ -34,6 +37,8 @@ absl::Status CheckOptions(const QuantizeSpec& spec) {
   MXQ_RETURN_IF_ERROR(CheckKnown(spec.dtype));
   MXQ_RETURN_IF_ERROR(CheckKnown(spec.rule));
   MXQ_RETURN_IF_ERROR(CheckKnown(spec.fusion.activation));
+  MXQ_RETURN_IF_ERROR(CheckKnown(spec.block));
+  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.device_groups.type));
   if (spec.rule == ScaleRule::kCompressedTensors && spec.encoding.element != Element::kE4M3) {
     return InvalidArgument("the scale rule compressed-tensors is defined for e4m3 only, not %s",
                            NameOf(spec.encoding.element));
@@ -41,7 +46,18 @@ absl::Status CheckOptions(const QuantizeSpec& spec) {
   if (spec.fusion.backward && spec.fusion.activation == Activation::kNone) {
     return InvalidArgument("a backward fusion needs an activation");
   }
+  if (spec.fusion.row_weights && !IsGated(spec.fusion.activation)) {
+    return InvalidArgument("row weights need a gated activation, not %s",
+                           NameOf(spec.fusion.activation));
+  }
+  if (spec.encoding.transpose_colwise && !HasColwise(spec.encoding.direction)) {
+    return InvalidArgument("there is no colwise data to transpose; the direction is rowwise");
+  }
   return absl::OkStatus();
+}
+
+int64_t FoldedRows(const std::vector<int64_t>& shape) {
+  return std::reduce(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies<>());
 }
 
 // Once this has passed, no size that a Plan computes can overflow.
@@ -58,13 +74,19 @@ absl::StatusOr<int64_t> CountRows(const std::vector<int64_t>& shape) {
     }
     if (size > 0) values *= size;
   }
-  return std::reduce(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies<>());
+  return FoldedRows(shape);
 }
 
-absl::Status CheckGroups(const std::vector<int64_t>& group_rows, int64_t rows) {
-  if (std::ssize(group_rows) > kMaxGroups) {
-    return InvalidArgument("%d groups are too many; the limit is %d", group_rows.size(),
-                           kMaxGroups);
+absl::Status CheckGroups(const Encoding& encoding, int64_t rows) {
+  const std::vector<int64_t>& group_rows = encoding.group_rows;
+  const int64_t on_device = encoding.device_groups.count;
+  if (const int64_t count = std::max(std::ssize(group_rows), on_device); count > kMaxGroups) {
+    return InvalidArgument("%d groups are too many; the limit is %d", count, kMaxGroups);
+  }
+  if (on_device < 0) return InvalidArgument("there cannot be %d device groups", on_device);
+  if (on_device > 0) {
+    return group_rows.empty() ? absl::OkStatus()
+                              : InvalidArgument("group_rows and device_groups exclude each other");
   }
   int64_t sum = 0;
   for (size_t group = 0; group < group_rows.size(); ++group) {
@@ -77,6 +99,11 @@ absl::Status CheckGroups(const std::vector<int64_t>& group_rows, int64_t rows) {
   return InvalidArgument("the groups have %d rows in all, but the tensor has %d", sum, rows);
 }
 
+absl::Status OddColumns(const Fusion& fusion, int64_t cols) {
+  return InvalidArgument("%s needs an even number of columns, not %d", NameOf(fusion.activation),
+                         cols);
+}
+
 absl::Status CheckTiledLimits(int64_t rows, int64_t cols) {
   if (rows <= kMaxTiledRows && cols <= kMaxTiledCols) return absl::OkStatus();
   return InvalidArgument(
@@ -87,6 +114,14 @@ absl::Status CheckTiledLimits(int64_t rows, int64_t cols) {
 
 }  // namespace
 
+absl::StatusOr<std::vector<int64_t>> ShapeAfter(const Fusion& fusion, std::vector<int64_t> shape) {
+  if (!IsGated(fusion.activation)) return shape;
+  MXQ_RETURN_IF_ERROR(CountRows(shape).status());
+  if (!fusion.backward && shape.back() % 2 != 0) return OddColumns(fusion, shape.back());
+  shape.back() = fusion.backward ? shape.back() * 2 : shape.back() / 2;
+  return shape;
+}
+
 absl::StatusOr<Plan> Plan::Create(QuantizeSpec spec) {
   return Create(Operation::kQuantize, std::move(spec));
 }
@@ -95,6 +130,7 @@ absl::StatusOr<Plan> Plan::Create(DequantizeSpec spec) {
   if (spec.encoding.direction == Direction::kBoth) {
     return InvalidArgument("dequantize reads one direction; expected rowwise or colwise, not both");
   }
+  spec.encoding.transpose_colwise &= HasColwise(spec.encoding.direction);
   return Create(Operation::kDequantize,
                 {.encoding = std::move(spec.encoding), .dtype = spec.dtype});
 }
@@ -103,17 +139,27 @@ absl::StatusOr<Plan> Plan::Create(Operation operation, QuantizeSpec spec) {
   Encoding& encoding = spec.encoding;
   MXQ_RETURN_IF_ERROR(CheckOptions(spec));
   MXQ_ASSIGN_OR_RETURN(const int64_t rows, CountRows(encoding.shape));
-  if (encoding.group_rows.empty()) encoding.group_rows = {rows};
-  MXQ_RETURN_IF_ERROR(CheckGroups(encoding.group_rows, rows));
+  if (encoding.device_groups.count == 0) {
+    encoding.device_groups = {};
+    if (encoding.group_rows.empty()) encoding.group_rows = {rows};
+  }
+  MXQ_RETURN_IF_ERROR(CheckGroups(encoding, rows));
+  if (IsGated(spec.fusion.activation) && spec.fusion.backward && encoding.shape.back() % 2 != 0) {
+    return OddColumns(spec.fusion, encoding.shape.back());
+  }
   if (!IsPlain(spec)) MXQ_RETURN_IF_ERROR(CheckTiledLimits(rows, encoding.shape.back()));
   return Plan(operation, std::move(spec));
 }
 
 Plan::Plan(Operation operation, QuantizeSpec spec)
-    : operation_(operation),
-      spec_(std::move(spec)),
-      rows_(absl::c_accumulate(spec_.encoding.group_rows, int64_t{0})) {
+    : operation_(operation), spec_(std::move(spec)), rows_(FoldedRows(spec_.encoding.shape)) {
   ListParts();
+  if (has_device_groups()) {
+    for (const Part part : kAllParts) bytes_[part] = MostBytes(part);
+    const int step = std::max(kBandRows, PaddingOf(encoding().scale_layout));
+    bands_ = MostPaddedRows(rows_, group_count(), step) / kBandRows;
+    return;
+  }
   for (const Part part : kAllParts) {
     for (const int64_t rows : encoding().group_rows) bytes_[part] += GroupBytes(part, rows);
   }
@@ -125,13 +171,22 @@ Plan::Plan(Operation operation, QuantizeSpec spec)
 void Plan::ListParts() {
   inputs_ = {Part::kValues};
   if (spec_.fusion.backward) inputs_.push_back(Part::kActivationInput);
+  if (spec_.fusion.row_weights) inputs_.push_back(Part::kRowWeights);
   if (HasRowwise(encoding().direction)) outputs_ = {Part::kRowwiseData, Part::kRowwiseScales};
   if (HasColwise(encoding().direction)) {
     outputs_.push_back(Part::kColwiseData);
     outputs_.push_back(Part::kColwiseScales);
   }
   if (spec_.fusion.dbias) outputs_.push_back(Part::kDbias);
+  if (spec_.fusion.row_weights && spec_.fusion.backward) {
+    outputs_.push_back(Part::kRowWeightsGradient);
+  }
   if (operation_ == Operation::kDequantize) std::swap(inputs_, outputs_);
+  if (has_device_groups()) inputs_.push_back(Part::kGroups);
+}
+
+int64_t Plan::group_count() const {
+  return std::max(std::ssize(encoding().group_rows), encoding().device_groups.count);
 }
 
 bool Plan::plain() const { return IsPlain(spec_); }
@@ -151,18 +206,26 @@ absl::Status Plan::CheckBytes(Part part, int64_t actual) const {
 ValueType Plan::type(Part part) const {
   if (IsData(part)) return encoding().element;
   if (IsScales(part)) return format().scale;
-  return part == Part::kDbias ? Dtype::kF32 : spec_.dtype;
+  if (part == Part::kGroups) return encoding().device_groups.type;
+  return IsMatrix(part) ? spec_.dtype : Dtype::kF32;
 }
 
 int Plan::value_bits(Part part) const {
   if (IsData(part)) return format().element_bits;
+  if (part == Part::kGroups) return CHAR_BIT * SizeOf(encoding().device_groups.type);
   return IsScales(part) ? format().scale_bits : CHAR_BIT * SizeOf(std::get<Dtype>(type(part)));
 }
 
 std::vector<int64_t> Plan::shape(Part part) const {
   std::vector<int64_t> shape = encoding().shape;
-  if (part == Part::kDbias) return {std::ssize(encoding().group_rows), cols()};
-  if (!IsScales(part)) return shape;
+  if (part == Part::kGroups) return {group_count()};
+  if (part == Part::kDbias) return {group_count(), cols()};
+  if (part == Part::kColwiseData && encoding().transpose_colwise) return {cols(), rows()};
+  if (!IsScales(part)) {
+    shape.pop_back();
+    if (IsMatrix(part)) shape.push_back(cols(part));
+    return shape;
+  }
   if (encoding().scale_layout != ScaleLayout::kCompact) {
     return {bytes(part) * CHAR_BIT / value_bits(part)};
   }
@@ -170,13 +233,22 @@ std::vector<int64_t> Plan::shape(Part part) const {
   if (part == Part::kColwiseScales) std::swap(height, width);
   shape.back() = CeilDiv(cols(), width);
   if (height == 1) return shape;
-  int64_t lines = 0;
+  int64_t lines = has_device_groups() ? MostPaddedRows(rows_, group_count(), height) / height : 0;
   for (const int64_t rows : encoding().group_rows) lines += CeilDiv(rows, height);
   return {lines, shape.back()};
 }
 
+int64_t Plan::cols(Part part) const {
+  if (part == Part::kColwiseData && encoding().transpose_colwise) return rows();
+  if (part != Part::kValues || !IsGated(spec_.fusion.activation)) return cols();
+  return spec_.fusion.backward ? cols() / 2 : cols() * 2;
+}
+
 int64_t Plan::GroupValues(Part part, int64_t rows) const {
-  if (!IsScales(part)) return part == Part::kDbias ? cols() : rows * cols();
+  if (part == Part::kGroups) return 1;
+  if (part == Part::kDbias) return cols();
+  if (IsMatrix(part)) return rows * (IsData(part) ? cols() : cols(part));
+  if (!IsScales(part)) return rows;
   const auto grid = part == Part::kRowwiseScales ? ScaleGrid::Rowwise : ScaleGrid::Colwise;
   return grid(encoding().scale_layout, rows, cols(), format().block).count();
 }
@@ -186,20 +258,32 @@ int64_t Plan::GroupBytes(Part part, int64_t rows) const {
   return CeilDiv(GroupValues(part, rows) * value_bits(part), CHAR_BIT);
 }
 
+int64_t Plan::MostBytes(Part part) const {
+  if (part == Part::kGroups || part == Part::kDbias) return group_count() * GroupBytes(part, 0);
+  int64_t step = IsScales(part) ? PaddingOf(encoding().scale_layout) : 1;
+  if (part == Part::kColwiseScales) step = std::max(step, format().block.cols);
+  return GroupBytes(part, MostPaddedRows(rows_, group_count(), step));
+}
+
 std::vector<int64_t> Plan::GroupOffsets(Part part) const {
+  if (has_device_groups()) return {bytes(part)};
+  const bool is_transposed = part == Part::kColwiseData && encoding().transpose_colwise;
   std::vector<int64_t> offsets = {0};
   for (const int64_t rows : encoding().group_rows) {
-    offsets.push_back(offsets.back() + GroupBytes(part, rows));
+    offsets.push_back(offsets.back() + (is_transposed ? rows : GroupBytes(part, rows)));
   }
+  offsets.back() = bytes(part);
   return offsets;
 }
 
 WorkspaceLayout Plan::workspace() const {
-  const int64_t entry_bytes = groups_.size() > 1 ? sizeof(Group) : 0;
+  const int64_t runs = CeilDiv(cols(), kGradientRunCols);
   WorkspaceLayout layout;
-  layout.groups = RoundUp(bands_ * GroupBytes(Part::kDbias, kBandRows), alignof(Group));
-  layout.band_groups = layout.groups + std::ssize(groups_) * entry_bytes;
-  layout.bytes = layout.band_groups + bands_ * entry_bytes;
+  layout.gradient_sums = bands_ * GroupBytes(Part::kDbias, kBandRows);
+  layout.group_table =
+      RoundUp(layout.gradient_sums + runs * bytes(Part::kRowWeightsGradient), alignof(Group));
+  const bool has_table = has_device_groups() || groups_.size() > 1;
+  layout.bytes = layout.group_table + (has_table ? (group_count() + 1) * kTableBytesPerGroup : 0);
   return layout;
 }
 
@@ -211,11 +295,13 @@ Plan Plan::ForPiece(std::vector<int64_t> group_rows, int64_t cols) const {
                         .element = encoding().element,
                         .direction = encoding().direction,
                         .scale_layout = encoding().scale_layout,
-                        .format = encoding().format},
+                        .format = encoding().format,
+                        .transpose_colwise = encoding().transpose_colwise},
            .dtype = spec_.dtype,
            .rule = spec_.rule,
            .fusion = spec_.fusion,
-           .report_errors = spec_.report_errors}};
+           .report_errors = spec_.report_errors,
+           .block = spec_.block}};
 }
 
 }  // namespace mxq

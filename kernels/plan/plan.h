@@ -17,20 +17,26 @@ inline constexpr int kMaxRank = 32;
 inline constexpr int64_t kMaxValues = int64_t{1} << 48;
 inline constexpr int64_t kMaxGroups = 65536;
 inline constexpr int64_t kMaxRowStride = INT32_MAX;
-// These two bind only plans with colwise blocks, padded scales or a fusion, and matmuls.
+// These two bind only plans that are not plain, and matmuls.
 inline constexpr int64_t kMaxTiledRows = int64_t{1} << 30;
 inline constexpr int64_t kMaxTiledCols = int64_t{1} << 20;
+
+// The shape of what `fusion` makes of values of this shape.
+absl::StatusOr<std::vector<int64_t>> ShapeAfter(const Fusion& fusion, std::vector<int64_t> shape);
 
 enum class Operation : uint8_t { kQuantize, kDequantize };
 
 // What each value of a part is.
-using ValueType = std::variant<Dtype, Element, ScaleType>;
+using ValueType = std::variant<Dtype, Element, ScaleType, IndexType>;
+
+// A GPU describes each group, and then their totals, in this much of the workspace.
+inline constexpr int64_t kTableBytesPerGroup = 2 * sizeof(Group);
 
 // Byte offsets into the scratch memory of one launch. With dbias, it starts with fp32 [bands,
 // cols].
 struct WorkspaceLayout {
-  int64_t groups = 0;       // Group[groups], with more than one group.
-  int64_t band_groups = 0;  // Group[bands], likewise: the group of each band.
+  int64_t gradient_sums = 0;  // fp32 [runs of columns, rows], for the gradient of row weights.
+  int64_t group_table = 0;    // Unless there is one group, which the host knows.
   int64_t bytes = 0;
 };
 
@@ -43,15 +49,16 @@ class Plan {
 
   Operation operation() const { return operation_; }
 
-  // The resolved spec, in which `group_rows` is never empty. Of a dequantize plan, only the
-  // encoding and the dtype say anything.
+  // The resolved spec, in which `group_rows` is empty only with device groups. Of a dequantize
+  // plan, only the encoding and the dtype say anything.
   const QuantizeSpec& spec() const { return spec_; }
   const Encoding& encoding() const { return spec_.encoding; }
 
   int64_t rows() const { return rows_; }
   int64_t cols() const { return encoding().shape.back(); }
 
-  // Quantize reads values, then any activation input. Dequantize reads data, then scales.
+  // Quantize reads values, then any activation input and row weights. Dequantize reads data, then
+  // scales. Device groups come last.
   std::span<const Part> inputs() const { return inputs_; }
   std::span<const Part> outputs() const { return outputs_; }
 
@@ -61,7 +68,8 @@ class Plan {
   int64_t output_bytes() const;
   int64_t workspace_bytes() const { return workspace().bytes; }
 
-  // Where each group starts in `part`, and last, the part's size.
+  // Where each group starts in `part`, and last, the part's size. Where that depends on device
+  // groups, it is only the size. In transposed data, a group starts in each row at its offset.
   std::vector<int64_t> GroupOffsets(Part part) const;
 
   // Internal from here on: for mxq's own layers, and free to change.
@@ -69,12 +77,19 @@ class Plan {
   // Rowwise, compact and unfused: blocks are independent, and groups change no byte.
   bool plain() const;
 
+  // Whether its parts are those of its pieces, one after the other.
+  bool can_be_cut() const { return !has_device_groups() && !encoding().transpose_colwise; }
+
+  bool has_device_groups() const { return encoding().device_groups.count > 0; }
+  int64_t group_count() const;
+
   const BlockFormat& format() const { return BlockFormatOf(encoding().format); }
 
   // With `bytes`, these describe a part. Padded scales have no shape but their count.
   ValueType type(Part part) const;
   int value_bits(Part part) const;
   std::vector<int64_t> shape(Part part) const;
+  int64_t cols(Part part) const;  // For a part that IsMatrix.
 
   int64_t total_bytes() const { return input_bytes() + output_bytes() + workspace_bytes(); }
 
@@ -84,7 +99,8 @@ class Plan {
   // What one group of `rows` rows takes of `part`.
   int64_t GroupBytes(Part part, int64_t rows) const;
 
-  // For kernels. A plain plan has no groups and no bands.
+  // For kernels. A plain plan has no groups and no bands. With device groups, it has no groups, and
+  // the most bands that there can be.
   std::span<const Group> groups() const { return groups_; }
   int64_t bands() const { return bands_; }
   WorkspaceLayout workspace() const;
@@ -98,6 +114,7 @@ class Plan {
   Plan(Operation operation, QuantizeSpec spec);
   void ListParts();
   int64_t GroupValues(Part part, int64_t rows) const;
+  int64_t MostBytes(Part part) const;
 
   Operation operation_;
   QuantizeSpec spec_;

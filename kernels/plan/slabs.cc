@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 #include <vector>
+#include "mxq/kernels/format/activation.h"
 
 namespace mxq {
 namespace {
@@ -22,7 +23,7 @@ int64_t RowStep(const Plan& plan, Cuts cuts) {
 }  // namespace
 
 bool HasStripedScales(const Plan& plan) {
-  return HasColwise(plan.encoding().direction) &&
+  return plan.can_be_cut() && HasColwise(plan.encoding().direction) &&
          plan.encoding().scale_layout != ScaleLayout::kCompact;
 }
 
@@ -40,7 +41,9 @@ SlabCutter::SlabCutter(const Plan& plan, int64_t target_bytes, Cuts cuts)
     : plan_(plan),
       target_bytes_(target_bytes),
       total_bytes_(plan.total_bytes()),
-      row_step_(RowStep(plan, cuts)) {
+      row_step_(RowStep(plan, cuts)),
+      max_slab_bytes_(total_bytes_) {
+  if (!plan.can_be_cut()) return;
   const int64_t block = plan.format().block.cols;
   const int64_t least = plan.plain() ? BytesOfRow(plan, std::min(block, plan.cols()))
                                      : GroupCost(std::min(row_step_, LargestGroup(plan)));
@@ -49,11 +52,15 @@ SlabCutter::SlabCutter(const Plan& plan, int64_t target_bytes, Cuts cuts)
 
 bool SlabCutter::done() const {
   if (plan_.output_bytes() == 0) return true;
-  return plan_.plain() ? value_ == plan_.rows() * plan_.cols() : group_ == plan_.groups().size();
+  return plan_.plain() ? value_ == plan_.rows() * plan_.cols() : group_ == plan_.group_count();
 }
 
 Slab SlabCutter::Next() {
   if (plan_.plain()) return NextBlocks();
+  if (!plan_.can_be_cut()) {
+    group_ = plan_.group_count();
+    return WholeSlab(plan_);
+  }
   return FitsWhole(plan_.encoding().group_rows[group_]) ? NextGroups() : NextPiece();
 }
 
@@ -76,7 +83,7 @@ Slab SlabCutter::NextBlocks() {
 Slab SlabCutter::NextGroups() {
   const std::vector<int64_t>& all = plan_.encoding().group_rows;
   std::vector<int64_t> taken;
-  for (int64_t cost = 0; group_ < all.size(); ++group_) {
+  for (int64_t cost = 0; group_ < std::ssize(all); ++group_) {
     cost += GroupCost(all[group_]);
     if (cost > target_bytes_ && !taken.empty()) break;
     taken.push_back(all[group_]);
@@ -126,7 +133,9 @@ Slab SlabCutter::Place(Plan plan, Piece piece) {
 // At least what a group adds to the total bytes of a slab.
 int64_t SlabCutter::GroupCost(int64_t rows) const {
   const int64_t bands = BandCount(plan_.encoding().scale_layout, rows);
-  int64_t cost = bands * plan_.GroupBytes(Part::kDbias, kBandRows) + (bands + 2) * sizeof(Group);
+  int64_t cost = bands * plan_.GroupBytes(Part::kDbias, kBandRows) + 2 * kTableBytesPerGroup;
+  cost +=
+      CeilDiv(plan_.cols(), kGradientRunCols) * plan_.GroupBytes(Part::kRowWeightsGradient, rows);
   for (const Part part : kAllParts) cost += plan_.GroupBytes(part, rows);
   return cost;
 }

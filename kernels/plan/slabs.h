@@ -50,7 +50,7 @@ enum class Cuts : uint8_t {
 class SlabCutter {
  public:
   // A slab's inputs, outputs and workspace take at most `target_bytes`, unless the least that can
-  // be cut takes more. `plan` must outlive the cutter.
+  // be cut takes more, which may be all of it. `plan` must outlive the cutter.
   SlabCutter(const Plan& plan, int64_t target_bytes, Cuts cuts = Cuts::kAnywhere);
 
   // No slab takes more than this.
@@ -76,7 +76,7 @@ class SlabCutter {
 
   // The next slab's start: a value in a plain plan, a row of a group otherwise.
   int64_t value_ = 0;
-  size_t group_ = 0;
+  int64_t group_ = 0;
   int64_t row_in_group_ = 0;
   PerPart<int64_t> offsets_;
 };

@@ -8,6 +8,16 @@
 
 namespace mxq {
 
+// Groups that only the device knows, from the input Part::kGroups. Outputs are sized for the worst
+// case, and are zero past the last group.
+struct DeviceGroups {
+  int64_t count = 0;      // Zero if there are none such.
+  bool are_ends = false;  // The input has the row at which each ends, and not its number of rows.
+  IndexType type = IndexType::kI32;
+
+  bool operator==(const DeviceGroups&) const = default;
+};
+
 // All that is needed to read quantized bytes.
 struct Encoding {
   // Row-major. The last dimension gives the columns, and the others fold into rows.
@@ -18,17 +28,22 @@ struct Encoding {
   Direction direction = Direction::kRowwise;
   ScaleLayout scale_layout = ScaleLayout::kCompact;
   Format format = Format::kMxfp8;
+  bool transpose_colwise = false;  // Colwise data is one [columns, rows] matrix.
+  DeviceGroups device_groups;      // In place of `group_rows`.
 
   bool operator==(const Encoding&) const = default;
 };
 
-// Work done on each value before it is quantized, in the same pass.
+// Work done on each value before it is quantized, in the same pass. The encoding's shape is that of
+// the result: a gated activation reads twice as many columns, and its backward half as many.
 struct Fusion {
   Activation activation = Activation::kNone;
   // Quantize x * activation'(a), with `a` a second input, instead of activation(x).
   bool backward = false;
   // Also give each group's column sums.
   bool dbias = false;
+  // Multiply each row by a weight of its own, and going backward, also give the weights' gradient.
+  bool row_weights = false;
 
   bool operator==(const Fusion&) const = default;
 };
@@ -39,6 +54,7 @@ struct QuantizeSpec {
   ScaleRule rule = ScaleRule::kRceil;
   Fusion fusion;
   bool report_errors = false;
+  ScaleBlock block = ScaleBlock::k1x32;
 
   bool operator==(const QuantizeSpec&) const = default;
 };

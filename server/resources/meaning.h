@@ -25,6 +25,7 @@ class Meaning {
   int64_t rows_ = 0;
   int64_t cols_ = 0;
   ScaleLayout layout_ = ScaleLayout::kCompact;
+  bool is_transposed_ = false;
   size_t groups_ = 1;
   size_t groups_hash_ = 0;
 };

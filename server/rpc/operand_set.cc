@@ -9,14 +9,17 @@ namespace mxq::server {
 
 absl::Status OperandSet::FindInputs(const google::protobuf::Message& request,
                                     std::span<const int> fields, const Payloads& payloads) {
-  for (size_t i = 0; i < fields.size(); ++i) {
-    const v1::Operand& given = OperandAt(request, fields[i]);
-    inline_[i] = payloads.Of(given.content());
-    if (i >= plan_.inputs().size()) {
-      if (given.has_tensor() || !inline_[i].empty()) return UnreadInput(request, fields[i]);
+  size_t next = 0;
+  for (size_t slot = 0; slot < fields.size(); ++slot) {
+    const v1::Operand& given = OperandAt(request, fields[slot]);
+    Rope content = payloads.Of(given.content());
+    if (next == plan_.inputs().size() || plan_.inputs()[next].slot != slot) {
+      if (given.has_tensor() || !content.empty()) return UnreadInput(request, fields[slot]);
       continue;
     }
+    const size_t i = next++;
     const Operand& input = plan_.inputs()[i];
+    inline_[i] = std::move(content);
     if (given.has_tensor())
       MXQ_RETURN_IF_ERROR(WithContext(UseResident(i, given.tensor()), input.name));
     MXQ_RETURN_IF_ERROR(input.CheckBytes(inline_[i].size() + resident_[i].info.size_bytes));

@@ -92,13 +92,15 @@ class StreamReactor final : public Call {
 
   absl::Status AcceptBytes() {
     PerPart<Rope> inputs;
-    for (size_t i = 0; i < Messages::kStreamFields.size(); ++i) {
-      const int field = Messages::kStreamFields[i];
+    const AnyPlan plan = *plan_;
+    for (size_t slot = 0; slot < Messages::kStreamFields.size(); ++slot) {
+      const int field = Messages::kStreamFields[slot];
       Rope bytes = last_.payloads.Of(TicketAt(last_.fields, field));
       if (bytes.empty()) continue;
-      if (i >= plan_->inputs().size()) return UnreadInput(last_.fields, field);
+      const auto input = std::ranges::find(plan.inputs(), slot, &Operand::slot);
+      if (input == plan.inputs().end()) return UnreadInput(last_.fields, field);
       CountInput(bytes.size());
-      inputs[plan_->inputs()[i]] = std::move(bytes);
+      inputs[input->part] = std::move(bytes);
     }
     return feeder_->Accept(std::move(inputs));
   }

@@ -127,6 +127,7 @@ class UnaryReactor final : public Call {
   absl::Status Reply(const StageSeconds& seconds) {
     const StagedJob& staged = *run_->staged;
     CountWork(seconds, staged.statistics());
+    MXQ_RETURN_IF_ERROR(CheckDeviceGroups(staged.statistics()));
     CountOutput(plan().output_bytes());
     if (!response_.has_header()) ToProto(run_->plan, *response_.mutable_header());
     if constexpr (HasStatistics<Messages>) {

@@ -55,11 +55,12 @@ absl::Status CompareFused(const Plan& plan, Part part, const test::Bytes& got,
                           const test::Bytes& want) {
   int64_t wrong = 0;
   int64_t allowed = 0;
-  if (part == Part::kDbias) {
+  if (part == Part::kDbias || part == Part::kRowWeightsGradient) {
     const auto sums = reference::DecodeValues(Dtype::kF32, got);
     const auto wanted = reference::DecodeValues(Dtype::kF32, want);
     for (size_t i = 0; i < sums.size(); ++i) {
-      wrong += !(std::abs(sums[i] - wanted[i]) <= 1e-6 * plan.rows());
+      wrong += !(std::abs(sums[i] - wanted[i]) <=
+                 1e-6 * (part == Part::kDbias ? plan.rows() : plan.cols()));
     }
   } else {
     for (size_t i = 0; i < got.size(); ++i) wrong += got[i] != want[i];

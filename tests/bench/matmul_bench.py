@@ -5,21 +5,21 @@ Both give bf16, and are checked against float64.
 """
 
 import argparse
-import ctypes
 import itertools
 import statistics
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 import torch
+
+import mxq
 
 ELEMENTS = {
     "e4m3": torch.float8_e4m3fn,
     "e5m2": torch.float8_e5m2,
     "e4m3fnuz": torch.float8_e4m3fnuz,
 }
-DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 TURNS = 3
 LAUNCHES = 10  # In a graph.
 # A busy GPU lowers its clock over tenths of a second, so a shorter turn would run at the clock that
@@ -54,20 +54,6 @@ CASES = {
 }
 
 
-class ShimOperand(ctypes.Structure):
-    _fields_ = (
-        ("rows", ctypes.c_int64),
-        ("cols", ctypes.c_int64),
-        ("group_rows", ctypes.POINTER(ctypes.c_int64)),
-        ("groups", ctypes.c_int64),
-        ("element", ctypes.c_char_p),
-        ("direction", ctypes.c_char_p),
-        ("scale_layout", ctypes.c_char_p),
-        ("data", ctypes.c_void_p),
-        ("scales", ctypes.c_void_p),
-    )
-
-
 def dequantize(data: torch.Tensor, scales: torch.Tensor, axis: int) -> torch.Tensor:
     factors = (scales.int() << 23).view(torch.float32).unsqueeze(axis + 1)
     return (data.unflatten(axis, (-1, 32)).float() * factors).bfloat16().view(data.shape)
@@ -94,10 +80,8 @@ class Operand:
         self.laid_out = self.scales
         if case.layout == "swizzled":
             self.laid_out = torch.cat([swizzle(each) for each in self.scales.split(groups)])
-        names = (name.encode() for name in (element, case.direction, case.layout))
-        counts = (ctypes.c_int64 * len(groups))(*groups), len(groups)
-        pointers = self.data.data_ptr(), self.laid_out.data_ptr()
-        self.for_shim = ShimOperand(*values.shape, *counts, *names, *pointers)
+        parts = {f"{case.direction}_data": self.data, f"{case.direction}_scales": self.laid_out}
+        self.for_mxq = mxq.QuantizedTensor(**parts, scale_layout=case.layout, groups=groups)
 
     def decoded_groups(self) -> tuple[torch.Tensor, ...]:
         return dequantize(self.data, self.scales, self.axis).split(self.groups)
@@ -134,25 +118,6 @@ def pytorch_products(case: Case, a: Operand, b: Operand) -> tuple[Callable[[], t
 
     decoded = decode()
     return lambda: multiply(*decode()), lambda: multiply(*decoded)
-
-
-def mxq_product(
-    shim: ctypes.CDLL, case: Case, a: Operand, b: Operand, dtype: str
-) -> Callable[[], torch.Tensor]:
-    shape = (sum(a.groups), case.n) if a.axis == 1 else (case.groups, case.n, case.k)
-    product = torch.full(shape, torch.nan, dtype=DTYPES[dtype], device="cuda")
-    workspace = torch.empty(1 << 20, dtype=torch.uint8, device="cuda")
-    shim.MxqMatmul.restype = ctypes.c_char_p
-
-    def launch() -> torch.Tensor:
-        stream = torch.cuda.current_stream().cuda_stream
-        pointers = map(ctypes.c_void_p, (product.data_ptr(), workspace.data_ptr(), stream))
-        operands = ctypes.byref(a.for_shim), ctypes.byref(b.for_shim)
-        if error := shim.MxqMatmul(*operands, dtype.encode(), *pointers):
-            raise RuntimeError(error.decode())
-        return product
-
-    return launch
 
 
 def exact_product(a: Operand, b: Operand) -> torch.Tensor:
@@ -197,11 +162,12 @@ def time_in_turns(contenders: list[Callable[[], torch.Tensor]], exact: torch.Ten
     return [statistics.median(itertools.chain(*own)) for own in zip(*turns, strict=True)]
 
 
-def measure(shim: ctypes.CDLL, case: Case) -> str:
+def measure(case: Case) -> str:
     a, b = draw_operands(case)
     exact = exact_product(a, b)
-    error = check(mxq_product(shim, case, a, b, "f32")(), exact)
-    contenders = [mxq_product(shim, case, a, b, "bf16"), *pytorch_products(case, a, b)]
+    multiply = partial(mxq.matmul, a.for_mxq, b.for_mxq)
+    error = check(multiply(dtype="f32"), exact)
+    contenders = [partial(multiply, dtype="bf16"), *pytorch_products(case, a, b)]
     ours, theirs, bf16_alone = time_in_turns(contenders, exact)
     teraflops = 2 * case.groups * case.tokens * case.n * case.k / ours / 1e12
     moved = sum(each.data.nbytes + each.scales.nbytes for each in (a, b)) + 2 * exact.numel()
@@ -214,9 +180,7 @@ def measure(shim: ctypes.CDLL, case: Case) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--shim", type=Path, default=Path("build/tests/libmatmul_shim.so"))
     flags = parser.parse_args()
-    shim = ctypes.CDLL(str(flags.shim.resolve()))
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
     print(
         "| Form | Groups | Tokens | N×K | Operands | mxq, ms | TFLOP/s | GB/s "
@@ -224,7 +188,7 @@ def main() -> None:
     )
     print("|---" * 11 + "|")
     for name in flags.cases:
-        print(measure(shim, CASES[name]), flush=True)
+        print(measure(CASES[name]), flush=True)
 
 
 if __name__ == "__main__":

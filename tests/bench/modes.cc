@@ -4,9 +4,16 @@
 #include "mxq/base/status.h"
 #include "mxq/engine/devices/cpu_device.h"
 #include "mxq/tests/bench/bench.h"
+#include "mxq/tests/harness/plain_form.h"
 
 namespace mxq::bench {
 namespace {
+
+enum class Routing : uint8_t {
+  kEven,    // Each token goes to any expert alike.
+  kRagged,  // The rows are cut at random, which gives a few large groups and many small ones.
+  kSkewed,  // The nth most popular expert gets a share of 1/n.
+};
 
 struct Mode {
   const char* name;
@@ -16,6 +23,10 @@ struct Mode {
   Operation operation = Operation::kQuantize;
   bool report_errors = false;
   int groups = 1;
+  Routing routing = Routing::kRagged;
+  bool on_device = false;
+  bool transposes = false;
+  ScaleBlock block = ScaleBlock::k1x32;
 };
 
 using enum Direction;
@@ -23,6 +34,20 @@ using enum ScaleLayout;
 
 constexpr Fusion kDbias = {.dbias = true};
 constexpr Fusion kDgelu = {.activation = Activation::kGelu, .backward = true, .dbias = true};
+
+constexpr Fusion kSwiglu = {.activation = Activation::kSwiglu};
+constexpr Fusion kDswiglu = {.activation = Activation::kSwiglu, .backward = true};
+
+constexpr Mode Routed(const char* name, Routing routing, bool on_device = false,
+                      bool transposes = false) {
+  return {.name = name,
+          .direction = kBoth,
+          .layout = kSwizzled,
+          .groups = 256,
+          .routing = routing,
+          .on_device = on_device,
+          .transposes = transposes};
+}
 
 constexpr Mode kModes[] = {
     {"rowwise", kRowwise, kCompact},
@@ -41,14 +66,42 @@ constexpr Mode kModes[] = {
     {"both-swizzled-dbias", kBoth, kSwizzled, kDbias},
     {"both-swizzled-gelu", kBoth, kSwizzled, {.activation = Activation::kGelu}},
     {"both-swizzled-dbias-dgelu", kBoth, kSwizzled, kDgelu},
-    {.name = "both-swizzled-256-groups", .direction = kBoth, .layout = kSwizzled, .groups = 256},
+    {"rowwise-swizzled-swiglu", kRowwise, kSwizzled, kSwiglu},
+    {"both-swizzled-swiglu", kBoth, kSwizzled, kSwiglu},
+    {"both-swizzled-dswiglu", kBoth, kSwizzled, kDswiglu},
+    {"both-swizzled-weighted-swiglu", kBoth, kSwizzled, {Activation::kSwiglu, false, false, true}},
+    {"both-swizzled-weighted-dswiglu", kBoth, kSwizzled, {Activation::kSwiglu, true, false, true}},
+    {"both-swizzled-oss", kBoth, kSwizzled, {Activation::kSwigluOss}},
+    {"both-swizzled-doss", kBoth, kSwizzled, {Activation::kSwigluOss, true}},
+    {.name = "both-swizzled-transposed",
+     .direction = kBoth,
+     .layout = kSwizzled,
+     .transposes = true},
+    {.name = "both-swizzled-32x32",
+     .direction = kBoth,
+     .layout = kSwizzled,
+     .block = ScaleBlock::k32x32},
+    Routed("both-swizzled-256-groups", Routing::kRagged),
+    Routed("both-swizzled-256-even", Routing::kEven),
+    Routed("both-swizzled-256-skewed", Routing::kSkewed),
+    Routed("both-swizzled-256-on-device", Routing::kRagged, /*on_device=*/true),
+    Routed("both-swizzled-256-transposed", Routing::kRagged, /*on_device=*/false,
+           /*transposes=*/true),
     {.name = "rowwise-report", .direction = kRowwise, .layout = kCompact, .report_errors = true},
     {.name = "both-report", .direction = kBoth, .layout = kCompact, .report_errors = true},
 };
 
-// Cut at uniformly random rows, which gives a few large groups and many small ones.
-std::vector<int64_t> RaggedGroups(int64_t rows, int groups) {
+std::vector<int64_t> Route(int64_t rows, int groups, Routing routing) {
   test::Random random(1);
+  if (routing != Routing::kRagged) {
+    std::vector<double> shares(groups, 1);
+    for (int i = 0; i < groups && routing == Routing::kSkewed; ++i) shares[i] /= i + 1;
+    std::ranges::shuffle(shares, random);
+    std::discrete_distribution<int> expert(shares.begin(), shares.end());
+    std::vector<int64_t> counts(groups);
+    for (int64_t row = 0; row < rows; ++row) ++counts[expert(random)];
+    return counts;
+  }
   std::vector<int64_t> ends(groups, rows);
   for (int i = 1; i < groups; ++i) ends[i] = random() % (rows + 1);
   std::ranges::sort(ends);
@@ -71,24 +124,36 @@ absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols
     return InvalidArgument("unknown mode %s; expected one of %s", Quoted(mode),
                            absl::StrJoin(ModeNames(), ", "));
   }
-  const Encoding encoding = {
-      {rows, cols}, RaggedGroups(rows, found->groups), element, found->direction, found->layout};
+  Encoding encoding = {.shape = {rows, cols},
+                       .element = element,
+                       .direction = found->direction,
+                       .scale_layout = found->layout,
+                       .transpose_colwise = found->transposes};
+  if (found->on_device) {
+    encoding.device_groups = {found->groups};
+  } else {
+    encoding.group_rows = Route(rows, found->groups, found->routing);
+  }
   if (found->operation == Operation::kDequantize) {
     return Plan::Create(DequantizeSpec{encoding, dtype});
   }
-  return Plan::Create(
-      QuantizeSpec{encoding, dtype, ScaleRule::kRceil, found->fusion, found->report_errors});
+  return Plan::Create(QuantizeSpec{encoding, dtype, ScaleRule::kRceil, found->fusion,
+                                   found->report_errors, found->block});
 }
 
 absl::StatusOr<test::Parts> GaussianInputs(const Plan& plan) {
-  const Dtype dtype = plan.spec().dtype;
+  MXQ_ASSIGN_OR_RETURN(const Plan quantize, Plan::Create(plan.spec()));
   test::Parts inputs;
-  inputs[Part::kValues] = test::Gaussian(dtype, plan.rows() * plan.cols(), 1);
-  if (plan.spec().fusion.backward) {
-    inputs[Part::kActivationInput] = test::Gaussian(dtype, plan.rows() * plan.cols(), 2);
+  for (uint64_t seed = 1; const Part part : quantize.inputs()) {
+    if (part == Part::kGroups) {
+      inputs[part] = test::GroupsInput(plan.encoding().device_groups,
+                                       Route(plan.rows(), plan.group_count(), Routing::kRagged));
+    } else {
+      const Dtype dtype = std::get<Dtype>(quantize.type(part));
+      inputs[part] = test::Gaussian(dtype, quantize.bytes(part) / SizeOf(dtype), seed++);
+    }
   }
   if (plan.operation() == Operation::kQuantize) return inputs;
-  MXQ_ASSIGN_OR_RETURN(const Plan quantize, Plan::Create(plan.spec()));
   MXQ_ASSIGN_OR_RETURN(test::Result quantized,
                        test::GuardedRun(*cpu::OpenDevice(), quantize, inputs));
   return std::move(quantized.parts);

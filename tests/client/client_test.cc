@@ -8,10 +8,12 @@
 
 #include <thread>
 
+#include "mxq/base/status.h"
 #include "mxq/client/cpp/embedded.h"
 #include "mxq/client/cpp/remote.h"
 #include "mxq/server/server.h"
 #include "mxq/tests/harness/backend_test.h"
+#include "mxq/tests/harness/plain_form.h"
 
 namespace mxq::test {
 namespace {
@@ -62,6 +64,29 @@ class Clients : public BackendTest {
     }
   }
 
+  // For plans with inputs that Quantize and Dequantize do not take.
+  static absl::StatusOr<Result> RunOn(Client& client, const Plan& plan, const Parts& inputs) {
+    InputBytes from;
+    OutputBytes to;
+    Result result;
+    for (const Part part : plan.inputs()) from[part] = SpanOf(inputs[part]);
+    for (const Part part : plan.outputs()) {
+      result.parts[part].resize(plan.bytes(part), 0xFF);
+      to[part] = std::as_writable_bytes(std::span(result.parts[part]));
+    }
+    MXQ_ASSIGN_OR_RETURN(result.statistics, client.Run(plan, from, to));
+    return result;
+  }
+
+  void ExpectOneLaunch(const Plan& plan) const {
+    const Parts inputs = InputsFor(plan, 1);
+    for (Client* client : Both()) {
+      const absl::StatusOr<Result> result = RunOn(*client, plan, inputs);
+      MXQ_EXPECT_OK(result.ok() ? CompareExactly(*result, Launch(plan, inputs)) : result.status())
+          << Describe(plan);
+    }
+  }
+
   std::unique_ptr<server::Server> server_;
   std::unique_ptr<Client> remote_;
   std::unique_ptr<Client> embedded_;
@@ -94,6 +119,11 @@ TEST_P(Clients, GiveTheBytesOfOneLaunchInEveryModeFromManyThreads) {
       Random random(seed);
       for (int i = 0; i < 25; ++i) {
         const QuantizeSpec spec = RandomSpec(random, 4, 700, 500);
+        ExpectOneLaunch(MakePlan(RandomWholeSpec(random, 4, 700, 500)));
+        if (spec.fusion.row_weights) {
+          ExpectOneLaunch(MakePlan(spec));
+          continue;
+        }
         for (Client* client : Both()) ExpectRoundTrip(*client, spec);
       }
     });
@@ -106,6 +136,40 @@ TEST_P(Clients, TakeTensorsOfManyMessages) {
     ExpectRoundTrip(
         *client,
         {{{9000, 1000}, {8000, 1000}, Element::kE4M3, Direction::kBoth, ScaleLayout::kGfx950}});
+  }
+}
+
+TEST_P(Clients, StreamEveryInputOfAGatedActivation) {
+  for (const bool backward : {false, true}) {
+    const Fusion fusion = {Activation::kSwiglu, backward, /*dbias=*/true, /*row_weights=*/true};
+    ExpectOneLaunch(MakePlan({.encoding = {{5000, 1002}, {4000, 1000}}, .fusion = fusion}));
+    ExpectOneLaunch(MakePlan({.encoding = {{900'000, 2}}, .fusion = fusion}));
+    ExpectOneLaunch(MakePlan({.encoding = {{900'000, 0}}, .fusion = fusion}));
+  }
+}
+
+TEST_P(Clients, TakeWholeTensorsAsFarAsStagingGoes) {
+  Encoding encoding = {.shape = {3000, 1000},
+                       .direction = Direction::kColwise,
+                       .transpose_colwise = true,
+                       .device_groups = {9}};
+  ExpectOneLaunch(MakePlan({encoding}));
+  ExpectOneLaunch(MakePlan(DequantizeSpec{encoding}));
+  encoding.shape[0] *= 10;
+  const Plan plan = MakePlan({encoding});
+  EXPECT_THAT(std::string(RunOn(*remote_, plan, InputsFor(plan, 1)).status().message()),
+              HasSubstr("--staging-mib is too small"));
+}
+
+TEST_P(Clients, RefuseWrongDeviceGroups) {
+  for (const int64_t cols : {32, 40'000}) {
+    const Plan plan = MakePlan({{.shape = {50, cols}, .device_groups = {2}}});
+    Parts inputs = InputsFor(plan, 1);
+    inputs[Part::kGroups] = GroupsInput({2}, {30, 21});
+    for (Client* client : Both()) {
+      EXPECT_THAT(std::string(RunOn(*client, plan, inputs).status().message()),
+                  HasSubstr("1 of the groups"));
+    }
   }
 }
 

@@ -21,10 +21,7 @@ using Span = std::span<const std::byte>;
 
 MXQ_BACKEND_SUITE(Cutting, Devices());
 
-struct Message {
-  Span first;
-  Span second;
-};
+using Message = PerPart<Span>;
 
 Span SpanOf(const Bytes& bytes) { return std::as_bytes(std::span(bytes)); }
 
@@ -52,34 +49,33 @@ Engine EngineOn(std::shared_ptr<Device> device, int64_t slab_bytes,
 }
 
 Plan RandomPlan(Random& random) {
-  QuantizeSpec spec = RandomSpec(random, 5, 900, 300);
+  QuantizeSpec spec = (random() % 8 == 0 ? RandomWholeSpec : RandomSpec)(random, 5, 900, 300);
   if (random() % 3 > 0) return MakePlan(spec);
   if (spec.encoding.direction == Direction::kBoth) spec.encoding.direction = Direction::kColwise;
   return MakePlan(DequantizeSpec{spec.encoding, spec.dtype});
 }
 
-// Scales are sent only as early as the rules demand, give or take a random lead.
+// Scales and row weights are sent only as early as the rules demand, give or take a random lead.
 std::vector<Message> CutAnywhere(const Plan& plan, const Parts& inputs, Random& random) {
-  const Span first = SpanOf(inputs[plan.inputs().front()]);
-  const Span second = plan.inputs().size() > 1 ? SpanOf(inputs[plan.inputs().back()]) : Span();
-  const bool has_scales = plan.operation() == Operation::kDequantize;
+  const Part first = plan.inputs().front();
   SlabCutter finest(plan, 1);
-  size_t covered = 0;
-  size_t needed = 0;
+  PerPart<Extent> covered;
+  PerPart<int64_t> sent;
   std::vector<Message> messages;
-  for (size_t at = 0, second_at = 0; at < first.size();) {
-    const size_t end = std::min(first.size(), at + random() % (random() % 4 == 0 ? 100'000 : 999));
-    while (has_scales && covered < end) {
-      const Slab slab = finest.Next();
-      covered = slab.extents[plan.inputs().front()].end();
-      needed = slab.extents[plan.inputs().back()].end();
+  while (messages.empty() || sent[first] < plan.bytes(first)) {
+    const int64_t step = random() % (random() % 4 == 0 ? 100'000 : 999);
+    const int64_t end = std::min(plan.bytes(first), sent[first] + step);
+    while (covered[first].end() < end) covered = finest.Next().extents;
+    Message& message = messages.emplace_back();
+    for (const Part part : plan.inputs()) {
+      int64_t until = covered[part].end() + static_cast<int64_t>(random() % 3);
+      if (IsMatrix(part) && end > 0) until = end * (plan.bytes(part) / plan.bytes(first));
+      if (IsMatrix(part) && end == 0) until = 0;
+      until = end == plan.bytes(first) ? plan.bytes(part)
+                                       : std::clamp(until, sent[part], plan.bytes(part));
+      message[part] = SpanOf(inputs[part]).subspan(sent[part], until - sent[part]);
+      sent[part] = until;
     }
-    const size_t second_end =
-        std::clamp(has_scales ? needed + random() % 3 : end, second_at, second.size());
-    messages.push_back(
-        {first.subspan(at, end - at), second.subspan(second_at, second_end - second_at)});
-    at = end;
-    second_at = second_end;
   }
   return messages;
 }
@@ -97,8 +93,7 @@ absl::StatusOr<Result> Stream(const Engine& engine, const Plan& plan,
   for (int turn = 1; !messages.empty() || !pipeline->done() || !held.empty(); ++turn) {
     if (feeder.hungry() && !messages.empty()) {
       PerPart<Rope> ropes;
-      ropes[plan.inputs().back()] = Rope(messages.front().second);
-      ropes[plan.inputs().front()] = Rope(messages.front().first);
+      for (const Part part : plan.inputs()) ropes[part] = Rope(messages.front()[part]);
       MXQ_RETURN_IF_ERROR(feeder.Accept(std::move(ropes)));
       messages = messages.subspan(1);
     } else {
@@ -171,8 +166,10 @@ TEST_P(Cutting, InputsOutOfStepAreRefusedRatherThanAwaited) {
   const Engine engine = EngineOn(device_, 20'000);
   const Plan plan = MakePlan(DequantizeSpec{{{1'000'000}}});
   const Parts inputs = InputsFor(plan, 1);
-  const Message data = {.first = SpanOf(inputs[Part::kRowwiseData])};
-  const Message scales = {.second = SpanOf(inputs[Part::kRowwiseScales])};
+  Message data;
+  Message scales;
+  data[Part::kRowwiseData] = SpanOf(inputs[Part::kRowwiseData]);
+  scales[Part::kRowwiseScales] = SpanOf(inputs[Part::kRowwiseScales]);
   const auto refusal = [&](const std::vector<Message>& messages, int64_t ring_bytes) {
     return std::string(Stream(engine, plan, messages, ring_bytes).status().message());
   };

@@ -75,15 +75,18 @@ Encoding AnyEncoding(Chooser& choose) {
 }
 
 bool IsValid(const QuantizeSpec& spec) {
-  const auto& [shape, groups, element, direction, layout, format] = spec.encoding;
+  const auto& [shape, groups, element, direction, layout, format, transposed, on_device] =
+      spec.encoding;
   const auto known = [](auto value, int values) { return static_cast<int>(value) < values; };
   if (!known(element, 4) || !known(direction, 3) || !known(layout, 3) || !known(spec.dtype, 3) ||
-      !known(spec.rule, 5) || !known(spec.fusion.activation, 6) ||
+      !known(spec.rule, 5) || !known(spec.fusion.activation, 9) ||
       (spec.rule == ScaleRule::kCompressedTensors && element != Element::kE4M3) ||
       (spec.fusion.backward && spec.fusion.activation == Activation::kNone) || shape.empty() ||
       shape.size() > 32 || std::ranges::min(shape) < 0 || Product(shape, 1) > Wide{1} << 48) {
     return false;
   }
+  if (IsGated(spec.fusion.activation) && spec.fusion.backward && shape.back() % 2 != 0)
+    return false;
   Wide grouped = 0;
   for (const int64_t rows : groups) grouped += rows;
   if (!groups.empty() && (std::ranges::min(groups) < 0 || grouped != RowsOf(shape))) return false;
@@ -100,7 +103,9 @@ Wide GroupBytes(const QuantizeSpec& spec, Part part, Wide rows) {
   if (part == Part::kColwiseScales) return padded(cols) * ((padded(rows) + 31) / 32);
   if (part == Part::kRowwiseData || part == Part::kColwiseData) return rows * cols;
   if (part == Part::kDbias) return cols * 4;
-  return rows * cols * (spec.dtype == Dtype::kF32 ? 4 : 2);
+  const Wide bytes = rows * cols * (spec.dtype == Dtype::kF32 ? 4 : 2);
+  if (part != Part::kValues || !IsGated(spec.fusion.activation)) return bytes;
+  return spec.fusion.backward ? bytes / 2 : bytes * 2;
 }
 
 // Kernels find a group's scales from 32-bit totals of their own.
@@ -177,7 +182,7 @@ void FuzzQuantize(Chooser& choose) {
       .encoding = AnyEncoding(choose),
       .dtype = AnyOf<Dtype>(choose, 3),
       .rule = AnyOf<ScaleRule>(choose, 5),
-      .fusion = {AnyOf<Activation>(choose, 6), choose.Flag(), choose.Flag()}};
+      .fusion = {AnyOf<Activation>(choose, 9), choose.Flag(), choose.Flag()}};
   MXQ_REQUIRE(Accepted(Plan::Create(spec)) == IsValid(spec));
   CheckPlan(OnTheWire(spec), IsValid(spec), choose);
 }

@@ -6,6 +6,7 @@
 
 #include "mxq/base/status.h"
 #include "mxq/kernels/plan/names.h"
+#include "mxq/tests/harness/plain_form.h"
 
 namespace mxq::test {
 namespace {
@@ -52,17 +53,18 @@ absl::Status CompareStatistics(const Statistics& got, const Statistics& want, do
   return WithContext(CompareStatistics(got.colwise, want.colwise, slack), "colwise");
 }
 
-absl::Status CompareDbias(const Fusion& fusion, const Bytes& got,
-                          const reference::Quantized& want) {
-  const std::vector<double> sums = reference::DecodeValues(Dtype::kF32, got);
-  if (sums.size() != want.dbias.size()) return Mismatch("dbias has %d values", sums.size());
+absl::Status CompareSums(const Fusion& fusion, Part part, const Parts& got,
+                         const std::vector<reference::Sum>& want) {
+  const std::vector<double> sums = reference::DecodeValues(Dtype::kF32, got[part]);
+  if (sums.size() != want.size()) return Mismatch("%s has %d values", NameOf(part), sums.size());
+  // A lone term near a root of an activation's slope has only the absolute accuracy of fp32.
+  const double least = !fusion.backward ? 0 : (IsGated(fusion.activation) ? 1 : 0.1);
   for (size_t i = 0; i < sums.size(); ++i) {
-    // A lone term near a root of an activation's slope has only the absolute accuracy of fp32.
-    const double least = fusion.backward && want.dbias_magnitudes[i] > 0 ? 0.1 : 0;
-    const double allowed = kTolerance * std::max(want.dbias_magnitudes[i], least);
-    const bool close = std::isfinite(want.dbias[i]) ? std::abs(sums[i] - want.dbias[i]) <= allowed
-                                                    : !std::isfinite(sums[i]);
-    if (!close) return Mismatch("dbias[%d] is %g, want %g", i, sums[i], want.dbias[i]);
+    const auto [value, magnitudes] = want[i];
+    const double allowed = magnitudes > 0 ? kTolerance * std::max(magnitudes, least) : 0;
+    const bool close =
+        std::isfinite(value) ? std::abs(sums[i] - value) <= allowed : !std::isfinite(sums[i]);
+    if (!close) return Mismatch("%s[%d] is %g, want %g", NameOf(part), i, sums[i], value);
   }
   return absl::OkStatus();
 }
@@ -116,13 +118,23 @@ absl::Status CompareExactly(const Result& got, const Result& want) {
 }
 
 absl::Status CompareWithOracle(const Plan& plan, const Parts& inputs, const Result& got) {
+  if (!plan.can_be_cut()) {
+    const Plan plain = PlainPlan(plan, inputs);
+    MXQ_ASSIGN_OR_RETURN(Parts outputs, PlainParts(plan, plain, got.parts));
+    Parts read;
+    for (const Part part : plan.inputs()) read[part] = inputs[part];
+    MXQ_ASSIGN_OR_RETURN(read, PlainParts(plan, plain, std::move(read)));
+    return CompareWithOracle(plain, read, {std::move(outputs), got.statistics});
+  }
   const QuantizeSpec& spec = plan.spec();
   if (plan.operation() == Operation::kDequantize) {
     return CompareBytes(Part::kValues, got.parts[Part::kValues],
                         reference::Dequantize({spec.encoding, spec.dtype}, inputs));
   }
   reference::Quantized want = reference::Quantize(spec, inputs);
-  MXQ_RETURN_IF_ERROR(CompareDbias(spec.fusion, got.parts[Part::kDbias], want));
+  MXQ_RETURN_IF_ERROR(CompareSums(spec.fusion, Part::kDbias, got.parts, want.dbias));
+  MXQ_RETURN_IF_ERROR(
+      CompareSums(spec.fusion, Part::kRowWeightsGradient, got.parts, want.weights_gradient));
   if (spec.fusion.activation == Activation::kNone) {
     want.parts[Part::kDbias] = got.parts[Part::kDbias];
     return CompareExactly(got, {std::move(want.parts), want.statistics});

@@ -94,8 +94,8 @@ absl::StatusOr<Result> RunGuarded(Device& device, const AnyPlan& plan,
     if (i < inputs.size()) {
       MXQ_RETURN_IF_ERROR(operand.CheckBytes(std::ssize(*inputs[i])));
       const Bytes* input = inputs[i];
-      if (const int64_t cols = operand.tensor->cols();
-          skew.row_gap > 0 && !IsScales(operand.part)) {
+      if (const int64_t cols = operand.tensor->cols(operand.part);
+          skew.row_gap > 0 && IsMatrix(operand.part)) {
         buffers.row_strides[i] = cols + skew.row_gap;
         input = &spaced.emplace_back(WithGaps(*input, cols * width, skew.row_gap * width));
       }
@@ -133,10 +133,12 @@ absl::StatusOr<Result> GuardedRun(Device& device, const Plan& plan, const Parts&
 
 absl::StatusOr<Bytes> GuardedRun(Device& device, const MatmulPlan& plan, const Parts& a,
                                  const Parts& b, Skew skew) {
-  const Part data = plan.a().data_part();
-  const Part scales = plan.a().scales_part();
-  MXQ_ASSIGN_OR_RETURN(
-      Result result, RunGuarded(device, plan, {&a[data], &a[scales], &b[data], &b[scales]}, skew));
+  const AnyPlan any = plan;
+  std::vector<const Bytes*> in_order;
+  for (const Operand& input : any.inputs()) {
+    in_order.push_back(&(input.tensor == &plan.a().parts() ? a : b)[input.part]);
+  }
+  MXQ_ASSIGN_OR_RETURN(Result result, RunGuarded(device, any, in_order, skew));
   return std::move(result.parts[Part::kValues]);
 }
 

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "mxq/kernels/plan/names.h"
+#include "mxq/tests/harness/plain_form.h"
 
 namespace mxq::test {
 namespace {
@@ -33,6 +36,18 @@ int64_t AwkwardSize(Random& random, int64_t max) {
     default:
       return size;
   }
+}
+
+// Half of the time, they cover every row.
+Bytes RandomGroups(const Plan& plan, uint64_t seed) {
+  Random random(seed);
+  std::vector<int64_t> numbers(plan.group_count());
+  for (int64_t& end : numbers) end = AwkwardSize(random, plan.rows()) % (plan.rows() + 1);
+  if (random() % 2 == 0) numbers.back() = plan.rows();
+  std::ranges::sort(numbers);
+  const DeviceGroups& groups = plan.encoding().device_groups;
+  if (!groups.are_ends) std::adjacent_difference(numbers.begin(), numbers.end(), numbers.begin());
+  return GroupsInput(groups, numbers);
 }
 
 constexpr int64_t kSampleValues = 1 << 20;
@@ -97,14 +112,16 @@ Bytes RandomBytes(int64_t count, uint64_t seed) {
 }
 
 Parts InputsFor(const Plan& plan, uint64_t seed) {
-  const Dtype dtype = plan.spec().dtype;
   Parts inputs;
   for (const Part part : plan.inputs()) {
-    if (plan.operation() == Operation::kDequantize) {
+    if (part == Part::kGroups) {
+      inputs[part] = RandomGroups(plan, seed++);
+    } else if (plan.operation() == Operation::kDequantize) {
       inputs[part] = RandomBytes(plan.bytes(part), seed++);
     } else {
+      const Dtype dtype = std::get<Dtype>(plan.type(part));
       const auto draw = plan.spec().fusion == Fusion{} ? Wild : Gaussian;
-      inputs[part] = draw(dtype, plan.rows() * plan.cols(), seed++);
+      inputs[part] = draw(dtype, plan.bytes(part) / SizeOf(dtype), seed++);
     }
   }
   return inputs;
@@ -130,21 +147,39 @@ QuantizeSpec RandomSpec(Random& random, int max_groups, int64_t max_rows, int64_
   spec.fusion.dbias = random() % 3 == 0;
   if (random() % 3 == 0) spec.fusion.activation = Any<Activation>(random);
   spec.fusion.backward = spec.fusion.activation != Activation::kNone && random() % 2 == 0;
+  if (IsGated(spec.fusion.activation)) {
+    spec.fusion.row_weights = random() % 2 == 0;
+    if (spec.fusion.backward) spec.encoding.shape[1] += spec.encoding.shape[1] % 2;
+  }
+  if (random() % 5 == 0) spec.block = ScaleBlock::k32x32;
+  return spec;
+}
+
+QuantizeSpec RandomWholeSpec(Random& random, int max_groups, int64_t max_rows, int64_t max_cols) {
+  QuantizeSpec spec = RandomSpec(random, max_groups, max_rows, max_cols);
+  Encoding& encoding = spec.encoding;
+  encoding.transpose_colwise = HasColwise(encoding.direction) && random() % 2 == 0;
+  if (!encoding.transpose_colwise || random() % 2 == 0) {
+    encoding.device_groups = {std::ssize(std::exchange(encoding.group_rows, {})), random() % 2 == 0,
+                              Any<IndexType>(random)};
+  }
   return spec;
 }
 
 std::string Describe(const Plan& plan) {
   const QuantizeSpec& spec = plan.spec();
   const std::span<const int64_t> groups = spec.encoding.group_rows;
-  return absl::StrFormat("%s %s [%s] in %d groups (%s), %s, %s, %s, %s, activation %s%s%s%s",
-                         plan.operation() == Operation::kQuantize ? "quantize" : "dequantize",
-                         NameOf(spec.dtype), absl::StrJoin(spec.encoding.shape, ", "),
-                         groups.size(),
-                         absl::StrJoin(groups.first(std::min<size_t>(groups.size(), 12)), ", "),
-                         NameOf(spec.encoding.element), NameOf(spec.rule),
-                         NameOf(spec.encoding.direction), NameOf(spec.encoding.scale_layout),
-                         NameOf(spec.fusion.activation), spec.fusion.backward ? " backward" : "",
-                         spec.fusion.dbias ? ", dbias" : "", spec.report_errors ? ", report" : "");
+  return absl::StrFormat(
+      "%s %s [%s] in %d groups (%s), %s, %s, %s, %s, %s blocks, activation %s%s%s%s%s%s%s",
+      plan.operation() == Operation::kQuantize ? "quantize" : "dequantize", NameOf(spec.dtype),
+      absl::StrJoin(spec.encoding.shape, ", "), plan.group_count(),
+      absl::StrJoin(groups.first(std::min<size_t>(groups.size(), 12)), ", "),
+      NameOf(spec.encoding.element), NameOf(spec.rule), NameOf(spec.encoding.direction),
+      NameOf(spec.encoding.scale_layout), NameOf(spec.block), NameOf(spec.fusion.activation),
+      spec.fusion.backward ? " backward" : "", spec.fusion.dbias ? ", dbias" : "",
+      spec.report_errors ? ", report" : "", spec.fusion.row_weights ? ", weights" : "",
+      spec.encoding.transpose_colwise ? ", transposed" : "",
+      plan.has_device_groups() ? ", device groups" : "");
 }
 
 }  // namespace mxq::test

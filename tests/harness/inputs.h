@@ -26,8 +26,11 @@ Bytes RandomBytes(int64_t count, uint64_t seed);
 // accuracy. For dequantize: any bytes.
 Parts InputsFor(const Plan& plan, uint64_t seed);
 
-// Any mode, with up to `max_groups` groups that each have up to `max_rows` rows.
+// Any mode that can be cut, with up to `max_groups` groups that each have up to `max_rows` rows.
 QuantizeSpec RandomSpec(Random& random, int max_groups, int64_t max_rows, int64_t max_cols);
+
+// Likewise, with device groups, transposed data or both.
+QuantizeSpec RandomWholeSpec(Random& random, int max_groups, int64_t max_rows, int64_t max_cols);
 
 // For failure messages.
 std::string Describe(const Plan& plan);

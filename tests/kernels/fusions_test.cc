@@ -19,9 +19,20 @@ MXQ_BACKEND_SUITE(Fusions, DevicesAndTargets());
 std::vector<Fusion> EveryActivation() {
   std::vector<Fusion> fusions;
   for (const Activation activation : Every<Activation>()) {
-    if (activation == Activation::kNone) continue;
+    if (activation == Activation::kNone || IsGated(activation)) continue;
     fusions.push_back({activation, /*backward=*/false, /*dbias=*/true});
     fusions.push_back({activation, /*backward=*/true, /*dbias=*/true});
+  }
+  return fusions;
+}
+
+std::vector<Fusion> EveryGatedActivation() {
+  std::vector<Fusion> fusions;
+  for (const Activation activation : Every<Activation>()) {
+    for (const bool backward : {false, true}) {
+      if (IsGated(activation))
+        fusions.push_back({activation, backward, /*dbias=*/true, /*row_weights=*/true});
+    }
   }
   return fusions;
 }
@@ -32,7 +43,11 @@ std::pair<Plan, Parts> Row(Dtype dtype, const Fusion& fusion, const std::vector<
   Parts inputs;
   inputs[Part::kValues] = reference::EncodeValues(dtype, x);
   inputs[Part::kActivationInput] = reference::EncodeValues(dtype, a);
-  return {MakePlan({.encoding = {{std::ssize(x)}}, .dtype = dtype, .fusion = fusion}), inputs};
+  inputs[Part::kRowWeights] = reference::EncodeValues(Dtype::kF32, {0.5});
+  return {MakePlan({.encoding = {ShapeAfter(fusion, {std::ssize(x)}).value()},
+                    .dtype = dtype,
+                    .fusion = fusion}),
+          inputs};
 }
 
 std::vector<double> DbiasOf(const Result& result) {
@@ -46,6 +61,56 @@ TEST_P(Fusions, AreAccurateOnGaussianInput) {
                                   .dtype = dtype,
                                   .fusion = fusion});
       ExpectConforms(plan, InputsFor(plan, 1));
+    }
+  }
+}
+
+// Halves that end inside a thread's values, inside a block, inside a tile, and with one.
+TEST_P(Fusions, GatedAreAccurateAtEveryWidth) {
+  for (int turn = 0; const Fusion& fusion : EveryGatedActivation()) {
+    for (const int64_t cols : {2, 70, 80, 512, 4200}) {
+      const Plan plan = MakePlan(
+          {.encoding = {.shape = {cols > 512 ? 5 : 150, cols}, .direction = Direction::kBoth},
+           .dtype = Every<Dtype>()[turn++ % 3],
+           .fusion = fusion});
+      ExpectConforms(plan, InputsFor(plan, 1));
+    }
+  }
+}
+
+TEST_P(Fusions, OssClampsItsGatesAndUps) {
+  const std::vector<double> pairs = {9, 9, 7, -7, 7, -7.5, 100, 3, 7, 7, -100, 0, 0, 0, 0, 0};
+  const double open = 7 / (1 + std::exp(-1.702 * 7));
+  const auto near = [](double value) { return testing::DoubleNear(value, 1e-3); };
+  const auto [forward, x] =
+      Row(Dtype::kBf16, {Activation::kSwigluOss, false, true, true}, pairs, {});
+  EXPECT_THAT(DbiasOf(Launch(forward, x)),
+              ElementsAre(near(open * 4), near(open * -3), near(open * -3), near(open * 2),
+                          near(open * 4), near(0), 0, 0));
+  const auto [backward, a] =
+      Row(Dtype::kBf16, {Activation::kSwigluOss, true, true, true}, std::vector(8, 2.0), pairs);
+  const std::vector<double> gradients = DbiasOf(Launch(backward, a));
+  EXPECT_THAT(std::span(gradients).first(10), ElementsAre(0, 0, near(-6), near(open), near(-6), 0,
+                                                          0, near(open), near(8), near(open)));
+}
+
+TEST_P(Fusions, NanOrInfInAnyInputOfAGateSpoilsItsBlock) {
+  for (const Fusion& fusion : EveryGatedActivation()) {
+    for (const double bad : {NAN, INFINITY, -INFINITY}) {
+      for (const int64_t cols : {2, 32}) {
+        const Plan plan = MakePlan({.encoding = {{cols}}, .fusion = fusion});
+        for (const Part part : plan.inputs()) {
+          for (const bool is_last : {false, true}) {
+            const Dtype dtype = std::get<Dtype>(plan.type(part));
+            Parts inputs = InputsFor(plan, 1);
+            std::vector<double> values = reference::DecodeValues(dtype, inputs[part]);
+            (is_last ? values.back() : values.front()) = bad;
+            inputs[part] = reference::EncodeValues(dtype, values);
+            EXPECT_THAT(Launch(plan, inputs).parts[Part::kRowwiseScales], ElementsAre(255))
+                << Describe(plan) << " with " << bad << " in " << NameOf(part);
+          }
+        }
+      }
     }
   }
 }

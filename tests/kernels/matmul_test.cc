@@ -12,6 +12,7 @@
 #include "mxq/kernels/plan/matmul_plan.h"
 #include "mxq/tests/harness/backend_test.h"
 #include "mxq/tests/harness/every.h"
+#include "mxq/tests/harness/plain_form.h"
 #include "mxq/tests/reference/product.h"
 
 namespace mxq::test {
@@ -35,6 +36,19 @@ MatmulSpec VariableK(int64_t a_lines, int64_t b_lines, const Counts& depth) {
           .b = {.shape = {rows, b_lines}, .group_rows = depth, .direction = kColwise}};
 }
 
+MatmulSpec Mixed(const Counts& a_lines, int64_t b_lines, int64_t depth) {
+  MatmulSpec spec = Forward(a_lines, b_lines, depth);
+  spec.b = {.shape = {std::ssize(a_lines), depth, b_lines},
+            .group_rows = Counts(a_lines.size(), depth),
+            .direction = kColwise};
+  return spec;
+}
+
+MatmulSpec Unquantized(MatmulSpec spec) {
+  spec.a_unquantized = true;
+  return spec;
+}
+
 std::string DescribeOperand(const Encoding& operand) {
   return absl::StrFormat("[%s] in groups of %.80s, %s, %s, %s", absl::StrJoin(operand.shape, ", "),
                          absl::StrJoin(operand.group_rows, ","), NameOf(operand.direction),
@@ -55,6 +69,31 @@ Parts Operand(const Encoding& encoding, uint64_t seed, int scale_shift = 0) {
     ++scale;
   }
   return parts;
+}
+
+Parts OperandA(const MatmulSpec& spec, uint64_t seed) {
+  if (!spec.a_unquantized) return Operand(spec.a, seed);
+  Parts parts;
+  parts[Part::kValues] = Gaussian(Dtype::kBf16, spec.a.shape[0] * spec.a.shape[1], seed);
+  return parts;
+}
+
+// All that is past the last group is NaN.
+void MoveGroupsToDevice(Encoding& encoding, Parts& parts, int64_t spare_rows) {
+  encoding.device_groups = {std::ssize(encoding.group_rows)};
+  parts[Part::kGroups] =
+      GroupsInput(encoding.device_groups, std::exchange(encoding.group_rows, {}));
+  encoding.shape[0] += spare_rows;
+  const Plan plan = MakePlan(DequantizeSpec{encoding});
+  for (const Part part : kAllParts) {
+    if (!parts[part].empty()) parts[part].resize(plan.bytes(part), 0xFF);
+  }
+}
+
+void Transpose(Encoding& encoding, Parts& parts) {
+  const Plan plan = MakePlan(DequantizeSpec{encoding});
+  encoding.transpose_colwise = true;
+  parts[Part::kColwiseData] = TransposedCodes(parts[Part::kColwiseData], plan.rows(), plan.cols());
 }
 
 // In the Frobenius norm, over the finite values. The others must be the same.
@@ -80,6 +119,30 @@ class Matmul : public BackendTest {
     return reference::DecodeValues(spec.dtype, product.value_or(Bytes(plan.product_bytes(), 0xFF)));
   }
 
+  // Transposing gives the same sums, and so do device groups with `spare_rows` rows past them.
+  void ExpectCloseInEveryGuise(const MatmulSpec& plain, int64_t spare_rows = 45) {
+    SCOPED_TRACE(DescribeOperand(plain.a) + " by " + DescribeOperand(plain.b));
+    const Parts plain_a = OperandA(plain, 1);
+    const Parts plain_b = Operand(plain.b, 2);
+    Doubles want = reference::Multiply(plain.a, plain_a, plain.b, plain_b);
+    for (const bool on_device : {false, true}) {
+      for (const bool transposes : {false, true}) {
+        if (transposes && plain.b.direction == kRowwise) continue;
+        MatmulSpec spec = plain;
+        Parts a = plain_a;
+        Parts b = plain_b;
+        if (on_device) MoveGroupsToDevice(spec.a, a, spare_rows);
+        if (on_device && spec.a.direction == kColwise) MoveGroupsToDevice(spec.b, b, spare_rows);
+        if (transposes && spec.a.direction == kColwise) Transpose(spec.a, a);
+        if (transposes) Transpose(spec.b, b);
+        const Doubles got = Multiply(spec, a, b);
+        want.resize(got.size());
+        EXPECT_LT(RelativeError(got, want), plain.dtype == Dtype::kF32 ? 1e-4 : 0x1p-8)
+            << (on_device ? "on the device" : "on the host") << (transposes ? ", transposed" : "");
+      }
+    }
+  }
+
   void ExpectClose(const MatmulSpec& spec, const Parts& a, const Parts& b, Skew skew = {}) {
     SCOPED_TRACE(DescribeOperand(spec.a) + " by " + DescribeOperand(spec.b));
     const Doubles got = Multiply(spec, a, b, skew);
@@ -90,7 +153,7 @@ class Matmul : public BackendTest {
 
   void ExpectClose(const MatmulSpec& spec, Skew skew = {}) {
     seed_ += 2;
-    ExpectClose(spec, Operand(spec.a, seed_), Operand(spec.b, seed_ + 1), skew);
+    ExpectClose(spec, OperandA(spec, seed_), Operand(spec.b, seed_ + 1), skew);
   }
 
  private:
@@ -102,8 +165,10 @@ INSTANTIATE_TEST_SUITE_P(On, Matmul, testing::ValuesIn(DevicesAndTargets()),
 
 // Between them, these reach every kernel: few lines and many, with rows aligned and not.
 std::vector<MatmulSpec> OneOfEachKind() {
-  return {Forward({17, 0, 3}, 20, 128), Forward({70}, 12, 80), Forward({5, 9}, 7, 75),
-          VariableK(64, 16, {70, 0, 9}), VariableK(7, 5, {1, 75})};
+  return {Forward({17, 0, 3}, 20, 128), Forward({70}, 12, 80),
+          Forward({5, 9}, 7, 75),       VariableK(64, 16, {70, 0, 9}),
+          VariableK(7, 5, {1, 75}),     Mixed({5, 0, 9}, 7, 75),
+          Mixed({70}, 16, 80)};
 }
 
 TEST_P(Matmul, TakesEveryPairOfElementsAndOfLayouts) {
@@ -162,6 +227,58 @@ TEST_P(Matmul, GoesRoundItsBuffers) {
 }
 
 TEST_P(Matmul, CoversManyTilesInBothDimensions) { ExpectClose(Forward({130, 140}, 2310, 16)); }
+
+TEST_P(Matmul, TakesDeviceGroupsAndTransposedData) {
+  std::vector<MatmulSpec> specs = OneOfEachKind();
+  specs.push_back(VariableK(20, 9, {32, 0, 48, 19}));
+  specs.push_back(Forward({130, 1, 0, 33}, 5, 40));
+  for (int turn = 0; MatmulSpec spec : specs) {
+    spec.a.scale_layout = Every<ScaleLayout>()[turn % 3];
+    spec.b.scale_layout = Every<ScaleLayout>()[turn++ / 2 % 3];
+    ExpectCloseInEveryGuise(spec);
+  }
+}
+
+TEST_P(Matmul, TakesUnquantizedActivations) {
+  for (const MatmulSpec& spec : OneOfEachKind()) {
+    if (spec.a.direction == kColwise) continue;
+    ExpectCloseInEveryGuise(Unquantized(spec));
+    ExpectClose(Unquantized(spec), {.misalign = 1, .row_gap = 3});
+  }
+}
+
+// Few tiles with long sums, which a GPU splits.
+TEST_P(Matmul, GivesTheSameBitsWhereSumsAreSplit) {
+  for (MatmulSpec spec :
+       {Forward({3, 0, 9}, 20, 2100), Forward({60}, 7, 1280), Mixed({4, 5}, 16, 1100),
+        Unquantized(Forward({5}, 9, 1300)), VariableK(6, 16, {2100, 0, 40, 1900})}) {
+    for (const ScaleLayout layout : Every<ScaleLayout>()) {
+      spec.a.scale_layout = spec.b.scale_layout = layout;
+      ExpectCloseInEveryGuise(spec);
+    }
+    const Parts a = OperandA(spec, 1);
+    const Parts b = Operand(spec.b, 2);
+    EXPECT_EQ(Multiply(spec, a, b), Multiply(spec, a, b));
+  }
+}
+
+// Each value is used so often that a GPU decodes it to memory first.
+TEST_P(Matmul, CoversTheEdgesOfSheets) {
+  if (GetParam().name != "gpu") GTEST_SKIP() << "only NVIDIA's kernels have sheets";
+  const MatmulSpec specs[] = {Forward({1900}, 1801, 330),
+                              Forward({1700, 0, 1531}, 1800, 70),
+                              Unquantized(Forward({1900}, 1800, 75)),
+                              Mixed({1100, 900}, 1704, 75),
+                              VariableK(1100, 904, {70, 0, 1, 330}),
+                              VariableK(1283, 1300, {96, 96})};
+  for (int turn = 0; MatmulSpec spec : specs) {
+    spec.a.scale_layout = Every<ScaleLayout>()[turn % 3];
+    spec.b.scale_layout = Every<ScaleLayout>()[turn / 2 % 3];
+    spec.b.element = Every<Element>()[turn % 4];
+    spec.dtype = turn++ % 2 == 0 ? Dtype::kF32 : Dtype::kBf16;
+    ExpectCloseInEveryGuise(spec, /*spare_rows=*/300);
+  }
+}
 
 TEST_P(Matmul, FindsEachOfManyGroups) {
   Counts rows(300);

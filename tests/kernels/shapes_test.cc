@@ -82,6 +82,18 @@ TEST_P(Shapes, RandomSpecs) {
   }
 }
 
+TEST_P(Shapes, SquaresGiveBothDirectionsTheSameData) {
+  for (const int64_t cols : {70, 256}) {
+    QuantizeSpec spec = Grouped({33, 0, 5, 130}, cols, ScaleLayout::kSwizzled);
+    spec.block = ScaleBlock::k32x32;
+    const Plan plan = MakePlan(spec);
+    const Parts inputs = InputsFor(plan, 2);
+    const Result result = Launch(plan, inputs);
+    MXQ_EXPECT_OK(CompareWithOracle(plan, inputs, result));
+    EXPECT_EQ(result.parts[Part::kRowwiseData], result.parts[Part::kColwiseData]);
+  }
+}
+
 TEST_P(Shapes, PaddingIsWrittenAsZero) {
   const Plan plan = MakePlan({{.shape = {1, 32}, .scale_layout = ScaleLayout::kSwizzled}});
   Parts inputs;
@@ -110,6 +122,19 @@ TEST_P(Groups, MayBeEmptyOrUneven) {
     for (const ScaleLayout layout : Every<ScaleLayout>()) {
       QuantizeSpec spec = Grouped(rows, 200, layout);
       ExpectBothWaysConform(spec);
+      spec.fusion.dbias = true;
+      ExpectBothWaysConform(spec);
+    }
+  }
+}
+
+// A GPU's tiles are the wider the fewer rows they have.
+TEST_P(Groups, OfEveryHeightOfTile) {
+  for (const ScaleLayout layout : Every<ScaleLayout>()) {
+    for (const bool transposes : {false, true}) {
+      QuantizeSpec spec =
+          Grouped({1, 8, 9, 16, 17, 32, 33, 64, 65, 3}, transposes ? 2093 : 2184, layout);
+      spec.encoding.transpose_colwise = transposes;
       spec.fusion.dbias = true;
       ExpectBothWaysConform(spec);
     }

@@ -81,27 +81,78 @@ std::vector<double> Fuse(const QuantizeSpec& spec, const Parts& inputs) {
   return values;
 }
 
+std::vector<double> Gate(const QuantizeSpec& spec, const Parts& inputs, Quantized& result) {
+  const auto [activation, backward, dbias, has_weights] = spec.fusion;
+  const bool is_oss = activation == Activation::kSwigluOss;
+  const std::vector<double> x = DecodeValues(spec.dtype, inputs[Part::kValues]);
+  const std::vector<double> pairs =
+      backward ? DecodeValues(spec.dtype, inputs[Part::kActivationInput]) : x;
+  const std::vector<double> weights = DecodeValues(Dtype::kF32, inputs[Part::kRowWeights]);
+  const int64_t half = spec.encoding.shape.back() / (backward ? 2 : 1);
+  const int64_t rows = Product(spec.encoding.shape.begin(), spec.encoding.shape.end() - 1);
+  std::vector<double> values(rows * spec.encoding.shape.back());
+  if (backward && has_weights) result.weights_gradient.resize(rows);
+
+  for (int64_t i = 0; i < rows * half; ++i) {
+    const int64_t row = i / half;
+    const int64_t gate_at = is_oss ? 2 * i : i + row * half;
+    const int64_t up_at = gate_at + (is_oss ? 1 : half);
+    const double gate = std::isfinite(pairs[gate_at]) ? pairs[gate_at] : NAN;
+    const double up = std::isfinite(pairs[up_at]) ? pairs[up_at] : NAN;
+    ValueAndSlope g =
+        Activate(activation == Activation::kGeglu ? Activation::kGelu : Activation::kSilu, gate);
+    ValueAndSlope u = {up, 1};
+    if (is_oss) {
+      g = gate > 7 ? ValueAndSlope{Activate(Activation::kQgelu, 7).value, 0}
+                   : Activate(Activation::kQgelu, gate);
+      u = std::abs(up) > 7 ? ValueAndSlope{std::copysign(7, up) + 1, 0}
+                           : ValueAndSlope{up + 1, up * 0 + 1};
+    }
+    const double weight = has_weights ? weights[row] : 1;
+    if (!backward) {
+      values[i] = g.value * u.value * weight;
+      continue;
+    }
+    values[gate_at] = x[i] * weight * g.slope * u.value;
+    values[up_at] = x[i] * weight * g.value * u.slope;
+    if (has_weights) result.weights_gradient[row].Add(x[i] * g.value * u.value);
+  }
+  return values;
+}
+
 void SumColumns(const Encoding& encoding, const std::vector<double>& values, Quantized& result) {
   const int64_t cols = encoding.shape.back();
   auto value = values.begin();
   for (const int64_t rows : GroupRows(encoding)) {
     const size_t first = result.dbias.size();
     result.dbias.resize(first + cols);
-    result.dbias_magnitudes.resize(first + cols);
-    for (int64_t i = 0; i < rows * cols; ++i, ++value) {
-      result.dbias[first + i % cols] += *value;
-      result.dbias_magnitudes[first + i % cols] += std::abs(*value);
-    }
+    for (int64_t i = 0; i < rows * cols; ++i) result.dbias[first + i % cols].Add(*value++);
   }
 }
 
-uint8_t QuantizeBlock(const QuantizeSpec& spec, const std::vector<double>& values,
-                      const Block& block, Bytes& data, DirectionStatistics& statistics) {
-  const Element element = spec.encoding.element;
+// A NaN counts as an Inf.
+double LargestIn(const std::vector<double>& values, const Block& block) {
   double amax = 0;
   for (int64_t i = 0; i < block.count; ++i) {
     amax = std::isnan(values[block[i]]) ? INFINITY : std::max(amax, std::abs(values[block[i]]));
   }
+  return amax;
+}
+
+// Each value, replaced by the largest magnitude in its square.
+std::vector<double> SpreadOverSquares(const Encoding& encoding, std::vector<double> values) {
+  for (const Direction direction : DirectionsOf(Direction::kBoth)) {
+    for (const Block& block : BlocksOf(encoding, direction)) {
+      const double amax = LargestIn(values, block);
+      for (int64_t i = 0; i < block.count; ++i) values[block[i]] = amax;
+    }
+  }
+  return values;
+}
+
+uint8_t QuantizeBlock(const QuantizeSpec& spec, const std::vector<double>& values, double amax,
+                      const Block& block, Bytes& data, DirectionStatistics& statistics) {
+  const Element element = spec.encoding.element;
   if (std::isinf(amax)) {
     for (int64_t i = 0; i < block.count; ++i) data[block[i]] = EncodeElement(element, NAN);
     ++statistics.nonfinite_blocks;
@@ -153,11 +204,14 @@ std::vector<Block> BlocksOf(const Encoding& encoding, Direction direction) {
 
 Quantized Quantize(const QuantizeSpec& spec, const Parts& inputs) {
   Quantized result;
-  std::vector<double> values = Fuse(spec, inputs);
+  std::vector<double> values =
+      IsGated(spec.fusion.activation) ? Gate(spec, inputs, result) : Fuse(spec, inputs);
   if (spec.fusion.dbias) SumColumns(spec.encoding, values, result);
   if (spec.fusion.activation != Activation::kNone) {
     values = DecodeValues(spec.dtype, EncodeValues(spec.dtype, values));
   }
+  const std::vector<double> sizes =
+      spec.block == ScaleBlock::k32x32 ? SpreadOverSquares(spec.encoding, values) : values;
   for (const Direction direction : DirectionsOf(spec.encoding.direction)) {
     Bytes& data = result.parts[DataOf(direction)];
     data.resize(values.size());
@@ -165,7 +219,7 @@ Quantized Quantize(const QuantizeSpec& spec, const Parts& inputs) {
         direction == Direction::kRowwise ? result.statistics.rowwise : result.statistics.colwise;
     for (const Block& block : BlocksOf(spec.encoding, direction)) {
       result.parts[ScalesOf(direction)].push_back(
-          QuantizeBlock(spec, values, block, data, statistics));
+          QuantizeBlock(spec, values, LargestIn(sizes, block), block, data, statistics));
     }
   }
   return result;

@@ -1,6 +1,8 @@
 // The format, one value at a time. It takes specs, not Plans, and has its own sizes and layouts.
+// It knows no device groups and no transposed data; see harness/plain_form.h.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -13,11 +15,21 @@ namespace mxq::reference {
 
 using Parts = PerPart<Bytes>;
 
+struct Sum {
+  void Add(double term) {
+    value += term;
+    magnitudes += std::abs(term);
+  }
+
+  double value = 0;
+  double magnitudes = 0;
+};
+
 struct Quantized {
-  Parts parts;  // Without dbias, whose last bits are each back end's own.
+  Parts parts;  // Without the sums, whose last bits are each back end's own.
   Statistics statistics;
-  std::vector<double> dbias;
-  std::vector<double> dbias_magnitudes;  // The sums of its terms' magnitudes.
+  std::vector<Sum> dbias;
+  std::vector<Sum> weights_gradient;
 };
 
 Quantized Quantize(const QuantizeSpec& spec, const Parts& inputs);

@@ -6,6 +6,7 @@ namespace mxq::reference {
 namespace {
 
 std::vector<double> Decode(const Encoding& encoding, const Parts& parts) {
+  if (!parts[Part::kValues].empty()) return DecodeValues(Dtype::kBf16, parts[Part::kValues]);
   return DecodeValues(Dtype::kF32, Dequantize({encoding, Dtype::kF32}, parts));
 }
 
@@ -32,8 +33,10 @@ std::vector<double> Multiply(const Encoding& a, const Parts& a_parts, const Enco
   const double* y = b_values.data();
   for (size_t group = 0; group < a_rows.size(); ++group) {
     for (int64_t i = 0; i < (rowwise ? a_rows[group] : a_cols); ++i) {
-      for (int64_t j = 0; j < (rowwise ? b_rows[group] : b_cols); ++j) {
-        if (rowwise) {
+      for (int64_t j = 0; j < (b.direction == Direction::kRowwise ? b_rows[group] : b_cols); ++j) {
+        if (rowwise && b.direction == Direction::kColwise) {
+          product.push_back(a_cols > 0 ? Dot(x + i * a_cols, 1, y + j, b_cols, a_cols) : 0);
+        } else if (rowwise) {
           product.push_back(Dot(x + i * a_cols, 1, y + j * b_cols, 1, a_cols));
         } else {
           product.push_back(a_rows[group] > 0 ? Dot(x + i, a_cols, y + j, b_cols, a_rows[group])

@@ -221,32 +221,36 @@ class Computing {
   static Request InlineRequest(const Case& work) {
     Request request;
     ToProto(work.plan(), *request.mutable_spec());
-    for (auto field = Rpc::kInputFields.begin(); const Part part : work.plan().inputs()) {
-      MutableOperandAt(request, *field++).set_content(Piece(work.input(part)));
+    for (const Part part : work.plan().inputs()) {
+      MutableOperandAt(request, Rpc::kInputFields[OperandOf(work.plan(), part).slot])
+          .set_content(Piece(work.input(part)));
     }
     return request;
   }
 
-  // Scales go with the spec, and an activation's input in step with the values.
+  // Scales and row weights go with the spec, and an activation's input in step with the values.
   static Messages StreamRequests(Caller& caller, const Case& work) {
     const Plan& plan = work.plan();
     typename Rpc::StreamRequest request;
     const auto set = [&](Part part, std::string bytes) {
-      const int field = Rpc::kStreamFields[part == plan.inputs().front() ? 0 : 1];
+      const int field = Rpc::kStreamFields[OperandOf(plan, part).slot];
       request.GetReflection()->SetString(
           &request, request.GetDescriptor()->FindFieldByNumber(field), std::move(bytes));
     };
     std::span<const Part> in_step = plan.inputs();
     ToProto(plan, *request.mutable_spec());
-    if (plan.operation() == Operation::kDequantize) {
+    if (!IsMatrix(in_step.back())) {
       set(in_step.back(), Piece(work.input(in_step.back())));
-      in_step = in_step.first(1);
+      in_step = in_step.first(in_step.size() - 1);
     }
     Messages requests = {Serialize(request)};
     request.Clear();
     const size_t bytes = plan.bytes(in_step.front());
     for (size_t at = 0, step = DrawStep(caller, bytes); at < bytes; at += step) {
-      for (const Part part : in_step) set(part, Piece(work.input(part), at, step));
+      for (const Part part : in_step) {
+        const size_t times = plan.bytes(part) / bytes;
+        set(part, Piece(work.input(part), at * times, step * times));
+      }
       requests.push_back(Serialize(request));
     }
     return requests;

@@ -111,9 +111,10 @@ def files_that_say(pattern, folder=""):
 
 def test_only_the_kernels_know_a_block():
     knowing = files_that_say(r"\b(kBlockSize|ScaleGrid|kNanScale|ScaleBits)\b")
-    # That one defines safetensors' own float types.
+    # One defines safetensors' own float types. The other tells Python, for symbolic shapes.
     assert {path for path in knowing if not path.startswith("kernels/")} == {
-        "checkpoint/safetensors/floats.cc"
+        "checkpoint/safetensors/floats.cc",
+        "client/python/native/plans.cc",
     }
 
 

@@ -77,6 +77,10 @@ absl::Status Launch(const AnyPlan& plan, const AnyBuffers& buffers, uintptr_t st
   });
 }
 
+int64_t ScratchBytes(const OwnedPlan& owned) {
+  return std::visit([](const auto& plan) { return gpu::ScratchBytes(plan); }, owned.plan);
+}
+
 #else
 
 constexpr char kGpuPlatform[] = "";
@@ -85,13 +89,17 @@ absl::Status Launch(const AnyPlan& /*plan*/, const AnyBuffers& /*buffers*/, uint
   return absl::NotFoundError("this build of mxq has no GPU back end");
 }
 
+int64_t ScratchBytes(const OwnedPlan& /*owned*/) { return 0; }
+
 #endif
 
 void LaunchOnGpu(const OwnedPlan& owned, const Addresses& addresses,
-                 const std::vector<int64_t>& row_strides, uintptr_t workspace, uintptr_t stream) {
+                 const std::vector<int64_t>& row_strides, uintptr_t workspace, uintptr_t scratch,
+                 uintptr_t stream) {
   const AnyPlan plan = owned.any();
   AnyBuffers buffers = BuffersOf(plan, addresses, row_strides);
   buffers.workspace = At(workspace);
+  buffers.scratch = At(scratch);
   OrRaise([&] {
     const WithoutGil released;  // A launch waits while the stream's queue is full.
     return Launch(plan, buffers, stream);
@@ -105,7 +113,8 @@ void BindKernels(nb::module_& module) {
   module.def("run_on_cpu", RunOnCpu, "plan"_a, "addresses"_a, "row_strides"_a, "threads"_a,
              "watch"_a);
   module.def("launch_on_gpu", LaunchOnGpu, "plan"_a, "addresses"_a, "row_strides"_a, "workspace"_a,
-             "stream"_a);
+             "scratch"_a, "stream"_a);
+  module.def("scratch_bytes", ScratchBytes, "plan"_a);
 }
 
 }  // namespace mxq::python

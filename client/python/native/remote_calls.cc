@@ -132,14 +132,17 @@ std::pair<Names, Findings> RunResident(Remote& remote, const OwnedPlan& owned, s
 }
 
 // Each input is a resident tensor's name, or is sent. Without an address, the product stays.
-std::pair<size_t, Resident> Multiply(
-    Remote& remote, const OwnedPlan& owned, Home home, const std::string& device,
-    const std::array<std::variant<std::string, Readable>, 4>& inputs,
-    std::optional<uintptr_t> address, int64_t ttl_seconds, nb::handle watch) {
+std::pair<size_t, Resident> Multiply(Remote& remote, const OwnedPlan& owned, Home home,
+                                     const std::string& device,
+                                     const std::vector<std::variant<std::string, Readable>>& inputs,
+                                     std::optional<uintptr_t> address, int64_t ttl_seconds,
+                                     nb::handle watch) {
   const MatmulPlan& plan = std::get<MatmulPlan>(owned.plan);
-  const auto given = [&](MatmulInput input) { return &inputs[static_cast<size_t>(input)]; };
+  const auto given = [&](MatmulInput input) {
+    return &inputs.at(std::ranges::find(plan.inputs(), input) - plan.inputs().begin());
+  };
   Residence residence = {.device = device, .keeps_product = !address, .ttl_seconds = ttl_seconds};
-  for (const MatmulInput input : kMatmulInputs) {
+  for (const MatmulInput input : plan.inputs()) {
     if (const auto* name = std::get_if<std::string>(given(input))) residence.inputs[input] = *name;
   }
   Call call(watch);

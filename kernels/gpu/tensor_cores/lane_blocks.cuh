@@ -9,16 +9,16 @@
 namespace mxq::gpu::tensor_cores {
 
 // A lane's block of each of its team's lines in one step.
-template <int kLines, bool kColwise, typename Decoder>
+template <int kLines, bool kRunDown, typename Decoder>
 class LaneBlocks {
-  using Staged = StagedLines<kLines, kColwise>;
+  using Staged = StagedLines<kLines, kRunDown>;
 
  public:
   static constexpr int kTeamLines = Staged::kTeamLines;
   static constexpr int kWords = Decoder::kWordsAtOnce;
 
   // Past `length`, where a layout has padding, scales are zero.
-  MXQ_DEVICE LaneBlocks(StagedLines<kLines, kColwise>& staged, int step, int length,
+  MXQ_DEVICE LaneBlocks(StagedLines<kLines, kRunDown>& staged, int step, int length,
                         Decoder& decoder)
       : staged_(staged), step_(step), decoder_(decoder) {
     const uint32_t byte =
@@ -61,7 +61,7 @@ class LaneBlocks {
 
   MXQ_DEVICE void Read(int first_word, Run (&codes)[kTeamLines]) const {
     const uint32_t block_start = InTeam() * kBlockSize;
-    if constexpr (kColwise) {
+    if constexpr (kRunDown) {
 #pragma unroll
       for (int word = 0; word < kWords; ++word) {
         uint32_t rows[4];

@@ -21,25 +21,25 @@ struct TileLines {
   Alignment aligned;
 };
 
-template <int kLines, bool kColwise>
+template <int kLines, bool kRunDown>
 class LineCopier {
-  using Staged = StagedLines<kLines, kColwise>;
+  using Staged = StagedLines<kLines, kRunDown>;
 
  public:
   MXQ_DEVICE LineCopier(const TileLines& lines, Staged& staged) : lines_(lines), staged_(staged) {
     const Factor& factor = lines.factor;
-    const int row = (kColwise ? 0 : lines.first) + Row();
-    const int col = (kColwise ? lines.first : 0) + ChunkInRow() * sizeof(Chunk);
+    const int row = (kRunDown ? 0 : lines.first) + Row();
+    const int col = (kRunDown ? lines.first : 0) + ChunkInRow() * sizeof(Chunk);
     codes_ = factor.data + row * factor.row_stride + col;
-    rows_left_ = (kColwise ? factor.depth : factor.lines) - row;
-    cols_left_ = (kColwise ? factor.lines : factor.depth) - col;
+    rows_left_ = (kRunDown ? factor.depth : factor.lines) - row;
+    cols_left_ = (kRunDown ? factor.lines : factor.depth) - col;
   }
 
   // For each step in turn, by a whole crew. It is there after AwaitCopies and a barrier.
   MXQ_DEVICE void Start(int step) {
     CopyCodes(step);
-    codes_ += kStepCodes * (kColwise ? lines_.factor.row_stride : 1);
-    (kColwise ? rows_left_ : cols_left_) -= kStepCodes;
+    codes_ += kStepCodes * (kRunDown ? lines_.factor.row_stride : 1);
+    (kRunDown ? rows_left_ : cols_left_) -= kStepCodes;
     if (step % kScaleSteps == 0) CopyScales(step + InCrew() % kScaleSteps);
   }
 

@@ -27,20 +27,20 @@ MXQ_DEVICE uint32_t Team() { return InCrew() / kTeamLanes; }
 
 // Room for what is being read and what is being fetched. Codes lie as they do in the operand, and
 // are zero past its edges.
-template <int kLines, bool kColwise>
+template <int kLines, bool kRunDown>
 class StagedLines {
  public:
   // Each team takes this many consecutive lines. If there are too few, teams repeat.
   static constexpr int kTeamLines = CeilDiv(kLines, kTeams);
-  static constexpr int kRows = kColwise ? kStepCodes : kLines;
-  static constexpr int kRowChunks = (kColwise ? kLines : kStepCodes) / sizeof(Chunk);
+  static constexpr int kRows = kRunDown ? kStepCodes : kLines;
+  static constexpr int kRowChunks = (kRunDown ? kLines : kStepCodes) / sizeof(Chunk);
 
   // Of row `row + down`, a sum without carries. `down` is apart because it is mostly known when
   // compiling, and then costs no arithmetic.
   MXQ_DEVICE Chunk& chunk(uint32_t step, uint32_t row, uint32_t down, uint32_t index) {
     // Chunks are shuffled, so that lanes that read at once meet in no bank.
     const uint32_t shuffle =
-        kColwise ? (row / kBlockSize + down / kBlockSize) * 2 % kRowChunks : row / kTeamLines % 2;
+        kRunDown ? (row / kBlockSize + down / kBlockSize) * 2 % kRowChunks : row / kTeamLines % 2;
     return (&chunks_[step % 2][row][index ^ shuffle])[down * kRowChunks];
   }
 

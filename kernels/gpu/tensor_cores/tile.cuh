@@ -9,27 +9,23 @@
 
 #include "mxq/kernels/gpu/store_product.cuh"
 #include "mxq/kernels/gpu/tensor_cores/lane_blocks.cuh"
+#include "mxq/kernels/gpu/tensor_cores/launchers.h"
 #include "mxq/kernels/gpu/tensor_cores/line_copier.cuh"
 
 namespace mxq::gpu::tensor_cores {
 
-inline constexpr int kBLines = kTeams * kLaneLines;
-static_assert(kLaneLines == kQuad);
+static_assert(kBLines == kTeams * kLaneLines && kLaneLines == kQuad);
 
-// Lines of `a` in a tile. A narrow tile keeps up with memory, and a wide one with the tensor cores.
-inline constexpr int kNarrow = 32;
-inline constexpr int kWide = kBandRows;
-
-template <int kALines, bool kColwise>
+template <int kALines, bool kADown, bool kBDown>
 struct SharedTile {
   static constexpr int kOctets = kALines / kOctet;
-  static constexpr int kTeamLines = StagedLines<kALines, kColwise>::kTeamLines;
+  static constexpr int kTeamLines = StagedLines<kALines, kADown>::kTeamLines;
   // A wide tile's last product of a step runs on into the next, and so needs a third buffer.
   static constexpr bool kOverlapsSteps = kALines == kWide;
   static constexpr uint32_t kBuffers = kOverlapsSteps ? 3 : 2;
 
-  StagedLines<kALines, kColwise> a;
-  StagedLines<kBLines, kColwise> b;
+  StagedLines<kALines, kADown> a;
+  StagedLines<kBLines, kBDown> b;
   SharedOctet decoded[kBuffers][kBlockWords][kOctets];
 
   // A team reads consecutive lines of `a`, but writes each to an octet of its own.
@@ -38,25 +34,24 @@ struct SharedTile {
   }
 };
 
-template <int kALines, bool kColwise, typename Decoder>
+template <int kALines, bool kADown, bool kBDown, typename Decoder>
 class Feeder {
-  using Shared = SharedTile<kALines, kColwise>;
+  using Shared = SharedTile<kALines, kADown, kBDown>;
 
  public:
   MXQ_DEVICE Feeder(const TileLines& a, const TileLines& b, Shared& shared, const Decoder& decoder)
-      : a_(a, shared.a),
-        b_(b, shared.b),
-        shared_(shared),
-        length_(a.factor.depth),
-        decoder_(decoder) {}
+      : a_(a, shared.a), b_(b, shared.b), shared_(shared), a_lines_(a), decoder_(decoder) {}
 
-  MXQ_DEVICE void Start() { a_.Start(0); }
+  MXQ_DEVICE void Start() {
+    if (!is_unquantized()) a_.Start(0);
+  }
 
   MXQ_DEVICE void Prepare(int step) {
     b_.Start(step);
-    a_.Start(step + 1);
+    if (!is_unquantized()) a_.Start(step + 1);
     const int first_octet = InCrew() / kWarpLanes * Shared::kTeamLines;
-    if (kALines >= kTeams || first_octet < Shared::kOctets) Decode(step, first_octet);
+    if (kALines < kTeams && first_octet >= Shared::kOctets) return;
+    is_unquantized() ? Copy(step, first_octet) : Decode(step, first_octet);
   }
 
   // Before each barrier.
@@ -68,9 +63,36 @@ class Feeder {
   MXQ_DEVICE bool was_right() const { return decoder_.was_right(); }
 
  private:
+  MXQ_DEVICE bool is_unquantized() const { return !kADown && a_lines_.factor.scales == nullptr; }
+
+  // Activations that are bf16 already need no staging: they are few, and so in the L2 cache.
+  MXQ_DEVICE void Copy(uint32_t step, int first_octet) {
+    using Run = Values<Dtype::kBf16>;
+    constexpr int kRuns = kBlockSize / Run::kItems;
+    const Factor& factor = a_lines_.factor;
+    auto& decoded = shared_.decoded[step % Shared::kBuffers];
+    const int first = step * kStepCodes + InTeam() * kBlockSize;
+#pragma unroll 1
+    for (int i = 0; i < Shared::kTeamLines; ++i) {
+      const int line = a_lines_.first + Team() * Shared::kTeamLines + i;
+      const auto* from =
+          reinterpret_cast<const uint16_t*>(factor.data + line * factor.row_stride) + first;
+      const int count = line < factor.lines ? factor.depth - first : 0;
+      Run runs[kRuns];
+#pragma unroll
+      for (int j = 0; j < kRuns; ++j)
+        runs[j] = Run::Load<false>(from + j * Run::kItems, count - j * Run::kItems);
+#pragma unroll
+      for (int word = 0; word < kBlockWords; ++word) {
+        const uint32_t* pairs = runs[word / 2].word + word % 2 * 2;
+        decoded[word][first_octet + i].Write({{pairs[0], pairs[1]}});
+      }
+    }
+  }
+
   MXQ_DEVICE void Decode(uint32_t step, int first_octet) {
     auto& decoded = shared_.decoded[step % Shared::kBuffers];
-    LaneBlocks(shared_.a, step, length_, decoder_)
+    LaneBlocks(shared_.a, step, a_lines_.factor.depth, decoder_)
         .ForEachWord([&](int word, const auto& fragments) {
 #pragma unroll
           for (int i = 0; i < Shared::kTeamLines; ++i)
@@ -78,16 +100,16 @@ class Feeder {
         });
   }
 
-  LineCopier<kALines, kColwise> a_;
-  LineCopier<kBLines, kColwise> b_;
+  LineCopier<kALines, kADown> a_;
+  LineCopier<kBLines, kBDown> b_;
   Shared& shared_;
-  const int length_;
+  const TileLines& a_lines_;
   Decoder decoder_;
 };
 
-template <int kALines, bool kColwise>
+template <int kALines, bool kADown, bool kBDown>
 class Multiplier {
-  using Shared = SharedTile<kALines, kColwise>;
+  using Shared = SharedTile<kALines, kADown, kBDown>;
 
  public:
   template <typename Decoder>

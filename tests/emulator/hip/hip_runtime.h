@@ -38,6 +38,8 @@ inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits);
 inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
 inline int64_t __double_as_longlong(double value) { return std::bit_cast<int64_t>(value); }
 
+inline int __popc(uint32_t bits) { return std::popcount(bits); }
+
 inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t shift) {
   return (uint64_t{high} << 32 | low) << shift % 32 >> 32;
 }

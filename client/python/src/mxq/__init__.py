@@ -1,8 +1,9 @@
 """Tensors, models and checkpoints to MXFP8 and back.
 
-`quantize`, `dequantize` and `matmul` work where their tensors are. `convert`, `compress`,
-`decompress` and `inspect` work on files, and `save` and `load` on a training state. `Client` and
-`AsyncClient` do the work on tensors through mxq-server, which `local_server` starts.
+`quantize`, `dequantize` and `matmul` work where their tensors are, and `grouped_linear` and
+`grouped_mlp` train with them. `convert`, `compress`, `decompress` and `inspect` work on files, and
+`save` and `load` on a training state. `Client` and `AsyncClient` do the work on tensors through
+mxq-server, which `local_server` starts.
 """
 
 from mxq import _frameworks, _native
@@ -26,7 +27,9 @@ from mxq._errors import (
     UnsupportedTensorError,
 )
 from mxq._functions import dequantize, matmul, quantize
+from mxq._groups import DeviceGroups
 from mxq._info import DeviceInfo, ServerInfo
+from mxq._layers import grouped_linear, grouped_mlp
 from mxq._local_server import LocalServer, local_server
 from mxq._quantized import QuantizedTensor
 from mxq._resident import ResidentTensor
@@ -40,6 +43,7 @@ __all__ = [
     "CheckpointError",
     "Client",
     "DeadlineExceededError",
+    "DeviceGroups",
     "DeviceInfo",
     "DirectionStatistics",
     "Error",
@@ -60,6 +64,8 @@ __all__ = [
     "convert",
     "decompress",
     "dequantize",
+    "grouped_linear",
+    "grouped_mlp",
     "inspect",
     "load",
     "local_server",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from copy import copy
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, Literal, Self, TypeVar, overload
 
 from mxq import _info, _operands, _plans, _resident, _statistics
@@ -12,9 +13,10 @@ from mxq._checkpoint.background import SaveQueue
 from mxq._checkpoint.saving import Patterns, Save, SaveReport
 from mxq._commands import StrPath
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
+from mxq._groups import DeviceGroups, Groups, grouping_of
 from mxq._info import ServerInfo
-from mxq._plans import Groups, Recipe
-from mxq._quantized import QuantizedTensor, choose_direction, fields_of
+from mxq._plans import Recipe
+from mxq._quantized import QuantizedTensor, choose_direction, fields_of, side_of, sides_of
 from mxq._resident import ResidentTensor
 from mxq._session import Session
 from mxq._source import Source
@@ -111,30 +113,45 @@ class Client:
         act: str | None = None,
         dact: str | None = None,
         act_input: T | None = None,
+        row_weights: T | None = None,
+        offsets: Any = None,
+        block: str = "1x32",
+        transpose_colwise: bool = False,
         report_errors: bool = False,
         ttl_seconds: int | None = None,
         timeout_seconds: float | None = None,
     ) -> QuantizedTensor[T]:
-        """As `mxq.quantize`, on a server. `x` and `act_input` may be resident.
+        """As `mxq.quantize`, on a server. All of its tensors may be resident, counts included.
 
         Args:
             ttl_seconds: If x is resident, that of the parts. By default it is x's.
             timeout_seconds: A deadline, instead of the client's.
         """
-        inputs = [values := _operands.operand(x, "x")]
-        if (dact is None) != (act_input is None):
-            raise InvalidArgumentError("dact and act_input must be given together")
-        if act_input is not None:
-            inputs.append(_operands.operand(act_input, "act_input"))
         recipe = Recipe(
-            element, rule, direction, scale_layout, bool(dbias), act, dact, bool(report_errors)
+            element,
+            rule,
+            direction,
+            scale_layout,
+            bool(dbias),
+            act,
+            dact,
+            bool(report_errors),
+            bool(transpose_colwise),
+            block,
         )
-        dtype, rows = _operands.dtype_of(values), _plans.group_rows(groups, values.shape)
-        plan = _plans.quantize(values.shape, dtype, rows, recipe)
+        grouping = grouping_of(groups, offsets, x, reads_gpus=False)
+        plan, inputs = _operands.planner.quantize(x, act_input, row_weights, grouping, recipe)
         watch = self._session.begin(timeout_seconds)
         parts, found = _operands.run(self._session, plan, inputs, ttl_seconds, watch)
         statistics = [_statistics.from_found(way, recipe.report_errors) for way in found]
-        return QuantizedTensor(**fields_of(parts, dtype.option, rows, recipe, statistics))
+        dtype, has_gradient = (
+            plan.inputs[0].dtype.option,
+            dact is not None and row_weights is not None,
+        )
+        fields = fields_of(
+            parts, dtype, grouping, inputs[0].shape, has_gradient, recipe, statistics
+        )
+        return QuantizedTensor(**fields)
 
     def dequantize(
         self,
@@ -152,20 +169,22 @@ class Client:
             ttl_seconds: If the parts are resident, that of the result. By default it is theirs.
             timeout_seconds: A deadline, instead of the client's.
         """
-        encoding, inputs = _operands.encoded(q, choose_direction(direction, q=q))
-        plan = _plans.dequantize(encoding, q.dtype if dtype is None else dtype)
+        side = side_of(q, choose_direction(direction, q=q))
+        plan, inputs = _operands.planner.dequantize(side, q.dtype if dtype is None else dtype)
         watch = self._session.begin(timeout_seconds)
         values: T = _operands.run(self._session, plan, inputs, ttl_seconds, watch)[0][0]
         return values
 
     def matmul(
         self,
-        a: QuantizedTensor[Any],
+        a: Any,
         b: QuantizedTensor[Any],
         /,
         *,
         dtype: object = "f32",
         direction: str | None = None,
+        groups: Groups = None,
+        offsets: Any = None,
         keep_resident: bool | None = None,
         ttl_seconds: int | None = None,
         timeout_seconds: float | None = None,
@@ -179,10 +198,8 @@ class Client:
             ttl_seconds: That of a resident product. By default it is a resident operand's.
             timeout_seconds: A deadline, instead of the client's.
         """
-        direction = choose_direction(direction, a=a, b=b)
-        of_a, a_parts = _operands.encoded(a, direction)
-        of_b, b_parts = _operands.encoded(b, direction)
-        plan, inputs = _plans.matmul(of_a, of_b, dtype), a_parts + b_parts
+        sides = sides_of(a, b, direction, grouping_of(groups, offsets, a, reads_gpus=False))
+        plan, inputs = _operands.planner.matmul(*sides, dtype)
         watch = self._session.begin(timeout_seconds)
         return _operands.multiply(self._session, plan, inputs, keep_resident, ttl_seconds, watch)
 
@@ -200,15 +217,29 @@ class Client:
         act: str | None = None,
         dact: str | None = None,
         report_errors: bool = False,
+        block: str = "1x32",
+        transpose_colwise: bool = False,
         timeout_seconds: float | None = None,
     ) -> dict[str, int]:
         """Has a server check `quantize`'s options, with no tensor. Gives each part's bytes."""
         recipe = Recipe(
-            element, rule, direction, scale_layout, bool(dbias), act, dact, bool(report_errors)
+            element,
+            rule,
+            direction,
+            scale_layout,
+            bool(dbias),
+            act,
+            dact,
+            bool(report_errors),
+            bool(transpose_colwise),
+            block,
         )
         if not isinstance(shape, Iterable):
             raise InvalidArgumentError(f"shape is {shape!r}; expected a sequence of sizes")
-        plan = _plans.quantize(tuple(shape), dtype, _plans.group_rows(groups, shape), recipe)
+        rows = grouping_of(groups, None, SimpleNamespace(shape=tuple(shape)))
+        if isinstance(rows, DeviceGroups):
+            raise InvalidArgumentError("validate takes groups as numbers, and not on a device")
+        plan = _plans.quantize(tuple(shape), dtype, rows, recipe)
         self._session.remote.validate(plan.native, self._session.begin(timeout_seconds))
         return {part.name: math.prod(part.shape) * part.dtype.width for part in plan.outputs}
 
@@ -275,7 +306,7 @@ class Client:
             return tensors[0]
         for name in ("rowwise_statistics", "colwise_statistics"):
             uploaded[name] = copy(getattr(x, name))  # Those of a local tensor hold on to its parts.
-        return replace(x, **uploaded)
+        return _with_tensors(x, uploaded)
 
     def download(
         self,
@@ -293,7 +324,7 @@ class Client:
             )
         watch = self._session.begin(timeout_seconds)
         fetched = _for_each(x, lambda tensor: _resident.download(tensor, start, stop, watch))
-        return replace(x, **fetched) if isinstance(x, QuantizedTensor) else fetched["x"]
+        return _with_tensors(x, fetched) if isinstance(x, QuantizedTensor) else fetched["x"]
 
     def keep_alive(
         self,
@@ -315,7 +346,9 @@ class Client:
     ) -> None:
         """Frees a resident tensor, or all parts of a QuantizedTensor. They may be gone already."""
         watch = self._session.begin(timeout_seconds)
-        _for_each(x, lambda tensor: _resident.delete(tensor, watch))
+        # Device groups are left, since other tensors may have them too.
+        without_groups = replace(x, groups=None) if isinstance(x, QuantizedTensor) else x
+        _for_each(without_groups, lambda tensor: _resident.delete(tensor, watch))
 
     @overload
     def save(
@@ -371,7 +404,15 @@ class Client:
 
 
 def _tensors_of(x: object) -> dict[str, Any]:
-    return x.parts if isinstance(x, QuantizedTensor) else {"x": x}
+    if not isinstance(x, QuantizedTensor):
+        return {"x": x}
+    return x.parts | ({"groups": x.groups.numbers} if isinstance(x.groups, DeviceGroups) else {})
+
+
+def _with_tensors(q: QuantizedTensor[Any], tensors: dict[str, Any]) -> QuantizedTensor[Any]:
+    if isinstance(q.groups, DeviceGroups):
+        tensors = tensors | {"groups": replace(q.groups, numbers=tensors["groups"])}
+    return replace(q, **tensors)
 
 
 def _for_each(x: object, action: Callable[[ResidentTensor], Any]) -> dict[str, Any]:

@@ -6,79 +6,58 @@ from typing import Any
 
 import numpy as np
 
-from mxq import _dtypes, _frameworks, _native, _plans, _tensors
+from mxq import _frameworks, _native, _plans, _tensors
+from mxq._calls import Planner
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._plans import Encoding, GroupRows, Plan, Recipe
-from mxq._tensors import adopt, dtype_of
+from mxq._groups import Grouping
+from mxq._plans import Plan, Recipe
+from mxq._quantized import Side
 from mxq._watch import Watch
 
 _QUIET_SECONDS = 1
 
+_planner = Planner(_tensors.adopt, _tensors.dtype_of)
+
 
 def quantize(
-    x: Any, act_input: Any, groups: Any, recipe: Recipe
-) -> tuple[list[Any], Any, GroupRows]:
-    """Gives the plan's outputs and then any report of errors, the dtype, and the groups' rows."""
-    x = adopt(x, "x")
-    dtype, shape = dtype_of(x, "x"), x.shape
-    rows = _plans.group_rows(groups, shape)
-    plan = _plans.quantize(shape, dtype, rows, recipe)
-    inputs = [x]
-    if (recipe.dact is None) != (act_input is None):
-        raise InvalidArgumentError("dact and act_input must be given together")
-    if act_input is not None:
-        inputs.append(second := adopt(act_input, "act_input"))
-        plan.inputs[1].check(dtype_of(second, "act_input"), second.shape)
-    return _run(plan, inputs), dtype.numpy if isinstance(x, np.ndarray) else x.dtype, rows
+    x: Any,
+    act_input: Any,
+    row_weights: Any,
+    groups: Grouping,
+    recipe: Recipe,
+    may_alias: bool = True,
+) -> tuple[list[Any], Any]:
+    """Gives the plan's outputs and then any report of errors, and the values as they were read."""
+    plan, inputs = _planner.quantize(x, act_input, row_weights, groups, recipe)
+    values = inputs[0]
+    is_alike = (
+        recipe.block == "32x32" and recipe.direction == "both" and not recipe.transpose_colwise
+    )
+    return _run(plan, inputs, "colwise_data" if is_alike and may_alias else ""), values
 
 
-def dequantize(
-    data: Any, scales: Any, groups: GroupRows, dtype: object, direction: str, scale_layout: str
-) -> Any:
-    inputs = [adopt(data, "the data"), adopt(scales, "the scales")]
-    plan = _plans.dequantize(_encoding_of(inputs[0], groups, direction, scale_layout), dtype)
-    plan.inputs[1].check(dtype_of(inputs[1], "the scales"), inputs[1].shape)
-    return _run(plan, inputs)[0]
+def dequantize(side: Side, dtype: object) -> Any:
+    return _run(*_planner.dequantize(side, dtype))[0]
 
 
-def matmul(
-    a_data: Any,
-    a_scales: Any,
-    b_data: Any,
-    b_scales: Any,
-    a_groups: GroupRows,
-    b_groups: GroupRows,
-    dtype: object,
-    direction: str,
-    a_scale_layout: str,
-    b_scale_layout: str,
-) -> Any:
-    inputs = [adopt(part, "a part") for part in (a_data, a_scales, b_data, b_scales)]
-    a = _encoding_of(inputs[0], a_groups, direction, a_scale_layout)
-    b = _encoding_of(inputs[2], b_groups, direction, b_scale_layout)
-    plan = _plans.matmul(a, b, dtype)
-    for operand, scales in zip(plan.inputs[1::2], inputs[1::2], strict=True):
-        operand.check(dtype_of(scales, operand.name), scales.shape)
-    return _run(plan, inputs)[0]
+def matmul(a: Side, b: Side, dtype: object) -> Any:
+    return _run(*_planner.matmul(a, b, dtype))[0]
 
 
-def _encoding_of(data: Any, groups: GroupRows, direction: str, scale_layout: str) -> Encoding:
-    return Encoding(data.shape, dtype_of(data, "the data"), groups, direction, scale_layout)
-
-
-def _run(plan: Plan, inputs: list[Any]) -> list[Any]:
+def _run(plan: Plan, inputs: list[Any], alias: str = "") -> list[Any]:
+    """The output that is named `alias` is the first one again."""
     first = inputs[0]
     for other in inputs[1:]:
         if _device_of(other) != _device_of(first):
             places = f"{_device_of(first)} and {_device_of(other)}"
             raise InvalidArgumentError(f"the operands are on {places}; expected one device")
     if isinstance(first, np.ndarray) or first.is_cpu:
-        return _run_on_cpu(plan, inputs)
+        return _run_on_cpu(plan, inputs, alias)
     if not first.is_cuda:
         raise UnsupportedTensorError(
             f"mxq has no kernels for {first.device}; pass a tensor's .cpu()"
         )
-    outputs: list[Any] = _frameworks.torch_support.run_on_gpu(plan, inputs)
+    outputs: list[Any] = _frameworks.torch_support.run_on_gpu(plan, inputs, alias)
     return outputs
 
 
@@ -86,24 +65,22 @@ def _device_of(tensor: Any) -> Any:
     return "cpu" if _tensors.is_on_host(tensor) else tensor.device
 
 
-def _run_on_cpu(plan: Plan, inputs: Sequence[Any]) -> list[Any]:
+def _run_on_cpu(plan: Plan, inputs: Sequence[Any], alias: str) -> list[Any]:
     home = _tensors.home_of(inputs[0])
     arrays, strides = [], []
     for operand, tensor in zip(plan.inputs, inputs, strict=True):
         array = _tensors.bits_on_host(tensor, operand.dtype)
         stride: int | None = 0
         if not array.flags.c_contiguous:
-            is_scales = operand.dtype in _dtypes.SCALES
-            stride = (
-                None
-                if is_scales
-                else _tensors.row_stride(array.shape, array.strides, array.itemsize)
-            )
+            stride = _tensors.row_stride(array.shape, array.strides, array.itemsize)
+            stride = stride if operand.takes_row_stride else None
         if stride is None or not (array.dtype.isnative and array.flags.aligned):
             array, stride = np.array(array, operand.dtype.carrier, order="C"), 0
         arrays.append(array)
         strides.append(stride)
-    outputs = [home.new_result(output.dtype, output.shape) for output in plan.outputs]
+    outputs: list[Any] = []
+    for name, dtype, shape, *_ in plan.outputs:
+        outputs.append(outputs[0] if name == alias else home.new_result(dtype, shape))
     if plan.report_errors:
         outputs.append(home.new_on_host(*_plans.REPORT))
         outputs[-1][:] = 0

@@ -2,9 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from mxq import _eager, _frameworks
-from mxq._plans import Groups, Recipe
-from mxq._quantized import QuantizedTensor, choose_direction, fields_of, parts_of, unchecked
+from mxq._groups import Groups, grouping_of
+from mxq._plans import Recipe
+from mxq._quantized import (
+    QuantizedTensor,
+    choose_direction,
+    fields_of,
+    side_of,
+    sides_of,
+    unchecked,
+)
 from mxq._statistics import Deferred
 
 
@@ -16,11 +26,15 @@ def quantize(
     rule: str = "rceil",
     direction: str = "rowwise",
     scale_layout: str = "compact",
+    block: str = "1x32",
+    transpose_colwise: bool = False,
     groups: Groups = None,
+    offsets: Any = None,
     dbias: bool = False,
     act: str | None = None,
     dact: str | None = None,
     act_input: Any = None,
+    row_weights: Any = None,
     report_errors: bool = False,
 ) -> QuantizedTensor[Any]:
     """Turns a tensor into MXFP8, where it is. The parts are of its kind, and on its device.
@@ -34,24 +48,43 @@ def quantize(
         rule: How scales are chosen: "rceil", "floor", "ceil", "even" or "compressed-tensors".
         direction: Which way blocks of 32 values run: "rowwise", "colwise" or "both".
         scale_layout: "compact", "swizzled" (cuBLAS, CUTLASS) or "gfx950" (AMD).
+        block: "1x32", or "32x32" for one scale to each square, so that both directions have the
+            same values.
+        transpose_colwise: Give the colwise data as one [columns, rows] matrix.
         groups: The rows of each group, such as each expert's tokens. Each is quantized as if it
-            were alone. "leading" makes [E, N, K] into E groups of N rows.
+            were alone. "leading" makes [E, N, K] into E groups of N rows. Counts on x's GPU are
+            read there, with no wait. Rows past the last group are then ignored.
+        offsets: Or the row at which each group ends, which is always read in that way.
         dbias: Also give each group's column sums.
-        act: Quantize act(x) instead: "gelu", "qgelu", "silu", "relu" or "srelu".
+        act: Quantize act(x) instead: "gelu", "qgelu", "silu", "relu" or "srelu". The gated
+            "swiglu", "geglu" and "swiglu-oss" halve the columns, and their `dact` doubles them.
         dact: Or quantize x times that function's derivative at `act_input`.
-        act_input: For `dact`, a tensor of x's shape and type.
+        act_input: For `dact`, a tensor of x's type, in the result's shape.
+        row_weights: For a gated activation, a factor for each row. `dact` gives their gradient.
         report_errors: Put the error in the result's statistics.
     """
     recipe = Recipe(
-        element, rule, direction, scale_layout, bool(dbias), act, dact, bool(report_errors)
+        element,
+        rule,
+        direction,
+        scale_layout,
+        bool(dbias),
+        act,
+        dact,
+        bool(report_errors),
+        bool(transpose_colwise),
+        block,
     )
     kernels = _kernels_for(x)
-    outputs, dtype, rows = kernels.quantize(x, act_input, groups, recipe)
+    grouping = grouping_of(groups, offsets, x)
+    outputs, values = kernels.quantize(x, act_input, row_weights, grouping, recipe)
     report = outputs[-1] if recipe.report_errors else None
     statistics = [Deferred(outputs[1], report, direction == "colwise")]
     if direction == "both":
         statistics.append(Deferred(outputs[3], report, True))
-    fields = fields_of(outputs, dtype, rows, recipe, statistics)
+    has_gradient = dact is not None and row_weights is not None
+    dtype = values.dtype.newbyteorder("=") if isinstance(values, np.ndarray) else values.dtype
+    fields = fields_of(outputs, dtype, grouping, values.shape, has_gradient, recipe, statistics)
     return unchecked(fields) if kernels is _eager else QuantizedTensor(**fields)
 
 
@@ -65,21 +98,21 @@ def dequantize(
         dtype: "bf16", "f16", "f32", or such a dtype. By default it is the original's.
         direction: Which parts to read. By default "rowwise", if there are such parts.
     """
-    direction = choose_direction(direction, q=q)
-    data, scales = parts_of(q, direction)
-    dtype = q.dtype if dtype is None else dtype
-    return _kernels_for(data).dequantize(data, scales, q.groups, dtype, direction, q.scale_layout)
+    side = side_of(q, choose_direction(direction, q=q))
+    return _kernels_for(side.data).dequantize(side, q.dtype if dtype is None else dtype)
 
 
 def matmul(
-    a: QuantizedTensor[Any],
+    a: Any,
     b: QuantizedTensor[Any],
     /,
     *,
     dtype: object = "f32",
     direction: str | None = None,
+    groups: Groups = None,
+    offsets: Any = None,
 ) -> Any:
-    """Multiplies two quantized tensors on one device, group by group, with sums in float32.
+    """Multiplies two tensors on one device, group by group, with sums in float32.
 
     Rowwise, `a` is [M, K] in G groups and `b` is [G, N, K] with leading groups. Each group of `a`
     times the transpose of its group of `b` gives [M, N]. With no groups, that is a @ b.T.
@@ -87,16 +120,18 @@ def matmul(
     Colwise, `a` is [M, N] and `b` is [M, K], in the same G groups. The transpose of each group of
     `a` times that group of `b` gives [G, N, K].
 
+    Mixed, `a` is rowwise and [M, N], and `b` is colwise and [G, N, K] with leading groups. Each
+    group of `a` times its group of `b` gives [M, K].
+
     Args:
-        a, b: Each has its own element type and scale layout.
+        a, b: QuantizedTensors, each with its own element type and scale layout. Unless it is
+            colwise, `a` may also be a plain bfloat16 tensor.
         dtype: The product's: "f32", "bf16", or such a dtype.
-        direction: Which parts to read. By default "rowwise", if both have such parts.
+        direction: "rowwise", "colwise" or "mixed". By default the first that both have.
+        groups, offsets: Those of a plain `a`, as in `quantize`.
     """
-    direction = choose_direction(direction, a=a, b=b)
-    parts = parts_of(a, direction) + parts_of(b, direction)
-    return _kernels_for(parts[0]).matmul(
-        *parts, a.groups, b.groups, dtype, direction, a.scale_layout, b.scale_layout
-    )
+    of_a, of_b = sides_of(a, b, direction, grouping_of(groups, offsets, a))
+    return _kernels_for(of_b.data).matmul(of_a, of_b, dtype)
 
 
 def _kernels_for(tensor: object) -> Any:

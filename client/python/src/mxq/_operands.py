@@ -1,13 +1,13 @@
-"""Checks a client's tensors against a plan, and has a server run it."""
+"""Has a server run a plan on a client's tensors."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from mxq import _resident, _tensors
+from mxq._calls import Planner
 from mxq._dtypes import Dtype
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._plans import Encoding, Plan
-from mxq._quantized import QuantizedTensor, parts_of
+from mxq._plans import Plan
 from mxq._resident import Place, ResidentTensor
 from mxq._session import Session
 from mxq._source import Source
@@ -29,17 +29,14 @@ def home_of(tensor: Operand) -> _tensors.Home:
     return tensor.home if isinstance(tensor, Source) else tensor._place.home
 
 
-def encoded(q: QuantizedTensor[Any], direction: str) -> tuple[Encoding, list[Operand]]:
-    data, scales = parts_of(q, direction)
-    parts = [operand(data, f"{direction}_data"), operand(scales, f"{direction}_scales")]
-    return Encoding(parts[0].shape, dtype_of(parts[0]), q.groups, direction, q.scale_layout), parts
+planner = Planner(operand, lambda tensor, _label: dtype_of(tensor))
 
 
 def run(
     session: Session, plan: Plan, inputs: Sequence[Operand], ttl_seconds: int | None, watch: Watch
 ) -> tuple[list[Any], Sequence[Found]]:
     """Quantizes or dequantizes. The outputs are of the kind of the first input."""
-    sources, resident = _sort(plan, inputs)
+    sources, resident = _sort(inputs)
     if sources and resident:
         raise UnsupportedTensorError(
             "only one of the operands is resident; upload the other with beside=that one"
@@ -64,7 +61,7 @@ def multiply(
     ttl_seconds: int | None,
     watch: Watch,
 ) -> Any:
-    sources, resident = _sort(plan, inputs)
+    sources, resident = _sort(inputs)
     keep = not sources if keep_resident is None else bool(keep_resident)
     ttl = _resident.ttl_of(ttl_seconds)
     if ttl and not keep:
@@ -76,7 +73,7 @@ def multiply(
         ttl = ttl or anchor.ttl_seconds
 
     home = home_of((sources or resident)[0])
-    ((_, dtype, shape, _),) = plan.outputs
+    ((_, dtype, shape, *_),) = plan.outputs
     product = None if keep else home.new_on_host(dtype, shape)
     address = None if keep else _tensors.address_of(product)
     given = [each.readable if isinstance(each, Source) else each.name for each in inputs]
@@ -88,9 +85,7 @@ def multiply(
     return home.bring(product)
 
 
-def _sort(plan: Plan, inputs: Sequence[Operand]) -> tuple[list[Source], list[ResidentTensor]]:
-    for expected, tensor in zip(plan.inputs, inputs, strict=True):
-        expected.check(dtype_of(tensor), tensor.shape)
+def _sort(inputs: Sequence[Operand]) -> tuple[list[Source], list[ResidentTensor]]:
     sources = [tensor for tensor in inputs if isinstance(tensor, Source)]
     return sources, [tensor for tensor in inputs if not isinstance(tensor, Source)]
 
@@ -105,5 +100,5 @@ def _run_resident(
     )
     described = zip(names, plan.outputs, strict=True)
     return [
-        ResidentTensor(name, dtype, shape, ttl, place) for name, (_, dtype, shape, _) in described
+        ResidentTensor(name, dtype, shape, ttl, place) for name, (_, dtype, shape, *_) in described
     ], found

@@ -2,17 +2,23 @@
 
 import functools
 import math
-import operator
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 from mxq import _dtypes, _native
 from mxq._dtypes import Dtype, option_of
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
 
-Groups: TypeAlias = Iterable[SupportsIndex] | Literal["leading"] | None
-GroupRows: TypeAlias = tuple[int, ...] | None
+
+@dataclass(frozen=True, slots=True)
+class OnDevice:
+    count: int
+    are_ends: bool
+    are_int64: bool
+
+
+GroupsKey: TypeAlias = tuple[int, ...] | OnDevice | None
 Shape: TypeAlias = tuple[int, ...]
 
 # The tensor that a kernel adds its statistics to. Only the engine reads it.
@@ -30,6 +36,8 @@ class Recipe(NamedTuple):
     act: str | None = None
     dact: str | None = None
     report_errors: bool = False
+    transpose_colwise: bool = False
+    block: str = "1x32"
 
 
 class Encoding(NamedTuple):
@@ -37,9 +45,10 @@ class Encoding(NamedTuple):
 
     shape: Shape
     element: Dtype
-    groups: GroupRows
+    groups: GroupsKey
     direction: str
     scale_layout: str
+    transposed: bool = False
 
 
 class Operand(NamedTuple):
@@ -47,13 +56,14 @@ class Operand(NamedTuple):
     dtype: Dtype
     shape: Shape
     strides: Shape  # In values, if it is contiguous.
+    takes_row_stride: bool
 
     @classmethod
-    def of(cls, name: str, dtype: Dtype, shape: Sequence[int]) -> "Operand":
+    def of(cls, name: str, dtype: Dtype, shape: Sequence[int], is_matrix: bool) -> "Operand":
         strides = [1] * len(shape)
         for axis in range(len(shape) - 1, 0, -1):
             strides[axis - 1] = strides[axis] * (shape[axis] or 1)
-        return cls(name, dtype, tuple(shape), tuple(strides))
+        return cls(name, dtype, tuple(shape), tuple(strides), is_matrix)
 
     def check(self, dtype: Dtype, shape: Shape) -> None:
         if dtype is self.dtype and shape == self.shape:
@@ -79,26 +89,18 @@ class Plan:
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     workspace_bytes: int
+    scratch_bytes: int  # On a GPU.
     report_errors: bool
 
 
-def group_rows(groups: Any, shape: Sequence[int]) -> GroupRows:
-    if groups is None:
-        return None
-    if isinstance(groups, str) and groups == "leading":
-        if len(shape) < 2:
-            raise InvalidArgumentError(
-                f"leading groups need 2 dimensions or more, not {len(shape)}"
-            )
-        # Past the limit a plan is refused, and no huge tuple is made first.
-        return (math.prod(shape[1:-1]),) * min(shape[0], _native.MAX_GROUPS + 1)
-    try:
-        # A tensor of counts leaves its GPU in one copy.
-        return tuple(map(operator.index, groups.tolist() if hasattr(groups, "tolist") else groups))
-    except TypeError as error:
+def key_of(groups: Any, dtype: Dtype, shape: Shape) -> OnDevice:
+    """What a plan needs to know of DeviceGroups, whose numbers have this type and shape."""
+    if dtype.name not in ("int32", "int64") or len(shape) != 1 or shape[0] == 0:
         raise InvalidArgumentError(
-            f"groups must be 'leading', or each group's number of rows: {error}"
-        ) from None
+            f"the tensor of {'offsets' if groups.are_ends else 'groups'} is {dtype.name} "
+            f"{list(shape)}; expected one int32 or int64 for each group, and not none"
+        )
+    return OnDevice(shape[0], groups.are_ends, dtype.width == 8)
 
 
 def _remembered(make: Callable[..., Plan]) -> Callable[..., Plan]:
@@ -116,23 +118,29 @@ def _remembered(make: Callable[..., Plan]) -> Callable[..., Plan]:
 
 
 @_remembered
-def quantize(shape: Shape, dtype: Any, groups: GroupRows, recipe: Recipe) -> Plan:
+def quantize(
+    shape: Shape, dtype: Any, groups: GroupsKey, recipe: Recipe, weighted: bool = False
+) -> Plan:
     if isinstance(dtype, Dtype) and dtype not in _dtypes.FLOATS:
         raise UnsupportedTensorError(
             f"x has the dtype {dtype.name}; expected bfloat16, float16 or float32, so convert it "
             "first, as with .float() or .astype(numpy.float32)"
         )
-    element, rule, direction, scale_layout, dbias, act, dact, report_errors = recipe
+    element, rule, direction, scale_layout, dbias, act, dact, report_errors, transposed, block = (
+        recipe
+    )
     if act is not None and dact is not None:
         raise InvalidArgumentError("act and dact exclude each other")
     native = _native.Plan.quantize(
-        _encoding(shape, option_of(element), groups, direction, scale_layout),
+        _encoding(shape, option_of(element), groups, direction, scale_layout, transposed),
         dtype.option if isinstance(dtype, Dtype) else option_of(dtype),
         rule,
         next((name for name in (act, dact) if name is not None), "none"),
         backward=dact is not None,
         dbias=dbias,
+        row_weights=weighted,
         report_errors=report_errors,
+        block=block,
     )
     return _describe(native, report_errors)
 
@@ -144,8 +152,10 @@ def dequantize(encoding: Encoding, dtype: object) -> Plan:
 
 @_remembered
 def matmul(a: Encoding, b: Encoding, dtype: object) -> Plan:
-    operands = _native_encoding(a), _native_encoding(b)
-    return _describe(_native.Plan.matmul(*operands, option_of(dtype)))
+    is_unquantized = a.element is _dtypes.BF16
+    of_a = _native_encoding(a._replace(element=_dtypes.E4M3) if is_unquantized else a)
+    plan = _native.Plan.matmul(of_a, _native_encoding(b), option_of(dtype), is_unquantized)
+    return _describe(plan)
 
 
 def _native_encoding(encoding: Encoding) -> _native.Encoding:
@@ -162,13 +172,20 @@ def not_fp8(name: str) -> Exception:
 
 
 def _encoding(
-    shape: Shape, element: object, groups: Any, direction: Any, scale_layout: Any
+    shape: Shape, element: object, groups: Any, direction: Any, scale_layout: Any, transposed: bool
 ) -> _native.Encoding:
     if not shape:
         raise InvalidArgumentError("a scalar has no blocks; reshape it to one dimension")
-    rows = () if groups is None else groups or (0,)  # A plan has at least one group.
+    rows: Shape = ()
+    on_device = OnDevice(0, False, False)
+    if isinstance(groups, OnDevice):
+        on_device = groups
+    elif groups is not None:
+        rows = groups or (0,)  # A plan has at least one group.
     try:
-        return _native.Encoding(shape, rows, element, direction, scale_layout)
+        return _native.Encoding(
+            shape, rows, element, direction, scale_layout, transposed, astuple(on_device)
+        )
     except TypeError:
         raise InvalidArgumentError(
             "the shape or a group has a size that no tensor can have"
@@ -176,14 +193,15 @@ def _encoding(
 
 
 def _describe(native: _native.Plan, report_errors: bool = False) -> Plan:
-    def operands(described: list[tuple[str, str, list[int]]]) -> tuple[Operand, ...]:
+    def operands(described: list[tuple[str, str, list[int], bool]]) -> tuple[Operand, ...]:
         return tuple(
-            Operand.of(_LABELS.get(name, name), _dtypes.BY_STORED[stored], shape)
-            for name, stored, shape in described
+            Operand.of(_LABELS.get(name, name), _dtypes.BY_STORED[stored], shape, is_matrix)
+            for name, stored, shape, is_matrix in described
         )
 
     inputs, outputs = operands(native.inputs()), operands(native.outputs())
-    return Plan(native, inputs, outputs, native.workspace_bytes(), report_errors)
+    sizes = native.workspace_bytes(), _native.scratch_bytes(native)
+    return Plan(native, inputs, outputs, *sizes, report_errors)
 
 
 _LABELS = {"activation_input": "act_input"}

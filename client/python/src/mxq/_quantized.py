@@ -1,20 +1,30 @@
 """A tensor in MXFP8."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from itertools import accumulate
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from mxq import _dtypes, _frameworks, _plans, _tensors
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._plans import GroupRows, Recipe
+from mxq._groups import DeviceGroups, Grouping, checked_rows, grouping_of
+from mxq._plans import Recipe
 from mxq._resident import ResidentTensor, home_for
 from mxq._statistics import DirectionStatistics
 
 T = TypeVar("T")
 
-PARTS = ("rowwise_data", "rowwise_scales", "colwise_data", "colwise_scales", "dbias")
+PARTS = (
+    "rowwise_data",
+    "rowwise_scales",
+    "colwise_data",
+    "colwise_scales",
+    "dbias",
+    "row_weights_gradient",
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -25,13 +35,16 @@ class QuantizedTensor(Generic[T]):
     If the parts are resident, leaving its `with` or `async with` block deletes them.
 
     Attributes:
-        rowwise_data, colwise_data: FP8, in the original's shape. Neither is transposed.
+        rowwise_data, colwise_data: FP8, in the tensor's shape. With `transpose_colwise`, the
+            second is [columns, rows].
         rowwise_scales, colwise_scales: E8M0 as uint8. They are flat unless they are compact.
         dbias: Each group's column sums, as float32 [groups, columns].
+        row_weights_gradient: That of the `row_weights` of a gated `dact`, as float32.
         dtype: The original's type, as a dtype of the parts' library. It may be given by name.
         scale_layout: The order of the scales.
-        groups: The rows of each group, or None if there are no groups. It may be given in any
-            form that `quantize` takes.
+        groups: The rows of each group, DeviceGroups, or None if there are no groups. It may be
+            given in any form that `quantize` takes.
+        original_shape: The tensor's, if it has only transposed data and is no matrix.
         rowwise_statistics, colwise_statistics: What quantizing found.
     """
 
@@ -40,9 +53,12 @@ class QuantizedTensor(Generic[T]):
     colwise_data: T | None = None
     colwise_scales: T | None = None
     dbias: T | None = None
+    row_weights_gradient: T | None = None
     dtype: Any = "bf16"
     scale_layout: str = "compact"
-    groups: tuple[int, ...] | None = None
+    groups: Grouping = None
+    transpose_colwise: bool = False
+    original_shape: tuple[int, ...] | None = None
     rowwise_statistics: DirectionStatistics | None = None
     colwise_statistics: DirectionStatistics | None = None
 
@@ -61,7 +77,10 @@ class QuantizedTensor(Generic[T]):
         dtype = home_for(self._data).native(_dtypes.BY_OPTION[wanted])
         object.__setattr__(self, "dtype", dtype)
         if not isinstance(self.groups, tuple):
-            object.__setattr__(self, "groups", _plans.group_rows(self.groups, self.shape))
+            like = (
+                self._data if self.rowwise_data is not None or not self.transpose_colwise else self
+            )
+            object.__setattr__(self, "groups", grouping_of(self.groups, None, like))
 
     @property
     def parts(self) -> dict[str, T]:
@@ -70,6 +89,8 @@ class QuantizedTensor(Generic[T]):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        if self.rowwise_data is None and self.transpose_colwise:
+            return tuple(self.original_shape or self._data.shape[::-1])
         return tuple(self._data.shape)
 
     @property
@@ -87,12 +108,24 @@ class QuantizedTensor(Generic[T]):
             return "colwise"
         return "rowwise" if self.colwise_data is None else "both"
 
+    def check_groups(self) -> tuple[int, ...] | None:
+        """Gives the rows of each group. For DeviceGroups it waits, and raises if they are wrong."""
+        if isinstance(self.groups, DeviceGroups):
+            return checked_rows(self.groups, math.prod(self.shape[:-1]))
+        return self.groups
+
     def group_offsets(self, part: str) -> list[int]:
-        """Where each group starts among the flattened values of a part, and where the last ends."""
+        """Where each group starts among the flattened values of a part, and where the last ends.
+
+        In transposed data, they are the columns at which the groups start.
+        """
         if part not in self.parts:
             raise InvalidArgumentError(f"part is {part!r}; expected one of {list(self.parts)}")
+        rows, shape = self.check_groups(), self.shape
+        if part == "row_weights_gradient" or (part == "colwise_data" and self.transpose_colwise):
+            return [0, *accumulate((math.prod(shape[:-1]),) if rows is None else rows)]
         recipe = Recipe(self.element, "rceil", self.direction, self.scale_layout, part == "dbias")
-        plan = _plans.quantize(self.shape, self.dtype, self.groups, recipe)
+        plan = _plans.quantize((sum(rows), shape[-1]) if rows else shape, self.dtype, rows, recipe)
         (width,) = (output.dtype.width for output in plan.outputs if output.name == part)
         offsets = [offset // width for offset in plan.native.group_offsets(part)]
         return offsets[:1] if self.groups == () else offsets
@@ -107,7 +140,9 @@ class QuantizedTensor(Generic[T]):
         return cls(**_frameworks.import_torch_support().from_torchao(tensor))
 
     def __repr__(self) -> str:
-        groups = "" if self.groups is None else f" in {len(self.groups)} groups"
+        groups = "" if self.groups is None else " in device groups"
+        if isinstance(self.groups, tuple):
+            groups = f" in {len(self.groups)} groups"
         parts = ", ".join(self.parts)
         return f"<QuantizedTensor {list(self.shape)}{groups}, {self.scale_layout}: {parts}>"
 
@@ -134,25 +169,34 @@ class QuantizedTensor(Generic[T]):
 def fields_of(
     outputs: Sequence[Any],
     dtype: Any,
-    groups: GroupRows,
+    groups: Grouping,
+    shape: tuple[int, ...],
+    has_gradient: bool,
     recipe: Recipe,
     statistics: Sequence[DirectionStatistics],
 ) -> dict[str, Any]:
-    """Those of the QuantizedTensor that holds a plan's outputs."""
+    """Those of the QuantizedTensor that holds a plan's outputs. `shape` is that of its values."""
     has_rowwise, has_colwise = recipe.direction != "colwise", recipe.direction != "rowwise"
     colwise = 2 if has_rowwise else 0
-    dbias = outputs[colwise + (2 if has_colwise else 0)] if recipe.dbias else None
+    sums = colwise + (2 if has_colwise else 0)
+    dbias = outputs[sums] if recipe.dbias else None
     if dbias is not None and groups == () and not isinstance(dbias, ResidentTensor):
         dbias = dbias[:0]
+    original_shape = None
+    if recipe.transpose_colwise and not has_rowwise:
+        original_shape = (*shape[:-1], outputs[0].shape[0])
     return {
         "rowwise_data": outputs[0] if has_rowwise else None,
         "rowwise_scales": outputs[1] if has_rowwise else None,
         "colwise_data": outputs[colwise] if has_colwise else None,
         "colwise_scales": outputs[colwise + 1] if has_colwise else None,
         "dbias": dbias,
+        "row_weights_gradient": outputs[sums + recipe.dbias] if has_gradient else None,
         "dtype": dtype,
         "scale_layout": recipe.scale_layout,
         "groups": groups,
+        "transpose_colwise": recipe.transpose_colwise,
+        "original_shape": original_shape,
         "rowwise_statistics": statistics[0] if has_rowwise else None,
         "colwise_statistics": statistics[-1] if has_colwise else None,
     }
@@ -187,7 +231,38 @@ def choose_direction(wanted: str | None, **operands: QuantizedTensor[Any]) -> st
     return wanted
 
 
-def parts_of(q: QuantizedTensor[Any], direction: str) -> tuple[Any, Any]:
+class Side(NamedTuple):
+    """One direction of a quantized tensor, or an unquantized one, which has no scales."""
+
+    data: Any
+    scales: Any
+    groups: Grouping
+    direction: str
+    scale_layout: str
+    transposed_from: tuple[int, ...] | None = None  # The tensor's shape, if the data is transposed.
+
+
+def side_of(q: QuantizedTensor[Any], direction: str) -> Side:
     if direction == "rowwise":
-        return q.rowwise_data, q.rowwise_scales
-    return q.colwise_data, q.colwise_scales
+        return Side(q.rowwise_data, q.rowwise_scales, q.groups, direction, q.scale_layout)
+    shape = q.shape if q.transpose_colwise else None
+    return Side(q.colwise_data, q.colwise_scales, q.groups, direction, q.scale_layout, shape)
+
+
+def sides_of(
+    a: Any, b: QuantizedTensor[Any], direction: str | None, groups: Grouping
+) -> tuple[Side, Side]:
+    """Those that a matmul reads. `groups` are for an `a` that is not quantized."""
+    is_mixed = isinstance(direction, str) and direction == "mixed"
+    if is_mixed or not isinstance(a, QuantizedTensor):
+        of_b = side_of(b, choose_direction("colwise" if is_mixed else direction or "rowwise", b=b))
+    if not isinstance(a, QuantizedTensor):
+        if of_b.direction == "colwise" and not is_mixed:
+            raise InvalidArgumentError("an a that is not quantized takes 'rowwise' or 'mixed'")
+        return Side(a, None, groups, "rowwise", "compact"), of_b
+    if groups is not None:
+        raise InvalidArgumentError("a has groups of its own; groups and offsets are for bfloat16")
+    if is_mixed:
+        return side_of(a, choose_direction("rowwise", a=a)), of_b
+    direction = choose_direction(direction, a=a, b=b)
+    return side_of(a, direction), side_of(b, direction)

@@ -2,7 +2,7 @@
 
 from torch import Tensor, from_numpy, get_num_threads
 
-from mxq._torch import operators
+from mxq._torch import layers, operators
 from mxq._torch.gpu import borrow, run_on_gpu
 from mxq._torch.mx_tensor import from_torchao, to_torchao
 from mxq._torch.operators import is_watched
@@ -18,6 +18,7 @@ __all__ = [
     "from_torchao",
     "get_num_threads",
     "is_watched",
+    "layers",
     "native",
     "new_on_host",
     "operators",

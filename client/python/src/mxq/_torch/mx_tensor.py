@@ -36,6 +36,8 @@ def _why_not_in_torchao(q: Any) -> str | None:
         return f"its {q.shape[-1]} columns are no multiple of {_native.BLOCK_SIZE}"
     if q.scale_layout == "compact":
         return None
+    if not isinstance(q.groups, tuple | None):
+        return "its scales are padded for device groups"
     if q.scale_layout != "swizzled" or len(q.shape) < 2:
         return f"its scales are {q.scale_layout}, in {len(q.shape)} dimension(s)"
     side = _native.padding_of("swizzled")

@@ -4,18 +4,18 @@ The operators take and give FP8 data as uint8. Much of PyTorch, opcheck included
 FP8 tensors.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from types import NoneType
 from typing import Any
 
 import torch
 
-from mxq import _dtypes, _eager, _native, _plans
+from mxq import _dtypes, _eager
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._plans import Encoding, Recipe
-from mxq._tensors import dtype_of
+from mxq._groups import DeviceGroups, Grouping
+from mxq._plans import Recipe
+from mxq._quantized import Side
+from mxq._torch import shapes
 from mxq._torch.tensors import NATIVE
 
 # Each form in which a caller may name a type.
@@ -40,34 +40,70 @@ def is_watched() -> bool:
     )
 
 
-def quantize(x: Any, act_input: Any, groups: Any, recipe: Recipe) -> tuple[list[Any], Any, Any]:
-    if isinstance(groups, list | tuple):  # The counts may be symbolic.
-        rows: Any = tuple(groups)
-    else:
-        rows = _plans.group_rows(groups, x.shape)
+def quantize(
+    x: Any, act_input: Any, row_weights: Any, groups: Grouping, recipe: Recipe
+) -> tuple[list[Any], Any]:
     element = _option_of(recipe.element)
     _expect(str, rule=recipe.rule, direction=recipe.direction, scale_layout=recipe.scale_layout)
+    _expect(str, block=recipe.block)
     _expect((str, NoneType), act=recipe.act, dact=recipe.dact)
-    _expect((torch.Tensor, NoneType), act_input=act_input)
-    for count in rows or ():
-        _expect((Integral, torch.SymInt), groups=count)
-    outputs = list(torch.ops.mxq.quantize(x, act_input, rows, element, *recipe[1:]))
+    _expect((torch.Tensor, NoneType), act_input=act_input, row_weights=row_weights)
+    rows, counts, offsets = _flatten(groups)
+    tensors = row_weights, counts, offsets
+    outputs = list(torch.ops.mxq.quantize(x, act_input, rows, element, *recipe[1:], *tensors))
     for index in (0, 2) if recipe.direction == "both" else (0,):
         outputs[index] = outputs[index].view(_ELEMENTS[element])
-    return outputs, x.dtype, rows
+    return outputs, x
 
 
-def dequantize(data: Any, scales: Any, groups: Any, dtype: object, *layout: str) -> Any:
-    operands = data.view(torch.uint8), scales.view(torch.uint8), groups
-    return torch.ops.mxq.dequantize(*operands, _option_of(data.dtype), _option_of(dtype), *layout)
-
-
-def matmul(*arguments: Any) -> Any:
-    parts, groups, (dtype, *layouts) = arguments[:4], arguments[4:6], arguments[6:]
-    types = [_option_of(each) for each in (parts[0].dtype, parts[2].dtype, dtype)]
-    return torch.ops.mxq.matmul(
-        *[part.view(torch.uint8) for part in parts], *groups, *types, *layouts
+def dequantize(side: Side, dtype: object) -> Any:
+    rows, counts, offsets = _flatten(side.groups)
+    return torch.ops.mxq.dequantize(
+        side.data.view(torch.uint8),
+        side.scales.view(torch.uint8),
+        rows,
+        _option_of(side.data.dtype),
+        _option_of(dtype),
+        side.direction,
+        side.scale_layout,
+        side.transposed_from,
+        counts,
+        offsets,
     )
+
+
+def matmul(a: Side, b: Side, dtype: object) -> Any:
+    _expect(torch.Tensor, a=a.data)
+    a_rows, counts, offsets = _flatten(a.groups)
+    is_shared = a.direction == "colwise" and isinstance(a.groups, DeviceGroups)
+    if isinstance(b.groups, DeviceGroups) != is_shared:
+        raise InvalidArgumentError("only a colwise a shares its device groups with b, and it must")
+    return torch.ops.mxq.matmul(
+        a.data if a.scales is None else a.data.view(torch.uint8),
+        None if a.scales is None else a.scales.view(torch.uint8),
+        b.data.view(torch.uint8),
+        b.scales.view(torch.uint8),
+        a_rows,
+        _flatten(b.groups)[0],
+        _option_of(a.data.dtype),
+        _option_of(b.data.dtype),
+        _option_of(dtype),
+        a.direction if a.direction == b.direction else "mixed",
+        a.scale_layout,
+        b.scale_layout,
+        a.transposed_from,
+        b.transposed_from,
+        counts,
+        offsets,
+    )
+
+
+def _flatten(groups: Grouping) -> tuple[Any, Any, Any]:
+    """As an operator's `groups`, `counts` and `offsets`."""
+    if not isinstance(groups, DeviceGroups):
+        return groups, None, None
+    numbers = torch.as_tensor(groups.numbers)
+    return (None, None, numbers) if groups.are_ends else (None, numbers, None)
 
 
 def _expect(classes: Any, **arguments: object) -> None:
@@ -82,7 +118,10 @@ def _option_of(wanted: object) -> Any:
     return _OPTIONS[wanted] if is_known else str(_dtypes.option_of(wanted))
 
 
-def _define(schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> None:
+def _define(
+    schema: str, read: Callable[..., Any], real: Callable[..., Any], fake: Callable[..., Any]
+) -> None:
+    """`read` turns the operator's arguments into those of the other two."""
     name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     # The dispatcher leaves out the arguments at the end that have their default values.
     defaults = [
@@ -90,26 +129,51 @@ def _define(schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> 
     ]
 
     def completed(kernel: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arguments: kernel(*arguments, *defaults[len(arguments) :])
+        return lambda *arguments: kernel(*read(*arguments, *defaults[len(arguments) :]))
 
     _library.impl(name, completed(real), "CompositeExplicitAutograd")
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # No result has a gradient.
     torch.library.register_fake(f"mxq::{name}", completed(fake), lib=_library)
 
 
-def _quantize(x: Any, act_input: Any, groups: Any, *recipe: Any) -> list[Any]:
-    outputs = _eager.quantize(x, act_input, groups, Recipe(*recipe))[0]
+def _read_quantize(x: Any, act_input: Any, rows: Any, *rest: Any) -> tuple[Any, ...]:
+    *recipe, row_weights, counts, offsets = rest
+    return x, act_input, row_weights, _grouping(rows, counts, offsets), Recipe(*recipe)
+
+
+def _quantize(*arguments: Any) -> list[Any]:
+    x, act_input, row_weights, groups, recipe = arguments
+    outputs = _eager.quantize(x, act_input, row_weights, groups, recipe, may_alias=False)[0]
     return [part.view(torch.uint8) if part.itemsize == 1 else part for part in outputs]
 
 
-def _dequantize(data: Any, scales: Any, groups: Any, element: str, *options: Any) -> Any:
-    return _eager.dequantize(_as_fp8(data, element), scales, _as_tuple(groups), *options)
+def _read_dequantize(*arguments: Any) -> tuple[Side, str]:
+    data, scales, rows, element, dtype, direction, layout, shape, counts, offsets = arguments
+    groups = _grouping(rows, counts, offsets)
+    return Side(_as_fp8(data, element), scales, groups, direction, layout, _as_tuple(shape)), dtype
 
 
-def _matmul(*arguments: Any) -> Any:
-    a, a_scales, b, b_scales, a_groups, b_groups, a_element, b_element, *options = arguments
-    parts = _as_fp8(a, a_element), a_scales, _as_fp8(b, b_element), b_scales
-    return _eager.matmul(*parts, _as_tuple(a_groups), _as_tuple(b_groups), *options)
+def _read_matmul(*arguments: Any) -> tuple[Side, Side, str]:
+    a, a_scales, b, b_scales, a_rows, b_rows, a_element, b_element, dtype = arguments[:9]
+    direction, a_layout, b_layout, a_shape, b_shape, counts, offsets = arguments[9:]
+    a_way, b_way = ("rowwise", "colwise") if direction == "mixed" else (direction, direction)
+    a_groups = _grouping(a_rows, counts, offsets)
+    is_shared = a_way == "colwise" and isinstance(a_groups, DeviceGroups) and b_rows is None
+    b_groups = a_groups if is_shared else _as_tuple(b_rows)
+    a = a if a_scales is None else _as_fp8(a, a_element)
+    return (
+        Side(a, a_scales, a_groups, a_way, a_layout, _as_tuple(a_shape)),
+        Side(_as_fp8(b, b_element), b_scales, b_groups, b_way, b_layout, _as_tuple(b_shape)),
+        dtype,
+    )
+
+
+def _grouping(rows: Any, counts: Any, offsets: Any) -> Grouping:
+    if sum(each is not None for each in (rows, counts, offsets)) > 1:
+        raise InvalidArgumentError("groups, counts and offsets exclude each other")
+    if counts is None and offsets is None:
+        return _as_tuple(rows)
+    return DeviceGroups(offsets if counts is None else counts, counts is None)
 
 
 def _as_fp8(data: Any, element: str) -> Any:
@@ -122,88 +186,36 @@ def _as_fp8(data: Any, element: str) -> Any:
     return data.view(_ELEMENTS[element])
 
 
-def _as_tuple(groups: Sequence[int] | None) -> tuple[int, ...] | None:
-    return None if groups is None else tuple(groups)
-
-
-# A plan cannot hold symbolic sizes. So each of these takes the types from the plan of an empty
-# tensor, which checks the options too, and works out the shapes itself.
-
-
-def _fake_quantize(x: Any, _act_input: Any, groups: Any, *options: Any) -> list[Any]:
-    recipe = Recipe(*options)
-    plan = _plans.quantize((0,) * x.ndim, dtype_of(x, "x"), None, recipe)
-    rows = [math.prod(x.shape[:-1])] if groups is None else groups or [0]
-    outputs = [
-        x.new_empty(
-            _shape_of(name, x.shape, rows, recipe.scale_layout),
-            dtype=torch.uint8 if dtype.width == 1 else NATIVE[dtype],
-        )
-        for name, dtype, *_ in plan.outputs
-    ]
-    dtype, shape = _plans.REPORT
-    return [*outputs, x.new_empty(shape, dtype=NATIVE[dtype])] if plan.report_errors else outputs
-
-
-def _shape_of(part: str, shape: Any, rows: Sequence[Any], scale_layout: str) -> Any:
-    *leading, cols = shape
-    if not part.endswith("_scales"):
-        return (len(rows), cols) if part == "dbias" else shape
-
-    def padded(size: Any, step: int = _native.padding_of(scale_layout)) -> Any:
-        return (size + step - 1) // step * step
-
-    block = _native.BLOCK_SIZE
-    if scale_layout != "compact":
-        return (sum(map(padded, rows)) * (padded(cols) // block),)
-    if part == "rowwise_scales":
-        return (*leading, padded(cols, block) // block)
-    return sum(padded(count, block) // block for count in rows), cols
-
-
-def _fake_dequantize(
-    data: Any, _scales: Any, _groups: Any, element: str, dtype: str, *layout: str
-) -> Any:
-    plan = _plans.dequantize(_empty_encoding(_as_fp8(data, element), *layout), dtype)
-    return data.new_empty(data.shape, dtype=NATIVE[plan.outputs[0].dtype])
-
-
-def _fake_matmul(*arguments: Any) -> Any:
-    a, _, b, _, groups, _, a_element, b_element, dtype, direction, a_layout, b_layout = arguments
-    a, b = _as_fp8(a, a_element), _as_fp8(b, b_element)
-    operands = _empty_encoding(a, direction, a_layout), _empty_encoding(b, direction, b_layout)
-    plan = _plans.matmul(*operands, dtype)
-    count = len(groups) if groups else 1
-    if direction == "rowwise":
-        shape = *a.shape[:-1], math.prod(b.shape[:-1]) // count
-    else:
-        shape = count, a.shape[-1], b.shape[-1]
-    return a.new_empty(shape, dtype=NATIVE[plan.outputs[0].dtype])
-
-
-def _empty_encoding(data: Any, direction: str, scale_layout: str) -> Encoding:
-    return Encoding((0, 0), _dtypes.BY_NATIVE[data.dtype], None, direction, scale_layout)
+def _as_tuple(sizes: Sequence[int] | None) -> tuple[int, ...] | None:
+    return None if sizes is None else tuple(sizes)
 
 
 if hasattr(torch.library, "register_fake"):  # Importing an older PyTorch must not fail.
+    _GROUPS = "Tensor? counts=None, Tensor? offsets=None"
     _define(
         "quantize(Tensor x, Tensor? act_input=None, SymInt[]? groups=None, str element='e4m3', "
         "str rule='rceil', str direction='rowwise', str scale_layout='compact', bool dbias=False, "
-        "str? act=None, str? dact=None, bool report_errors=False) -> Tensor[]",
+        "str? act=None, str? dact=None, bool report_errors=False, bool transpose_colwise=False, "
+        f"str block='1x32', Tensor? row_weights=None, {_GROUPS}) -> Tensor[]",
+        _read_quantize,
         _quantize,
-        _fake_quantize,
+        shapes.quantize,
     )
     _define(
         "dequantize(Tensor data, Tensor scales, SymInt[]? groups=None, str element='e4m3', "
-        "str dtype='bf16', str direction='rowwise', str scale_layout='compact') -> Tensor",
-        _dequantize,
-        _fake_dequantize,
+        "str dtype='bf16', str direction='rowwise', str scale_layout='compact', "
+        f"SymInt[]? transposed_from=None, {_GROUPS}) -> Tensor",
+        _read_dequantize,
+        _eager.dequantize,
+        shapes.dequantize,
     )
     _define(
-        "matmul(Tensor a_data, Tensor a_scales, Tensor b_data, Tensor b_scales, "
+        "matmul(Tensor a_data, Tensor? a_scales, Tensor b_data, Tensor b_scales, "
         "SymInt[]? a_groups=None, SymInt[]? b_groups=None, str a_element='e4m3', "
         "str b_element='e4m3', str dtype='f32', str direction='rowwise', "
-        "str a_scale_layout='compact', str b_scale_layout='compact') -> Tensor",
-        _matmul,
-        _fake_matmul,
+        "str a_scale_layout='compact', str b_scale_layout='compact', "
+        f"SymInt[]? a_transposed_from=None, SymInt[]? b_transposed_from=None, {_GROUPS}) -> Tensor",
+        _read_matmul,
+        _eager.matmul,
+        shapes.matmul,
     )
