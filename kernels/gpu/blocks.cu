@@ -128,7 +128,12 @@ __global__ void __launch_bounds__(QuantizeSharing<Meter>::kThreads)
     }
     meter.template Measure<Codec>(matrix.format, floats, Scales::Same(scale), codes);
   }
-  meter.template AddTo<QuantizeSharing<Meter>::kThreads>(out.statistics);
+  if constexpr (!std::is_same_v<Meter, NoMeter>) {
+    __shared__ typename Meter::template Board<QuantizeSharing<Meter>::kThreads> board;
+    board.Post(meter);
+    __syncthreads();
+    board.AddTo(out.statistics);
+  }
 }
 
 template <Dtype kType, typename Codec, Rows kRows>

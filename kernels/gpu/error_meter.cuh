@@ -19,7 +19,10 @@ struct NoMeter {
   MXQ_DEVICE void Measure(const ElementFormat&, const Floats&, const Scales&, const Codes&) {}
 
   template <int kThreads>
-  MXQ_DEVICE void AddTo(DirectionStatistics*) {}
+  struct Board {
+    MXQ_DEVICE void Post(const NoMeter&) {}
+    MXQ_DEVICE void AddTo(DirectionStatistics*) const {}
+  };
 };
 
 class ErrorMeter {
@@ -33,22 +36,10 @@ class ErrorMeter {
     }
   }
 
-  // Every thread of the thread block must call this. One of them adds for all.
+  // In shared memory. Every thread of the thread block posts its meter, and after a barrier, calls
+  // AddTo. One of them adds for all.
   template <int kThreads>
-  MXQ_DEVICE void AddTo(DirectionStatistics* statistics) {
-    constexpr int kWarps = kThreads / kWarpLanes;
-    __shared__ Totals of_warp[kWarps];
-    totals_.squares += squares_;
-    totals_.squared_errors += squared_errors_;
-    totals_.SumOverLanes(kWarpLanes);
-    if (threadIdx.x % kWarpLanes == 0) of_warp[threadIdx.x / kWarpLanes] = totals_;
-    __syncthreads();
-    Totals all = of_warp[threadIdx.x % kWarps];
-    __syncthreads();  // Another meter may use `of_warp` next.
-    if (threadIdx.x >= kWarpLanes) return;
-    all.SumOverLanes(kWarps);
-    if (threadIdx.x == 0) all.AddAtomically(*statistics);
-  }
+  class Board;
 
  private:
   // Two counts share a word and its shuffles. A thread block has fewer than 2^16 values.
@@ -143,6 +134,30 @@ class ErrorMeter {
   Totals totals_ = {};
   float squares_ = 0;
   float squared_errors_ = 0;
+};
+
+template <int kThreads>
+class ErrorMeter::Board {
+ public:
+  MXQ_DEVICE void Post(const ErrorMeter& meter) {
+    Totals totals = meter.totals_;
+    totals.squares += meter.squares_;
+    totals.squared_errors += meter.squared_errors_;
+    totals.SumOverLanes(kWarpLanes);
+    if (threadIdx.x % kWarpLanes == 0) of_warps_[threadIdx.x / kWarpLanes] = totals;
+  }
+
+  MXQ_DEVICE void AddTo(DirectionStatistics* statistics) const {
+    if (threadIdx.x >= kWarpLanes) return;
+    Totals all = of_warps_[threadIdx.x % kWarps];
+    all.SumOverLanes(kWarps);
+    if (threadIdx.x == 0) all.AddAtomically(*statistics);
+  }
+
+ private:
+  static constexpr int kWarps = kThreads / kWarpLanes;
+
+  Totals of_warps_[kWarps];
 };
 
 }  // namespace mxq::gpu

@@ -14,31 +14,36 @@ namespace mxq::gpu {
 // Reads a thread's row of one step, or with kPrefetches, only asks for it.
 template <Dtype kType, bool kAligned, bool kPrefetches = false>
 struct RowReader {
+  MXQ_DEVICE const Stored<kType>* Find(const Input& input, int col) const {
+    return lane.Find(static_cast<const Stored<kType>*>(input.first), input.row_stride, step, col);
+  }
+
   // `count` is what the row has from `col` on.
   template <int kCount = kLaneValues>
   MXQ_DEVICE Values<kType, kCount> Read(const Input& input, int col, int count) const {
-    const auto* from = Find<Stored<kType>>(input, lane.tensor_row(step), col);
     if (step >= lane.rows()) count = 0;
-    if constexpr (!kPrefetches) return Values<kType, kCount>::template Load<kAligned>(from, count);
-    if (count > 0) Prefetch(from);
+    if constexpr (!kPrefetches)
+      return Values<kType, kCount>::template Load<kAligned>(Find(input, col), count);
+    if (count > 0) Prefetch(Find(input, col));
     return {};
   }
 
+  MXQ_DEVICE int count() const { return kAligned ? kLaneValues : lane.cols(); }
+
   MXQ_DEVICE Values<kType> Read(const Input& input) const {
-    return Read(input, lane.tensor_col(), lane.cols());
+    return Read(input, lane.tensor_col(), count());
   }
 
-  // Of halves that are `half` wide, the columns that go with the thread's. They may wrap around.
-  MXQ_DEVICE Values<kType> ReadOfHalf(const Input& input, int first, int half) const {
-    const auto col_of = [&](int col) { return first + (col < half ? col : col - half); };
-    if constexpr (kAligned) return Read(input, col_of(lane.tensor_col()), lane.cols());
-    return Values<kType>::Gather(lane.ValuesIn(step), [&](int i) {
-      return Find<Stored<kType>>(input, lane.tensor_row(step), col_of(lane.tensor_col() + i));
-    });
+  // The thread's columns, in a row that starts again after `half` of them.
+  MXQ_DEVICE Values<kType> ReadWrapped(const Input& input, int half) const {
+    const auto col_of = [&](int col) { return col < half ? col : col - half; };
+    if constexpr (kAligned) return Read(input, col_of(lane.tensor_col()), count());
+    return Values<kType>::Gather(lane.ValuesIn<false>(step),
+                                 [&](int i) { return Find(input, col_of(lane.tensor_col() + i)); });
   }
 
   MXQ_DEVICE float Weight(const float* weights) const {
-    return weights != nullptr && step < lane.rows() ? weights[lane.tensor_row(step)] : 1;
+    return weights != nullptr && step < lane.rows() ? *lane.Find(weights, 1, step, 0) : 1;
   }
 
   const Lane& lane;
@@ -53,16 +58,18 @@ MXQ_DEVICE Floats EachValue(const Function& function) {
   return results;
 }
 
-// `function(i, activated)` for each of `x`. Each kind of formula has a loop of its own.
-template <bool kMayRectify, typename Function>
+// `function(i, activated)` for each of `x`. Each kind of formula has a loop of its own, and with
+// kIsQuick, so has a logistic without a cubic term.
+template <bool kMayRectify, bool kIsQuick, typename Function>
 MXQ_DEVICE Floats EachActivated(const ActivationFormula& formula, const Floats& x,
                                 const Function& function) {
-  if (formula.cubic != 0)
-    return EachValue([&](int i) { return function(i, Logistic(formula, x.at[i])); });
-  if (!kMayRectify || formula.logistic) {
+  if (kMayRectify && !formula.logistic) {
+    return EachValue([&](int i) { return function(i, Rectified(formula, x.at[i])); });
+  }
+  if (kIsQuick && formula.cubic == 0) {
     return EachValue([&](int i) { return function(i, Logistic<false>(formula, x.at[i])); });
   }
-  return EachValue([&](int i) { return function(i, Rectified(formula, x.at[i])); });
+  return EachValue([&](int i) { return function(i, Logistic(formula, x.at[i])); });
 }
 
 // Adds a row's terms of its weight's gradient, over the threads that have one run of columns.
@@ -73,8 +80,9 @@ MXQ_DEVICE void StoreGradientSum(const QuantizeArguments& arguments, const Lane&
 #pragma unroll
   for (int lanes = 1; lanes < kRunLanes; lanes *= 2) sum += ShuffleXor(sum, lanes);
   if (threadIdx.x % kRunLanes != 0 || step >= lane.rows()) return;
-  arguments.gradient_sums[lane.tensor_col() / kGradientRunCols * arguments.matrix.rows +
-                          lane.tensor_row(step)] = sum;
+  float* run =
+      arguments.gradient_sums + lane.tensor_col() / kGradientRunCols * arguments.matrix.rows;
+  *lane.Find(run, 1, step, 0) = sum;
 }
 
 template <FusedStep kStep, Dtype kType, bool kAligned>
@@ -91,7 +99,7 @@ struct Fused<FusedStep::kActivation, kType, kAligned> {
 
   MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int) const {
     const Floats x = Widen<kType>(values);
-    return EachActivated<true>(arguments.activation, x, [&](int i, Activated activated) {
+    return EachActivated<true, false>(arguments.activation, x, [&](int i, Activated activated) {
       return NanUnlessFinite(x.at[i], activated.value);
     });
   }
@@ -109,10 +117,10 @@ struct Fused<FusedStep::kBackward, kType, kAligned> {
 
   MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int) const {
     const Floats x = Widen<kType>(values);
-    return EachActivated<true>(arguments.activation, Widen<kType>(inputs),
-                               [&](int i, Activated activated) {
-                                 return NanUnlessFinite(x.at[i], x.at[i] * activated.slope);
-                               });
+    return EachActivated<true, false>(arguments.activation, Widen<kType>(inputs),
+                                      [&](int i, Activated activated) {
+                                        return NanUnlessFinite(x.at[i], x.at[i] * activated.slope);
+                                      });
   }
 };
 
@@ -125,13 +133,13 @@ struct Fused<FusedStep::kGated, kType, kAligned> {
   template <typename Reader>
   static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
     const int up_col = static_cast<int>(arguments.matrix.cols) + row.lane.tensor_col();
-    return {row.Read(arguments.values), row.Read(arguments.values, up_col, row.lane.cols()),
+    return {row.Read(arguments.values), row.Read(arguments.values, up_col, row.count()),
             row.Weight(arguments.row_weights)};
   }
 
   MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int) const {
     const Floats up = Widen<kType>(ups);
-    return EachActivated<false>(
+    return EachActivated<false, kAligned>(
         arguments.activation, Widen<kType>(gates),
         [&](int i, Activated gate) { return gate.value * up.at[i] * weight; });
   }
@@ -153,8 +161,8 @@ struct Fused<FusedStep::kGatedBackward, kType, kAligned> {
   static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
     const int half = Half(arguments);
     const int col = row.lane.tensor_col();
-    return {row.ReadOfHalf(arguments.values, 0, half),
-            row.ReadOfHalf(arguments.activation_input, 0, half),
+    return {row.ReadWrapped(arguments.values, half),
+            row.ReadWrapped(arguments.activation_input, half),
             row.Read(arguments.activation_input, half + col, half - col),
             row.Weight(arguments.row_weights)};
   }
@@ -167,16 +175,18 @@ struct Fused<FusedStep::kGatedBackward, kType, kAligned> {
     Floats results;
     if (of_gates > 0) {
       const Floats up = Widen<kType>(ups);
-      results = EachActivated<false>(arguments.activation, gate, [&](int i, Activated activated) {
-        if (!kAligned && i >= of_gates) return activated.value * x.at[i] * weight;
-        const float through_up = x.at[i] * up.at[i];
-        sum = fmaf(activated.value, through_up, sum);
-        return activated.slope * through_up * weight;
-      });
+      results = EachActivated<false, kAligned>(arguments.activation, gate,
+                                               [&](int i, Activated activated) {
+                                                 if (!kAligned && i >= of_gates)
+                                                   return activated.value * x.at[i] * weight;
+                                                 const float through_up = x.at[i] * up.at[i];
+                                                 sum = fmaf(activated.value, through_up, sum);
+                                                 return activated.slope * through_up * weight;
+                                               });
     } else {
-      results = EachActivated<false>(arguments.activation, gate, [&](int i, Activated activated) {
-        return activated.value * x.at[i] * weight;
-      });
+      results = EachActivated<false, kAligned>(
+          arguments.activation, gate,
+          [&](int i, Activated activated) { return activated.value * x.at[i] * weight; });
     }
     StoreGradientSum(arguments, lane, step, sum);
     return results;
@@ -191,7 +201,7 @@ struct Fused<FusedStep::kOss, kType, kAligned> {
   template <typename Reader>
   static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
     const int col = 2 * row.lane.tensor_col();
-    const int count = 2 * row.lane.cols();
+    const int count = 2 * row.count();
     return {{row.Read(arguments.values, col, count),
              row.Read(arguments.values, col + kLaneValues, count - kLaneValues)},
             row.Weight(arguments.row_weights)};
@@ -217,9 +227,8 @@ struct Fused<FusedStep::kOssBackward, kType, kAligned> {
 
   template <typename Reader>
   static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
-    return {
-        row.template Read<kPairs>(arguments.values, row.lane.tensor_col() / 2, row.lane.cols() / 2),
-        row.Read(arguments.activation_input), row.Weight(arguments.row_weights)};
+    return {row.template Read<kPairs>(arguments.values, row.lane.tensor_col() / 2, row.count() / 2),
+            row.Read(arguments.activation_input), row.Weight(arguments.row_weights)};
   }
 
   MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane& lane, int step) const {

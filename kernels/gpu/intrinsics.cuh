@@ -51,6 +51,9 @@ MXQ_DEVICE T ShuffleXor(T value, int lane_mask) {
   return __shfl_xor_sync(0xFFFFFFFF, value, lane_mask);
 }
 
+// threadIdx.x / kWarpLanes, in a way that tells the compiler that a warp's threads agree on it.
+MXQ_DEVICE uint32_t WarpIndex() { return __shfl_sync(0xFFFFFFFF, threadIdx.x / kWarpLanes, 0); }
+
 // Every kernel begins with this, and touches no global memory before. From sm_90 on, Enqueue lets a
 // kernel start while the one before it drains, which hides the gap between them.
 MXQ_DEVICE void AwaitEarlierKernels() {
@@ -169,6 +172,8 @@ template <typename T>
 MXQ_DEVICE T ShuffleXor(T value, int lane_mask) {
   return __shfl_xor(value, lane_mask, kWarpLanes);
 }
+
+MXQ_DEVICE uint32_t WarpIndex() { return threadIdx.x / kWarpLanes; }
 
 MXQ_DEVICE void AwaitEarlierKernels() {}
 MXQ_DEVICE void AdmitNextKernel() {}

@@ -22,7 +22,7 @@ bool IsAligned(const Plan& plan, Part part, const void* buffer, int64_t row_stri
   if (!IsMatrix(part) || (part == Part::kColwiseData && plan.encoding().transpose_colwise))
     return true;
   return reinterpret_cast<uintptr_t>(buffer) % (IsData(part) ? kLaneValues : 16) == 0 &&
-         (plan.cols(part) | row_stride) % kLaneValues == 0;
+         (plan.cols(part) | row_stride) % kLaneValues == 0 && row_stride <= kMaxAlignedStride;
 }
 
 Matrix MatrixOf(const Plan& plan, const Buffers& buffers, const Codecs& codecs) {

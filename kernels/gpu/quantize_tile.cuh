@@ -57,32 +57,35 @@ class TileQuantizer {
 
   MXQ_DEVICE void Run() {
     __shared__ TileScales scales;
+    __shared__ Board boards[2];
+    __shared__ Tile tile;  // Meanwhile it takes no registers.
+    if (threadIdx.x == 0) tile = tile_;
     alignas(16) __shared__ float lane_sums[kTileValues / kLaneRows];
+    const bool has_rowwise = arguments_.rowwise.data != nullptr;
+    const bool has_colwise = arguments_.colwise.data != nullptr;
     const bool has_dbias = arguments_.band_sums != nullptr;
     auto& sums =
         reinterpret_cast<Floats&>(lane_sums[lane_.down() * tile_.shape.cols() + lane_.col()]);
 
-    Meter meters[2];
     if (lane_.warp_is_idle()) {
       if (has_dbias) sums = {};
+      for (Board& board : boards) board.Post({});
     } else {
       Load(has_dbias, sums);
       const uint32_t least =
           arguments_.square_blocks ? LargestOfBlock<kType>(LargestOfColumns()) : 0;
-      if (arguments_.rowwise.data != nullptr) QuantizeRows(least, scales, meters[0]);
-      if (arguments_.colwise.data != nullptr) QuantizeColumns(least, scales, meters[1]);
+      if (has_rowwise) boards[0].Post(QuantizeRows(least, scales));
+      if (has_colwise) boards[1].Post(QuantizeColumns(least, scales));
     }
     __syncthreads();
-    scales.Store(tile_, arguments_);
-    if (has_dbias) StoreBandSums(lane_sums);
-    if (!arguments_.report_errors) return;
-    if (arguments_.rowwise.data != nullptr)
-      meters[0].template AddTo<kTileThreads>(arguments_.rowwise.statistics);
-    if (arguments_.colwise.data != nullptr)
-      meters[1].template AddTo<kTileThreads>(arguments_.colwise.statistics);
+    scales.Store(tile, arguments_);
+    if (has_dbias) StoreBandSums(tile, lane_sums);
+    if (arguments_.report_errors && has_rowwise) boards[0].AddTo(arguments_.rowwise.statistics);
+    if (arguments_.report_errors && has_colwise) boards[1].AddTo(arguments_.colwise.statistics);
   }
 
  private:
+  using Board = typename Meter::template Board<kTileThreads>;
   using Row = Values<kType>;
   using Reader = RowReader<kType, kAligned>;
 
@@ -108,8 +111,8 @@ class TileQuantizer {
     if (!kAligned && lane_.rows() >= kLaneRows && lane_.cols() >= kLaneValues) {
 #pragma unroll
       for (int step = 0; step < kLaneRows; ++step) {
-        rows_[step] = Row::LoadWhole(
-            Find<Stored<kType>>(arguments_.values, lane_.tensor_row(step), lane_.tensor_col()));
+        rows_[step] =
+            Row::LoadWhole(Reader{lane_, step}.Find(arguments_.values, lane_.tensor_col()));
       }
       return;
     }
@@ -158,27 +161,28 @@ class TileQuantizer {
   MXQ_DEVICE Codes EncodeRow(int step, const Scales& scales, Meter& meter) const {
     const Floats floats = Widen<kType>(rows_[step]);
     const Codes codes = Encode<kType, Codec>(arguments_.matrix.format, floats, scales);
-    if (arguments_.report_errors)
+    if (kStep == FusedStep::kNone || arguments_.report_errors)
       meter.template Measure<Codec>(arguments_.matrix.format, floats, scales, codes);
     return codes;
   }
 
   MXQ_DEVICE void StoreRow(int step, const Codes& codes, uint8_t* data) const {
-    codes.Store<kAligned>(
-        data + lane_.tensor_col() + int64_t{lane_.tensor_row(step)} * tile_.band.cols,
-        lane_.ValuesIn(step));
+    codes.Store<kAligned>(lane_.Find(data, tile_.band.cols, step, lane_.tensor_col()),
+                          lane_.ValuesIn<kAligned>(step));
   }
 
   // `least` is the fp32 bits of a magnitude that every block counts as having.
-  MXQ_DEVICE void QuantizeRows(uint32_t least, TileScales& tile_scales, Meter& meter) const {
+  MXQ_DEVICE Meter QuantizeRows(uint32_t least, TileScales& tile_scales) const {
+    Meter meter;
     lane_.ForEachStep([&](int step) {
       const uint32_t scale = arguments_.formula(max(LargestOfBlock<kType>(rows_[step]), least));
       tile_scales.PutOfRow(tile_, lane_, step, scale);
       StoreRow(step, EncodeRow(step, Scales::Same(scale), meter), arguments_.rowwise.data);
     });
+    return meter;
   }
 
-  MXQ_DEVICE void QuantizeColumns(uint32_t least, TileScales& tile_scales, Meter& meter) const {
+  MXQ_DEVICE Meter QuantizeColumns(uint32_t least, TileScales& tile_scales) const {
     const Floats maxima = Widen<kType>(LargestOfColumns());
     Scales scales;
     Codes packed = {};
@@ -189,20 +193,22 @@ class TileQuantizer {
     }
     tile_scales.PutOfColumns(tile_, lane_, packed);
     uint8_t* const data = arguments_.colwise.data;
-    if (data == arguments_.rowwise.data && !arguments_.report_errors) return;
-
-    Codes codes[kLaneRows] = {};
-    lane_.ForEachStep([&](int step) {
-      codes[step] = EncodeRow(step, scales, meter);
-      if (!arguments_.transposes) StoreRow(step, codes[step], data);
-    });
-    if (arguments_.transposes) StoreTransposed(codes, data);
+    Meter meter;
+    if (arguments_.transposes) {
+      StoreTransposed(scales, data, meter);
+    } else if (data != arguments_.rowwise.data || arguments_.report_errors) {
+      lane_.ForEachStep([&](int step) { StoreRow(step, EncodeRow(step, scales, meter), data); });
+    }
+    return meter;
   }
 
-  MXQ_DEVICE void StoreTransposed(Codes (&codes)[kLaneRows], uint8_t* data) const {
+  MXQ_DEVICE void StoreTransposed(const Scales& scales, uint8_t* data, Meter& meter) const {
+    Codes codes[kLaneRows];
+#pragma unroll
+    for (int step = 0; step < kLaneRows; ++step) codes[step] = EncodeRow(step, scales, meter);
     Transpose(codes);
     const int64_t stride = arguments_.matrix.rows;
-    uint8_t* const first = data + lane_.tensor_col() * stride + lane_.tensor_row(0);
+    uint8_t* const first = data + lane_.tensor_col() * stride + lane_.tensor_row();
 #pragma unroll
     for (int col = 0; col < kLaneValues; ++col) {
       codes[col].template Store<false>(first + col * stride,
@@ -210,14 +216,14 @@ class TileQuantizer {
     }
   }
 
-  MXQ_DEVICE void StoreBandSums(const float* lane_sums) const {
-    const Band& band = tile_.band;
-    float* const to = arguments_.band_sums + tile_.first_col +
+  MXQ_DEVICE void StoreBandSums(const Tile& tile, const float* lane_sums) const {
+    const Band& band = tile.band;
+    float* const to = arguments_.band_sums + tile.first_col +
                       int64_t{band.group.first_band + band.first_row / kBandRows} * band.cols;
-    for (int col = threadIdx.x; col < min(tile_.shape.cols(), tile_.cols()); col += kTileThreads) {
+    for (int col = threadIdx.x; col < min(tile.shape.cols(), tile.cols()); col += kTileThreads) {
       float sum = 0;
-      for (int i = 0; i < tile_.shape.threads_down(); ++i)
-        sum += lane_sums[i * tile_.shape.cols() + col];
+      for (int i = 0; i < tile.shape.threads_down(); ++i)
+        sum += lane_sums[i * tile.shape.cols() + col];
       to[col] = sum;
     }
   }

@@ -23,17 +23,23 @@ struct Tile {
   static MXQ_DEVICE Tile Find(const Matrix& matrix, const Work& work) {
     const auto [group, index] = Unit::Find(work.table, matrix.rows, blockIdx.x);
     const uint32_t across = work.cut.across;
-    int band = min(static_cast<int>(index / across), group.rows / kBandRows);
-    int place = index - band * across;
-    TileShape shape = TileShape::For(group.rows - band * kBandRows);
-    if (place >= shape.Across(across)) {  // Then it is in a band of padding.
-      place -= shape.Across(across);
-      shape = TileShape::For(0);
-      ++band;
+    uint32_t band = index / across;
+    uint32_t place = index - band * across;
+    TileShape shape = {TileShape::kTallest};
+    if (const uint32_t whole = static_cast<uint32_t>(group.rows) / kBandRows; band >= whole) {
+      band = whole;
+      place = index - band * across;
+      shape = TileShape::For(group.rows - band * kBandRows);
+      if (const uint32_t tiles = shape.Across(across); place >= tiles) {  // A band of padding.
+        place -= tiles;
+        shape = TileShape::For(0);
+        ++band;
+      }
     }
-    return {{group, band * kBandRows, static_cast<int>(matrix.cols), work.cut.layout},
-            shape,
-            place * shape.cols()};
+    return {
+        {group, static_cast<int>(band * kBandRows), static_cast<int>(matrix.cols), work.cut.layout},
+        shape,
+        static_cast<int>(place * shape.cols())};
   }
 
   // Those that the tensor has from its first on.
@@ -50,42 +56,60 @@ class Lane {
   // The threads that share columns take turns at a strip's rows, so that a short strip takes them
   // fewer steps. With `keeps_runs`, each has consecutive rows instead.
   MXQ_DEVICE Lane(const Tile& tile, bool keeps_runs) {
-    const int lane_bits = min(tile.shape.height, 2);  // Of the threads down a warp.
-    const int warp_bits = tile.shape.height - lane_bits;
-    const uint32_t warp = threadIdx.x / kWarpLanes;
+    constexpr int kWarpBits = 3;
+    constexpr int kLaneBits = 5;
+    const int lanes_down_bits = min(tile.shape.height, 2);
+    const int lanes_across_bits = kLaneBits - lanes_down_bits;
+    const int warps_across_bits = kWarpBits - (tile.shape.height - lanes_down_bits);
+    const uint32_t warp = WarpIndex();
     const uint32_t lane = threadIdx.x % kWarpLanes;
-    const int warps_across = kTileThreads / kWarpLanes >> warp_bits;
-    const int strip = warp >> (3 - warp_bits);
-    const int turn = lane >> (5 - lane_bits);
-    lanes_across_ = kWarpLanes >> lane_bits;
-    const int warp_col = (warp & (warps_across - 1)) * lanes_across_ * kLaneValues;
+    const uint32_t strip = warp >> warps_across_bits;
+    const uint32_t turn = lane >> lanes_across_bits;
+    const uint32_t warp_col = (warp - (strip << warps_across_bits)) * kLaneValues
+                              << lanes_across_bits;
 
-    step_bits_ = keeps_runs ? 0 : lane_bits;
-    down_ = (strip << lane_bits) + turn;
+    lanes_across_ = 1 << lanes_across_bits;
+    step_bits_ = keeps_runs ? 0 : lanes_down_bits;
+    down_ = (strip << lanes_down_bits) + turn;
     row_ = strip * kBlockSize + (keeps_runs ? turn * kLaneRows : turn);
-    col_ = warp_col + (lane & (lanes_across_ - 1)) * kLaneValues;
+    col_ = warp_col + (lane - (turn << lanes_across_bits)) * kLaneValues;
     tensor_row_ = tile.band.RowInTensor(row_);
     tensor_col_ = tile.first_col + col_;
     cols_ = tile.cols() - col_;
     const auto steps_from = [&](int row, int col) {
-      return col < tile.cols() ? (tile.band.rows() - row + (1 << step_bits_) - 1) >> step_bits_ : 0;
+      const int steps = ((tile.band.rows() - row - 1) >> step_bits_) + 1;
+      return col < tile.cols() ? steps : 0;
     };
     rows_ = steps_from(row_, col_);
     warp_steps_ = steps_from(strip * kBlockSize, warp_col);
   }
 
-  // In the tile.
-  MXQ_DEVICE int row(int step) const { return row_ + (step << step_bits_); }
-  MXQ_DEVICE int col() const { return col_; }
-  MXQ_DEVICE int down() const { return down_; }  // The threads above this one.
+  // Of its first value, in the tile and in the tensor.
+  MXQ_DEVICE uint32_t row() const { return row_; }
+  MXQ_DEVICE uint32_t col() const { return col_; }
+  MXQ_DEVICE uint32_t tensor_row() const { return tensor_row_; }
+  MXQ_DEVICE uint32_t tensor_col() const { return tensor_col_; }
 
-  MXQ_DEVICE int tensor_row(int step) const { return tensor_row_ + (step << step_bits_); }
-  MXQ_DEVICE int tensor_col() const { return tensor_col_; }
+  MXQ_DEVICE uint32_t down() const { return down_; }  // The threads above this one.
+
+  // The items from one of its rows to the next, where adjoining rows are `stride` apart.
+  MXQ_DEVICE uint32_t Pitch(uint32_t stride) const { return stride << step_bits_; }
+
+  // Its row of `step` in a matrix of the tensor's rows, from `col` on.
+  template <typename Item>
+  MXQ_DEVICE Item* Find(Item* matrix, uint32_t stride, int step, uint32_t col) const {
+    return matrix + (uint64_t{tensor_row_} * stride + col) + uint64_t{Pitch(stride)} * step;
+  }
 
   // What the tensor has from its first on, which may be more than its share, or less than none.
   MXQ_DEVICE int rows() const { return rows_; }
   MXQ_DEVICE int cols() const { return cols_; }
-  MXQ_DEVICE int ValuesIn(int step) const { return step < rows_ ? cols_ : 0; }
+
+  // For Words::Load and Store.
+  template <bool kAligned>
+  MXQ_DEVICE int ValuesIn(int step) const {
+    return step < rows_ ? (kAligned ? kLaneValues : cols_) : 0;
+  }
 
   // Threads this far apart share colwise blocks.
   MXQ_DEVICE int lanes_across() const { return lanes_across_; }
@@ -105,11 +129,11 @@ class Lane {
  private:
   int lanes_across_;
   int step_bits_;
-  int down_;
-  int row_;
-  int col_;
-  int tensor_row_;
-  int tensor_col_;
+  uint32_t down_;
+  uint32_t row_;
+  uint32_t col_;
+  uint32_t tensor_row_;
+  uint32_t tensor_col_;
   int rows_;
   int cols_;
   int warp_steps_;

@@ -13,14 +13,15 @@ namespace mxq::gpu {
 class TileScales {
  public:
   MXQ_DEVICE void PutOfRow(const Tile& tile, const Lane& lane, int step, uint32_t scale) {
-    if (threadIdx.x % kBlockLanes != 0) return;
-    of_rows_[lane.row(step) * (tile.shape.cols() / kBlockSize) + lane.col() / kBlockSize] = scale;
+    const uint32_t row_blocks = static_cast<uint32_t>(tile.shape.cols()) / kBlockSize;
+    uint8_t* first = of_rows_ + lane.row() * row_blocks + lane.col() / kBlockSize;
+    if (lane.col() % kBlockSize == 0) first[lane.Pitch(row_blocks) * step] = scale;
   }
 
   MXQ_DEVICE void PutOfColumns(const Tile& tile, const Lane& lane, const Codes& scales) {
-    if (lane.row(0) % kBlockSize != 0) return;
-    reinterpret_cast<Codes&>(
-        of_strips_[lane.row(0) / kBlockSize * tile.shape.cols() + lane.col()]) = scales;
+    if (lane.row() % kBlockSize != 0) return;
+    reinterpret_cast<Codes&>(of_strips_[lane.row() / kBlockSize * tile.shape.cols() + lane.col()]) =
+        scales;
   }
 
   // After a barrier. Half of the threads take each direction.

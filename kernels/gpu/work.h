@@ -11,13 +11,17 @@ namespace mxq::gpu {
 inline constexpr int kLaneValues = 8;
 inline constexpr int kLaneRows = 8;
 
+// The longest row stride with which a thread's rows may be further apart than one.
+inline constexpr int64_t kMaxAlignedStride = UINT32_MAX / 4;
+
 // A tile is one band by as many columns as make 128 * 128 values. So a band of few rows has few,
 // flat tiles, and a small group costs what its rows do.
 struct TileShape {
   static constexpr int kTallest = 4;
 
   MXQ_HOST_DEVICE static constexpr TileShape For(int rows) {
-    return {(rows > 8 ? 1 : 0) + (rows > 16 ? 1 : 0) + (rows > 32 ? 1 : 0) + (rows > 64 ? 1 : 0)};
+    if (rows > 4 * kLaneRows) return {rows > 8 * kLaneRows ? 4 : 3};
+    return {rows > 2 * kLaneRows ? 2 : (rows > kLaneRows ? 1 : 0)};
   }
 
   MXQ_HOST_DEVICE constexpr int threads_down() const { return 1 << height; }

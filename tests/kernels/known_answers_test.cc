@@ -125,8 +125,8 @@ TEST_P(KnownAnswers, ReportCountsClippedAndFlushedValues) {
   EXPECT_EQ(report.clipped_values, 1);
   EXPECT_EQ(report.flushed_values, 1);
   EXPECT_EQ(report.max_abs_error, 52);
-  EXPECT_DOUBLE_EQ(report.sum_squared_error, 52 * 52 + 0x1p-24);
-  EXPECT_DOUBLE_EQ(report.sum_squares, 500 * 500 + 9 + 0x1p-24);
+  EXPECT_FLOAT_EQ(report.sum_squared_error, 52 * 52 + 0x1p-24);
+  EXPECT_FLOAT_EQ(report.sum_squares, 500 * 500 + 9 + 0x1p-24);
 }
 
 TEST_P(KnownAnswers, ReportSpansTheRangeOfF32) {

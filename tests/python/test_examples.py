@@ -17,6 +17,16 @@ def test_moe(python):
     assert 5.5 < float(re.search(r"gradient: (.*)%", printed)[1]) < 6.2  # e5m2 has twice as much.
 
 
+def test_an_moe_trains_as_it_does_in_bf16(python, tmp_path):
+    printed = python(EXAMPLES / "train_moe.py", tmp_path / "losses.svg", "--steps=50")
+    (first, exact), *others = (
+        map(float, each) for each in re.findall(r"(\S+) at first, and (\S+)", printed)
+    )
+    assert exact < first / 2
+    assert [last for _, last in others] == pytest.approx([exact, exact], rel=0.01)
+    assert "e5m2 gradients" in (tmp_path / "losses.svg").read_text()
+
+
 def test_a_resumed_model_follows_the_loss_of_an_exact_one(python):
     printed = python(EXAMPLES / "train.py")
     assert "In MXFP8: optimizer.state.0.exp_avg, optimizer.state.2.exp_avg\n" in printed

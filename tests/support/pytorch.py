@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 from support.tensors import gaussian
 
@@ -12,6 +13,17 @@ on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0"
 
 def sample(*shape, device="cpu", dtype=torch.bfloat16, seed=0):
     return torch.from_numpy(gaussian(*shape, dtype=np.float32, seed=seed)).to(device, dtype)
+
+
+def gated(act, x):
+    """As models define each, gpt-oss's included."""
+    if act == "swiglu-oss":
+        gate, up = x[..., ::2].clamp(max=7), x[..., 1::2].clamp(-7, 7)
+        return (up + 1) * gate * torch.sigmoid(gate * 1.702)
+    gate, up = x.chunk(2, dim=-1)
+    return up * (
+        functional.silu(gate) if act == "swiglu" else functional.gelu(gate, approximate="tanh")
+    )
 
 
 def assert_same(got, want):

@@ -1,6 +1,7 @@
 // The product that decodes on chip: which kernel runs, and which tile each block takes.
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
 #include "mxq/kernels/gpu/kernels.h"
@@ -57,6 +58,17 @@ MXQ_DEVICE TileLines LinesOf(Factor factor, int first, Alignment aligned, int sp
   return {factor, first, aligned};
 }
 
+struct TileFacts {
+  ProductBand band;
+  TileLines a;
+  TileLines b;
+};
+
+MXQ_DEVICE TileFacts& SharedFacts() {
+  alignas(TileFacts) __shared__ std::byte memory[sizeof(TileFacts)];
+  return reinterpret_cast<TileFacts&>(memory);
+}
+
 // The jobs that a crew does.
 struct Jobs {
   bool feeds;
@@ -98,22 +110,29 @@ MXQ_DEVICE void RunTile(const Arguments& arguments) {
   const TileIndex index = FindTile(call);
   const ProductBand band = call.product.Band(call.product.PlaceOf(index.a));
   if (band.first_line >= band.a.lines) return;
-  const TileLines a =
-      LinesOf<kADown>(band.a, band.first_line, arguments.a.aligned, index.split, call.splits);
-  const TileLines b =
-      LinesOf<kBDown>(band.b, index.b * kBLines, arguments.b.aligned, index.split, call.splits);
+  // These are seldom read, and would crowd the sums out of the registers.
+  TileFacts& facts = SharedFacts();
+  if (threadIdx.x == 0) {
+    facts.band = band;
+    facts.a =
+        LinesOf<kADown>(band.a, band.first_line, arguments.a.aligned, index.split, call.splits);
+    facts.b =
+        LinesOf<kBDown>(band.b, index.b * kBLines, arguments.b.aligned, index.split, call.splits);
+  }
+  AwaitBlock();
 
   Multiplier<kALines, kADown, kBDown> multiplier;
   if (!arguments.tries_quickly ||
-      !RunSteps<kJobs, QuickDecoder>(arguments, a, b, shared, multiplier)) {
-    RunSteps<kJobs, CarefulDecoder>(arguments, a, b, shared, multiplier);
+      !RunSteps<kJobs, QuickDecoder>(arguments, facts.a, facts.b, shared, multiplier)) {
+    RunSteps<kJobs, CarefulDecoder>(arguments, facts.a, facts.b, shared, multiplier);
   }
   Product product = call.product;
   if (call.splits > 1) {
     product.dtype = Dtype::kF32;
-    product.values = call.shares + index.split * call.product_values;
+    product.values = call.shares + blockIdx.x % call.splits * call.product_values;
   }
-  if (kJobs.multiplies) multiplier.Store(product, band, a.first, b.first);
+  const TileFacts copy = facts;  // Or each store could be thought to change them.
+  if (kJobs.multiplies) multiplier.Store(product, copy.band, copy.a.first, copy.b.first);
 }
 
 // One crew cannot issue instructions fast enough for a wide tile. Two fit a multiprocessor only if
@@ -207,6 +226,7 @@ Error FindWidestBand(int& lines) {
   if (error == kSuccess && code.ptxVersion >= 80) {
     error = cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   }
+  bytes -= static_cast<int>(code.sharedSizeBytes);
   lines = bytes >= kSharedBytes<kWide> ? kWide : (bytes >= kSharedBytes<kNarrow> ? kNarrow : 0);
   return error;
 }
