@@ -9,7 +9,9 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <numeric>
 
 #include "hwy/cache_control.h"
 #include "mxq/kernels/cpu/activation-inl.h"
@@ -18,13 +20,48 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
+// The rounded result for each 16-bit value. Looking one up is quicker than an exponential.
+template <Dtype kType, Activation kActivation>
+const Stored<kType>* Table() {
+  using Results = std::array<Stored<kType>, 1 << 16>;
+  static const Results table = []() HWY_ATTR {
+    Results results;
+    std::iota(results.begin(), results.end(), 0);
+    const auto result_at = [&](size_t i) HWY_ATTR {
+      const Floats x = LoadFloats<kType>(&results[i]);
+      return NanUnlessFinite(x, Logistic(FormulaOf(kActivation), x).value);
+    };
+    for (size_t i = 0; i < results.size(); i += 2 * kFloatLanes) {
+      StoreResults<kType>(result_at(i), result_at(i + kFloatLanes), &results[i]);
+    }
+    return results;
+  }();
+  return table.data();
+}
+
+// Null if the fusion has no table.
+template <Dtype kType>
+const Stored<kType>* TableOf(const Fusion& fusion) {
+  if constexpr (sizeof(Stored<kType>) == 2) {
+    if (fusion.backward || fusion.dbias) return nullptr;
+    if (fusion.activation == Activation::kGelu) return Table<kType, Activation::kGelu>();
+    if (fusion.activation == Activation::kQgelu) return Table<kType, Activation::kQgelu>();
+    if (fusion.activation == Activation::kSilu) return Table<kType, Activation::kSilu>();
+  }
+  return nullptr;
+}
+
 template <Dtype kType>
 class RowFuser {
  public:
   using Value = Stored<kType>;
 
   RowFuser(const Plan& plan, const Buffers& buffers, const Tile& tile)
-      : plan_(plan), buffers_(buffers), tile_(tile), fusion_(plan.spec().fusion) {}
+      : plan_(plan),
+        buffers_(buffers),
+        tile_(tile),
+        fusion_(plan.spec().fusion),
+        results_(TableOf<kType>(fusion_)) {}
 
   // Gives the tile's part of a row, ready to be quantized: in the input, or else in `scratch`.
   const Value* Fuse(int row, Value* scratch) {
@@ -37,6 +74,8 @@ class RowFuser {
       Gate<true>(row, scratch);
     } else if (IsGated(fusion_.activation)) {
       Gate<false>(row, scratch);
+    } else if (results_ != nullptr) {
+      LookUp(row, scratch);
     } else if (const ActivationFormula formula = FormulaOf(fusion_.activation); formula.logistic) {
       Activate(row, scratch, [formula](Floats x) HWY_ATTR { return Logistic(formula, x); });
     } else {
@@ -105,6 +144,20 @@ class RowFuser {
       if (sums == nullptr) continue;
       Add(low, sums + i);
       Add(high, sums + i + kFloatLanes);
+    }
+  }
+
+  void LookUp(int row, Value* to) {
+    if constexpr (sizeof(Value) == 2) {
+      const Value* from = RowOf(Part::kValues, row) + tile_.first_col;
+      const Value* upcoming = from + ToNext(Part::kValues, row);
+      const Value* x = Padded(from, staged_[0]);
+      const Value* results = results_;
+      for (int block = 0, count = tile_.cols; block < count; block += kBlockSize) {
+        hwy::Prefetch(upcoming + block);
+        HWY_UNROLL(32)
+        for (int i = 0; i < kBlockSize; ++i) to[block + i] = results[x[block + i]];
+      }
     }
   }
 
@@ -193,6 +246,7 @@ class RowFuser {
   const Buffers& buffers_;
   const Tile& tile_;
   const Fusion fusion_;
+  const Value* results_;
   HWY_ALIGN_MAX float sums_[kTileCols] = {};
   Value staged_[3][kTileCols] = {};
 };

@@ -74,27 +74,17 @@ struct Sharing {
   }
 };
 
-#ifndef X_RSTEPS
-#define X_RSTEPS 4
-#endif
-#ifndef X_DSTEPS
-#define X_DSTEPS 1
-#endif
-#ifndef X_DTHREADS
-#define X_DTHREADS 1024
-#endif
 // A report ends with a sum over the thread block, which more steps pay for.
 template <typename Meter>
 using QuantizeSharing =
     std::conditional_t<std::is_same_v<Meter, NoMeter>, Sharing<kLaneValues, 2, 512>,
-                       Sharing<kLaneValues, X_RSTEPS, 256>>;
+                       Sharing<kLaneValues, 8, 256>>;
 
 // Writes dominate here, and memory takes them best in order: from many short-lived thread blocks
-// with one load a thread. Ragged rows are bound by latency instead.
+// with few loads a thread. Ragged rows are bound by latency instead.
 template <Dtype kType, bool kFlat, int kValues = Decoder<kType>::kValues>
 using DequantizeSharing =
-    std::conditional_t<kFlat, Sharing<kValues, X_DSTEPS, X_DTHREADS / kValues>,
-                       Sharing<kValues, 4, 256>>;
+    std::conditional_t<kFlat, Sharing<kValues, 2, 1024 / kValues>, Sharing<kValues, 4, 256>>;
 
 template <Dtype kType, typename Codec, Rows kRows, typename Meter>
 __global__ void __launch_bounds__(QuantizeSharing<Meter>::kThreads)
@@ -118,15 +108,17 @@ __global__ void __launch_bounds__(QuantizeSharing<Meter>::kThreads)
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
     const Share& share = shares[step];
-    const uint32_t scale = arguments.formula(LargestOfBlock<kType>(values[step]));
+    const Scale scale = Scale::For(arguments.formula, LargestOfBlock<kType>(values[step]));
     const Floats floats = Widen<kType>(values[step]);
     const Codes codes = Encode<kType, Codec>(matrix.format, floats, Scales::Same(scale));
     codes.Store<kFlat>(out.data + share.first_value, share.values);
     if (share.exists && threadIdx.x % kBlockLanes == 0) {
-      out.scales[share.block] = scale;
-      CountIfNonfinite(scale, out.statistics);
+      out.scales[share.block] = scale.byte();
+      if (scale.is_nan() && out.statistics != nullptr)
+        AtomicAdd(out.statistics->nonfinite_blocks, 1);
     }
-    meter.template Measure<Codec>(matrix.format, floats, Scales::Same(scale), codes);
+    meter.template Measure<kType, Codec>(matrix.format, arguments.may_clip, values[step],
+                                         Scales::Same(scale), codes);
   }
   if constexpr (!std::is_same_v<Meter, NoMeter>) {
     __shared__ typename Meter::template Board<QuantizeSharing<Meter>::kThreads> board;

@@ -22,7 +22,8 @@ template <typename Codec>
 MXQ_DEVICE Results Convert(const ElementFormat& format, uint32_t thread) {
   const uint32_t first = thread * kLaneValues << 16;
   // Eight neighbours are all finite, or none is.
-  const Scales scales = Scales::Same((first & kF32InfBits) != kF32InfBits ? kF32Bias : kNanScale);
+  const Scales scales =
+      Scales::Same({(first & kF32InfBits) != kF32InfBits ? 1 : __uint_as_float(kF32NanBits)});
   Results results;
   // With their last fp32 bit set too, they show an instruction that rounds twice.
 #pragma unroll

@@ -8,15 +8,11 @@
 
 namespace mxq::gpu {
 
-// For the one thread that stores a block's scale.
-MXQ_DEVICE void CountIfNonfinite(uint32_t scale, DirectionStatistics* statistics) {
-  if (scale == kNanScale && statistics != nullptr) AtomicAdd(statistics->nonfinite_blocks, 1);
-}
-
 // Stands in for an ErrorMeter when no report is asked for, and compiles to nothing.
 struct NoMeter {
-  template <typename Codec>
-  MXQ_DEVICE void Measure(const ElementFormat&, const Floats&, const Scales&, const Codes&) {}
+  template <Dtype kType, typename Codec>
+  MXQ_DEVICE void Measure(const ElementFormat&, bool, const Values<kType>&, const Scales&,
+                          const Codes&) {}
 
   template <int kThreads>
   struct Board {
@@ -27,12 +23,33 @@ struct NoMeter {
 
 class ErrorMeter {
  public:
-  template <typename Codec>
-  MXQ_DEVICE void Measure(const ElementFormat& format, const Floats& values, const Scales& scales,
-                          const Codes& codes) {
+  // In fp32, unless a square may have overflowed or been lost there, or a scale is NaN.
+  template <Dtype kType, typename Codec>
+  MXQ_DEVICE void Measure(const ElementFormat& format, bool may_clip, const Values<kType>& row,
+                          const Scales& scales, const Codes& codes) {
+    const Floats values = Widen<kType>(row);
     const Floats elements = Codec::Decode(format, codes);
-    if (!MeasureQuickly(format, values, scales, codes, elements)) {
-      MeasureCarefully(format, values, scales, elements);
+    float squares = 0;
+    float squared_errors = 0;
+    float largest_error = totals_.largest_error;
+#pragma unroll
+    for (int i = 0; i < kLaneValues; ++i) {
+      // The least scale comes out as zero, under which no error is large enough to count here.
+      const float scale =
+          __uint_as_float(InverseScaleBits(0) - __float_as_uint(scales.at[i].inverse));
+      const float error = fmaf(-elements.at[i], scale, values.at[i]);
+      squares = fmaf(values.at[i], values.at[i], squares);
+      squared_errors = fmaf(error, error, squared_errors);
+      largest_error = fmaxf(largest_error, fabsf(error));
+    }
+    const bool is_accurate = squared_errors >= 0x1p-100F && squares <= 0x1p100F;
+    if (is_accurate) {
+      squares_ += squares;
+      squared_errors_ += squared_errors;
+      totals_.largest_error = largest_error;
+    }
+    if (!is_accurate || may_clip || HasZero(codes)) {
+      totals_ = AddTheRest<kType, Codec>(totals_, format, !is_accurate, row, scales, codes);
     }
   }
 
@@ -75,55 +92,34 @@ class ErrorMeter {
     }
   };
 
-  // In fp32. False, with nothing added, if a square may have overflowed or been lost, or
-  // if a scale is NaN.
-  MXQ_DEVICE bool MeasureQuickly(const ElementFormat& format, const Floats& values,
-                                 const Scales& scales, const Codes& codes, const Floats& elements) {
-    float squares = 0;
-    float squared_errors = 0;
-    float largest_error = totals_.largest_error;
-    float largest_scaled = 0;
+  // The counts, and with `has_sums`, all else.
+  template <Dtype kType, typename Codec>
+  static MXQ_SELDOM Totals AddTheRest(Totals totals, ElementFormat format, bool has_sums,
+                                      Values<kType> row, Scales scales, Codes codes) {
+    const Floats values = Widen<kType>(row);
+    const Floats elements = Codec::Decode(format, codes);
 #pragma unroll
     for (int i = 0; i < kLaneValues; ++i) {
-      const float error = fmaf(-elements.at[i], scales.value(i), values.at[i]);
-      squares = fmaf(values.at[i], values.at[i], squares);
-      squared_errors = fmaf(error, error, squared_errors);
-      largest_error = fmaxf(largest_error, fabsf(error));
-      largest_scaled = fmaxf(largest_scaled, fabsf(values.at[i] * scales.inverse(i)));
-    }
-    if (!(squared_errors >= 0x1p-100F && squares <= 0x1p100F)) return false;
-    squares_ += squares;
-    squared_errors_ += squared_errors;
-    totals_.largest_error = largest_error;
-    if (largest_scaled > format.largest || HasZero(codes)) Count(format, values, scales, elements);
-    return true;
-  }
-
-  MXQ_DEVICE void MeasureCarefully(const ElementFormat& format, const Floats& values,
-                                   const Scales& scales, const Floats& elements) {
-#pragma unroll
-    for (int i = 0; i < kLaneValues; ++i) {
-      const bool finite = scales.at[i] != kNanScale;
-      const float value = finite ? values.at[i] : 0;
-      // Fused, because a decoded value can be 2^128. The result is exact.
-      const float error = finite ? fmaf(-elements.at[i], scales.value(i), value) : 0;
-      // In fp64, where the square of every fp32 fits.
-      totals_.squares += double{value} * value;
-      totals_.squared_errors += double{error} * error;
-      totals_.largest_error = fmaxf(totals_.largest_error, fabsf(error));
-    }
-    Count(format, values, scales, elements);
-  }
-
-  // Under the NaN scale, every comparison fails.
-  MXQ_DEVICE void Count(const ElementFormat& format, const Floats& values, const Scales& scales,
-                        const Floats& elements) {
-#pragma unroll
-    for (int i = 0; i < kLaneValues; ++i) {
-      const bool clipped = fabsf(values.at[i] * scales.inverse(i)) > format.largest;
+      // Under the NaN scale, both fail.
+      const bool clipped = fabsf(values.at[i] * scales.at[i].inverse) > format.largest;
       const bool flushed = values.at[i] != 0 && elements.at[i] == 0;
-      totals_.counts += clipped * kOneClipped + flushed * kOneFlushed;
+      totals.counts += clipped * kOneClipped + flushed * kOneFlushed;
     }
+    if (!has_sums) return totals;
+#pragma unroll
+    for (int i = 0; i < kLaneValues; ++i) {
+      const Scale& scale = scales.at[i];
+      const float value = scale.is_nan() ? 0 : values.at[i];
+      // Fused, because a decoded value can be 2^128. The result is exact.
+      const float error =
+          scale.is_nan() ? 0
+                         : fmaf(-elements.at[i], __uint_as_float(ScaleBits(scale.byte())), value);
+      // In fp64, where the square of every fp32 fits.
+      totals.squares += double{value} * value;
+      totals.squared_errors += double{error} * error;
+      totals.largest_error = fmaxf(totals.largest_error, fabsf(error));
+    }
+    return totals;
   }
 
   static MXQ_DEVICE bool HasZero(const Codes& codes) {

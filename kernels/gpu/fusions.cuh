@@ -1,7 +1,8 @@
 // What a thread does to each of its rows before it quantizes them.
 //
-// A fusion names the runs of its inputs that a row needs, in Fetch, and turns them into eight
-// results, in Apply. Past an edge, inputs and results are zero.
+// A fusion loads what a row needs, in Fetch, and turns that into eight results, in Apply. Most need
+// a Second run of eight values too, which the kernel fetches for them. Past an edge, inputs and
+// results are zero.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +12,19 @@
 
 namespace mxq::gpu {
 
-// Reads a thread's row of one step, or with kPrefetches, only asks for it.
-template <Dtype kType, bool kAligned, bool kPrefetches = false>
+// Eight values in each row of an input, which has `count` from `col` on.
+struct RowRun {
+  Input input;
+  uint32_t col;
+  int count;
+};
+
+MXQ_DEVICE int HalfCols(const QuantizeArguments& arguments) {
+  return static_cast<int>(arguments.matrix.cols) / 2;
+}
+
+// Reads a thread's row of one step.
+template <Dtype kType, bool kAligned>
 struct RowReader {
   MXQ_DEVICE const Stored<kType>* Find(const Input& input, int col) const {
     return lane.Find(static_cast<const Stored<kType>*>(input.first), input.row_stride, step, col);
@@ -21,11 +33,20 @@ struct RowReader {
   // `count` is what the row has from `col` on.
   template <int kCount = kLaneValues>
   MXQ_DEVICE Values<kType, kCount> Read(const Input& input, int col, int count) const {
-    if (step >= lane.rows()) count = 0;
-    if constexpr (!kPrefetches)
-      return Values<kType, kCount>::template Load<kAligned>(Find(input, col), count);
-    if (count > 0) Prefetch(Find(input, col));
-    return {};
+    return Values<kType, kCount>::template Load<kAligned>(Find(input, col),
+                                                          step < lane.rows() ? count : 0);
+  }
+
+  MXQ_DEVICE Values<kType> Read(const RowRun& run) const {
+    return Read(run.input, run.col, run.count);
+  }
+
+  // It is in `shared` after AwaitCopies.
+  MXQ_DEVICE void StartCopy(const RowRun& run, Values<kType>& shared) const {
+    static_assert(kAligned && sizeof(shared) == sizeof(uint4));
+    StartCopyOrZero(reinterpret_cast<uint4*>(&shared),
+                    reinterpret_cast<const uint4*>(Find(run.input, run.col)),
+                    step < lane.rows() && run.count > 0);
   }
 
   MXQ_DEVICE int count() const { return kAligned ? kLaneValues : lane.cols(); }
@@ -92,12 +113,13 @@ template <Dtype kType, bool kAligned>
 struct Fused<FusedStep::kActivation, kType, kAligned> {
   Values<kType> values;
 
-  template <typename Reader>
-  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
+  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments,
+                                const RowReader<kType, kAligned>& row) {
     return {row.Read(arguments.values)};
   }
 
-  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int) const {
+  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int,
+                          const Values<kType>&) const {
     const Floats x = Widen<kType>(values);
     return EachActivated<true, false>(arguments.activation, x, [&](int i, Activated activated) {
       return NanUnlessFinite(x.at[i], activated.value);
@@ -108,16 +130,20 @@ struct Fused<FusedStep::kActivation, kType, kAligned> {
 template <Dtype kType, bool kAligned>
 struct Fused<FusedStep::kBackward, kType, kAligned> {
   Values<kType> values;
-  Values<kType> inputs;
 
-  template <typename Reader>
-  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
-    return {row.Read(arguments.values), row.Read(arguments.activation_input)};
+  static MXQ_DEVICE RowRun Second(const QuantizeArguments& arguments, const Lane& lane) {
+    return {arguments.activation_input, lane.tensor_col(), lane.cols()};
   }
 
-  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int) const {
+  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments,
+                                const RowReader<kType, kAligned>& row) {
+    return {row.Read(arguments.values)};
+  }
+
+  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int,
+                          const Values<kType>& second) const {
     const Floats x = Widen<kType>(values);
-    return EachActivated<true, false>(arguments.activation, Widen<kType>(inputs),
+    return EachActivated<true, false>(arguments.activation, Widen<kType>(second),
                                       [&](int i, Activated activated) {
                                         return NanUnlessFinite(x.at[i], x.at[i] * activated.slope);
                                       });
@@ -127,18 +153,21 @@ struct Fused<FusedStep::kBackward, kType, kAligned> {
 template <Dtype kType, bool kAligned>
 struct Fused<FusedStep::kGated, kType, kAligned> {
   Values<kType> gates;
-  Values<kType> ups;
   float weight;
 
-  template <typename Reader>
-  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
-    const int up_col = static_cast<int>(arguments.matrix.cols) + row.lane.tensor_col();
-    return {row.Read(arguments.values), row.Read(arguments.values, up_col, row.count()),
-            row.Weight(arguments.row_weights)};
+  static MXQ_DEVICE RowRun Second(const QuantizeArguments& arguments, const Lane& lane) {
+    return {arguments.values, static_cast<uint32_t>(arguments.matrix.cols) + lane.tensor_col(),
+            lane.cols()};
   }
 
-  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int) const {
-    const Floats up = Widen<kType>(ups);
+  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments,
+                                const RowReader<kType, kAligned>& row) {
+    return {row.Read(arguments.values), row.Weight(arguments.row_weights)};
+  }
+
+  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int,
+                          const Values<kType>& second) const {
+    const Floats up = Widen<kType>(second);
     return EachActivated<false, kAligned>(
         arguments.activation, Widen<kType>(gates),
         [&](int i, Activated gate) { return gate.value * up.at[i] * weight; });
@@ -150,31 +179,32 @@ template <Dtype kType, bool kAligned>
 struct Fused<FusedStep::kGatedBackward, kType, kAligned> {
   Values<kType> values;
   Values<kType> gates;
-  Values<kType> ups;
   float weight;
 
-  static MXQ_DEVICE int Half(const QuantizeArguments& arguments) {
-    return static_cast<int>(arguments.matrix.cols) / 2;
+  static MXQ_DEVICE RowRun Second(const QuantizeArguments& arguments, const Lane& lane) {
+    return {arguments.activation_input, HalfCols(arguments) + lane.tensor_col(),
+            HalfCols(arguments) - static_cast<int>(lane.tensor_col())};
   }
 
-  template <typename Reader>
-  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
-    const int half = Half(arguments);
-    const int col = row.lane.tensor_col();
+  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments,
+                                const RowReader<kType, kAligned>& row) {
+    const int half = HalfCols(arguments);
+
     return {row.ReadWrapped(arguments.values, half),
             row.ReadWrapped(arguments.activation_input, half),
-            row.Read(arguments.activation_input, half + col, half - col),
+
             row.Weight(arguments.row_weights)};
   }
 
-  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane& lane, int step) const {
+  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane& lane, int step,
+                          const Values<kType>& second) const {
     const Floats x = Widen<kType>(values);
     const Floats gate = Widen<kType>(gates);
-    const int of_gates = Half(arguments) - lane.tensor_col();
+    const int of_gates = HalfCols(arguments) - lane.tensor_col();
     float sum = 0;
     Floats results;
     if (of_gates > 0) {
-      const Floats up = Widen<kType>(ups);
+      const Floats up = Widen<kType>(second);
       results = EachActivated<false, kAligned>(arguments.activation, gate,
                                                [&](int i, Activated activated) {
                                                  if (!kAligned && i >= of_gates)
@@ -193,23 +223,63 @@ struct Fused<FusedStep::kGatedBackward, kType, kAligned> {
   }
 };
 
+// Both halves at once. It has no dbias, so it needs no unrounded values of the second.
 template <Dtype kType, bool kAligned>
-struct Fused<FusedStep::kOss, kType, kAligned> {
-  Values<kType> pairs[2];
+struct Fused<FusedStep::kPairedBackward, kType, kAligned> {
+  Values<kType> values;
+  Values<kType> gates;
   float weight;
 
-  template <typename Reader>
-  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
-    const int col = 2 * row.lane.tensor_col();
-    const int count = 2 * row.count();
-    return {{row.Read(arguments.values, col, count),
-             row.Read(arguments.values, col + kLaneValues, count - kLaneValues)},
+  static MXQ_DEVICE RowRun Second(const QuantizeArguments& arguments, const Lane& lane) {
+    return {arguments.activation_input, HalfCols(arguments) + lane.tensor_col(), lane.cols()};
+  }
+
+  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments,
+                                const RowReader<kType, kAligned>& row) {
+    return {row.Read(arguments.values), row.Read(arguments.activation_input),
+
             row.Weight(arguments.row_weights)};
   }
 
-  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int) const {
+  // The gates' gradients. Those of the ups take the place of `second`.
+  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane& lane, int step,
+                          Values<kType>& second) const {
+    const Floats x = Widen<kType>(values);
+    const Floats up = Widen<kType>(second);
+    float sum = 0;
+    Floats of_ups;
+    const Floats of_gates = EachActivated<false, true>(
+        arguments.activation, Widen<kType>(gates), [&](int i, Activated gate) {
+          const float through_gate = gate.value * x.at[i];
+          sum = fmaf(through_gate, up.at[i], sum);
+          of_ups.at[i] = through_gate * weight;
+          return gate.slope * (x.at[i] * up.at[i]) * weight;
+        });
+    second = Narrow<kType>(of_ups);
+    StoreGradientSum(arguments, lane, step, sum);
+    return of_gates;
+  }
+};
+
+template <Dtype kType, bool kAligned>
+struct Fused<FusedStep::kOss, kType, kAligned> {
+  Values<kType> first;  // Four pairs. The second has the other four.
+  float weight;
+
+  static MXQ_DEVICE RowRun Second(const QuantizeArguments& arguments, const Lane& lane) {
+    return {arguments.values, 2 * lane.tensor_col() + kLaneValues, 2 * lane.cols() - kLaneValues};
+  }
+
+  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments,
+                                const RowReader<kType, kAligned>& row) {
+    return {row.Read(arguments.values, 2 * row.lane.tensor_col(), 2 * row.count()),
+            row.Weight(arguments.row_weights)};
+  }
+
+  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane&, int,
+                          const Values<kType>& second) const {
     return EachValue([&](int i) {
-      const Floats four = Widen<kType>(pairs[i / 4]);
+      const Floats four = Widen<kType>(i < 4 ? first : second);
       const auto [gate, up] =
           OssFactors(arguments.activation, four.at[i % 4 * 2], four.at[i % 4 * 2 + 1]);
       return gate.value * up.value * weight;
@@ -222,18 +292,22 @@ struct Fused<FusedStep::kOssBackward, kType, kAligned> {
   static constexpr int kPairs = kLaneValues / 2;
 
   Values<kType, kPairs> values;
-  Values<kType> pairs;
   float weight;
 
-  template <typename Reader>
-  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments, const Reader& row) {
-    return {row.template Read<kPairs>(arguments.values, row.lane.tensor_col() / 2, row.count() / 2),
-            row.Read(arguments.activation_input), row.Weight(arguments.row_weights)};
+  static MXQ_DEVICE RowRun Second(const QuantizeArguments& arguments, const Lane& lane) {
+    return {arguments.activation_input, lane.tensor_col(), lane.cols()};
   }
 
-  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane& lane, int step) const {
+  static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments,
+                                const RowReader<kType, kAligned>& row) {
+    return {row.template Read<kPairs>(arguments.values, row.lane.tensor_col() / 2, row.count() / 2),
+            row.Weight(arguments.row_weights)};
+  }
+
+  MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane& lane, int step,
+                          const Values<kType>& second) const {
     const FloatsOf<kPairs> x = Widen<kType, kPairs>(values);
-    Floats results = Widen<kType>(pairs);
+    Floats results = Widen<kType>(second);
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {

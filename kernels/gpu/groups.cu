@@ -10,7 +10,7 @@ namespace mxq::gpu {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kMostClearingBlocks = 256;
+constexpr int kMostClearingBlocks = 128;
 constexpr int64_t kBytesPerClearingBlock = 64 << 10;
 
 // Each thread of a thread block gives a value, and gets what `combine` makes of `total` and of the
@@ -80,6 +80,7 @@ MXQ_DEVICE Group Place(const PlacingArguments& arguments, const NumberOf& number
                     static_cast<int32_t>(ScaleGrid::Colwise(layout, rows, 0).blocks()),
                     static_cast<int32_t>(arguments.cut.UnitsOf(rows))},
              totals, add);
+    AwaitEarlierKernels();  // A host's counts need not wait for them, but the table may be in use.
     if (blockIdx.x > 0 || index >= table.count) continue;
     table.groups[index] = {rows, end - rows, before.bands, before.block_rows};
     table.first_units[index] = before.units;
@@ -122,9 +123,10 @@ __global__ void __launch_bounds__(kThreads) PlaceFromDeviceKernel(const FromDevi
 #pragma unroll
   for (const Tail& tail : arguments.placing.tails.of) {
     const int64_t start = tail.Start(past);
+    if (start >= tail.run_bytes) continue;
     if (tail.runs == 1) {
       Clear(tail.output + start, tail.run_bytes - start, thread, all_threads);
-    } else if (start < tail.run_bytes) {
+    } else {
       for (int64_t run = thread / kWarpLanes; run < tail.runs; run += all_threads / kWarpLanes) {
         Clear(tail.output + run * tail.run_bytes + start, tail.run_bytes - start,
               thread % kWarpLanes, kWarpLanes);
@@ -145,7 +147,6 @@ struct FromHost {
 __global__ void __launch_bounds__(kThreads)
     PlaceFromHostKernel(const MXQ_GRID_CONSTANT FromHost arguments) {
   AdmitNextKernel();
-  AwaitEarlierKernels();
   Place(arguments.placing, [&](int i) { return arguments.rows[i]; });
 }
 

@@ -33,6 +33,9 @@ enum class Fp8Instructions : uint8_t { kNone, kOcp, kFnuz };
 // Lets a kernel index its argument without first copying it to local memory.
 #define MXQ_GRID_CONSTANT __grid_constant__
 
+// For a function that seldom runs, and whose copies would crowd the instruction cache.
+#define MXQ_SELDOM __device__ __noinline__
+
 // Limits a kernel's registers, so that this many thread blocks fit a multiprocessor.
 #define MXQ_OCCUPANCY(threads, blocks) __launch_bounds__(threads, blocks)
 
@@ -54,7 +57,7 @@ MXQ_DEVICE T ShuffleXor(T value, int lane_mask) {
 // threadIdx.x / kWarpLanes, in a way that tells the compiler that a warp's threads agree on it.
 MXQ_DEVICE uint32_t WarpIndex() { return __shfl_sync(0xFFFFFFFF, threadIdx.x / kWarpLanes, 0); }
 
-// Every kernel begins with this, and touches no global memory before. From sm_90 on, Enqueue lets a
+// Every kernel calls this, and touches no global memory before. From sm_90 on, Enqueue lets a
 // kernel start while the one before it drains, which hides the gap between them.
 MXQ_DEVICE void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
@@ -69,9 +72,6 @@ MXQ_DEVICE void AdmitNextKernel() {
 #endif
 }
 
-// Starts an input on its way to the L2 cache, which takes no register.
-MXQ_DEVICE void Prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
-
 // Asks the L2 cache to evict inputs last. Nothing reads them again, but outputs then leave the
 // cache sooner and closer to their order, and an H100's memory runs 1 to 2% faster for it.
 template <typename T>
@@ -79,9 +79,44 @@ MXQ_DEVICE T LoadInput(const T* from) {
   return *cuda::associate_access_property(from, cuda::access_property::persisting{});
 }
 
+// From global memory to shared, past the registers if the GPU can. Memory is fastest in long
+// bursts, so this also asks L2 for the bytes around.
+MXQ_DEVICE void StartCopyOrZero(uint4* to, const uint4* from, bool copy) {
+#if __CUDA_ARCH__ >= 800
+  const uint32_t address = __cvta_generic_to_shared(to);
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+               "r"(copy ? 16 : 0)
+               : "memory");
+#else
+  *to = copy ? *from : uint4{};
+#endif
+}
+
+// Those that this thread has started.
+MXQ_DEVICE void AwaitCopies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
 // Of each 16-bit half.
 MXQ_DEVICE uint32_t MaxOfHalves(uint32_t a, uint32_t b) { return __vmaxu2(a, b); }
 MXQ_DEVICE uint32_t MinOfHalves(uint32_t a, uint32_t b) { return __vminu2(a, b); }
+
+// Of each half, the larger magnitude, with any sign. A NaN is larger than every number.
+template <Dtype kType>
+MXQ_DEVICE uint32_t LargerOfHalves(uint32_t a, uint32_t b) {
+#if __CUDA_ARCH__ >= 860
+  if constexpr (kType == Dtype::kBf16) {
+    asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  }
+  return a;
+#else
+  return MaxOfHalves(a & 0x7FFF7FFF, b & 0x7FFF7FFF);
+#endif
+}
 
 // Four of the eight bytes of two words, which count from the lowest of `low`.
 template <int k0, int k1, int k2, int k3>
@@ -154,6 +189,7 @@ Error Enqueue(void (*kernel)(Arguments), int64_t blocks, int threads, Stream str
 #else
 
 #define MXQ_GRID_CONSTANT
+#define MXQ_SELDOM MXQ_DEVICE  // A call would need scratch memory.
 
 // The counts were tuned for NVIDIA's registers, and here would make some kernels spill.
 #define MXQ_OCCUPANCY(threads, blocks) __launch_bounds__(threads)
@@ -177,12 +213,18 @@ MXQ_DEVICE uint32_t WarpIndex() { return threadIdx.x / kWarpLanes; }
 
 MXQ_DEVICE void AwaitEarlierKernels() {}
 MXQ_DEVICE void AdmitNextKernel() {}
-MXQ_DEVICE void Prefetch(const void* /*from*/) {}
 
 template <typename T>
 MXQ_DEVICE T LoadInput(const T* from) {
   return *from;
 }
+
+MXQ_DEVICE void StartCopyOrZero(uint4* to, const uint4* from, bool copy) {
+  *to = {};
+  if (copy) *to = *from;
+}
+
+MXQ_DEVICE void AwaitCopies() {}
 
 using Halves = uint16_t __attribute__((vector_size(4)));
 
@@ -196,6 +238,11 @@ MXQ_DEVICE uint32_t MinOfHalves(uint32_t a, uint32_t b) {
   const auto x = __builtin_bit_cast(Halves, a);
   const auto y = __builtin_bit_cast(Halves, b);
   return __builtin_bit_cast(uint32_t, x < y ? x : y);
+}
+
+template <Dtype kType>
+MXQ_DEVICE uint32_t LargerOfHalves(uint32_t a, uint32_t b) {
+  return MaxOfHalves(a & 0x7FFF7FFF, b & 0x7FFF7FFF);
 }
 
 template <int k0, int k1, int k2, int k3>

@@ -52,6 +52,7 @@ enum class FusedStep : uint8_t {
   kBackward,
   kGated,
   kGatedBackward,
+  kPairedBackward,  // The same, where a tile of each half comes from one read of their inputs.
   kOss,
   kOssBackward
 };
@@ -63,6 +64,7 @@ struct QuantizeArguments {
   ActivationFormula activation;
   FusedStep step;
   bool report_errors;
+  bool may_clip;  // Under this formula.
   bool square_blocks;
   bool transposes;  // The colwise data.
   Input values;

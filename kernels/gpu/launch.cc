@@ -1,5 +1,6 @@
 #include "mxq/kernels/gpu/launch.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -44,11 +45,36 @@ Input InputOf(const Plan& plan, const Buffers& buffers, Part part) {
   return {buffers.inputs[part], buffers.RowStride(plan, part)};
 }
 
-Work WorkOf(const Plan& plan, const Buffers& buffers) {
+// Whether one thread block can make a tile of each half of a gated backward.
+bool CanPair(const Plan& plan, const Matrix& matrix) {
+  const QuantizeSpec& spec = plan.spec();
+  return matrix.aligned && plan.cols() % (2 * kBandRows) == 0 && spec.dtype != Dtype::kF32 &&
+         !spec.fusion.dbias && !spec.report_errors;
+}
+
+FusedStep StepOf(const Plan& plan, const Matrix& matrix) {
+  using enum FusedStep;
+  const Fusion& fusion = plan.spec().fusion;
+  if (fusion.activation == Activation::kNone) return kNone;
+  if (fusion.activation == Activation::kSwigluOss) return fusion.backward ? kOssBackward : kOss;
+  if (!IsGated(fusion.activation)) return fusion.backward ? kBackward : kActivation;
+  if (!fusion.backward) return kGated;
+  return CanPair(plan, matrix) ? kPairedBackward : kGatedBackward;
+}
+
+// The columns that tiles are laid over, and that have sums for the gradient of row weights.
+int64_t TiledCols(const Plan& plan, const Matrix& matrix) {
+  return StepOf(plan, matrix) == FusedStep::kPairedBackward ? plan.cols() / 2 : plan.cols();
+}
+
+Work WorkOf(const Plan& plan, const Buffers& buffers, const Matrix& matrix) {
   if (plan.plain()) return {};
   const ScaleLayout layout = plan.encoding().scale_layout;
-  const Cut cut = plan.operation() == Operation::kQuantize ? Cut::IntoTiles(layout, plan.cols())
-                                                           : Cut{layout, kBlockSize};
+  Cut cut = {layout, kBlockSize};
+  if (plan.operation() == Operation::kQuantize) {
+    cut = Cut::IntoTiles(layout, plan.cols());
+    if (TiledCols(plan, matrix) < plan.cols()) cut.across /= 2;
+  }
   const bool has_table = plan.has_device_groups() || plan.group_count() > 1;
   return {cut,
           has_table ? TableIn(InWorkspace<void>(buffers, plan.workspace().group_table), plan)
@@ -71,14 +97,6 @@ QuantizedParts PartsOf(const Plan& plan, const Buffers& buffers, Part data, Part
       .statistics = buffers.statistics != nullptr ? &(buffers.statistics->*direction) : nullptr};
 }
 
-FusedStep StepOf(const Fusion& fusion) {
-  using enum FusedStep;
-  if (fusion.activation == Activation::kNone) return kNone;
-  if (fusion.activation == Activation::kSwigluOss) return fusion.backward ? kOssBackward : kOss;
-  if (IsGated(fusion.activation)) return fusion.backward ? kGatedBackward : kGated;
-  return fusion.backward ? kBackward : kActivation;
-}
-
 Error Quantize(const Plan& plan, const Buffers& buffers, const Matrix& matrix, const Work& work,
                Stream stream) {
   const QuantizeSpec& spec = plan.spec();
@@ -87,8 +105,10 @@ Error Quantize(const Plan& plan, const Buffers& buffers, const Matrix& matrix, c
       .work = work,
       .formula = FormulaOf(spec.rule, spec.encoding.element),
       .activation = FormulaOf(spec.fusion.activation),
-      .step = StepOf(spec.fusion),
+      .step = StepOf(plan, matrix),
       .report_errors = spec.report_errors,
+      .may_clip = AddendOf(spec.rule, spec.encoding.element) <
+                  AddendOf(ScaleRule::kRceil, spec.encoding.element),
       .square_blocks = spec.block == ScaleBlock::k32x32,
       .transposes = spec.encoding.transpose_colwise,
       .values = InputOf(plan, buffers, Part::kValues),
@@ -128,11 +148,11 @@ Error Place(const Plan& plan, const Buffers& buffers, const Work& work, Stream s
                      plan.groups().data(), stream);
 }
 
-Error FinishSums(const Plan& plan, const Buffers& buffers, const Work& work, Part output,
-                 Stream stream) {
+Error FinishSums(const Plan& plan, const Buffers& buffers, const Matrix& matrix, const Work& work,
+                 Part output, Stream stream) {
   if (plan.bytes(output) == 0) return kSuccess;
   const SumArguments arguments = {.rows = plan.rows(),
-                                  .cols = plan.cols(),
+                                  .cols = TiledCols(plan, matrix),
                                   .layout = work.cut.layout,
                                   .table = work.table,
                                   .terms = SumsFor(plan, buffers, output),
@@ -144,14 +164,15 @@ Error FinishSums(const Plan& plan, const Buffers& buffers, const Work& work, Par
 
 absl::Status Launch(const Plan& plan, const Buffers& buffers, Stream stream, const Codecs& codecs) {
   MXQ_RETURN_IF_ERROR(CheckBuffers(plan, buffers));
-  const Work work = WorkOf(plan, buffers);
+  const Matrix matrix = MatrixOf(plan, buffers, codecs);
+  const Work work = WorkOf(plan, buffers, matrix);
   Error error = work.table.groups != nullptr ? Place(plan, buffers, work, stream) : kSuccess;
   if (error == kSuccess && plan.bytes(Part::kValues) > 0) {
     const auto run = plan.operation() == Operation::kQuantize ? Quantize : Dequantize;
-    error = run(plan, buffers, MatrixOf(plan, buffers, codecs), work, stream);
+    error = run(plan, buffers, matrix, work, stream);
   }
   for (const Part sums : {Part::kDbias, Part::kRowWeightsGradient}) {
-    if (error == kSuccess) error = FinishSums(plan, buffers, work, sums, stream);
+    if (error == kSuccess) error = FinishSums(plan, buffers, matrix, work, sums, stream);
   }
   return ToStatus(error, "cannot launch a kernel");
 }

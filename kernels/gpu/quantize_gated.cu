@@ -10,6 +10,13 @@ Error QuantizeGatedTiles(const QuantizeArguments& arguments, Stream stream) {
       return LaunchFusedTiles<FusedStep::kGated>(arguments, stream);
     case FusedStep::kGatedBackward:
       return LaunchFusedTiles<FusedStep::kGatedBackward>(arguments, stream);
+    case FusedStep::kPairedBackward:
+      return Dispatch(arguments.matrix, [&]<typename Codec>(auto type, Codec) {
+        // The second half of f32 would not fit in shared memory, so no plan asks for it.
+        constexpr Dtype kType = type.value == Dtype::kF32 ? Dtype::kBf16 : type.value;
+        return LaunchTiles<kType, Codec, FusedStep::kPairedBackward, true, NoMeter>(arguments,
+                                                                                    stream);
+      });
     case FusedStep::kOss:
       return LaunchFusedTiles<FusedStep::kOss>(arguments, stream);
     default:

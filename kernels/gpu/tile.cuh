@@ -9,17 +9,13 @@
 #include "mxq/kernels/gpu/band.cuh"
 #include "mxq/kernels/gpu/values.cuh"
 
-#ifndef X_GRAIN
-#define X_GRAIN 2
-#endif
-
 namespace mxq::gpu {
 
 inline constexpr int kTileValues = kBandRows * kBandRows;
 inline constexpr int kTileThreads = kTileValues / (kLaneRows * kLaneValues);
 
 struct Tile {
-  // This thread block's. It has no group if it is past the last.
+  // This thread block's.
   static MXQ_DEVICE Tile Find(const Matrix& matrix, const Work& work) {
     const auto [group, index] = Unit::Find(work.table, matrix.rows, blockIdx.x);
     const uint32_t across = work.cut.across;
@@ -36,18 +32,22 @@ struct Tile {
         ++band;
       }
     }
-    return {
-        {group, static_cast<int>(band * kBandRows), static_cast<int>(matrix.cols), work.cut.layout},
-        shape,
-        static_cast<int>(place * shape.cols())};
+    const int cols = static_cast<int>(matrix.cols);
+    const int first_col = place * shape.cols();
+    const int squares =
+        min(shape.cols() / kBandRows, static_cast<int>(across) - first_col / kBandRows);
+    return {{group, static_cast<int>(band * kBandRows), cols, work.cut.layout},
+            shape,
+            first_col,
+            min(squares * kBandRows, cols - first_col),
+            squares};
   }
-
-  // Those that the tensor has from its first on.
-  MXQ_DEVICE int cols() const { return band.cols - first_col; }
 
   Band band;
   TileShape shape;
   int first_col;
+  int cols;     // Of the tensor's. It is 0 or less if the tile is all padding.
+  int squares;  // Of 128 columns, padding included.
 };
 
 // This thread's place in its tile.
@@ -75,10 +75,10 @@ class Lane {
     col_ = warp_col + (lane - (turn << lanes_across_bits)) * kLaneValues;
     tensor_row_ = tile.band.RowInTensor(row_);
     tensor_col_ = tile.first_col + col_;
-    cols_ = tile.cols() - col_;
+    cols_ = tile.cols - col_;
     const auto steps_from = [&](int row, int col) {
       const int steps = ((tile.band.rows() - row - 1) >> step_bits_) + 1;
-      return col < tile.cols() ? steps : 0;
+      return col < tile.cols ? steps : 0;
     };
     rows_ = steps_from(row_, col_);
     warp_steps_ = steps_from(strip * kBlockSize, warp_col);
@@ -89,6 +89,8 @@ class Lane {
   MXQ_DEVICE uint32_t col() const { return col_; }
   MXQ_DEVICE uint32_t tensor_row() const { return tensor_row_; }
   MXQ_DEVICE uint32_t tensor_col() const { return tensor_col_; }
+
+  MXQ_DEVICE void MoveRight(int cols) { tensor_col_ += cols; }
 
   MXQ_DEVICE uint32_t down() const { return down_; }  // The threads above this one.
 
@@ -121,7 +123,7 @@ class Lane {
   MXQ_DEVICE void ForEachStep(const Visit& visit) const {
 #pragma unroll
     for (int step = 0; step < kLaneRows; ++step) {
-      if (step > 0 && step % X_GRAIN == 0 && step >= warp_steps_) break;
+      if (step > 0 && step % 2 == 0 && step >= warp_steps_) break;
       visit(step);
     }
   }

@@ -1,7 +1,7 @@
 // A tile's scales, gathered in shared memory so that they leave it together.
 //
 // They leave a square of 128 by 128 values at a time, padding included, whose scales in either
-// direction are 512 adjoining bytes of the swizzled layout. A thread takes one line's four.
+// direction are 512 adjoining bytes of the swizzled layout.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace mxq::gpu {
 
 class TileScales {
  public:
-  MXQ_DEVICE void PutOfRow(const Tile& tile, const Lane& lane, int step, uint32_t scale) {
+  MXQ_DEVICE void PutOfRow(const Tile& tile, const Lane& lane, int step, uint8_t scale) {
     const uint32_t row_blocks = static_cast<uint32_t>(tile.shape.cols()) / kBlockSize;
     uint8_t* first = of_rows_ + lane.row() * row_blocks + lane.col() / kBlockSize;
     if (lane.col() % kBlockSize == 0) first[lane.Pitch(row_blocks) * step] = scale;
@@ -24,51 +24,83 @@ class TileScales {
         scales;
   }
 
-  // After a barrier. Half of the threads take each direction.
+  // After a barrier.
   MXQ_DEVICE void Store(const Tile& tile, const QuantizeArguments& arguments) const {
-    static_assert(kTileThreads == 2 * kBandRows);
-    // With the layout as a constant, the commonest needs next to no arithmetic.
-    const auto store = [&](ScaleLayout layout) {
-      Tile known = tile;
-      known.band.layout = layout;
-      if (threadIdx.x < kBandRows) {
-        StoreSquares<false>(known, arguments.rowwise);
-      } else {
-        StoreSquares<true>(known, arguments.colwise);
-      }
-    };
-    tile.band.layout == ScaleLayout::kSwizzled ? store(ScaleLayout::kSwizzled)
-                                               : store(tile.band.layout);
+    // Warps take the two directions in turn.
+    const uint32_t warp = WarpIndex();
+    const QuantizedParts out = warp % 2 == 0 ? arguments.rowwise : arguments.colwise;
+    if (out.scales == nullptr) return;
+    if (tile.band.layout == ScaleLayout::kSwizzled) {
+      warp % 2 == 0 ? StoreSwizzled<false>(tile, out, warp / 2)
+                    : StoreSwizzled<true>(tile, out, warp / 2);
+    } else {
+      warp % 2 == 0 ? StoreAnyLayout<false>(tile, out, warp / 2)
+                    : StoreAnyLayout<true>(tile, out, warp / 2);
+    }
   }
 
  private:
-  using Quad = Words<1, uint8_t>;
+  using Quad = Words<1, uint8_t>;  // A line's scales in a square.
   static constexpr int kQuadBlocks = Quad::kItems;
+  static constexpr int kWarpsEachWay = kTileThreads / kWarpLanes / 2;
 
+  // A warp takes a square, and a thread the 16 adjoining bytes of every 32nd line.
   template <bool kColwise>
-  MXQ_DEVICE void StoreSquares(const Tile& tile, const QuantizedParts& out) const {
-    if (out.scales == nullptr) return;
+  MXQ_DEVICE void StoreSwizzled(const Tile& tile, const QuantizedParts& out,
+                                int first_square) const {
+    using Run = Words<4, uint8_t>;
+    if (first_square >= tile.squares) return;
+    Band band = tile.band;
+    band.layout = ScaleLayout::kSwizzled;  // Tells the compiler.
+    const ScaleGrid grid = band.Grid<kColwise>();
+    const uint32_t lane = threadIdx.x % kWarpLanes;
+    const auto offset_of = [&](uint32_t row, uint32_t col) {
+      return kColwise ? grid.Offset(col, row / kBlockSize) : grid.Offset(row, col / kBlockSize);
+    };
+    uint8_t* const first = out.scales + band.ScalesOffset<kColwise>() +
+                           offset_of(band.first_row, tile.first_col) + lane * sizeof(Run);
+    const uint32_t square_stride = offset_of(0, kBandRows);
+#pragma unroll 1
+    for (int square = first_square; square < tile.squares; square += kWarpsEachWay) {
+      Run run = {};
+      const int col = square * kBandRows;
+#pragma unroll
+      for (int strip = 0; strip < kQuadBlocks; ++strip) {
+        if (strip * kBlockSize >= band.rows()) break;
+        if (!kColwise) run.word[strip] = OfRow(tile, strip * kBlockSize + lane, col);
+#pragma unroll
+        for (int i = 0; i < kQuadBlocks && kColwise; ++i) {
+          run.word[i] |= OfStrip(tile, strip, col + i * kBlockSize + lane) << 8 * strip;
+        }
+      }
+      CountNonfinite(run, out.statistics);
+      run.Store<false>(first + uint64_t{square_stride} * square, Run::kItems);
+    }
+  }
+
+  // The warps take a square together, and a thread one line.
+  template <bool kColwise>
+  MXQ_DEVICE void StoreAnyLayout(const Tile& tile, const QuantizedParts& out, int warp) const {
     const Band& band = tile.band;
     const ScaleGrid grid = band.Grid<kColwise>();
-    const uint32_t thread = threadIdx.x % kBandRows;
-    const int line =
-        band.layout == ScaleLayout::kSwizzled ? thread % 4 * kBlockSize + thread / 4 : thread;
+    const int line = warp * kWarpLanes + threadIdx.x % kWarpLanes;
     const int64_t block_stride = grid.BlockOffset(1);
     uint8_t* const scales = out.scales + band.ScalesOffset<kColwise>();
-    const int padded_cols = static_cast<int>(band.Grid<true>().lines()) - tile.first_col;
-
 #pragma unroll 1
-    for (int col = 0; col < min(tile.shape.cols(), padded_cols); col += kBandRows) {
+    for (int col = 0; col < tile.squares * kBandRows; col += kBandRows) {
       const int in_group = (kColwise ? tile.first_col + col : band.first_row) + line;
       const uint32_t block =
           static_cast<uint32_t>(kColwise ? band.first_row : tile.first_col + col) / kBlockSize;
-      const Quad quad = {{kColwise ? OfColumn(tile, col + line) : OfRow(tile, line, col)}};
+      if (in_group >= grid.lines()) return;
+      Quad quad = {{kColwise ? 0 : OfRow(tile, line, col)}};
+#pragma unroll
+      for (int strip = 0; strip < kQuadBlocks && kColwise; ++strip) {
+        if (strip * kBlockSize < band.rows())
+          quad.word[0] |= OfStrip(tile, strip, col + line) << 8 * strip;
+      }
       CountNonfinite(quad, out.statistics);
       uint8_t* const to = scales + grid.Offset(in_group, block);
-      int count = kQuadBlocks;
-      if (band.layout == ScaleLayout::kCompact) {
-        count = in_group < grid.lines() ? static_cast<int>(grid.blocks() - block) : 0;
-      }
+      const int count = static_cast<int>(grid.blocks() - block);
       if (block_stride == 1) {
         quad.Store<false>(to, count);
         continue;
@@ -82,28 +114,28 @@ class TileScales {
 
   // These two give zeros past the tensor's edges.
   MXQ_DEVICE uint32_t OfRow(const Tile& tile, int row, int col) const {
-    const int cols = tile.cols() - col;
+    const int cols = tile.cols - col;
     if (row >= tile.band.rows() || cols <= 0) return 0;
     const uint32_t word = reinterpret_cast<const uint32_t*>(
         of_rows_)[static_cast<uint32_t>(row * tile.shape.cols() + col) / kBandRows];
     return cols >= kBandRows ? word : word & ~0U >> (kBandRows - cols) / kBlockSize * 8;
   }
 
-  MXQ_DEVICE uint32_t OfColumn(const Tile& tile, int col) const {
-    const int rows = col < tile.cols() ? tile.band.rows() : 0;
-    uint32_t word = 0;
-#pragma unroll
-    for (int strip = 0; strip < kQuadBlocks; ++strip) {
-      if (strip * kBlockSize < rows)
-        word |= uint32_t{of_strips_[strip * tile.shape.cols() + col]} << 8 * strip;
-    }
-    return word;
+  MXQ_DEVICE uint32_t OfStrip(const Tile& tile, int strip, int col) const {
+    return col < tile.cols ? of_strips_[strip * tile.shape.cols() + col] : 0;
   }
 
-  static MXQ_DEVICE void CountNonfinite(const Quad& quad, DirectionStatistics* statistics) {
+  template <int kWords>
+  static MXQ_DEVICE void CountNonfinite(const Words<kWords, uint8_t>& scales,
+                                        DirectionStatistics* statistics) {
     constexpr uint32_t kEachByte = 0x01010101;
-    const uint32_t word = quad.word[0];
-    const uint32_t marks = ((word & 0x7F * kEachByte) + kEachByte) & word & 0x80 * kEachByte;
+    uint32_t marks = 0;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      marks |=
+          (((scales.word[i] & 0x7F * kEachByte) + kEachByte) & scales.word[i] & 0x80 * kEachByte) >>
+          i;
+    }
     if (marks != 0 && statistics != nullptr) AtomicAdd(statistics->nonfinite_blocks, __popc(marks));
   }
 

@@ -82,47 +82,28 @@ MXQ_DEVICE void Transpose(Codes (&codes)[kLaneValues]) {
   for (int i = 0; i < kLaneValues; ++i) codes[i] = columns[i];
 }
 
-// Magnitudes are compared as integers: two at a time, and with NaN above Inf above every number.
+// Of each value in two words, the one of the larger magnitude, with any sign. NaN is above Inf.
 template <Dtype kType>
-struct Magnitudes {
-  static constexpr int kWords = kLaneValues * SizeOf(kType) / 4;
+MXQ_DEVICE uint32_t Larger(uint32_t a, uint32_t b) {
+  if constexpr (kType != Dtype::kF32) return LargerOfHalves<kType>(a, b);
+  return max(a & 0x7FFFFFFF, b & 0x7FFFFFFF);
+}
 
-  Values<kType> values = {};
-
-  static MXQ_DEVICE uint32_t Max(uint32_t a, uint32_t b) {
-    return kType == Dtype::kF32 ? max(a, b) : MaxOfHalves(a, b);
-  }
-
-  static MXQ_DEVICE uint32_t Abs(uint32_t word) {
-    return word & (kType == Dtype::kF32 ? 0x7FFFFFFF : 0x7FFF7FFF);
-  }
-
-  // Keeps the larger at each of the eight places.
-  MXQ_DEVICE void Raise(const Values<kType>& other) {
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) values.word[i] = Max(values.word[i], Abs(other.word[i]));
-  }
-
-  MXQ_DEVICE void RaiseFromLane(int lane_mask) {
-#pragma unroll
-    for (uint32_t& word : values.word) word = Max(word, ShuffleXor(word, lane_mask));
-  }
-};
-
-// The fp32 bits of the largest magnitude in a rowwise block, for each of its four threads.
+// The fp32 bits, with any sign, of the largest magnitude in a rowwise block, for each of its
+// threads.
 template <Dtype kType>
 MXQ_DEVICE uint32_t LargestOfBlock(const Values<kType>& values) {
-  using Order = Magnitudes<kType>;
-  uint32_t largest = Order::Abs(values.word[0]);
+  uint32_t largest = values.word[0];
 #pragma unroll
-  for (int i = 1; i < Order::kWords; ++i) largest = Order::Max(largest, Order::Abs(values.word[i]));
+  for (int i = 1; i < kLaneValues * SizeOf(kType) / 4; ++i)
+    largest = Larger<kType>(largest, values.word[i]);
 #pragma unroll
   for (int lanes = 1; lanes < kBlockLanes; lanes *= 2) {
-    largest = Order::Max(largest, ShuffleXor(largest, lanes));
+    largest = Larger<kType>(largest, ShuffleXor(largest, lanes));
   }
   if constexpr (kType == Dtype::kF32) return largest;
-  if constexpr (kType == Dtype::kBf16) return max(largest << 16, largest & 0xFFFF0000);
-  return __float_as_uint(WidenF16Pair(max(largest & 0xFFFF, largest >> 16)).x);
+  largest = Larger<kType>(largest, PickBytes<2, 3, 0, 1>(largest, 0));
+  return kType == Dtype::kBf16 ? largest << 16 : __float_as_uint(WidenF16Pair(largest).x);
 }
 
 }  // namespace mxq::gpu

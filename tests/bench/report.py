@@ -16,6 +16,13 @@ SWEPT_SHAPES = (
     *("1024x1024", "2048x2048", "4096x4096", "4096x8192", WIDE),
     *("4096x16384", SQUARE, "16384x4096"),
 )
+ROUTINGS = {
+    "One group": "both-swizzled",
+    "Even": "both-swizzled-256-even",
+    "Ragged": "both-swizzled-256-groups",
+    "Skewed": "both-swizzled-256-skewed",
+    "Ragged, counts on the device": "both-swizzled-256-on-device",
+}
 
 
 class Results:
@@ -23,6 +30,7 @@ class Results:
         with path.open() as file:
             rows = [row for row in csv.reader(file) if row[0][0] != "#" and row[0] != "mode"]
         self.of_copy = {tuple(row[:4]): float(row[6]) for row in rows}
+        self.microseconds = {tuple(row[:4]): float(row[4]) for row in rows}
 
     def modes(self, shape: str) -> list[str]:
         return list(dict.fromkeys(key[0] for key in self.of_copy if key[1] == shape))
@@ -43,7 +51,7 @@ def print_modes(mxq: Results, torchao: Results) -> None:
     rows = []
     for shapes in (SQUARE, WIDE), ("65536x7168",), ("8192x8191",):
         for mode in mxq.modes(shapes[0]):
-            if "groups" in mode and len(shapes) > 1:
+            if "-256-" in mode and len(shapes) > 1:
                 continue
             name = f"`{mode}`" if len(shapes) > 1 else f"`{mode}`, {shapes[0]}"
             cells = [" / ".join(mxq.cell(mode, shape, *kind) for shape in shapes) for kind in types]
@@ -65,6 +73,20 @@ def print_sizes(mxq: Results, torchao: Results) -> None:
         for shape in SWEPT_SHAPES
     ]
     print_table(["Shape", "Type", *(f"`{mode}`" for mode in SWEPT_MODES)], rows)
+
+
+def print_groups(mxq: Results) -> None:
+    def cell(mode: str, rows: int) -> str:
+        key = (mode, f"{rows}x7168", "bf16", "e4m3")
+        return f"{mxq.microseconds[key]:.1f} ({mxq.of_copy[key]:.2f})"
+
+    print_table(
+        ["Rows", *ROUTINGS],
+        [
+            [str(rows), *(cell(mode, rows) for mode in ROUTINGS.values())]
+            for rows in (512, 2048, 8192, 32768)
+        ],
+    )
 
 
 def print_cpu(cpu: Results) -> None:
@@ -103,6 +125,7 @@ def main() -> None:
     mxq, torchao, cpu = (Results(folder / f"{name}.csv") for name in ("mxq", "torchao", "cpu"))
     print_modes(mxq, torchao)
     print_sizes(mxq, torchao)
+    print_groups(mxq)
     print_cpu(cpu)
     draw_chart(mxq, torchao, folder / "performance.svg")
 

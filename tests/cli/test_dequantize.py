@@ -109,10 +109,11 @@ def test_refuses_a_name_collision(refuse, save):
     assert '"x" would be used twice' in refuse("dequantize", source)
 
 
-def test_reads_a_file_of_format_version_1(embedded, out):
-    """Never regenerate the fixture: it stands for the files that users already have."""
-    source = REPOSITORY / "tests" / "fixtures" / "quantized-v1.safetensors"
-    assert json.loads(load_metadata(source)["mxq"])["version"] == 1
+@pytest.mark.parametrize("version", [1, 2])
+def test_reads_a_file_of_each_format_version(embedded, out, version):
+    """Never regenerate the fixtures: they stand for the files that users already have."""
+    source = REPOSITORY / "tests" / "fixtures" / f"quantized-v{version}.safetensors"
+    assert json.loads(load_metadata(source)["mxq"])["version"] == version
     x = (np.arange(5 * 40).reshape(5, 40) / 8 - 9).astype(np.float16)
     colwise = np.concatenate([reference.round_trip(rows.T, E5M2).T for rows in (x[:2], x[2:])])
     for direction, want in {"rowwise": reference.round_trip(x, E5M2), "colwise": colwise}.items():

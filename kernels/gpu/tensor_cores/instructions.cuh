@@ -56,21 +56,8 @@ MXQ_DEVICE void StartCopyOrZero(uint32_t* to, const void* from, bool copy) {
 #endif
 }
 
-// Memory is fastest in long bursts, so this also asks L2 for the bytes around.
 MXQ_DEVICE void StartCopyOrZero(Chunk* to, const void* from, bool copy) {
-#if MXQ_HAS_BF16_MMA
-  const uint32_t address = __cvta_generic_to_shared(to);
-  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
-               "r"(copy ? 16 : 0)
-               : "memory");
-#endif
-}
-
-// Those that this thread has started.
-MXQ_DEVICE void AwaitCopies() {
-#if MXQ_HAS_BF16_MMA
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
+  gpu::StartCopyOrZero(reinterpret_cast<uint4*>(to), static_cast<const uint4*>(from), copy);
 }
 
 // Barriers for the whole block, which warps may reach by different code.

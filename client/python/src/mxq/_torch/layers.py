@@ -19,8 +19,10 @@ def _quantize(x: Any, groups: Any, rowwise: bool, colwise: bool, **options: Any)
 
 
 def _multiply(a: _Quantized, b: _Quantized, direction: str, dtype: Any) -> Any:
-    wide_enough = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
-    return matmul(a, b, direction=direction, dtype=wide_enough).to(dtype)
+    # Compiled by PyTorch 2.11, a result that has been through an idle .to() gets a zero gradient.
+    if dtype == torch.float16:
+        return matmul(a, b, direction=direction).to(dtype)
+    return matmul(a, b, direction=direction, dtype=dtype)
 
 
 def _save(ctx: Any, groups: Grouping, quantized: list[_Quantized], *others: Any) -> None:
