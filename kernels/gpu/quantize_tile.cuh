@@ -20,8 +20,10 @@ class TileQuantizer {
   static constexpr bool kIsPaired = kStep == FusedStep::kPairedBackward;
   static constexpr bool kHasSecond = kStep > FusedStep::kActivation;
   // Whether a fusion's second runs wait in shared memory, so that all of them are in flight at
-  // once.
-  static constexpr bool kParks = kHasSecond && kAligned && kType != Dtype::kF32;
+  // once. That pays only with a third input.
+  static constexpr bool kParks =
+      (kIsPaired || kStep == FusedStep::kGatedBackward || kStep == FusedStep::kOssBackward) &&
+      kAligned && kType != Dtype::kF32;
   static constexpr bool kHasInstructions = std::is_base_of_v<InstructionCodec, Codec>;
 
  public:

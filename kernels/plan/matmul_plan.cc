@@ -141,7 +141,7 @@ MatmulPlan::MatmulPlan(OperandPlan a, OperandPlan b, Plan product)
   using enum MatmulInput;
   inputs_ = {kAData, kAScales, kBData, kBScales};
   if (a_.unquantized()) std::erase(inputs_, kAScales);
-  if (has_device_groups()) inputs_.push_back(kGroups);
+  if (has_device_groups()) inputs_.push_back(kAGroups);
 }
 
 int64_t MatmulPlan::input_bytes() const {

@@ -33,7 +33,7 @@ struct MatmulSpec {
   bool operator==(const MatmulSpec&) const = default;
 };
 
-enum class MatmulInput : uint8_t { kAData, kAScales, kBData, kBScales, kGroups };
+enum class MatmulInput : uint8_t { kAData, kAScales, kBData, kBScales, kAGroups };
 
 // One operand's parts in the spec's direction, at any address. 16-byte alignment is fastest.
 struct OperandBuffers {

@@ -91,7 +91,7 @@ def test_without_metadata_guesses_nothing_else(refuse, save, parts, cause):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version":1', '"version":2', "format version 2 needs a newer mxq"),
+        ('"version":1', '"version":3', "format version 3 needs a newer mxq"),
         ('"compact"', '"spiral"', 'unknown scale layout "spiral"'),
         ('"compact"', '"swizzled"', "expected U8 [512]"),
         ('"e4m3"', '"e5m2"', "expected F8_E5M2"),

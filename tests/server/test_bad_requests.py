@@ -46,7 +46,7 @@ def test_wrong_byte_count(quantize, size):
         (spec(32, encoding={"element": 257}), "unknown element type 257"),
         (spec(32, encoding={"direction": 4}), "unknown direction 4"),
         (spec(32, encoding={"scale_layout": 4}), "unknown scale layout 4"),
-        (spec(32, fusion={"activation": 6}), "unknown activation 6"),
+        (spec(32, fusion={"activation": 9}), "unknown activation 9"),
         (spec(128, 32, encoding={"group_rows": [1, 126]}), "127 rows in all"),
         (spec(0, 32, encoding={"group_rows": [0] * 65537}), "65537 groups"),
         (spec(1, 1 << 21, fusion={"dbias": True}), "2097152 columns"),

@@ -161,7 +161,7 @@ def with_encoding_of_b(**fields):
         (request(dtype=9), "unknown dtype 9"),
         (request(dtype="DTYPE_F16"), "expected f32 or bf16"),
         (request(b=Operand((16, 64))), "cannot multiply a [17, 32] by b [16, 64]"),
-        (request(b=colwise((16, 32))), "a is rowwise and b is colwise"),
+        (request(b=colwise((16, 32))), "a colwise b needs as many rows in each group, not 16"),
         (request(b=Operand((16, 32), (8, 8))), "a has 1 group(s) and b has 2"),
         (request(a_data={"content": bytes(545)}), "got 545 bytes of a_data"),
         (request(b_scales=None), "got 0 bytes of b_scales"),

@@ -22,7 +22,8 @@ class Planner(NamedTuple):
     def quantize(
         self, x: Any, act_input: Any, row_weights: Any, groups: Grouping, recipe: Recipe
     ) -> tuple[Plan, list[Any]]:
-        inputs, numbers = [self.adopt(x, "x")], list[Any]()
+        inputs = [self.adopt(x, "x")]
+        numbers: list[Any] = []
         dtype, key = self.dtype_of(inputs[0], "x"), self._key_of(groups, x, numbers)
         plan = _plans.quantize(inputs[0].shape, dtype, key, recipe, row_weights is not None)
         if (recipe.dact is None) != (act_input is None):
@@ -34,12 +35,14 @@ class Planner(NamedTuple):
         return plan, self._checked(plan, inputs, 1) + numbers
 
     def dequantize(self, side: Side, dtype: object) -> tuple[Plan, list[Any]]:
-        inputs, numbers = list[Any](), list[Any]()
+        inputs: list[Any] = []
+        numbers: list[Any] = []
         plan = _plans.dequantize(self._encoding_of(side, inputs, numbers), dtype)
         return plan, self._checked(plan, inputs) + numbers
 
     def matmul(self, a: Side, b: Side, dtype: object) -> tuple[Plan, list[Any]]:
-        inputs, numbers = list[Any](), list[Any]()
+        inputs: list[Any] = []
+        numbers: list[Any] = []
         encodings = [self._encoding_of(side, inputs, numbers) for side in (a, b)]
         plan = _plans.matmul(*encodings, dtype)
         return plan, self._checked(plan, inputs) + numbers[:1]
