@@ -42,11 +42,11 @@ def kernel_microseconds(device, shape, mode):
     return float(row["microseconds"])
 
 
-def draw_inputs(shape, device):
+def draw_inputs(shape):
     """Enough of them to defeat the caches."""
     rows, cols = map(int, shape.split("x"))
     count = min(CALLS, max(2, ROTATION_BYTES // (2 * rows * cols)))
-    return [torch.randn(rows, cols, device=device).bfloat16() for _ in range(count)]
+    return [torch.randn(rows, cols, device="cuda").bfloat16() for _ in range(count)]
 
 
 def time_on_gpu(call, inputs):
@@ -82,7 +82,7 @@ def bench_gpu(shapes):
     )
     print("|---" * 8 + "|")
     for shape, (mode, options) in itertools.product(shapes, MODES.items()):
-        inputs = draw_inputs(shape, "cuda")
+        inputs = draw_inputs(shape)
         check(mxq.quantize(inputs[0], **options), *torchao_bench.MODES[mode](inputs[0])[:2])
         wall, host = time_on_gpu(partial(mxq.quantize, **options), inputs)
         theirs, _ = time_on_gpu(torchao_bench.Case(shape, "bf16", mode).compile(), inputs)
@@ -96,9 +96,10 @@ def bench_cpu(shapes):
     torch.set_num_threads(1)
     print("| Shape | Mode | mxq, ms | Its kernel | Of the kernel's rate |\n" + "|---" * 5 + "|")
     for shape, (mode, options) in itertools.product(shapes, MODES.items()):
-        inputs, times = draw_inputs(shape, "cpu"), []
-        check(mxq.quantize(inputs[0], **options), *torchao_bench.MODES[mode](inputs[0])[:2])
-        for x in itertools.islice(itertools.cycle(inputs), 3 * ROUNDS):
+        # On a CPU, kernel_bench too reads one input again and again.
+        x, times = torch.randn(*map(int, shape.split("x"))).bfloat16(), []
+        check(mxq.quantize(x, **options), *torchao_bench.MODES[mode](x)[:2])
+        for _ in range(3 * ROUNDS):
             start = time.perf_counter()
             mxq.quantize(x, **options)
             times.append(time.perf_counter() - start)

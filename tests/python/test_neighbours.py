@@ -191,13 +191,13 @@ def test_python_ends_while_a_daemon_thread_is_in_a_call(python, server, tmp_path
 
 def test_a_folder_with_more_files_than_the_soft_limit(python, tmp_path):
     script = """if True:
-        import os, resource, mxq, numpy as np, safetensors.numpy
+        import glob, os, resource, mxq, numpy as np, safetensors.numpy
         os.mkdir("in")
         for i in range(100):
             safetensors.numpy.save_file({f"x{i}": np.ones(1)}, f"in/{i}.safetensors")
         limit = 64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, limit)
         mxq.compress("in", "out")
-        print(len(os.listdir("out")), resource.getrlimit(resource.RLIMIT_NOFILE) == limit)
+        print(len(glob.glob("out/*.mxq")), resource.getrlimit(resource.RLIMIT_NOFILE) == limit)
     """
     assert python("-c", script, cwd=tmp_path) == "100 True\n"

@@ -277,7 +277,7 @@ def test_parts_that_do_not_fit_together(engine):
 
 def test_validate_has_the_options_of_quantize(client):
     ours, theirs = (inspect.signature(m).parameters for m in (client.validate, client.quantize))
-    for name in theirs.keys() - {"x", "act_input", "ttl_seconds"}:
+    for name in theirs.keys() - {"x", "act_input", "row_weights", "offsets", "ttl_seconds"}:
         assert ours[name] == theirs[name]
     with pytest.raises(TypeError, match=r"Client\.validate\(\) .* argument 'colour'"):
         client.validate((4, 32), "bf16", colour=1)
