@@ -48,7 +48,8 @@ TEST(MatmulPlan, RefusesOperandsThatDoNotFitWithBothShapes) {
   EXPECT_THAT(Refusal({a, {{8, 32}, {4, 4}}}), says("[8, 32]", "same last dimension"));
   EXPECT_THAT(Refusal({a, {{8, 64}}}), says("[8, 64]", "a has 2 group(s) and b has 1"));
   EXPECT_THAT(Refusal({a, {{8, 64}, {3, 5}}}), says("[8, 64]", "group 1 has 5 rows"));
-  EXPECT_THAT(Refusal({a, Colwise({{8, 64}, {4, 4}})}), says("[8, 64]", "as many rows in each group"));
+  EXPECT_THAT(Refusal({a, Colwise({{8, 64}, {4, 4}})}),
+              says("[8, 64]", "as many rows in each group"));
   EXPECT_THAT(Refusal({Colwise(a), Colwise({{9, 8}, {3, 6}})}), says("[9, 8]", "number of rows"));
   EXPECT_THAT(Refusal({Colwise(a), Colwise({{10, 8}})}), says("[10, 8]", "b has 1"));
   EXPECT_THAT(Refusal({Colwise(a), Colwise({{10, 8}, {4, 6}})}),

@@ -159,10 +159,10 @@ def matmul(a: Encoding, b: Encoding, dtype: object) -> Plan:
 
 
 def _native_encoding(encoding: Encoding) -> _native.Encoding:
-    shape, element, *rest = encoding
+    shape, element, groups, direction, scale_layout, transposed = encoding
     if element not in _dtypes.ELEMENTS:
         raise not_fp8(element.name)
-    return _encoding(shape, element.option, *rest)
+    return _encoding(shape, element.option, groups, direction, scale_layout, transposed)
 
 
 def not_fp8(name: str) -> Exception:

@@ -32,7 +32,8 @@ def run_on_gpu(plan: Plan, inputs: list[Any], alias: str) -> list[Any]:
         with torch.cuda.device(device):
             return run_on_gpu(plan, inputs, alias)
 
-    addresses, row_strides, outputs = [], [], []
+    addresses, row_strides = [], []
+    outputs: list[Any] = []
     must_wait = False
     for index, tensor in enumerate(inputs):
         stride = 0
