@@ -47,7 +47,7 @@ use_python_env() {
 # Builds everything, the Python package's module too, which needs nanobind from the tests' environment.
 build_with_python() {
   use_python_env test tests/requirements.txt
-  scripts/build -DMXQ_TESTS=ON -DMXQ_PYTHON=ON -DPython_EXECUTABLE="$PWD/build/venv/test/bin/python" "$@"
+  scripts/build -DMXQ_TESTS=ON -DMXQ_PYTHON=ON -DPython_EXECUTABLE="$PWD/build/venv/test/bin/python"
 }
 
 # Puts the Python package in the environment that is in use, as links to its sources and to build/.
