@@ -27,9 +27,9 @@ absl::StatusOr<std::optional<TlsOptions>> TlsOf(const EngineFlags& flags) {
   if (!wanted.empty() && wanted != "0" && wanted != "1") {
     return InvalidArgument("MXQ_TLS is %s; expected 0 or 1", Quoted(wanted));
   }
-  const TlsOptions tls = {.ca = FlagOrVariable(flags.tls_ca, "MXQ_TLS_CA"),
-                          .cert = FlagOrVariable(flags.tls_cert, "MXQ_TLS_CERT"),
-                          .key = FlagOrVariable(flags.tls_key, "MXQ_TLS_KEY")};
+  TlsOptions tls = {.ca = FlagOrVariable(flags.tls_ca, "MXQ_TLS_CA"),
+                    .cert = FlagOrVariable(flags.tls_cert, "MXQ_TLS_CERT"),
+                    .key = FlagOrVariable(flags.tls_key, "MXQ_TLS_KEY")};
   if (flags.tls || wanted == "1" || !(tls.ca + tls.cert + tls.key).empty()) return tls;
   return std::nullopt;
 }

@@ -119,7 +119,8 @@ class TileQuantizer {
   // Only a few rows of the inputs are in registers at a time, to leave room for more tiles.
   MXQ_DEVICE void LoadFused(Floats& sums) {
     using Inputs = Fused<kStep, kType, kAligned>;
-    constexpr int kRuns = sizeof(Inputs) / sizeof(Row) + (kHasSecond && !kParks ? 1 : 0);
+    constexpr int kRowBytes = sizeof(Row);
+    constexpr int kRuns = int{sizeof(Inputs)} / kRowBytes + (kHasSecond && !kParks ? 1 : 0);
     constexpr int kAhead = 8 / kRuns;
     Inputs ahead[kAhead];
     Row seconds[kAhead];

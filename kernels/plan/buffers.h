@@ -31,7 +31,8 @@ struct Buffers {
 
 // Internal. See WorkspaceLayout.
 inline float* GradientSumsOf(const Plan& plan, const Buffers& buffers) {
-  return static_cast<float*>(buffers.workspace) + plan.workspace().gradient_sums / sizeof(float);
+  void* sums = static_cast<char*>(buffers.workspace) + plan.workspace().gradient_sums;
+  return static_cast<float*>(sums);
 }
 
 // INVALID_ARGUMENT if a launch has found wrong device groups.

@@ -149,7 +149,7 @@ absl::StatusOr<test::Parts> GaussianInputs(const Plan& plan) {
       inputs[part] = test::GroupsInput(plan.encoding().device_groups,
                                        Route(plan.rows(), plan.group_count(), Routing::kRagged));
     } else {
-      const Dtype dtype = std::get<Dtype>(quantize.type(part));
+      const Dtype dtype = part == Part::kRowWeights ? Dtype::kF32 : quantize.spec().dtype;
       inputs[part] = test::Gaussian(dtype, quantize.bytes(part) / SizeOf(dtype), seed++);
     }
   }

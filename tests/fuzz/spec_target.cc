@@ -202,17 +202,22 @@ void FuzzDequantize(Chooser& choose) {
 
 // Empty if there is no such product.
 Sizes ProductShape(const MatmulSpec& spec) {
-  const auto& [a, b, dtype] = spec;
+  const auto& [a, b, dtype, a_unquantized] = spec;
   const auto is_operand = [](const Encoding& e) {
     return IsReadable(e) && RowsOf(e.shape) <= 1 << 30 && e.shape.back() <= 1 << 20;
   };
-  if (!is_operand(a) || !is_operand(b) || a.direction != b.direction) return {};
+  if (!is_operand(a) || !is_operand(b)) return {};
+  if (a.direction == Direction::kColwise && (b.direction != a.direction || a_unquantized))
+    return {};
   if (dtype != Dtype::kF32 && dtype != Dtype::kBf16) return {};
   const auto groups = [](const Encoding& e) {
     return e.group_rows.empty() ? Sizes{static_cast<int64_t>(RowsOf(e.shape))} : e.group_rows;
   };
   Sizes shape = a.shape;
-  if (a.direction == Direction::kRowwise) {
+  if (a.direction != b.direction) {
+    shape.back() = b.shape.back();
+    if (groups(b) != Sizes(groups(a).size(), a.shape.back())) return {};
+  } else if (a.direction == Direction::kRowwise) {
     shape.back() = groups(b).front();
     if (a.shape.back() != b.shape.back()) return {};
     if (groups(b) != Sizes(groups(a).size(), shape.back())) return {};

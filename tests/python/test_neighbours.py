@@ -86,6 +86,21 @@ def test_beside_other_copies_of_grpc(python, server, others, first):
     assert python("-c", BESIDE, *order, env={"MXQ_SERVER": server.address}) == "4194304.0\n"
 
 
+@pytest.mark.parametrize("first", ["mxq", "grpc_tools.protoc"])
+def test_beside_another_copy_of_protobuf(python, server, tmp_path, first):
+    (tmp_path / "theirs.proto").write_text('syntax = "proto3"; message Theirs { int32 n = 1; }')
+    script = f"""if True:
+        import sys, grpc, {first}, mxq
+        sys.path.append(".")
+        message = grpc.protos("theirs.proto").Theirs(n=3)
+        with mxq.Client() as client:
+            print(message.n, len(client.info()))
+    """
+    # With that much garbage in fresh memory, a static that the two shared would be fatal.
+    env = {"MXQ_SERVER": server.address, "MALLOC_PERTURB_": "165"}
+    assert python("-c", script, env=env, cwd=tmp_path) == "3 1\n"
+
+
 def test_looking_for_torch_does_not_lose_its_operators(python):
     script = """if True:
         import importlib.util, sys

@@ -88,6 +88,7 @@ CompressedFile Open(const Path& path, nb::handle watch) {
 
 auto ListTensors(const CompressedFile& file) {
   std::vector<std::tuple<std::string, const char*, Shape>> tensors;
+  tensors.reserve(file.manifest.tensors.size());
   for (const checkpoint::CompressedTensor& tensor : file.manifest.tensors) {
     tensors.emplace_back(tensor.original.name, NameOf(tensor.original.type), tensor.original.shape);
   }
