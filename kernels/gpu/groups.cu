@@ -58,7 +58,9 @@ MXQ_DEVICE Group Place(const PlacingArguments& arguments, const NumberOf& number
   const bool are_ends = arguments.numbers.are_ends;
   const auto follow = [&](Row a, Row b) {
     const uint32_t rows = arguments.rows;
-    return Row{are_ends ? max(a.index, b.index) : min(a.index + b.index, rows)};
+    if (are_ends) return a.index > b.index ? a : b;
+    const uint32_t end = a.index + b.index;
+    return Row{end < rows ? end : rows};
   };
   const auto add = [](const Counts& a, const Counts& b) {
     return Counts{a.bands + b.bands, a.block_rows + b.block_rows, a.units + b.units};

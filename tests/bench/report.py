@@ -91,11 +91,10 @@ def print_groups(mxq: Results) -> None:
 
 def print_cpu(cpu: Results) -> None:
     shape = "8192x4096"
-    rows = []
-    for mode in cpu.modes(shape):
-        values = [cpu.of_copy[mode, shape, dtype, "e4m3"] for dtype in DTYPES]
-        rows.append([f"`{mode}`", *(f"{each:.2f}" for each in values)])
-    print_table(["Mode", *DTYPES], rows)
+    rates = {mode: cpu.of_copy[mode, shape, "bf16", "e4m3"] for mode in cpu.modes(shape)}
+    print_table(
+        ["Mode", "Of a copy"], [[f"`{mode}`", f"{rate:.2f}"] for mode, rate in rates.items()]
+    )
 
 
 def draw_chart(mxq: Results, torchao: Results, path: Path) -> None:
