@@ -277,10 +277,19 @@ def test_parts_that_do_not_fit_together(engine):
 
 def test_validate_has_the_options_of_quantize(client):
     ours, theirs = (inspect.signature(m).parameters for m in (client.validate, client.quantize))
-    for name in theirs.keys() - {"x", "act_input", "row_weights", "offsets", "ttl_seconds"}:
+    for name in theirs.keys() - {"x", "act_input", "ttl_seconds"}:
         assert ours[name] == theirs[name]
     with pytest.raises(TypeError, match=r"Client\.validate\(\) .* argument 'colour'"):
         client.validate((4, 32), "bf16", colour=1)
+
+
+def test_validate_sizes_the_parts_of_offsets_and_row_weights(client):
+    x = np.ones((70, 32), np.float32)
+    options = {"direction": "both", "dact": "swiglu", "offsets": [3, 70], "row_weights": x[:, 0]}
+    q = client.quantize(x, act_input=np.ones((70, 64), np.float32), **options)
+    sizes = {name: part.nbytes for name, part in q.parts.items()}
+    assert "row_weights_gradient" in sizes
+    assert client.validate(x.shape, "f32", **options) == sizes
 
 
 def test_a_shape_to_validate_is_of_whole_numbers(client):

@@ -24,7 +24,7 @@ class Planner(NamedTuple):
     ) -> tuple[Plan, list[Any]]:
         inputs = [self.adopt(x, "x")]
         numbers: list[Any] = []
-        dtype, key = self.dtype_of(inputs[0], "x"), self._key_of(groups, x, numbers)
+        dtype, key = self.dtype_of(inputs[0], "x"), self.key_of(groups, x, numbers)
         plan = _plans.quantize(inputs[0].shape, dtype, key, recipe, row_weights is not None)
         if (recipe.dact is None) != (act_input is None):
             raise InvalidArgumentError("dact and act_input must be given together")
@@ -59,13 +59,13 @@ class Planner(NamedTuple):
                 raise _plans.not_fp8(dtype.name)
             inputs.append(self.adopt(side.scales, f"{side.direction}_scales"))
         key, is_transposed = (
-            self._key_of(side.groups, side.data, numbers),
+            self.key_of(side.groups, side.data, numbers),
             side.transposed_from is not None,
         )
         shape = side.transposed_from or data.shape
         return Encoding(shape, dtype, key, side.direction, side.scale_layout, is_transposed)
 
-    def _key_of(self, groups: Grouping, beside: Any, numbers: list[Any]) -> GroupsKey:
+    def key_of(self, groups: Grouping, beside: Any, numbers: list[Any]) -> GroupsKey:
         if not isinstance(groups, DeviceGroups):
             return groups
         numbers.append(tensor := self.adopt(_beside(groups.numbers, beside), "the groups"))

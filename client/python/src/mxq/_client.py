@@ -219,6 +219,8 @@ class Client:
         report_errors: bool = False,
         block: str = "1x32",
         transpose_colwise: bool = False,
+        row_weights: T | None = None,
+        offsets: Any = None,
         timeout_seconds: float | None = None,
     ) -> dict[str, int]:
         """Has a server check `quantize`'s options, with no tensor. Gives each part's bytes."""
@@ -236,10 +238,9 @@ class Client:
         )
         if not isinstance(shape, Iterable):
             raise InvalidArgumentError(f"shape is {shape!r}; expected a sequence of sizes")
-        rows = grouping_of(groups, None, SimpleNamespace(shape=tuple(shape)))
-        if isinstance(rows, DeviceGroups):
-            raise InvalidArgumentError("validate takes groups as numbers, and not on a device")
-        plan = _plans.quantize(tuple(shape), dtype, rows, recipe)
+        x = SimpleNamespace(shape=tuple(shape))
+        key = _operands.planner.key_of(grouping_of(groups, offsets, x), x, [])
+        plan = _plans.quantize(x.shape, dtype, key, recipe, row_weights is not None)
         self._session.remote.validate(plan.native, self._session.begin(timeout_seconds))
         return {part.name: math.prod(part.shape) * part.dtype.width for part in plan.outputs}
 
