@@ -26,5 +26,5 @@ mxq_library(proto
 add_dependencies(mxq_proto mxq_generated)
 target_include_directories(mxq_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
 if(gRPC_VERSION MATCHES "^1\\.51\\.")
-  set_source_files_properties(tuning.cc PROPERTIES COMPILE_DEFINITIONS MXQ_GRPC_1_51)
+  target_compile_definitions(mxq_proto PRIVATE MXQ_GRPC_1_51)
 endif()

@@ -8,6 +8,10 @@
 #include <thread>
 #include <utility>
 
+#ifdef MXQ_GRPC_1_51
+#include "absl/base/internal/sysinfo.h"
+#endif
+
 namespace mxq {
 namespace {
 
@@ -42,11 +46,21 @@ void AfterForkInChild() {
   mutex.unlock();
 }
 
+void PrepareProcess() {
+  pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
+#ifdef MXQ_GRPC_1_51
+  // This gRPC takes a mutex between connect() and its look at errno. The first mutex that has a
+  // queue looks for the clock's rate in a file that few machines have, and would leave ENOENT
+  // there.
+  absl::base_internal::NominalCPUFrequency();
+#endif
+}
+
 }  // namespace
 
 std::shared_ptr<const void> KeepGrpcRunning() {
   static std::once_flag once;
-  std::call_once(once, pthread_atfork, BeforeFork, AfterForkInParent, AfterForkInChild);
+  std::call_once(once, PrepareProcess);
   const std::lock_guard lock(mutex);
   if (!kept_running) grpc_init();
   kept_running = is_settling = true;
