@@ -1,8 +1,8 @@
 mxq_library(checkpoint
   SOURCES
     store/checksum.cc store/file.cc store/inputs.cc store/listing.cc store/local_storage.cc
-    store/paths.cc store/permissions.cc store/renames.cc store/replacing.cc store/stage.cc
-    store/staged_output.cc store/storage.cc store/tree.cc
+    store/paths.cc store/permissions.cc store/renames.cc store/replacing.cc store/routes.cc
+    store/stage.cc store/staged_output.cc store/storage.cc store/tree.cc store/urls.cc
     safetensors/floats.cc safetensors/safetensors_reader.cc safetensors/safetensors_writer.cc
     safetensors/tensor.cc safetensors/view.cc
     tasks/checksum_task.cc tasks/patterns.cc tasks/report.cc tasks/runner.cc tasks/transfer.cc
@@ -10,9 +10,12 @@ mxq_library(checkpoint
     quantized/quantize_file.cc
     model/block_fp8.cc model/config.cc model/experts.cc model/family.cc model/family_table.cc
     model/folder.cc model/guessing.cc model/index.cc model/tensors.cc
-    compress/compressed_file.cc compress/compression.cc compress/encodings.cc compress/exactness.cc
-    compress/file_compressor.cc compress/folder.cc compress/format.cc compress/frames.cc
-    compress/saving.cc
+    compress/base_chooser.cc compress/bases.cc compress/chunk_encoder.cc compress/compressed_file.cc
+    compress/compression.cc compress/contest.cc compress/decompression.cc compress/e8m3.cc
+    compress/encodings.cc compress/exactness.cc compress/file_compressor.cc compress/folder.cc
+    compress/format.cc compress/format_version_1.cc compress/frames.cc compress/manifest.cc
+    compress/manifest_json.cc compress/moments.cc compress/plan_compression.cc compress/planes.cc
+    compress/publishing.cc compress/saving.cc compress/treatment.cc compress/twins.cc
     selection/audience.cc selection/description.cc selection/ignore_list.cc
     selection/model_support.cc selection/selection.cc
     convert/conversion_report.cc convert/journal.cc convert/model_part.cc convert/model_writer.cc
@@ -21,6 +24,8 @@ mxq_library(checkpoint
     inspect/compare.cc inspect/inspection.cc inspect/originals.cc
   PUBLIC mxq::client_interface mxq::json
   PRIVATE PkgConfig::mxq_re2 PkgConfig::mxq_xxhash PkgConfig::mxq_zstd Threads::Threads)
+# A base must decode to the same bits everywhere. With no errno to set, square roots vectorize.
+target_compile_options(mxq_checkpoint PRIVATE -ffp-contract=off -fno-math-errno)
 # In an object of its own, for tests to link theirs in its place.
 set_source_files_properties(store/storage.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

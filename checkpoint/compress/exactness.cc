@@ -54,12 +54,17 @@ std::vector<int64_t> StridesOf(const TensorHeader& tensor) {
 }  // namespace
 
 std::optional<std::string> ReasonToKeep(const TensorHeader& tensor) {
+  if (auto reason = ReasonNeverToRound(tensor)) return reason;
+  if (IsSecondMoment(tensor.name)) return "named like a second moment";
+  if (IsAngle(tensor.name)) return "named like an angle";
+  return std::nullopt;
+}
+
+std::optional<std::string> ReasonNeverToRound(const TensorHeader& tensor) {
   const std::optional<Dtype> dtype = AsDtype(tensor.type);
   if (!dtype) return "not bf16, f16 or f32";
   if (*tensor.CountBytes() / SizeOf(*dtype) < kLeastLossyValues) return "fewer than 65,536 values";
-  if (IsSecondMoment(tensor.name)) return "named like a second moment";
   if (IsScale(tensor.name)) return "named like a scale";
-  if (IsAngle(tensor.name)) return "named like an angle";
   return std::nullopt;
 }
 

@@ -17,6 +17,9 @@ namespace mxq::checkpoint {
 // Why a tensor stays exact, if its header tells.
 std::optional<std::string> ReasonToKeep(const TensorHeader& tensor);
 
+// Those of the reasons that hold for any rounding, even where no value shares a scale.
+std::optional<std::string> ReasonNeverToRound(const TensorHeader& tensor);
+
 // What a tensor's values show of how rounding would harm it. The error itself does not show that:
 // beside a mask, the loss of all other values is 0.00%.
 class ValueSurvey {
@@ -29,6 +32,8 @@ class ValueSurvey {
 
   // Once all of the tensor has been surveyed, and quantized with these statistics.
   std::optional<std::string> ReasonToKeep(const Statistics& statistics) const;
+
+  bool has_negative() const { return has_negative_; }
 
  private:
   // Of a sample of the pairs along one axis.

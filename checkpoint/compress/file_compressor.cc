@@ -1,124 +1,114 @@
 #include "mxq/checkpoint/compress/file_compressor.h"
 
-#include <condition_variable>
-#include <mutex>
+#include <algorithm>
+#include <map>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "mxq/base/shortage.h"
 #include "mxq/base/status.h"
-#include "mxq/checkpoint/compress/frames.h"
+#include "mxq/checkpoint/compress/moments.h"
+#include "mxq/checkpoint/compress/opaque.h"
+#include "mxq/checkpoint/compress/twins.h"
 #include "mxq/checkpoint/store/checksum.h"
 
 namespace mxq::checkpoint {
 namespace {
 
-using Buffer = Worker::Buffer;
+absl::Status AppendText(Appender& appender, const std::string& text) {
+  return appender.Append(appender.NextTurn(), std::as_bytes(std::span(text))).status();
+}
 
-void SetEncoding(const std::optional<std::string>& reason_to_keep, Task& task,
-                 CompressedTensor& tensor) {
-  const TensorEncoding exact =
-      tensor.original.type == StoredType::kBf16 ? TensorEncoding::kRotated : TensorEncoding::kExact;
-  tensor.encoding = reason_to_keep ? exact : TensorEncoding::kMxfp8;
-  task.action = reason_to_keep ? Action::kExact : Action::kLossy;
-  task.reason = reason_to_keep ? *reason_to_keep : tensor.codec().rounds_to->name;
-  task.counted = reason_to_keep ? std::nullopt : std::optional(Direction::kRowwise);
-  task.measured = !reason_to_keep;
+void SetFate(const Treatment& fate, Task& task) {
+  const bool is_mxfp8 = fate.rounding == ChunkEncoding::kMxfp8;
+  task.action = fate.rounding ? Action::kLossy : Action::kExact;
+  task.reason = fate.rounding ? CodecOf(*fate.rounding).rounds_to : fate.reason_to_keep;
+  task.counted = is_mxfp8 ? std::optional(Direction::kRowwise) : std::nullopt;
+  task.measured = is_mxfp8;
+  task.yardstick = std::nullopt;
+  if (fate.rounding == ChunkEncoding::kE8M3) task.yardstick = Yardstick::kStep;
+  if (fate.rounding == ChunkEncoding::kMxfp8Change) task.yardstick = Yardstick::kUpdate;
 }
 
 }  // namespace
 
-// Gives chunks their places, in order, as their sizes become known. Steps start in the order of
-// their turns, so no wait is for a step that has not started.
-class FileCompressor::Appender {
- public:
-  explicit Appender(int64_t start) : end_(start) {}
-
-  int64_t NextTurn() { return turns_++; }
-
-  int64_t Place(int64_t turn, int64_t bytes) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return placed_ == turn; });
-    ++placed_;
-    changed_.notify_all();
-    return std::exchange(end_, end_ + bytes);
-  }
-
- private:
-  int64_t turns_ = 0;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  int64_t placed_ = 0;
-  int64_t end_;
-};
-
-FileCompressor::FileCompressor(const Safetensors& source, const Path& name, bool zstd,
-                               const ExactnessRule& reason_to_keep)
+FileCompressor::FileCompressor(const Safetensors& source, const Path& name, bool zstd)
     : source_(source.file),
       header_bytes_(source.data_start),
       zstd_(zstd),
-      surveys_(source.tensors.size()) {
+      manifest_{.is_opaque = IsOpaque(source)},
+      treatments_(source.tensors.size()),
+      notes_(source.tensors.size()) {
   for (const auto& [tensor_name, tensor] : source.tensors) {
-    Task task = {{.tensor = tensor, .file = name, .input_bytes = tensor.bytes}};
+    Task task = {
+        {.tensor = tensor, .file = name, .action = Action::kExact, .input_bytes = tensor.bytes}};
     task.cut = [this, index = tasks_.size()](Task&) { return Cut(index); };
-    CompressedTensor entry = {tensor};
-    SetEncoding(reason_to_keep(task), task, entry);
+    task.is_file = manifest_.is_opaque;
     tasks_.push_back(std::move(task));
-    manifest_.tensors.push_back(std::move(entry));
+    manifest_.tensors.push_back({tensor});
   }
 }
 
-FileCompressor::~FileCompressor() = default;
+void FileCompressor::ChooseTreatments(Preset preset, const WishOf& wish_of) {
+  std::map<std::string_view, size_t> index_of;
+  for (size_t i = 0; i < tasks_.size(); ++i) index_of[tasks_[i].tensor.name] = i;
+  for (size_t i = 0; i < tasks_.size(); ++i) {
+    const Wish wish = wish_of(tasks_[i]);
+    treatments_[i] = TreatmentOf(manifest_.tensors[i], wish, preset);
+    SetFate(treatments_[i], tasks_[i]);
+    if (treatments_[i].rounding != ChunkEncoding::kE8M3) continue;
+
+    const TensorHeader& tensor = tasks_[i].tensor;
+    const Moment moment = AsMoment(wish.path).value();
+    notes_[i].is_second_moment = moment.is_second;
+    const auto other = index_of.find(moment.partner + tensor.name.substr(wish.path.size()));
+    if (other == index_of.end()) continue;
+    const TensorHeader& partner = tasks_[other->second].tensor;
+    if (partner.shape == tensor.shape && AsDtype(partner.type))
+      notes_[i].other_moment = other->second;
+  }
+}
 
 FileJob FileCompressor::Attempt(const Path& path) {
   return {tasks_, [this, path] { return Open(path); }, [this] { return Close(); }};
 }
 
-bool FileCompressor::Reconsider() {
-  bool changed = false;
-  for (size_t i = 0; i < tasks_.size(); ++i) {
-    if (tasks_[i].action != Action::kLossy) continue;
-    const auto reason = std::exchange(surveys_[i], {}).ReasonToKeep(tasks_[i].statistics);
-    if (!reason) continue;
-    KeepExact(i, *reason);
-    changed = true;
-  }
-  return changed;
+void FileCompressor::KeepExact(size_t tensor, const std::string& reason) {
+  treatments_[tensor] = {.reason_to_keep = reason};
+  SetFate(treatments_[tensor], tasks_[tensor]);
 }
 
-void FileCompressor::KeepExact(size_t tensor, const std::string& reason) {
-  SetEncoding(reason, tasks_[tensor], manifest_.tensors[tensor]);
+bool FileCompressor::RoundsAs(const FileCompressor& other) const {
+  return manifest_.is_opaque == other.manifest_.is_opaque &&
+         std::ranges::equal(treatments_, other.treatments_, {}, &Treatment::rounding,
+                            &Treatment::rounding);
 }
 
 absl::Status FileCompressor::Open(const Path& path) {
   MXQ_ASSIGN_OR_RETURN(manifest_.header, source_->ReadText(0, header_bytes_));
-  const std::string lead = EncodeLead(manifest_);
-  int64_t unpacked_bytes = std::ssize(lead);
-  for (CompressedTensor& tensor : manifest_.tensors) {
-    tensor.chunks.resize(CeilDiv(tensor.original.bytes, kChunkBytes));
-    for (int64_t i = 0; i < std::ssize(tensor.chunks); ++i) {
-      const int64_t bytes = ChunkLayout(tensor, kChunkBytes, i).payload_bytes;
-      tensor.chunks[i] = {.runs = {{.bytes = bytes}}, .checksum = ChecksumOf("")};
+  MXQ_RETURN_IF_ERROR(FindTwins(manifest_.tensors, treatments_));
+  MXQ_ASSIGN_OR_RETURN(const int64_t least_bytes, PlanChunks());
+  MXQ_ASSIGN_OR_RETURN(SharedFile file, File::Create(path, least_bytes));
+  return AppendText(appender_.emplace(std::move(file)), EncodeLead(manifest_));
+}
+
+// Gives the bytes that the file is sure to take. A manifest past the limits is refused here, before
+// the work.
+absl::StatusOr<int64_t> FileCompressor::PlanChunks() {
+  int64_t unpacked_bytes = 0;
+  for (size_t i = 0; i < tasks_.size(); ++i) {
+    CompressedTensor& tensor = manifest_.tensors[i];
+    const ChunkEncoding encoding = treatments_[i].rounding.value_or(
+        tensor.base ? ChunkEncoding::kDifference : ChunkEncoding::kExact);
+    tensor.chunks.resize(tensor.same_as ? 0 : CeilDiv(tensor.original.bytes, kChunkBytes));
+    for (int64_t chunk = 0; chunk < std::ssize(tensor.chunks); ++chunk) {
+      const int64_t bytes = ChunkLayout(tensor.original, kChunkBytes, chunk).PayloadBytes(encoding);
+      tensor.chunks[chunk] = {encoding, {{.bytes = bytes}}, false, ChecksumOf(""), ChecksumOf("")};
       unpacked_bytes += bytes;
     }
   }
-  // No chunk will be larger, so a manifest past the limits is refused before the work.
   MXQ_RETURN_IF_ERROR(EncodeTrailer(manifest_).status());
-  MXQ_ASSIGN_OR_RETURN(file_, File::Create(path, zstd_ ? 0 : unpacked_bytes));
-  appender_ = std::make_unique<Appender>(lead.size());
-  return file_->Write(0, std::as_bytes(std::span(lead)));
-}
-
-absl::Status FileCompressor::Close() {
-  for (size_t i = 0; i < tasks_.size(); ++i) {
-    tasks_[i].output_bytes = 0;
-    for (const StoredChunk& chunk : manifest_.tensors[i].chunks) {
-      tasks_[i].output_bytes += chunk.bytes();
-    }
-  }
-  MXQ_ASSIGN_OR_RETURN(const std::string trailer, EncodeTrailer(manifest_));
-  const int64_t end = appender_->Place(appender_->NextTurn(), std::ssize(trailer));
-  MXQ_RETURN_IF_ERROR(file_->Write(end, std::as_bytes(std::span(trailer))));
-  return std::exchange(file_, nullptr)->Sync();
+  return zstd_ ? 0 : unpacked_bytes;
 }
 
 Steps FileCompressor::Cut(size_t tensor) {
@@ -133,46 +123,74 @@ Steps FileCompressor::Cut(size_t tensor) {
 
 absl::StatusOr<Statistics> FileCompressor::Store(Worker& worker, size_t tensor, int64_t chunk,
                                                  int64_t turn) {
-  const ChunkLayout layout(manifest_.tensors[tensor], kChunkBytes, chunk);
-  const absl::StatusOr<Encoded> encoded =
-      ReportingShortage([&] { return Encode(worker, tensor, layout); });
-  // Even a step that has failed takes its turn, or the next would wait for good.
-  const int64_t bytes = encoded.ok() ? std::ssize(encoded->bytes) : 0;
-  const int64_t place = appender_->Place(turn, bytes);
+  CompressedTensor& entry = manifest_.tensors[tensor];
+  absl::StatusOr<EncodedChunk> encoded = ReportingShortage([&] {
+    return EncodeChunk(worker, {.tensor = entry,
+                                .layout = {entry.original, kChunkBytes, chunk},
+                                .rounding = treatments_[tensor].rounding,
+                                .pair = PairOf(tensor),
+                                .zstd = zstd_,
+                                .may_be_text = manifest_.is_opaque,
+                                .cost_of_base = entry.base ? CostOfBase(manifest_, entry) : 0});
+  });
+  const std::span bytes = encoded.ok() ? encoded->bytes : std::span<const std::byte>();
+  const absl::StatusOr<int64_t> place = appender_->Append(turn, bytes);
   MXQ_RETURN_IF_ERROR(encoded.status());
-  manifest_.tensors[tensor].chunks[chunk] = {.runs = {{place, bytes}},
-                                             .packed = bytes < layout.payload_bytes,
-                                             .checksum = ChecksumOf(encoded->bytes)};
-  MXQ_RETURN_IF_ERROR(file_->Write(place, encoded->bytes));
+  MXQ_RETURN_IF_ERROR(place.status());
+  encoded->stored.runs = {{*place, std::ssize(bytes)}};
+  entry.chunks[chunk] = std::move(encoded->stored);
+
+  const std::scoped_lock lock(notes_mutex_);
+  notes_[tensor].survey += encoded->survey;
+  if (chunk == 0) notes_[tensor].reason_to_keep = std::move(encoded->reason_to_keep);
   return encoded->statistics;
 }
 
-absl::StatusOr<FileCompressor::Encoded> FileCompressor::Encode(Worker& worker, size_t tensor,
-                                                               const ChunkLayout& layout) {
-  const StoredTensor& original = manifest_.tensors[tensor].original;
-  const std::span values = worker.Borrow(Buffer::kValues, layout.bytes);
-  const std::span payload = worker.Borrow(Buffer::kPayload, layout.payload_bytes);
-  MXQ_RETURN_IF_ERROR(original.Read(layout.at, values));
+MomentPair FileCompressor::PairOf(size_t tensor) const {
+  const std::optional<size_t> other = notes_[tensor].other_moment;
+  return {.is_second = notes_[tensor].is_second_moment,
+          .partner = other ? &manifest_.tensors[*other].original : nullptr,
+          .partner_is_rounded = other && treatments_[*other].rounding == ChunkEncoding::kE8M3};
+}
 
-  Encoded encoded = {values};
-  const ChunkCodec& codec = manifest_.tensors[tensor].codec();
-  if (codec.rounds_to != nullptr) {
-    const ValueSurvey survey(original, values);
-    encoded.bytes = payload;
-    const std::scoped_lock lock(surveys_mutex_);
-    surveys_[tensor] += survey;
-  }
-  if (codec.rounds_to != nullptr || zstd_) {
-    MXQ_ASSIGN_OR_RETURN(encoded.statistics,
-                         codec.encode(worker.client(), {original.type, values, payload}));
-  }
-  if (!zstd_) return encoded;
+absl::Status FileCompressor::Close() {
+  stands_ = true;
+  for (size_t i = 0; i < tasks_.size(); ++i) Reconsider(i);
+  const absl::Cleanup close = [this] { appender_.reset(); };
+  const File& file = appender_->file();
+  // A stream that is never synced leaves nothing.
+  if (!stands_) return file.is_stream() ? absl::OkStatus() : RemoveAlone(file.path());
 
-  // A plane has a byte for each value, and so has MXFP8's data.
-  const std::span room = worker.Borrow(Buffer::kFrame, FrameBound(layout.payload_bytes));
-  MXQ_ASSIGN_OR_RETURN(const auto frame, Pack(payload, layout.values, room));
-  if (frame.size() < payload.size()) encoded.bytes = frame;
-  return encoded;
+  for (size_t i = 0; i < tasks_.size(); ++i) Describe(i);
+  MXQ_ASSIGN_OR_RETURN(const std::string trailer, EncodeTrailer(manifest_));
+  MXQ_RETURN_IF_ERROR(AppendText(*appender_, trailer));
+  return file.Sync();
+}
+
+void FileCompressor::Reconsider(size_t tensor) {
+  const ValueSurvey survey = std::exchange(notes_[tensor].survey, {});
+  if (treatments_[tensor].rounding != ChunkEncoding::kMxfp8) return;
+  const CompressedTensor& entry = manifest_.tensors[tensor];
+  if (entry.same_as) {
+    const Treatment& holders = treatments_[*entry.same_as];
+    if (!holders.rounding) KeepExact(tensor, holders.reason_to_keep);
+    return;
+  }
+  const auto reason = survey.ReasonToKeep(tasks_[tensor].statistics);
+  if (!reason || entry.RoundedTo() == nullptr) return;
+  KeepExact(tensor, *reason);
+  stands_ = false;
+}
+
+void FileCompressor::Describe(size_t tensor) {
+  const CompressedTensor& entry = manifest_.tensors[tensor];
+  const size_t holder = entry.same_as.value_or(tensor);
+  Task& task = tasks_[tensor];
+  task.output_bytes = entry.stored_bytes();
+  task.statistics = tasks_[holder].statistics;
+  if (treatments_[tensor].rounding && manifest_.tensors[holder].RoundedTo() == nullptr) {
+    SetFate({.reason_to_keep = notes_[holder].reason_to_keep}, task);
+  }
 }
 
 }  // namespace mxq::checkpoint

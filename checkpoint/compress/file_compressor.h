@@ -1,8 +1,7 @@
-// Compresses one safetensors file.
+// Compresses one file.
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -10,66 +9,82 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/compress/exactness.h"
-#include "mxq/checkpoint/compress/format.h"
+#include "mxq/checkpoint/compress/appender.h"
+#include "mxq/checkpoint/compress/base_chooser.h"
+#include "mxq/checkpoint/compress/chunk_encoder.h"
+#include "mxq/checkpoint/compress/treatment.h"
 #include "mxq/checkpoint/tasks/runner.h"
 
 namespace mxq::checkpoint {
 
-// Gives the reason why a tensor stays exact, which may be "". With none, it is rounded.
-using ExactnessRule = std::function<std::optional<std::string>(const Outcome& tensor)>;
+// How all files are compressed.
+struct Method {
+  bool zstd = true;
+  Preset preset = Preset::kExact;
+  std::optional<Path> base;
+};
 
 // That a tensor is unsafe in MXFP8 may show only in its values. This is rare, so instead of reading
-// every file twice it makes an attempt, and another if Reconsider asks for one.
+// every file twice it makes an attempt, and another if that does not stand.
 class FileCompressor {
  public:
+  using WishOf = std::function<Wish(const Outcome& tensor)>;
+
   // `name` is the file's path within its folder, or empty. Of the source's own file, it reads the
   // header.
-  FileCompressor(const Safetensors& source, const Path& name, bool zstd,
-                 const ExactnessRule& reason_to_keep);
-  ~FileCompressor();
+  FileCompressor(const Safetensors& source, const Path& name, bool zstd);
+
+  // Call these first, in this order. The first is optional, and is as BaseChooser::Choose.
+  absl::Status ChooseBases(BaseChooser& chooser, const Path& name, const Path& destination) {
+    return chooser.Choose(name, destination, manifest_);
+  }
+  void ChooseTreatments(Preset preset, const WishOf& wish_of);
 
   // Creates the file `path`.
   FileJob Attempt(const Path& path);
 
-  // After an attempt: whether it found tensors to keep exact, so that its file must not be used.
-  bool Reconsider();
+  // After an attempt. If not, it found tensors to keep exact, and left no file.
+  bool stands() const { return stands_; }
 
   // Before an attempt, of one of the tasks.
   void KeepExact(size_t tensor, const std::string& reason);
 
-  std::span<const Task> tasks() const { return tasks_; }
+  bool RoundsAs(const FileCompressor& other) const;
 
-  // Of the manifest, and through it of the whole file.
-  const std::string& checksum() const { return manifest_.checksum; }
+  std::span<const Task> tasks() const { return tasks_; }
+  const CompressedManifest& manifest() const { return manifest_; }
 
  private:
-  class Appender;
-
-  // What the file is to hold of a chunk.
-  struct Encoded {
-    std::span<const std::byte> bytes;
-    Statistics statistics;
-  };
-
   absl::Status Open(const Path& path);
-  absl::Status Close();
+  absl::StatusOr<int64_t> PlanChunks();
   Steps Cut(size_t tensor);
   absl::StatusOr<Statistics> Store(Worker& worker, size_t tensor, int64_t chunk, int64_t turn);
-  absl::StatusOr<Encoded> Encode(Worker& worker, size_t tensor, const ChunkLayout& layout);
+  MomentPair PairOf(size_t tensor) const;
+  absl::Status Close();
+  void Reconsider(size_t tensor);
+  void Describe(size_t tensor);
+
+  // What is known of a tensor beside its entry and its task.
+  struct Notes {
+    bool is_second_moment = false;
+    std::optional<size_t> other_moment;
+    ValueSurvey survey;
+    std::string reason_to_keep;  // Its first chunk's.
+  };
 
   const SharedFile source_;
   const int64_t header_bytes_;
   const bool zstd_;
 
-  // These three have one entry for each tensor.
+  // These have one entry for each tensor.
   CompressedManifest manifest_;
   std::vector<Task> tasks_;
-  std::vector<ValueSurvey> surveys_;
-  std::mutex surveys_mutex_;
+  std::vector<Treatment> treatments_;
+  std::vector<Notes> notes_;
+  std::mutex notes_mutex_;
 
-  SharedFile file_;
-  std::unique_ptr<Appender> appender_;
+  std::optional<Appender> appender_;
+  bool stands_ = false;
 };
 
 }  // namespace mxq::checkpoint

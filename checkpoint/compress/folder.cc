@@ -63,10 +63,14 @@ Path CompressedName(const Path& name) {
   return name.empty() ? name : Path(name) += kCompressedExtension;
 }
 
-Path RestoredName(const Path& name) {
-  if (name.extension() != kCompressedExtension) return name;
-  Path restored = Path(name).replace_extension();
+Path RestoredName(const Path& name, const CompressedManifest& manifest) {
+  Path restored = WithoutCompressedExtension(name);
+  if (restored == name || manifest.is_opaque) return restored;
   return restored.extension() == kShardExtension ? restored : restored += kShardExtension;
+}
+
+Path WithoutCompressedExtension(const Path& name) {
+  return name.extension() == kCompressedExtension ? Path(name).replace_extension() : name;
 }
 
 absl::Status CheckShards(const Tree& tree, const std::vector<Path>& names) {
@@ -112,23 +116,39 @@ absl::StatusOr<ListedTree> ListedTree::Open(Tree tree) {
 absl::Status ListedTree::ReadListing(const Path& name) {
   std::erase(tree_.files, name);
   MXQ_ASSIGN_OR_RETURN(const Listing entries, ParseFile(tree_.root / name, ParseListing));
-  for (const auto& [entry, listed] : entries) {
+  const Path folder = name.parent_path();
+  std::vector<Path> links;
+  for (auto [entry, listed] : entries) {
     // Version 1 took in what a killed mxq had left, which is no part of the checkpoint.
     if (std::any_of(entry.begin(), entry.end(), IsLeftover)) continue;
-    if (!tree_.Has(name.parent_path() / entry)) return Lacks(tree_, name, entry);
-    listing_[name.parent_path() / entry] = listed;
+    // A file that has been put in a link's place stands for itself.
+    if (tree_.Has(folder / entry)) {
+      listed.holder.clear();
+    } else if (!listed.holder.empty() && tree_.Has(folder / listed.holder)) {
+      listed.holder = folder / listed.holder;
+      links.push_back(folder / entry);
+    } else {
+      return Lacks(tree_, name, listed.holder.empty() ? entry : listed.holder);
+    }
+    listing_[folder / entry] = listed;
   }
+  const auto first_link = tree_.files.insert(tree_.files.end(), links.begin(), links.end());
+  std::inplace_merge(tree_.files.begin(), first_link, tree_.files.end());
   return absl::OkStatus();
+}
+
+const Path& ListedTree::HolderOf(const Path& name) const {
+  const auto listed = listing_.find(name);
+  return listed == listing_.end() || listed->second.holder.empty() ? name : listed->second.holder;
 }
 
 absl::StatusOr<ListedTree::Member> ListedTree::OpenMember(const Path& name) {
   const auto listed = listing_.find(name);
   const bool is_listed = listed != listing_.end();
-  if (is_listed ? listed->second.covering != Covering::kManifest
-                : !IsSafetensors(RestoredName(name))) {
-    return Member();
-  }
-  const Path path = Under(tree_.root, name);
+  const bool is_named_so =
+      IsSafetensors(name) || (name.extension() == kCompressedExtension && !IsAppleDouble(name));
+  if (is_listed ? listed->second.covering != Covering::kManifest : !is_named_so) return Member();
+  const Path path = Under(tree_.root, HolderOf(name));
   MXQ_ASSIGN_OR_RETURN(auto file, OpenTensorFile(path));
   CompressedFile* const compressed = std::get_if<CompressedFile>(&file);
   if (is_listed) {
@@ -149,7 +169,7 @@ absl::StatusOr<ListedTree::Member> ListedTree::OpenMember(const Path& name) {
 
 absl::StatusOr<Task> ListedTree::ReadingTask(const Path& name,
                                              const std::optional<Path>& copy) const {
-  const Path path = tree_.root / name;
+  const Path path = tree_.root / HolderOf(name);
   const auto listed = listing_.find(name);
   if (listed != listing_.end()) {
     return VerifyingTask(path, listed->second, kCompressedListingName, copy);

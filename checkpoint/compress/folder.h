@@ -15,7 +15,9 @@ namespace mxq::checkpoint {
 
 // A file's name in a folder once it is compressed, and back. A lone file's stays empty.
 Path CompressedName(const Path& name);
-Path RestoredName(const Path& name);
+Path RestoredName(const Path& name, const CompressedManifest& manifest);
+
+Path WithoutCompressedExtension(const Path& name);
 
 // An error if a safetensors index among `names`, files of `tree`, lists a shard that the tree has
 // neither plain nor compressed; or if there is no index, and numbered shards are too few.
@@ -24,11 +26,15 @@ absl::Status CheckShards(const Tree& tree, const std::vector<Path>& names);
 // A file, or a folder that may be or hold compressed folders.
 class ListedTree {
  public:
-  // Reads the listings, and takes them from the tree's files. Each listed file must be there, as
-  // must the shards of an index that is not listed.
+  // Reads the listings, takes them from the tree's files, and adds their links. Each listed file
+  // must be there, as must the shards of an index that is not listed.
   static absl::StatusOr<ListedTree> Open(Tree tree);
 
-  // A file that holds tensors, opened and checked against its listing. Any other gives monostate.
+  // The file that has the bytes of `name`: itself, unless it is listed as a link.
+  const Path& HolderOf(const Path& name) const;
+
+  // A file that is compressed or holds tensors, opened and checked against its listing. Any other
+  // gives monostate.
   using Member = std::variant<std::monostate, Safetensors, CompressedFile>;
   absl::StatusOr<Member> OpenMember(const Path& name);
 

@@ -2,92 +2,59 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "mxq/base/json.h"
+#include <climits>
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/compress/manifest_json.h"
+#include "mxq/checkpoint/compress/opaque.h"
 #include "mxq/checkpoint/store/checksum.h"
 
 namespace mxq::checkpoint {
 namespace {
 
 // Raise this when a reader of the last version would misread a file.
-constexpr int kCompressedVersion = 2;
-
-// Whole blocks of any type, and little enough for each thread to hold a few.
-constexpr int64_t kChunkUnit = 128;
-constexpr int64_t kMaxChunkBytes = 16 << 20;
+constexpr int kCompressedVersion = 3;
 
 // After the manifest come its checksum, its length and the magic.
 constexpr int64_t kMagicBytes = kCompressedMagic.size();
 constexpr int64_t kChecksumBytes = 16;
 constexpr int64_t kFooterBytes = kChecksumBytes + sizeof(uint64_t) + kMagicBytes;
 
-absl::Status Damaged(const char* what) {
-  return absl::DataLossError(absl::StrCat(what, " is damaged: it does not match its checksum"));
-}
-
-// What the manifests of all versions share.
-absl::StatusOr<Json> ParseManifest(const std::string& text, int newest,
-                                   CompressedManifest& manifest) {
-  MXQ_ASSIGN_OR_RETURN(Json json, ParseObject(text));
-  MXQ_RETURN_IF_ERROR(CheckVersion(json, newest));
-  MXQ_ASSIGN_OR_RETURN(manifest.chunk_bytes, CountMember(json, "chunk_bytes"));
-  if (manifest.chunk_bytes % kChunkUnit != 0 || manifest.chunk_bytes == 0 ||
-      manifest.chunk_bytes > kMaxChunkBytes) {
-    return InvalidArgument("\"chunk_bytes\" is %d; expected a multiple of %d up to %d",
-                           manifest.chunk_bytes, kChunkUnit, kMaxChunkBytes);
-  }
-  return json;
-}
-
-// Likewise of a tensor's entry. It leaves the chunks with no runs.
-absl::Status DecodeEntry(const Json& json, int64_t chunk_bytes, CompressedTensor& tensor) {
-  MXQ_ASSIGN_OR_RETURN(const std::string name, StringMember(json, "encoding"));
-  const absl::StatusOr<TensorEncoding> encoding = Parse<TensorEncoding>(name);
-  if (!encoding.ok()) {
-    return absl::UnimplementedError("the encoding " + Quoted(name) + " needs a newer mxq");
-  }
-  tensor.encoding = *encoding;
-  if (!tensor.codec().suits(tensor.original.type)) {
-    return InvalidArgument("%s has no encoding %s", NameOf(tensor.original.type), Quoted(name));
-  }
-  const size_t count = CeilDiv(tensor.original.bytes, chunk_bytes);
-  const Json& checksums = Member(json, "checksums");
-  if (!checksums.is_array() || checksums.size() != count ||
-      !std::ranges::all_of(checksums, &Json::is_string)) {
-    return InvalidArgument("\"checksums\" must be a list of %d strings", count);
-  }
-  for (const Json& checksum : checksums) tensor.chunks.push_back({.checksum = checksum});
-  return absl::OkStatus();
-}
-
-// Places the tensor's chunks one after the other from `end`, which it moves past them.
-absl::Status PlaceChunks(const Json& json, const char* key, int64_t& end,
-                         CompressedTensor& tensor) {
-  MXQ_ASSIGN_OR_RETURN(const std::vector<int64_t> sizes, CountsMember(json, key));
-  const auto too_large = [](int64_t bytes) { return bytes > 2 * kMaxChunkBytes; };
-  if (sizes.size() != tensor.chunks.size() || std::ranges::any_of(sizes, too_large)) {
-    return InvalidArgument("\"%s\" must be %d sizes of at most %d", key, tensor.chunks.size(),
-                           2 * kMaxChunkBytes);
-  }
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    tensor.chunks[i].runs = {{std::exchange(end, end + sizes[i]), sizes[i]}};
-    tensor.chunks[i].packed = true;
-  }
-  return absl::OkStatus();
+absl::Status DecodeBase(const Json& json, CompressedTensor& tensor) {
+  MXQ_ASSIGN_OR_RETURN(const auto checksums,
+                       StringsMember(json, "base_checksums", tensor.chunks.size()));
+  for (size_t i = 0; i < checksums.size(); ++i) tensor.chunks[i].base_checksum = checksums[i];
+  if (!json.contains("base_file")) return absl::OkStatus();
+  MXQ_ASSIGN_OR_RETURN(tensor.base_file, StringMember(json, "base_file"));
+  if (StaysInside(tensor.base_file)) return absl::OkStatus();
+  return InvalidArgument("%s is not a file inside the base", Quoted(tensor.base_file.native()));
 }
 
 absl::Status DecodeTensor(const Json& json, int64_t chunk_bytes, int64_t& end,
                           CompressedTensor& tensor) {
-  MXQ_RETURN_IF_ERROR(DecodeEntry(json, chunk_bytes, tensor));
+  MXQ_RETURN_IF_ERROR(DecodeChunks(json, chunk_bytes, tensor));
   MXQ_RETURN_IF_ERROR(PlaceChunks(json, "sizes", end, tensor));
   for (int64_t i = 0; i < std::ssize(tensor.chunks); ++i) {
     StoredChunk& chunk = tensor.chunks[i];
-    chunk.packed = chunk.bytes() != ChunkLayout(tensor, chunk_bytes, i).payload_bytes;
+    const ChunkLayout layout(tensor.original, chunk_bytes, i);
+    chunk.packed = chunk.bytes() != layout.PayloadBytes(chunk.encoding);
   }
-  return absl::OkStatus();
+  return tensor.TakesBase() ? DecodeBase(json, tensor) : absl::OkStatus();
+}
+
+// `holders` are the earlier tensors that have chunks of their own.
+absl::Status DecodeTwin(const Json& json, const std::map<std::string, size_t>& holders,
+                        CompressedManifest& manifest) {
+  MXQ_ASSIGN_OR_RETURN(const std::string name, StringMember(json, "same_as"));
+  const auto holder = holders.find(name);
+  if (holder == holders.end()) return InvalidArgument("no earlier tensor holds %s", Quoted(name));
+  CompressedTensor& twin = manifest.tensors.back();
+  twin.same_as = holder->second;
+  const StoredTensor& held = manifest.HolderOf(twin).original;
+  if (held.type == twin.original.type && held.bytes == twin.original.bytes) return absl::OkStatus();
+  return InvalidArgument("it cannot be the same as %s", held.TypeAndShape());
 }
 
 absl::StatusOr<Safetensors> ReadOriginalHeader(const File& file, const Json& json, int64_t room,
@@ -98,105 +65,118 @@ absl::StatusOr<Safetensors> ReadOriginalHeader(const File& file, const Json& jso
     return InvalidArgument("it cannot have %d bytes", bytes);
   }
   MXQ_ASSIGN_OR_RETURN(manifest.header, file.ReadText(kMagicBytes, bytes));
-  if (ChecksumOf(manifest.header) != checksum) return Damaged("it");
-  return DecodeHeader(manifest.header);
+  if (ChecksumOf(*manifest.header) != checksum) return Damaged("it");
+  return DecodeHeader(*manifest.header);
+}
+
+absl::StatusOr<Safetensors> DescribeOriginal(const File& file, const Json& json, int64_t room,
+                                             CompressedManifest& manifest) {
+  manifest.is_opaque = json.contains("opaque_bytes");
+  if (!manifest.is_opaque) {
+    return WithContext(ReadOriginalHeader(file, Member(json, "header"), room, manifest),
+                       "the original's header");
+  }
+  MXQ_ASSIGN_OR_RETURN(const int64_t bytes, CountMember(json, "opaque_bytes"));
+  manifest.header = "";
+  return AsOpaque(/*file=*/nullptr, bytes);
+}
+
+// Gives where their chunks end.
+absl::StatusOr<int64_t> DecodeTensors(const Json& entries, TensorMap unlisted,
+                                      CompressedManifest& manifest) {
+  if (!entries.is_array()) return InvalidArgument("\"tensors\" must be a list");
+  int64_t end = kMagicBytes + std::ssize(*manifest.header);
+  std::map<std::string, size_t> holders;
+  for (const Json& entry : entries) {
+    MXQ_ASSIGN_OR_RETURN(const std::string name, StringMember(entry, "name"));
+    auto listed = unlisted.extract(name);
+    if (!listed)
+      return InvalidArgument("tensor %s is repeated, or not in the header", Quoted(name));
+    CompressedTensor& tensor = manifest.tensors.emplace_back();
+    tensor.original = std::move(listed.mapped());
+    if (entry.contains("same_as")) {
+      MXQ_RETURN_IF_ERROR(AboutTensor(DecodeTwin(entry, holders, manifest), name));
+    } else {
+      MXQ_RETURN_IF_ERROR(
+          AboutTensor(DecodeTensor(entry, manifest.chunk_bytes, end, tensor), name));
+      holders[name] = manifest.tensors.size() - 1;
+    }
+  }
+  if (unlisted.empty()) return end;
+  return InvalidArgument("tensor %s is missing", Quoted(unlisted.begin()->first));
+}
+
+bool TakesBase(const CompressedManifest& manifest) {
+  return std::ranges::any_of(manifest.tensors, &CompressedTensor::TakesBase);
+}
+
+absl::StatusOr<Path> DecodeRoute(const Json& json) {
+  MXQ_ASSIGN_OR_RETURN(const std::string route, StringMember(json, "base"));
+  if (!route.empty() && route.size() < PATH_MAX && Path(route).is_relative() &&
+      route.find('\0') == std::string::npos) {
+    return route;
+  }
+  return InvalidArgument("\"base\" must be a relative path");
 }
 
 // The chunks must end at `body_end`.
 absl::Status DecodeManifestText(const std::string& text, const File& file, int64_t body_end,
                                 CompressedManifest& manifest) {
   MXQ_ASSIGN_OR_RETURN(const Json json, ParseManifest(text, kCompressedVersion, manifest));
-  const Json& header = Member(json, "header");
-  MXQ_ASSIGN_OR_RETURN(
-      auto original, WithContext(ReadOriginalHeader(file, header, body_end - kMagicBytes, manifest),
-                                 "the original's header"));
+  MXQ_ASSIGN_OR_RETURN(Safetensors original,
+                       DescribeOriginal(file, json, body_end - kMagicBytes, manifest));
   manifest.metadata = std::move(original.metadata);
-
-  const Json& entries = Member(json, "tensors");
-  if (!entries.is_array()) return InvalidArgument("\"tensors\" must be a list");
-  int64_t end = kMagicBytes + std::ssize(manifest.header);
-  for (const Json& entry : entries) {
-    MXQ_ASSIGN_OR_RETURN(const std::string name, StringMember(entry, "name"));
-    auto listed = original.tensors.extract(name);
-    if (!listed)
-      return InvalidArgument("tensor %s is repeated, or not in the header", Quoted(name));
-    manifest.tensors.push_back({std::move(listed.mapped())});
-    MXQ_RETURN_IF_ERROR(
-        AboutTensor(DecodeTensor(entry, manifest.chunk_bytes, end, manifest.tensors.back()), name));
+  MXQ_ASSIGN_OR_RETURN(const int64_t end, DecodeTensors(Member(json, "tensors"),
+                                                        std::move(original.tensors), manifest));
+  if (end != body_end) {
+    return InvalidArgument("its chunks end at byte %d, but it starts at byte %d", end, body_end);
   }
-  if (!original.tensors.empty()) {
-    return InvalidArgument("tensor %s is missing", Quoted(original.tensors.begin()->first));
-  }
-  if (end == body_end) return absl::OkStatus();
-  return InvalidArgument("its chunks end at byte %d, but it starts at byte %d", end, body_end);
+  MXQ_ASSIGN_OR_RETURN(manifest.base_route, TakesBase(manifest) ? DecodeRoute(json) : Path());
+  return absl::OkStatus();
 }
 
-// Version 1 holds a tensor's frames in one tensor, or else each run of its payloads in its own.
-absl::Status FindVersion1Chunks(const Json& json, bool zstd, int64_t chunk_bytes, TensorMap& stored,
-                                CompressedTensor& tensor) {
-  const auto& [name, type, shape] = static_cast<const TensorHeader&>(tensor.original);
-  if (zstd) {
-    int64_t bytes = 0;
-    MXQ_RETURN_IF_ERROR(PlaceChunks(json, "frames", bytes, tensor));
-    MXQ_ASSIGN_OR_RETURN(const auto frames,
-                         Take(stored, {"zstd/" + name, StoredType::kU8, {bytes}}));
-    for (StoredChunk& chunk : tensor.chunks) chunk.runs.front().at += frames.offset;
-    return absl::OkStatus();
-  }
-  const auto add_runs = [&](const TensorHeader& header, int64_t run_bytes) {
-    MXQ_ASSIGN_OR_RETURN(const StoredTensor part, Take(stored, header));
-    for (int64_t i = 0; i < std::ssize(tensor.chunks); ++i) {
-      const int64_t at = i * run_bytes;
-      tensor.chunks[i].runs.push_back({part.offset + at, std::min(run_bytes, part.bytes - at)});
-    }
-    return absl::OkStatus();
-  };
-  if (tensor.encoding != TensorEncoding::kMxfp8) {
-    return add_runs({"exact/" + name, type, shape}, chunk_bytes);
-  }
-  constexpr int64_t kBlock = BlockFormatOf(Format::kMxfp8).block.cols;
-  const int64_t blocks = CeilDiv(tensor.original.bytes / WidthOf(type), kBlock);
-  const int64_t chunk_values = chunk_bytes / WidthOf(type);
-  MXQ_RETURN_IF_ERROR(add_runs({"data/" + name, StoredType::kF8E4M3, shape}, chunk_values));
-  return add_runs({"scales/" + name, StoredType::kU8, {blocks}}, chunk_values / kBlock);
+// One name, unless the chunks differ.
+Json EncodeEncodings(const std::vector<StoredChunk>& chunks) {
+  Json names = Json::array();
+  for (const StoredChunk& chunk : chunks) names.push_back(NameOf(chunk.encoding));
+  if (std::ranges::adjacent_find(names, std::not_equal_to()) != names.end()) return names;
+  return names.empty() ? Json(NameOf(ChunkEncoding::kExact)) : names.front();
 }
 
-absl::Status DecodeVersion1Tensor(const Json& json, bool zstd, int64_t chunk_bytes,
-                                  TensorMap& stored, CompressedTensor& tensor) {
-  MXQ_ASSIGN_OR_RETURN(tensor.original.type, EnumMember<StoredType>(json, "dtype"));
-  MXQ_ASSIGN_OR_RETURN(tensor.original.shape, CountsMember(json, "shape"));
-  MXQ_ASSIGN_OR_RETURN(tensor.original.bytes, tensor.original.CountBytes());
-  MXQ_RETURN_IF_ERROR(DecodeEntry(json, chunk_bytes, tensor));
-  return FindVersion1Chunks(json, zstd, chunk_bytes, stored, tensor);
-}
-
-absl::Status DecodeVersion1Text(const std::string& text, TensorMap& stored,
-                                CompressedManifest& manifest) {
-  MXQ_ASSIGN_OR_RETURN(const Json json, ParseManifest(text, /*newest=*/1, manifest));
-  MXQ_ASSIGN_OR_RETURN(manifest.metadata, StringsOf(Member(json, "metadata")));
-  const Json& entries = Member(json, "tensors");
-  if (!entries.is_object()) return InvalidArgument("\"tensors\" must be an object");
-  const bool zstd = Member(json, "zstd") == true;
-  for (const auto& entry : entries.items()) {
-    CompressedTensor& tensor = manifest.tensors.emplace_back();
-    tensor.original.name = entry.key();
-    MXQ_RETURN_IF_ERROR(
-        AboutTensor(DecodeVersion1Tensor(entry.value(), zstd, manifest.chunk_bytes, stored, tensor),
-                    entry.key()));
+Json EncodeTensor(const CompressedManifest& manifest, const CompressedTensor& tensor) {
+  Json json = {{"name", tensor.original.name}};
+  if (tensor.same_as) {
+    json["same_as"] = manifest.HolderOf(tensor).original.name;
+    return json;
   }
-  if (stored.empty()) return absl::OkStatus();
-  return InvalidArgument("tensor %s is missing from it", Quoted(stored.begin()->first));
-}
-
-Json EncodeTensor(const CompressedTensor& tensor) {
-  Json json = {{"name", tensor.original.name},
-               {"encoding", NameOf(tensor.encoding)},
-               {"sizes", Json::array()},
-               {"checksums", Json::array()}};
+  json["encoding"] = EncodeEncodings(tensor.chunks);
+  json["sizes"] = json["checksums"] = Json::array();
+  const bool takes_base = tensor.TakesBase();
   for (const StoredChunk& chunk : tensor.chunks) {
     json["sizes"].push_back(chunk.bytes());
     json["checksums"].push_back(chunk.checksum);
+    if (takes_base) json["base_checksums"].push_back(chunk.base_checksum);
   }
+  if (takes_base && !tensor.base_file.empty()) json["base_file"] = tensor.base_file.native();
+  return json;
+}
+
+Json EncodeManifest(const CompressedManifest& manifest) {
+  Json json = {{"version", kCompressedVersion},
+               {"chunk_bytes", manifest.chunk_bytes},
+               {"tensors", Json::array()}};
+  int64_t original_bytes = 0;
+  for (const CompressedTensor& tensor : manifest.tensors) {
+    json["tensors"].push_back(EncodeTensor(manifest, tensor));
+    original_bytes += tensor.original.bytes;
+  }
+  if (manifest.is_opaque) {
+    json["opaque_bytes"] = original_bytes;
+  } else {
+    json["header"] = {{"size", manifest.header->size()},
+                      {"checksum", ChecksumOf(*manifest.header)}};
+  }
+  if (TakesBase(manifest)) json["base"] = manifest.base_route.native();
   return json;
 }
 
@@ -207,32 +187,12 @@ absl::Status CheckManifestSize(uint64_t bytes) {
 
 }  // namespace
 
-int64_t StoredChunk::bytes() const {
-  int64_t total = 0;
-  for (const Run& run : runs) total += run.bytes;
-  return total;
-}
-
-ChunkLayout::ChunkLayout(const CompressedTensor& tensor, int64_t chunk_bytes, int64_t index)
-    : at(index * chunk_bytes),
-      bytes(std::min(chunk_bytes, tensor.original.bytes - at)),
-      values(bytes / WidthOf(tensor.original.type)),
-      payload_bytes(tensor.codec().payload_bytes(tensor.original.type, bytes)) {}
-
 std::string EncodeLead(const CompressedManifest& manifest) {
-  return std::string(kCompressedMagic) + manifest.header;
+  return std::string(kCompressedMagic) + *manifest.header;
 }
 
 absl::StatusOr<std::string> EncodeTrailer(CompressedManifest& manifest) {
-  Json json = {
-      {"version", kCompressedVersion},
-      {"chunk_bytes", manifest.chunk_bytes},
-      {"header", {{"size", manifest.header.size()}, {"checksum", ChecksumOf(manifest.header)}}},
-      {"tensors", Json::array()}};
-  for (const CompressedTensor& tensor : manifest.tensors) {
-    json["tensors"].push_back(EncodeTensor(tensor));
-  }
-  std::string text = Dump(json);
+  std::string text = Dump(EncodeManifest(manifest));
   const uint64_t length = text.size();
   MXQ_RETURN_IF_ERROR(CheckManifestSize(length));
   MXQ_RETURN_IF_ERROR(WithContext(CheckJsonLimits(text), "the output's manifest"));
@@ -240,6 +200,13 @@ absl::StatusOr<std::string> EncodeTrailer(CompressedManifest& manifest) {
   return text.append(manifest.checksum)
       .append(reinterpret_cast<const char*>(&length), sizeof(length))
       .append(kCompressedMagic);
+}
+
+int64_t CostOfBase(const CompressedManifest& manifest, const CompressedTensor& tensor) {
+  constexpr int64_t kKeys = 64;
+  constexpr int64_t kForEachChunk = 24;  // Its place in the lists of encodings and of checksums.
+  const std::string paths = Dump({manifest.base_route.native(), tensor.base_file.native()});
+  return kKeys + kChecksumBytes + std::ssize(paths) + kForEachChunk * std::ssize(tensor.chunks);
 }
 
 absl::StatusOr<bool> StartsAsCompressed(const File& file) {
@@ -264,15 +231,6 @@ absl::StatusOr<CompressedManifest> ReadManifest(const File& file) {
   if (ChecksumOf(text) != manifest.checksum) return Damaged("the manifest");
   MXQ_RETURN_IF_ERROR(
       WithContext(DecodeManifestText(text, file, body_end, manifest), "the manifest"));
-  return manifest;
-}
-
-absl::StatusOr<CompressedManifest> ReadManifest(Safetensors file) {
-  const std::string& text = file.metadata[kCompressedKey];
-  CompressedManifest manifest = {.checksum = file.metadata[kCompressedChecksumKey]};
-  if (ChecksumOf(text) != manifest.checksum) return Damaged("the manifest");
-  MXQ_RETURN_IF_ERROR(
-      WithContext(DecodeVersion1Text(text, file.tensors, manifest), "the manifest"));
   return manifest;
 }
 

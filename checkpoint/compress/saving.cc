@@ -7,9 +7,10 @@
 #include <utility>
 
 #include "mxq/base/status.h"
-#include "mxq/checkpoint/compress/file_compressor.h"
+#include "mxq/checkpoint/compress/folder.h"
 #include "mxq/checkpoint/store/permissions.h"
 #include "mxq/checkpoint/store/staged_output.h"
+#include "mxq/checkpoint/store/urls.h"
 #include "mxq/checkpoint/tasks/report.h"
 
 namespace mxq::checkpoint {
@@ -72,37 +73,55 @@ void KeepTiesAlike(const LiveTensors& live, FileCompressor& compressor) {
   }
 }
 
+// An upload appears whole by itself, and has no folder and no permissions.
+absl::Status Publish(const Output& output, const Inputs& inputs, const Producer& write) {
+  if (UrlStorageOf(output.path) != nullptr) {
+    MXQ_RETURN_IF_ERROR(FindReplacedFile(output, inputs).status());
+    return write(output.path);
+  }
+  return PublishFile(output, inputs, [&](const Path& staged) {
+    MXQ_RETURN_IF_ERROR(write(staged));
+    MXQ_ASSIGN_OR_RETURN(const EntryType replaced, TypeOf(output.path));
+    return replaced == EntryType::kFile ? CopyPermissions(output.path, staged) : absl::OkStatus();
+  });
+}
+
 }  // namespace
 
 absl::Status CheckCanSave(const Output& output) {
-  MXQ_RETURN_IF_ERROR(EntryAt(FolderOf(output.path) / "").status());
+  if (UrlStorageOf(output.path) == nullptr) {
+    MXQ_RETURN_IF_ERROR(EntryAt(FolderOf(output.path) / "").status());
+  }
   return FindReplacedFile(output, /*inputs=*/{}).status();
 }
 
-absl::StatusOr<std::string> Save(const State& state, bool zstd, const Output& output,
-                                 Client& client, Progress& progress) {
+absl::StatusOr<Saved> Save(const State& state, const Method& method, const Output& output,
+                           Client& client, Progress& progress) {
   LiveTensors live;
   for (const LiveTensor& tensor : state.tensors) live[tensor.header.name] = &tensor;
   MXQ_ASSIGN_OR_RETURN(const Safetensors source, AsSafetensors(state));
-  FileCompressor compressor(source, /*name=*/"", zstd, [&](const Outcome& each) {
-    const LiveTensor& tensor = *live.at(each.tensor.name);
-    if (tensor.reason_to_keep) return tensor.reason_to_keep;
-    return ReasonToKeep({tensor.path, tensor.header.type, tensor.header.shape});
-  });
-
-  const Producer write = [&](const Path& staged) {
-    for (bool stands = false; !stands; stands = !compressor.Reconsider()) {
-      KeepTiesAlike(live, compressor);
-      MXQ_RETURN_IF_ERROR(RemoveAlone(staged));
-      MXQ_RETURN_IF_ERROR(RunJobs(std::array{compressor.Attempt(staged)}, client, progress));
-    }
-    MXQ_ASSIGN_OR_RETURN(const EntryType replaced, TypeOf(output.path));
-    return replaced == EntryType::kFile ? CopyPermissions(output.path, staged) : absl::OkStatus();
-  };
-  MXQ_RETURN_IF_ERROR(PublishFile(output, /*inputs=*/{}, write));
+  FileCompressor compressor(source, /*name=*/"", method.zstd);
   Report report;
+  Inputs inputs;
+  if (method.base) {
+    BaseChooser chooser(*method.base);
+    const Path name = WithoutCompressedExtension(output.path.filename());
+    MXQ_RETURN_IF_ERROR(compressor.ChooseBases(chooser, name, output.path));
+    chooser.Tell(report);
+    inputs = chooser.inputs();
+  }
+  compressor.ChooseTreatments(method.preset,
+                              [&](const Outcome& each) { return live.at(each.tensor.name)->wish; });
+
+  MXQ_RETURN_IF_ERROR(Publish(output, inputs, [&](const Path& path) {
+    while (!compressor.stands()) {
+      KeepTiesAlike(live, compressor);
+      MXQ_RETURN_IF_ERROR(RunJobs(std::array{compressor.Attempt(path)}, client, progress));
+    }
+    return absl::OkStatus();
+  }));
   report.Add(compressor.tasks());
-  return ReportJson(report);
+  return Saved{ReportJson(report), compressor.manifest().checksum};
 }
 
 }  // namespace mxq::checkpoint

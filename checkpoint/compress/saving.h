@@ -4,13 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "mxq/base/progress.h"
+#include "mxq/checkpoint/compress/file_compressor.h"
 #include "mxq/checkpoint/safetensors/safetensors.h"
 #include "mxq/checkpoint/store/replacing.h"
 #include "mxq/client/cpp/client.h"
@@ -22,10 +22,8 @@ using TensorReader = std::function<absl::Status(int64_t at, std::span<std::byte>
 
 struct LiveTensor {
   TensorHeader header;
-  // What the rules of exactness go by. It is the name, before that was made unique.
-  std::string path;
-  std::optional<std::string> reason_to_keep;  // The caller's. Without one, it may be rounded.
-  int64_t tie = 0;                            // Equal for tensors that share their memory.
+  Wish wish;
+  int64_t tie = 0;  // Equal for tensors that share their memory.
   TensorReader read;
 };
 
@@ -37,9 +35,13 @@ struct State {
 // An error if `Save` could not even begin.
 absl::Status CheckCanSave(const Output& output);
 
-// Writes `output` whole or not at all, with the permissions of any file that it replaces. Gives the
-// report's JSON.
-absl::StatusOr<std::string> Save(const State& state, bool zstd, const Output& output,
-                                 Client& client, Progress& progress);
+struct Saved {
+  std::string report;  // In JSON.
+  std::string checksum;
+};
+
+// Writes `output` whole or not at all, with the permissions of any file that it replaces.
+absl::StatusOr<Saved> Save(const State& state, const Method& method, const Output& output,
+                           Client& client, Progress& progress);
 
 }  // namespace mxq::checkpoint

@@ -1,7 +1,6 @@
 #include "mxq/checkpoint/inspect/compare.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "mxq/base/status.h"
@@ -14,26 +13,6 @@ namespace {
 // quantized.
 constexpr int64_t kRunValues = BlockFormatOf(Format::kMxfp8).block.cols;
 
-using Floats = std::span<const float>;
-
-DirectionStatistics Measure(Floats originals, Floats values) {
-  DirectionStatistics statistics;
-  for (size_t i = 0; i < values.size(); ++i) {
-    const double original = originals[i];
-    const double value = values[i];
-    if (!std::isfinite(original) || !std::isfinite(value)) {
-      if (original == value || (std::isnan(original) && std::isnan(value))) continue;
-      return {.nonfinite_blocks = 1};
-    }
-    const double error = std::abs(value - original);
-    statistics.sum_squares += original * original;
-    statistics.sum_squared_error += error * error;
-    statistics.max_abs_error = std::max(statistics.max_abs_error, error);
-    statistics.flushed_values += original != 0 && value == 0 ? 1 : 0;
-  }
-  return statistics;
-}
-
 Statistics MeasureAll(StoredType original_type, const std::byte* originals, StoredType type,
                       const std::byte* values, int64_t count) {
   Statistics statistics;
@@ -43,7 +22,7 @@ Statistics MeasureAll(StoredType original_type, const std::byte* originals, Stor
     float after[kRunValues];
     Widen(original_type, originals + i * WidthOf(original_type), {before, size});
     Widen(type, values + i * WidthOf(type), {after, size});
-    statistics.rowwise += Measure({before, size}, {after, size});
+    statistics.rowwise += MeasureError({before, size}, {after, size});
   }
   return statistics;
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/compress/bases.h"
 #include "mxq/checkpoint/compress/folder.h"
 #include "mxq/checkpoint/convert/side_files.h"
 #include "mxq/checkpoint/inspect/compare.h"
@@ -78,7 +79,8 @@ absl::StatusOr<std::vector<LoadingEngine>> RecordedEngines(const Path& folder) {
 
 class Inspector {
  public:
-  explicit Inspector(std::optional<Path> original) : original_(std::move(original)) {}
+  Inspector(std::optional<Path> original, std::optional<Path> base)
+      : original_(std::move(original)), bases_(std::move(base)) {}
 
   absl::StatusOr<Inspection> Inspect(const Path& path) && {
     MXQ_ASSIGN_OR_RETURN(const bool is_model, IsModel(path));
@@ -156,22 +158,26 @@ class Inspector {
     const std::vector<Path>& names = source.tree().files;
     MXQ_RETURN_IF_ERROR(CheckShards(source.tree(), names));
     for (const Path& name : names) MXQ_RETURN_IF_ERROR(AddMember(source, name));
-    if (!inspection_.kind) {
+    const bool is_compressed = !inspection_.compressed.empty() || !source.listing().empty();
+    if (!inspection_.kind && !is_compressed) {
       return InvalidArgument("%s holds no .safetensors file", Quoted(path.native()));
     }
+    inspection_.has_checksums |= is_compressed;
+    inspection_.inputs.Add(bases_.inputs());
     for (const std::string& warning : source.warnings()) Warn(warning);
     if (source.tree().is_folder) {
-      inspection_.kind = inspection_.compressed.empty() ? Kind::kFolder : Kind::kCompressedFolder;
+      inspection_.kind = is_compressed ? Kind::kCompressedFolder : Kind::kFolder;
     }
     return absl::OkStatus();
   }
 
   absl::Status AddMember(ListedTree& source, const Path& name) {
-    const Path path = Under(source.tree().root, name);
+    const Path path = Under(source.tree().root, source.HolderOf(name));
+    MXQ_ASSIGN_OR_RETURN(const int64_t linked, source.HolderOf(name) != name ? FileSize(path) : 0);
+    inspection_.linked_bytes += linked;
     MXQ_ASSIGN_OR_RETURN(ListedTree::Member member, source.OpenMember(name));
     if (auto* const compressed = std::get_if<CompressedFile>(&member)) {
-      return AddFile(ListCompressed(std::move(*compressed), RestoredName(name)),
-                     RestoredName(name));
+      return AddCompressed(std::move(*compressed), name);
     }
     if (auto* const plain = std::get_if<Safetensors>(&member)) {
       MXQ_ASSIGN_OR_RETURN(const std::vector<Held> held, ListUncompressed(std::move(*plain), name));
@@ -191,19 +197,26 @@ class Inspector {
     return original_ ? Add(held, Originals::OfFile(Under(*original_, name))) : Add(held);
   }
 
-  std::vector<Held> ListCompressed(CompressedFile opened, const Path& name) {
+  absl::Status AddCompressed(CompressedFile opened, const Path& stored_name) {
     inspection_.kind = Kind::kCompressedFile;
-    inspection_.has_checksums = true;
+    MXQ_RETURN_IF_ERROR(bases_.AttachTo(opened));
     const CompressedFile& file = inspection_.compressed.emplace_back(std::move(opened));
     inspection_.inputs.Add(*file.file);
+    if (const Path& route = file.manifest.base_route; !route.empty()) {
+      inspection_.findings.facts.try_emplace(
+          Fact::kBase, (stored_name.parent_path() / route).lexically_normal());
+    }
+    const Path name = RestoredName(stored_name, file.manifest);
     std::vector<Held> held;
     held.reserve(file.manifest.tensors.size());
     for (const CompressedTensor& tensor : file.manifest.tensors) {
-      held.push_back({.outcome = CompressedFile::Describe(tensor, name),
-                      .read = std::bind_front(&CompressedFile::Restore, &file, std::cref(tensor)),
-                      .has_checksums = true});
+      const auto read = [&](const Consumer& consume) { return file.Restore(tensor, consume); };
+      held.push_back({.outcome = file.Describe(tensor, name), .read = read, .has_checksums = true});
     }
-    return held;
+    if (!file.manifest.is_opaque) return AddFile(held, name);
+    if (!name.empty()) inspection_.findings.files[FileFate::kPacked].push_back(name);
+    for (const Held& part : held) AddTask(part, Discard).is_file = true;
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<Held>> ListUncompressed(Safetensors file, const Path& name) {
@@ -262,13 +275,15 @@ class Inspector {
   void Warn(std::string warning) { inspection_.findings.warnings.push_back(std::move(warning)); }
 
   const std::optional<Path> original_;
+  Bases bases_;
   Inspection inspection_;
 };
 
 }  // namespace
 
-absl::StatusOr<Inspection> PlanInspection(const Path& path, const std::optional<Path>& original) {
-  return Inspector(original).Inspect(path);
+absl::StatusOr<Inspection> PlanInspection(const Path& path, const std::optional<Path>& original,
+                                          const std::optional<Path>& base) {
+  return Inspector(original, base).Inspect(path);
 }
 
 absl::StatusOr<Report> RunInspection(Inspection& inspection, Client& client, Progress& progress) {
@@ -279,7 +294,9 @@ absl::StatusOr<Report> RunInspection(Inspection& inspection, Client& client, Pro
   report.facts[Fact::kChecksums] = inspection.has_checksums ? "verified" : "none";
   report.Add(inspection.tasks);
   if (const std::optional<int64_t> stored = inspection.stored_bytes) {
-    report.file_bytes = {*stored, *stored - report.total.input_bytes + report.total.output_bytes};
+    const int64_t saved = report.total.output_bytes - report.total.input_bytes +
+                          report.packed_bytes.output - report.packed_bytes.input;
+    report.file_bytes = {*stored, *stored + inspection.linked_bytes + saved};
   }
   for (const Outcome* outcome : report.tensors) {
     if (outcome->statistics.nonfinite_blocks() == 0) continue;

@@ -30,13 +30,15 @@ struct Inspection {
   Report findings;  // So far, without the tasks.
   bool has_checksums = false;
   std::optional<int64_t> stored_bytes;  // Of all files.
+  int64_t linked_bytes = 0;             // What they would take besides, with no links listed.
   Inputs inputs;
   std::vector<Task> tasks;
   std::list<CompressedFile> compressed;  // What the tasks read.
 };
 
-// Reads only headers.
-absl::StatusOr<Inspection> PlanInspection(const Path& path, const std::optional<Path>& original);
+// Reads only headers. `base` is as Bases takes it.
+absl::StatusOr<Inspection> PlanInspection(const Path& path, const std::optional<Path>& original,
+                                          const std::optional<Path>& base = std::nullopt);
 
 // Reads all that has a checksum or an original. The inspection must outlive the report.
 absl::StatusOr<Report> RunInspection(Inspection& inspection, Client& client, Progress& progress);

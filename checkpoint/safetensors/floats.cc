@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstring>
 
+#include <algorithm>
+#include <cmath>
 #include "mxq/kernels/format/scale.h"
 
 namespace mxq::checkpoint {
@@ -53,6 +55,24 @@ void Widen(StoredType type, const std::byte* bytes, std::span<float> floats) {
     default:
       return WidenEach<uint32_t>(bytes, floats, [](uint32_t code) { return code; });
   }
+}
+
+DirectionStatistics MeasureError(std::span<const float> originals, std::span<const float> values) {
+  DirectionStatistics statistics;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double original = originals[i];
+    const double value = values[i];
+    if (!std::isfinite(original) || !std::isfinite(value)) {
+      if (original == value || (std::isnan(original) && std::isnan(value))) continue;
+      return {.nonfinite_blocks = 1};
+    }
+    const double error = std::abs(value - original);
+    statistics.sum_squares += original * original;
+    statistics.sum_squared_error += error * error;
+    statistics.max_abs_error = std::max(statistics.max_abs_error, error);
+    statistics.flushed_values += original != 0 && value == 0 ? 1 : 0;
+  }
+  return statistics;
 }
 
 std::optional<std::byte> NarrowToE8M0(float scale) {

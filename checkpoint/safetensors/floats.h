@@ -7,6 +7,7 @@
 #include <span>
 
 #include "mxq/checkpoint/safetensors/tensor.h"
+#include "mxq/kernels/format/statistics.h"
 
 namespace mxq::checkpoint {
 
@@ -15,6 +16,9 @@ bool CanWiden(StoredType type);
 
 // Fills `floats` from as many values at `bytes`, which need no alignment. It is exact.
 void Widen(StoredType type, const std::byte* bytes, std::span<float> floats);
+
+// If the two differ in a NaN or an Inf, this counts as one block that is not finite, and no more.
+DirectionStatistics MeasureError(std::span<const float> originals, std::span<const float> values);
 
 // The e8m0 that is `scale` exactly, if there is one.
 std::optional<std::byte> NarrowToE8M0(float scale);

@@ -35,6 +35,9 @@ class File {
   // Text that will differ if the file is opened again after it has been written to or replaced.
   std::string stamp() const;
 
+  // Whether it must be written in order.
+  virtual bool is_stream() const { return false; }
+
   virtual absl::Status Read(int64_t offset, std::span<std::byte> into) const = 0;
   virtual absl::Status Write(int64_t offset, std::span<const std::byte> bytes) const = 0;
 

@@ -7,10 +7,30 @@
 namespace mxq::checkpoint {
 namespace {
 
-constexpr int kListingVersion = 2;
+// A listing is of the older version unless it has links.
+constexpr int kPlainListingVersion = 2;
+constexpr int kListingVersion = 3;
 
 const char* KeyOf(Covering covering) {
   return covering == Covering::kManifest ? "compressed" : "checksums";
+}
+
+absl::Status CheckStaysInside(const std::string& name) {
+  if (StaysInside(name)) return absl::OkStatus();
+  return InvalidArgument("%s is not a file inside the folder", Quoted(name));
+}
+
+absl::Status AddLinks(const Json& json, Listing& listing) {
+  MXQ_ASSIGN_OR_RETURN(const auto links, StringsOf(json));
+  for (const auto& [name, holder] : links) {
+    MXQ_RETURN_IF_ERROR(CheckStaysInside(name));
+    const auto held = listing.find(holder);
+    if (held == listing.end() || !held->second.holder.empty() || listing.contains(name)) {
+      return InvalidArgument("%s cannot be a link to %s", Quoted(name), Quoted(holder));
+    }
+    listing[name] = {held->second.checksum, held->second.covering, holder};
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -18,9 +38,14 @@ const char* KeyOf(Covering covering) {
 bool CanBeListed(const Path& name) { return Json::parse(Dump(name.native())) == name.native(); }
 
 std::string EncodeListing(const Listing& listing) {
-  Json json = {{"version", kListingVersion}, {"checksums", Json::object()}};
+  Json json = {{"version", kPlainListingVersion}, {"checksums", Json::object()}};
   for (const auto& [name, listed] : listing) {
-    json[KeyOf(listed.covering)][name.native()] = listed.checksum;
+    if (listed.holder.empty()) {
+      json[KeyOf(listed.covering)][name.native()] = listed.checksum;
+    } else {
+      json["links"][name.native()] = listed.holder.native();
+      json["version"] = kListingVersion;
+    }
   }
   return Dump(json, /*indent=*/2) + "\n";
 }
@@ -35,12 +60,11 @@ absl::StatusOr<Listing> ParseListing(const std::string& text) {
   for (const Covering covering : {Covering::kPieces, Covering::kManifest}) {
     MXQ_ASSIGN_OR_RETURN(const auto checksums, StringsOf(Member(json, KeyOf(covering))));
     for (const auto& [name, checksum] : checksums) {
-      if (!StaysInside(name)) {
-        return InvalidArgument("%s is not a file inside the folder", Quoted(name));
-      }
+      MXQ_RETURN_IF_ERROR(CheckStaysInside(name));
       listing[name] = {checksum, covering};
     }
   }
+  MXQ_RETURN_IF_ERROR(AddLinks(Member(json, "links"), listing));
   if (Member(json, "version") == 1) {
     for (auto& [name, listed] : listing) {
       listed.covering = IsSafetensors(name) ? Covering::kManifest : Covering::kWhole;

@@ -23,6 +23,7 @@ enum class Covering : uint8_t {
 struct ListedFile {
   std::string checksum;
   Covering covering = Covering::kPieces;
+  Path holder;  // If set, the folder has that file in place of this, which was a link to the same.
 };
 
 // By path within the folder.

@@ -195,6 +195,13 @@ class Local final : public Storage {
     return std::make_shared<LocalFile>(path, Entry{.size = size}, std::move(file));
   }
 
+  absl::StatusOr<Path> Resolve(const Path& path) override {
+    std::error_code error;
+    Path resolved = std::filesystem::weakly_canonical("." / path, error);
+    if (error) return Cannot("look for", path, error.value());
+    return resolved;
+  }
+
   absl::StatusOr<Entry> Look(const Path& path, Links links) override {
     struct stat facts = {};
     if ((links == Links::kFollow ? stat : lstat)(path.c_str(), &facts) == 0) return EntryOf(facts);

@@ -67,6 +67,9 @@ class Storage {
   // overwriting would open when a disk falters.
   virtual absl::StatusOr<Entry> Look(const Path& path, Links links) = 0;
 
+  // The absolute path with no link in it, as far as it exists.
+  virtual absl::StatusOr<Path> Resolve(const Path& path) = 0;
+
   // The names in a folder, in any order.
   virtual absl::StatusOr<std::vector<Path>> List(const Path& folder) = 0;
 

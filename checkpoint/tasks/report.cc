@@ -17,6 +17,8 @@ double Rounded(double value, int digits) {
   return std::strtod(absl::StrFormat("%.*g", digits, value).c_str(), nullptr);
 }
 
+std::string KeyOf(Yardstick yardstick) { return absl::StrCat(NameOf(yardstick), "_error"); }
+
 Json DirectionJson(const DirectionStatistics& statistics, bool measured, int digits) {
   Json json = {{"nonfinite_blocks", statistics.nonfinite_blocks}};
   if (measured) {
@@ -45,6 +47,10 @@ Json TensorJson(const Outcome& outcome, int digits) {
   json["dtype"] = NameOf(outcome.tensor.type);
   json["shape"] = outcome.tensor.shape;
   if (!outcome.reason.empty()) json["reason"] = outcome.reason;
+  if (outcome.yardstick) {
+    json[KeyOf(*outcome.yardstick)] =
+        Rounded(outcome.statistics.rowwise.RelativeRmsError(), digits);
+  }
   return json;
 }
 
@@ -52,10 +58,18 @@ Json TensorJson(const Outcome& outcome, int digits) {
 
 void Report::Add(std::span<const Task> tasks) {
   for (const Task& task : tasks) {
+    if (task.is_file && task.action == Action::kExact) {
+      packed_bytes.input += task.input_bytes;
+      packed_bytes.output += task.output_bytes;
+    }
     if (task.is_file) continue;
     tensors.push_back(&task);
     total.input_bytes += task.input_bytes;
     total.output_bytes += task.output_bytes;
+    if (task.yardstick) {
+      errors[*task.yardstick] += task.statistics.rowwise;
+      continue;
+    }
     total.statistics += task.statistics;
     total.measured |= task.measured;
     if (task.counted) total.counted = task.counted;
@@ -66,6 +80,9 @@ std::string ReportJson(const Report& report, int digits) {
   Json json = SizesAndErrors(report.total, digits);
   for (const auto& [key, text] : report.facts) json[NameOf(key)] = text;
   for (const auto& [fate, names] : report.files) json[absl::StrCat(NameOf(fate), "_files")] = names;
+  for (const auto& [yardstick, error] : report.errors) {
+    json[KeyOf(yardstick)] = Rounded(error.RelativeRmsError(), digits);
+  }
   if (report.engines) {
     json["engines"] = Json::array();
     for (const auto& [name, version, gpus] : *report.engines) {

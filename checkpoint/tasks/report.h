@@ -29,6 +29,7 @@ struct LoadingEngine {
 enum class Fact : uint8_t {
   kOutput,
   kPath,
+  kBase,
   kKind,
   kModelType,
   kDialect,
@@ -39,7 +40,17 @@ enum class Fact : uint8_t {
 };
 
 // What became of a file other than those of tensors, or of a shard in a conversion's part.
-enum class FileFate : uint8_t { kAssigned, kCopied, kOmitted, kOther, kPending, kResumed };
+enum class FileFate : uint8_t {
+  kAssigned,
+  kCopied,
+  kLinked,  // Another name of a file that is stored once.
+  kOmitted,
+  kOther,
+  kPacked,  // Compressed, with no look at what it holds.
+  kPending,
+  kResumed,
+  kUnreached  // By a preset.
+};
 
 struct Report {
   // The tasks must outlive the report.
@@ -49,6 +60,8 @@ struct Report {
   std::optional<std::vector<LoadingEngine>> engines;
   std::vector<const Outcome*> tensors;
   Outcome total;
+  std::map<Yardstick, DirectionStatistics> errors;  // Of a preset. They are not in the total.
+  Sizes packed_bytes;                               // Of the files of that fate.
   std::optional<Sizes> file_bytes;  // Of all files, whole, where there may be more than tensors.
   std::map<FileFate, std::vector<Path>> files;
   std::vector<std::string> warnings;
@@ -64,7 +77,7 @@ absl::StatusOr<std::vector<LoadingEngine>> EnginesIn(const std::string& report_j
 
 }  // namespace mxq::checkpoint
 
-MXQ_ENUM_NAMES(mxq::checkpoint::Fact, "fact", "output", "path", "kind", "model_type", "dialect",
-               "rule", "fingerprint", "part", "checksums");
-MXQ_ENUM_NAMES(mxq::checkpoint::FileFate, "fate", "assigned", "copied", "omitted", "other",
-               "pending", "resumed");
+MXQ_ENUM_NAMES(mxq::checkpoint::Fact, "fact", "output", "path", "base", "kind", "model_type",
+               "dialect", "rule", "fingerprint", "part", "checksums");
+MXQ_ENUM_NAMES(mxq::checkpoint::FileFate, "fate", "assigned", "copied", "linked", "omitted",
+               "other", "packed", "pending", "resumed", "unreached");

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <cfenv>
 #include "mxq/base/host.h"
 #include "mxq/base/shortage.h"
 #include "mxq/base/status.h"
@@ -128,6 +129,8 @@ class Runner {
   using Lock = std::unique_lock<std::mutex>;
 
   void Work() {
+    // A thread inherits its maker's mode, and PyTorch can set that to flush subnormals.
+    std::fesetenv(FE_DFL_ENV);
     ThreadWorker worker(client_, progress_, failed_);
     Lock lock(mutex_);
     while (!failed_ && (undrained_ > 0 || !waiting_.empty())) {
@@ -252,9 +255,8 @@ FileJob WritingJob(FilePlan& plan, const Path& path) {
   }
   const auto file = std::make_shared<SharedFile>();
   const auto open = [=, &plan] {
-    MXQ_ASSIGN_OR_RETURN(*file, plan.header.empty()
-                                    ? CreateSafetensors(path, tensors, plan.metadata)
-                                    : RecreateSafetensors(path, tensors, plan.header));
+    MXQ_ASSIGN_OR_RETURN(*file, plan.header ? RecreateSafetensors(path, tensors, *plan.header)
+                                            : CreateSafetensors(path, tensors, plan.metadata));
     return absl::OkStatus();
   };
   const auto close = [=] {

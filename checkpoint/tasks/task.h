@@ -30,6 +30,9 @@ enum class Action : uint8_t {
   kExact,
 };
 
+// What a preset's error is a share of: the change since the base, or the step that Adam takes.
+enum class Yardstick : uint8_t { kUpdate, kStep };
+
 // What is reported of one tensor.
 struct Outcome {
   TensorHeader tensor;
@@ -41,6 +44,7 @@ struct Outcome {
   std::optional<Direction> counted;  // The directions that have statistics.
   bool measured = false;             // Whether those include the error report.
   Statistics statistics;
+  std::optional<Yardstick> yardstick;  // If set, the rowwise statistics are of that instead.
 
   // "NAME", or "FILE:NAME".
   std::string FullName() const {
@@ -51,7 +55,15 @@ struct Outcome {
 // What a step may use of the thread that runs it.
 class Worker {
  public:
-  enum class Buffer : uint8_t { kValues, kPayload, kFrame, kOriginal };
+  enum class Buffer : uint8_t {
+    kValues,
+    kBase,
+    kPayload,
+    kFrame,
+    kRivalFrame,
+    kScratch,
+    kOriginal
+  };
 
   virtual ~Worker() = default;
 
@@ -84,10 +96,11 @@ struct FilePlan {
   Metadata metadata;
   std::vector<Task> tasks;
   // If this is set, the file starts with it, and the tasks' outputs have their places already.
-  std::string header;
+  std::optional<std::string> header;
 };
 
 }  // namespace mxq::checkpoint
 
 MXQ_ENUM_NAMES(mxq::checkpoint::Action, "action", "quantized", "requantized", "rescaled",
                "dequantized", "multiplied", "merged", "split", "copied", "lossy", "exact");
+MXQ_ENUM_NAMES(mxq::checkpoint::Yardstick, "yardstick", "update", "step");

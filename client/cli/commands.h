@@ -46,7 +46,16 @@ struct ConvertFlags {
   bool dry_run = false;
 };
 
-struct InspectFlags {
+struct CompressFlags {
+  checkpoint::CompressOptions options;
+  std::optional<checkpoint::Path> destination;  // Where the output will be moved to, if anywhere.
+};
+
+struct DecompressFlags {
+  std::optional<checkpoint::Path> base;
+};
+
+struct InspectFlags : DecompressFlags {
   std::optional<checkpoint::Path> original;
   bool tensors = false;  // List each of them.
 };
@@ -55,8 +64,8 @@ absl::Status Quantize(const Call& call, const QuantizeFlags& flags);
 absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options);
 absl::Status Matmul(const Call& call, const MatmulFlags& flags);
 absl::Status Convert(const Call& call, const ConvertFlags& flags);
-absl::Status Compress(Call call, const checkpoint::CompressOptions& options);
-absl::Status Decompress(Call call);
+absl::Status Compress(Call call, const CompressFlags& flags);
+absl::Status Decompress(Call call, const DecompressFlags& flags);
 absl::Status Inspect(Call call, const InspectFlags& flags);
 absl::Status Info(const Call& call);
 

@@ -108,13 +108,25 @@ void AddConvert(Parser& parser) {
   parser.Bind(app, Convert, flags);
 }
 
+void AddBase(CLI::App& app, std::optional<checkpoint::Path>& base,
+             const std::string& help = "Where the base is, if it is not where it was") {
+  AddFile(app, "--base", base, help)->type_name("PATH");
+}
+
 void AddCompress(Parser& parser) {
-  const auto flags = std::make_shared<checkpoint::CompressOptions>();
+  const auto flags = std::make_shared<CompressFlags>();
+  checkpoint::CompressOptions& options = flags->options;
   CLI::App& app =
       AddFileCommand(parser, "compress", "Shrink a checkpoint for storage, with no loss");
-  app.add_flag("--zstd,!--no-zstd", flags->zstd, "Code the bytes with zstd (default: on)");
-  AddPatterns(app, "--lossy", flags->lossy, "Round these tensors to MXFP8, where that is safe");
-  AddPatterns(app, "--keep", flags->keep, "Keep these tensors exact even so");
+  app.get_option("IN")->description("Any file, or a folder");
+  AddBase(app, options.method.base, "Store differences from this earlier checkpoint or model");
+  AddChoice(app, "--preset", options.method.preset,
+            "What may be rounded: nothing, Adam's moments, or also the weights' change");
+  app.add_flag("--zstd,!--no-zstd", options.method.zstd, "Code the bytes with zstd (default: on)");
+  AddPatterns(app, "--lossy", options.lossy, "Round these tensors to MXFP8, where that is safe");
+  AddPatterns(app, "--keep", options.keep, "Keep these tensors exact even so");
+  // For the Python package, which uploads the output.
+  AddFile(app, "--destination", flags->destination, "")->group("");
   parser.Bind(app, Compress, flags);
 }
 
@@ -126,8 +138,11 @@ void SayCpuIsDefault(CLI::App& app) {
 
 void AddDecompress(Parser& parser) {
   CLI::App& app = AddFileCommand(parser, "decompress", "Restore a compressed checkpoint");
+  const auto flags = std::make_shared<DecompressFlags>();
+  app.get_option("IN")->description("A compressed file or folder");
   SayCpuIsDefault(app);
-  parser.Bind(app, Decompress);
+  AddBase(app, flags->base);
+  parser.Bind(app, Decompress, flags);
 }
 
 void AddInspect(Parser& parser) {
@@ -138,6 +153,7 @@ void AddInspect(Parser& parser) {
   app.add_option("PATH", parser.call.input, "A safetensors file, a model or a folder")->required();
   AddText(app, "--original", "PATH", flags->original,
           "What it was made from; gives each tensor's error");
+  AddBase(app, flags->base);
   app.add_flag("--tensors", flags->tensors, "List every tensor");
   parser.Bind(app, Inspect, flags);
 }

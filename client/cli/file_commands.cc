@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/compress/decompression.h"
 #include "mxq/checkpoint/convert/reversal.h"
 #include "mxq/checkpoint/inspect/inspection.h"
 #include "mxq/client/cli/commands.h"
@@ -104,17 +105,18 @@ absl::Status Convert(const Call& call, const ConvertFlags& flags) {
   return absl::OkStatus();
 }
 
-absl::Status Compress(Call call, const checkpoint::CompressOptions& options) {
+absl::Status Compress(Call call, const CompressFlags& flags) {
+  const checkpoint::Path destination = flags.destination.value_or(call.output.path);
   MXQ_ASSIGN_OR_RETURN(checkpoint::Compression compression,
-                       checkpoint::PlanCompression(call.input, options));
-  if (options.lossy.empty()) call.engine = CpuByDefault(call.engine);
+                       checkpoint::PlanCompression(call.input, destination, flags.options));
+  if (!flags.options.NeedsEngine()) call.engine = CpuByDefault(call.engine);
   return WriteOutput(
       call, std::bind_front(checkpoint::RunCompression, std::ref(compression), call.output));
 }
 
-absl::Status Decompress(Call call) {
+absl::Status Decompress(Call call, const DecompressFlags& flags) {
   MXQ_ASSIGN_OR_RETURN(checkpoint::Decompression decompression,
-                       checkpoint::PlanDecompression(call.input));
+                       checkpoint::PlanDecompression(call.input, flags.base));
   call.engine = CpuByDefault(call.engine);
   return WriteOutput(
       call, std::bind_front(checkpoint::RunDecompression, std::ref(decompression), call.output));
@@ -122,7 +124,7 @@ absl::Status Decompress(Call call) {
 
 absl::Status Inspect(Call call, const InspectFlags& flags) {
   MXQ_ASSIGN_OR_RETURN(checkpoint::Inspection inspection,
-                       checkpoint::PlanInspection(call.input, flags.original));
+                       checkpoint::PlanInspection(call.input, flags.original, flags.base));
   call.engine = CpuByDefault(call.engine);
   MXQ_ASSIGN_OR_RETURN(
       checkpoint::Report report,

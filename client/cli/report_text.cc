@@ -112,8 +112,8 @@ std::string ErrorLines(const Report& report, Direction direction) {
 std::string FactLine(Fact fact, const std::string& value) {
   if (fact == Fact::kFingerprint) return "";
   if (fact == Fact::kOutput) return Line("wrote", Quoted(value));
-  return Line(NameOf(fact),
-              fact == Fact::kPath || fact == Fact::kModelType ? Quoted(value) : value);
+  const bool is_users = fact == Fact::kPath || fact == Fact::kBase || fact == Fact::kModelType;
+  return Line(NameOf(fact), is_users ? Quoted(value) : value);
 }
 
 // These may come from a table or a report that the user has brought.
@@ -140,6 +140,11 @@ std::string ReportText(const Report& report, Detail detail) {
   if (report.total.measured) {
     if (HasRowwise(*report.total.counted)) text += ErrorLines(report, Direction::kRowwise);
     if (HasColwise(*report.total.counted)) text += ErrorLines(report, Direction::kColwise);
+  }
+  for (const auto& [yardstick, error] : report.errors) {
+    const bool is_update = yardstick == checkpoint::Yardstick::kUpdate;
+    text += Line("error", absl::StrFormat("%.2f%% of %s", 100 * error.RelativeRmsError(),
+                                          is_update ? "the update" : "the Adam step"));
   }
   if (!report.seconds) return text;
   if (IsProduct(report)) return text + Line("time", absl::StrFormat("%.2f s", *report.seconds));

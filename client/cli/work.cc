@@ -40,7 +40,8 @@ absl::StatusOr<Report> RunWork(const Call& call, const Work& work) {
   const std::unique_ptr<ProgressBar> bar = console.NewProgressBar();
   MXQ_ASSIGN_OR_RETURN(Report report, work(client, progress));
   report.seconds = SecondsSince(start);
-  report.timed_bytes = std::min<int64_t>(progress.done, report.total.input_bytes);
+  report.timed_bytes =
+      std::min<int64_t>(progress.done, report.total.input_bytes + report.packed_bytes.input);
   return report;
 }
 

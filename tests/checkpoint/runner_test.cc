@@ -147,7 +147,8 @@ TEST_F(RunnerTest, AFailedChunkReleasesTheFramesAfterIt) {
     return absl::StatusOr<Statistics>(absl::UnavailableError("gone"));
   });
   Compression compression =
-      PlanCompression(input, {.lossy = Patterns::Create("--lossy", {"."}).value()}).value();
+      PlanCompression(input, folder_ / "out", {.lossy = Patterns::Create("--lossy", {"."}).value()})
+          .value();
   EXPECT_THAT(MessageOf(RunCompression(compression, {folder_ / "out"}, client, progress_).status()),
               HasSubstr("gone"));
   EXPECT_THAT(List(), ElementsAre("in"));

@@ -163,7 +163,8 @@ def test_a_folder(mxq, checkpoint, out, tmp_path, flags):
         "a.safetensors:w": "lossy",
         "rank 1/b.safetensors:w": "exact",
     }
-    assert result["copied_files"] == [".metadata", "__0_0.distcp"]
+    assert result["copied_files"] + result.get("packed_files", []) == [".metadata", "__0_0.distcp"]
+    assert ("packed_files" in result) == (flags == [])
     back = tmp_path / "back"
     mxq.run("decompress", out, back)
     assert_identical(load(back / "a.safetensors"), {"w": rounded(gaussian(*LARGE))})
@@ -176,7 +177,8 @@ def test_a_folder(mxq, checkpoint, out, tmp_path, flags):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda f: flip_bit(f / "__0_0.distcp", 1 << 20), '__0_0.distcp" is damaged'),
+        (lambda f: flip_bit(f / ".metadata", 3), '.metadata" is damaged'),
+        (lambda f: flip_bit(f / "__0_0.distcp.mxq", 1 << 20), '__0_0.distcp.mxq" holds for'),
         (
             lambda f: flip_bit(f / "a.safetensors.mxq", 999),
             'tensor "a.safetensors:w": it is damaged',
@@ -236,7 +238,7 @@ def test_refuses_a_folder(embedded, refuse, checkpoint):
     assert "is not empty" in embedded.error("compress", checkpoint, checkpoint)
     (checkpoint / "rank 1/up").symlink_to("..")
     assert 'up" leads in a circle' in refuse("compress", checkpoint)
-    assert "does not read pickles" in refuse("compress", checkpoint / "rank 1/empty")
+    assert "holds no file" in refuse("compress", checkpoint / "rank 1/empty")
 
 
 def test_a_model_that_lacks_a_shard_is_refused(refuse, sharded):
@@ -276,5 +278,5 @@ def test_a_compressed_model_is_not_converted(embedded, refuse, sharded, tmp_path
 
 def test_a_newer_listing_is_refused(embedded, refuse, checkpoint, tmp_path):
     embedded.run("compress", checkpoint, tmp_path / "packed")
-    (tmp_path / "packed/mxq-compressed.json").write_text(json.dumps({"version": 3}))
-    assert "version 3 needs a newer mxq" in refuse("decompress", tmp_path / "packed")
+    (tmp_path / "packed/mxq-compressed.json").write_text(json.dumps({"version": 4}))
+    assert "version 4 needs a newer mxq" in refuse("decompress", tmp_path / "packed")

@@ -7,7 +7,7 @@ import pytest
 import safetensors
 
 from support import compressed, models, reference
-from support.tensors import assert_identical, gaussian, load, load_metadata
+from support.tensors import STORED_TYPES, assert_identical, gaussian, load, load_metadata
 
 ARRAYS = {
     "w": gaussian(2049, 1025),
@@ -46,6 +46,25 @@ def test_mxq_reads_what_the_other_writes(embedded, tmp_path, out, version, zstd)
     assert load_metadata(out) == METADATA
 
 
+@both_ways
+def test_mxq_reads_the_encodings_of_training_that_the_other_writes(
+    embedded, save, tmp_path, out, zstd
+):
+    before = {name: gaussian(301, dtype=dtype) for name, dtype in STORED_TYPES.items()}
+    before["change"] = gaussian(301, dtype=np.float32)
+    arrays = {name: values[::-1].copy() for name, values in before.items()}
+    encodings = dict.fromkeys(before, "difference") | {"change": "mxfp8-change"}
+    arrays |= {"m": gaussian(301, dtype=np.float32), "v": gaussian(301), "text": np.arange(99)}
+    encodings |= {"m": "e8m3", "v": "e8m3", "text": "text"}
+    file = compressed.File.of(arrays, encodings, zstd=zstd, base=(save(before).name, before))
+    embedded.run("decompress", file.write(tmp_path / "packed"), out)
+    change = reference.round_trip(arrays["change"] - before["change"])
+    arrays |= {
+        name: compressed.round_to_e8m3(arrays[name]).astype(arrays[name].dtype) for name in "mv"
+    }
+    assert_identical(load(out), arrays | {"change": before["change"] + change})
+
+
 def test_no_loader_takes_it_for_a_model(embedded, sharded, save, out, tmp_path):
     embedded.run("compress", save({"w": gaussian(8)}), tmp_path / "model.safetensors")
     with pytest.raises(safetensors.SafetensorError):
@@ -57,22 +76,21 @@ def test_no_loader_takes_it_for_a_model(embedded, sharded, save, out, tmp_path):
 
 def test_the_listing_of_a_folder(embedded, make, out):
     model = make({"w": gaussian(8)})
-    (model / "optimizer.pt").write_bytes(gaussian((16 << 20) + 1).tobytes())
+    (model / "noise").write_bytes(np.random.default_rng(0).bytes((32 << 20) + 1))
     embedded.run("compress", model, out)
     files = models.contents(out)
     assert json.loads(files["mxq-compressed.json"]) == {
         "version": 2,
-        "checksums": {
-            n: compressed.file_checksum(files[n]) for n in ("config.json", "optimizer.pt")
-        },
+        "checksums": {n: compressed.file_checksum(files[n]) for n in ("config.json", "noise")},
         "compressed": {"model.safetensors.mxq": files["model.safetensors.mxq"][-32:-16].decode()},
     }
 
 
+TAKES_BASE = {"encoding": "difference", "base_checksums": [""]}
 WRONG_IN_BOTH = [
     ({"chunk_bytes": 0}, {}, '"chunk_bytes" is 0'),
     ({"chunk_bytes": 1 << 40}, {}, "expected a multiple of 128 up to 16777216"),
-    ({"version": 3}, {}, "version 3 needs a newer mxq"),
+    ({"version": 4}, {}, "version 4 needs a newer mxq"),
     ({}, {"checksums": []}, '"checksums" must be a list of 1 strings'),
     ({}, {"encoding": "delta"}, 'the encoding "delta" needs a newer mxq'),
 ]
@@ -89,6 +107,13 @@ WRONG_IN_BOTH = [
         ({}, {"encoding": "exact"}, "a zstd frame is invalid"),
         ({}, {"sizes": [1 << 62]}, '"sizes" must be 1 sizes'),
         ({}, {"sizes": [3]}, "its chunks end at byte"),
+        ({}, {"encoding": ["mxfp8"] * 2}, '"encoding" must be a list of 1 strings'),
+        ({}, {"same_as": "x"}, 'no earlier tensor holds "x"'),
+        ({}, {"encoding": "difference"}, '"base_checksums" must be a list of 1 strings'),
+        ({}, TAKES_BASE, '"base"'),
+        ({"base": "/in"}, TAKES_BASE, '"base" must be a relative path'),
+        ({"base": "."}, TAKES_BASE | {"base_file": "../in"}, "is not a file inside the base"),
+        ({"base": "."}, TAKES_BASE | {"base_file": "in"}, "in a circle of bases"),
     ],
 )
 def test_a_manifest_that_is_wrong_under_a_right_checksum(refuse, tmp_path, manifest, entry, cause):
@@ -108,6 +133,7 @@ def test_a_manifest_that_is_wrong_under_a_right_checksum(refuse, tmp_path, manif
         ({}, {"shape": [65]}, "a zstd frame is invalid"),
         ({}, {"frames": [1 << 62]}, '"frames" must be 1 sizes'),
         ({}, {"frames": [3]}, "expected U8 [3]"),
+        ({}, {"encoding": "e8m3"}, "version 1 has only the encodings"),
         ({}, {"dtype": "I16"}, 'I16 has no encoding "mxfp8"'),
     ],
 )

@@ -39,10 +39,10 @@ def test_a_broken_file(refuse, save, command):
     source = save({"x": gaussian(64, 64)})
     os.truncate(source, 1000)
     assert f'"{source}": the file is truncated' in refuse(command, source)
-    cause = {"quantize": "is a folder", "dequantize": "has neither"}.get(command, "holds no")
-    assert cause in refuse(command, source.parent)
     source.unlink()
     assert "No such file" in refuse(command, source)
+    cause = {"quantize": "is a folder", "dequantize": "has neither"}.get(command, "holds no")
+    assert cause in refuse(command, source.parent)
 
 
 def test_the_folder_of_the_output_is_absent(embedded, save, out):

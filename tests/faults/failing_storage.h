@@ -32,6 +32,9 @@ class FailingStorage final : public checkpoint::Storage {
   absl::StatusOr<checkpoint::Entry> Look(const Path& path, Links links) override {
     return Unless("stat", [&] { return real_.Look(path, links); });
   }
+  absl::StatusOr<Path> Resolve(const Path& path) override {
+    return Unless("stat", [&] { return real_.Resolve(path); });
+  }
   absl::StatusOr<std::vector<Path>> List(const Path& folder) override {
     return Unless("list", [&] { return real_.List(folder); });
   }

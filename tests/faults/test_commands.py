@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import models, tensors
+from support import models, tensors, training
 from support.faults import FILE_CALLS, JOB_CALLS, sweep
 from support.limits import cap_memory, needs_real_memory
 from support.programs import Mxq
@@ -34,6 +34,8 @@ JOBS = {
     "matmul": Job("matmul", ["operand", "operand"]),
     "compress-file": Job("compress", ["file"], ["--lossy=."]),
     "decompress-file": Job("decompress", ["compressed-file"]),
+    "compress-change": Job("compress", ["later"], ["--base={}/earlier.mxq", "--preset=compact"]),
+    "decompress-change": Job("decompress", ["later.mxq"]),
     "compress": Job("compress", ["model"], ["--lossy=."]),
     "compress-into": Job("compress", ["model"], ["--lossy=."], before="empty"),
     "compress-over": Job("compress", ["model"], ["--lossy=0", "--force"], before="compressed"),
@@ -53,6 +55,9 @@ REFUSED_JOBS = {
     "dequantize-over": Job("dequantize", ["quantized"], before="file"),
     "matmul-over": Job("matmul", ["operand", "operand"], before="quantized"),
     "compress-over": Job("compress", ["file"], before="quantized"),
+    "compress-over-its-base": Job(
+        "compress", ["file"], ["--base={}/outputs/out", "--force"], before="compressed-file"
+    ),
     "decompress-over": Job("decompress", ["compressed-file"], before="file"),
     "decompress-into": Job("decompress", ["compressed"], ["--force"], before="model"),
     "convert-over-a-model": Job("convert", ["model"], ["--force"], before="model"),
@@ -75,6 +80,14 @@ def inputs(tmp_path_factory):
     CPU.run("quantize", model / "0.safetensors", folder / "operand")
     CPU.run("compress", folder / "file", folder / "compressed-file", "--lossy=.")
     CPU.run("compress", model, folder / "compressed", "--lossy=.")
+    for step, name in enumerate(["earlier", "later"]):
+        (run := folder / name).mkdir()
+        state = training.state_at(step)
+        tensors.save(run / "state.safetensors", state)
+        (run / "state.bin").write_bytes(state["w"].tobytes())
+        (run / "link.bin").symlink_to("state.bin")
+        base = ["--base", folder / "earlier.mxq"] if step else []
+        CPU.run("compress", run, folder / f"{name}.mxq", "--preset=compact", *base)
     CPU.run("convert", model, folder / "converted")
     CPU.run("convert", model, folder / "half-converted", "--part=1/2")
     edited = shutil.copytree(folder / "half-converted", folder / "half-converted-and-edited")
@@ -90,7 +103,8 @@ def set_up(job: Job, inputs: Path) -> tuple[list, Path]:
     if job.before:
         copy = shutil.copytree if (inputs / job.before).is_dir() else shutil.copy
         copy(inputs / job.before, outputs / "out")
-    return [job.command, *map(inputs.joinpath, job.inputs), outputs / "out", *job.flags], outputs
+    flags = [flag.format(inputs) for flag in job.flags]
+    return [job.command, *map(inputs.joinpath, job.inputs), outputs / "out", *flags], outputs
 
 
 def visible(files: dict[str, bytes]) -> dict[str, bytes]:
@@ -100,9 +114,10 @@ def visible(files: dict[str, bytes]) -> dict[str, bytes]:
 def sweeps():
     """Jobs much like another, and long walks of folders, are left to `scripts/test --full`."""
     for name, job in JOBS.items():
-        is_folder = job.inputs[0] in ("model", "compressed", "converted")
+        is_folder = job.inputs[0] in ("model", "compressed", "converted", "later", "later.mxq")
         for call in [*FILE_CALLS, "allocate", *JOB_CALLS]:
-            if call == "list" and not is_folder:
+            is_idle = call in JOB_CALLS and name == "decompress-change"  # It needs no device.
+            if is_idle or (call == "list" and not is_folder):
                 continue
             is_long = is_folder and call in ("open", "read", "stat")
             is_quick = name in QUICK_JOBS and not is_long

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "mxq/base/json.h"
-#include "mxq/checkpoint/compress/compression.h"
+#include "mxq/checkpoint/compress/decompression.h"
 #include "mxq/checkpoint/convert/journal.h"
 #include "mxq/checkpoint/quantized/dequantize_file.h"
 #include "mxq/checkpoint/quantized/manifest.h"

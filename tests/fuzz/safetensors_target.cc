@@ -4,7 +4,7 @@
 #include <string>
 
 #include "mxq/base/json.h"
-#include "mxq/checkpoint/compress/compression.h"
+#include "mxq/checkpoint/compress/decompression.h"
 #include "mxq/checkpoint/inspect/inspection.h"
 #include "mxq/checkpoint/quantized/dequantize_file.h"
 #include "mxq/checkpoint/quantized/quantize_file.h"

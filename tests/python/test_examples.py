@@ -1,11 +1,15 @@
 """The examples, and the code of docs/python.md, run as they stand."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
+import mxq
 from support import models
 from support.programs import REPOSITORY
+from support.server import wait_until
 
 EXAMPLES = REPOSITORY / "client" / "python" / "examples"
 
@@ -27,17 +31,36 @@ def test_an_moe_trains_as_it_does_in_bf16(python, tmp_path):
     assert "e5m2 gradients" in (tmp_path / "losses.svg").read_text()
 
 
-def test_a_resumed_model_follows_the_loss_of_an_exact_one(python):
-    printed = python(EXAMPLES / "train.py")
-    assert "In MXFP8: optimizer.state.0.exp_avg, optimizer.state.2.exp_avg\n" in printed
-    start = float(re.search(r"at the start: (.*)", printed)[1])
-    spans = [tuple(map(float, s)) for s in re.findall(r"loss (\S+), resumed \S+, (\S+)%", printed)]
-    assert len(spans) == 4
-    assert all(loss < start / 50 and abs(gap) < 0.5 for loss, gap in spans), printed
-    assert spans[0][1] == 0
+def last_loss(printed):
+    return float(re.findall(r"Step \d+: loss (\S+)", printed)[-1])
 
 
-@pytest.mark.parametrize("page", ["python.md", "python-client.md"])
+@pytest.mark.parametrize(
+    ("example", "preset", "tolerance"),
+    [
+        ("train.py", "exact", 0),
+        ("train.py", "compact", 0.01),
+        ("trainer.py", "exact", 0),
+        pytest.param("trainer.py", "compact", 0.01, marks=pytest.mark.full),
+    ],
+)
+def test_a_run_that_is_killed_ends_as_one_that_is_not(python, tmp_path, example, preset, tolerance):
+    command = EXAMPLES / example, tmp_path / "killed", "--preset", preset
+    with subprocess.Popen([sys.executable, *command, "--steps=100000"]) as process:
+        try:
+            wait_until(
+                lambda: any((tmp_path / "killed").glob("step-*")) or process.poll() is not None
+            )
+        finally:
+            process.kill()
+    steps = f"--steps={mxq.Checkpoints(tmp_path / 'killed').latest() + 40}"
+    resumed = python(*command, steps)
+    assert "Resumed from step" in resumed
+    whole = python(EXAMPLES / example, tmp_path / "whole", steps)
+    assert last_loss(resumed) == pytest.approx(last_loss(whole), rel=tolerance, abs=0)
+
+
+@pytest.mark.parametrize("page", ["python.md", "python-client.md", "training.md"])
 def test_the_manual(python, server, tmp_path, page):
     script = examples_in(REPOSITORY / "docs" / page)
     models.generate(tmp_path / "MODEL_DIR")

@@ -135,7 +135,7 @@ def test_other_files_are_named_for_what_they_are(client, path, make, cause):
 @pytest.mark.parametrize(
     ("fields", "entry", "cause"),
     [
-        ({"version": 3}, {}, "version 3 needs a newer mxq"),
+        ({"version": 4}, {}, "version 4 needs a newer mxq"),
         ({}, {"encoding": "delta"}, 'the encoding "delta" needs a newer mxq'),
         ({}, {"sizes": [3]}, "its chunks end at byte"),
     ],

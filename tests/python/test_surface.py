@@ -12,7 +12,8 @@ import pytest
 import mxq
 
 # Callers only receive the other classes, whose constructors may therefore change.
-MADE_BY_CALLERS = mxq.AsyncClient, mxq.Client, mxq.Error, mxq.QuantizedTensor
+MADE_BY_CALLERS = mxq.AsyncClient, mxq.Checkpoints, mxq.Client, mxq.Error, mxq.QuantizedTensor
+MADE_BY_CALLERS += mxq.dcp.Reader, mxq.dcp.Writer
 
 
 def public(names):
@@ -32,14 +33,17 @@ def function_lines(name, function):
 
 
 def class_lines(name, kind):
-    bases = ", ".join(base.__name__ for base in kind.__bases__)
+    bases = ", ".join(public(base.__name__ for base in kind.__bases__))
     yield f"class {name}({bases})"
     for statement, method in ("with", "__enter__"), ("async with", "__aenter__"):
         if hasattr(kind, method):
             yield f"{statement} {name}"
     if kind in MADE_BY_CALLERS:
         yield from function_lines(name, kind.__init__)
-    for member in public(vars(kind) | inspect.get_annotations(kind)):
+    inherited = {
+        name for base in kind.__bases__ for name in getattr(base, "__abstractmethods__", ())
+    }
+    for member in set(public(vars(kind) | inspect.get_annotations(kind))) - inherited:
         if inspect.isfunction(method := getattr(kind, member, None)):
             yield from function_lines(f"{name}.{member}", method)
         else:
@@ -60,6 +64,7 @@ def offered(monkeypatch):
     return {
         *(f"import mxq.{name}" for name in modules),
         *module_lines("", vars(mxq)),
+        *module_lines("dcp.", vars(mxq.dcp)),
         *module_lines("ray.", runpy.run_module("mxq.ray")),
     }
 
@@ -88,6 +93,6 @@ def test_the_stub_of_the_native_module_is_current(python, tmp_path):
 
 
 def test_nothing_is_public_without_being_declared():
-    assert set(public(vars(mxq))) - {"ray", "v1"} == set(mxq.__all__)
+    assert set(public(vars(mxq))) - {"dcp", "ray", "v1"} == set(mxq.__all__)
     for made in mxq.Client("unix:a"), mxq.AsyncClient("unix:a"), mxq.Error(""):
         assert set(public(vars(made))) <= inspect.get_annotations(type(made)).keys()

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "mxq/base/copy.h"
 #include "mxq/base/shortage.h"
 #include "mxq/base/time.h"
 #include "mxq/client/cli/progress.h"
@@ -46,13 +47,6 @@ auto OrHang(auto function, auto... arguments) {
   } catch (...) {
     while (true) pause();
   }
-}
-
-// Python code may let go of the GIL, and ask for it again.
-nb::object CallPython(nb::handle function, const nb::tuple& arguments) {
-  PyObject* const result = OrHang(PyObject_CallObject, function.ptr(), arguments.ptr());
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
 }
 
 void LogWarnings() {
@@ -94,6 +88,27 @@ void Warn(std::string warning) {
   TheMailbox().warnings.push_back(std::move(warning));
 }
 
+absl::Status WithGil(const std::function<absl::Status()>& work) {
+  if (Py_IsInitialized() == 0) return absl::CancelledError("Python is ending");
+  const absl::Cleanup release = [gil = OrHang(PyGILState_Ensure)] { PyGILState_Release(gil); };
+  return work();
+}
+
+// Python code may let go of the GIL, and ask for it again.
+nb::object CallPython(nb::handle function, const nb::tuple& arguments) {
+  PyObject* const result = OrHang(PyObject_CallObject, function.ptr(), arguments.ptr());
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+nb::object ViewOf(std::span<const std::byte> bytes) {
+  auto* const first = reinterpret_cast<char*>(const_cast<std::byte*>(bytes.data()));
+  // PyTorch warns of memory that is marked as read-only.
+  PyObject* const view = PyMemoryView_FromMemory(first, std::ssize(bytes), PyBUF_WRITE);
+  if (view == nullptr) throw nb::python_error();
+  return nb::steal(view);
+}
+
 WithoutGil::~WithoutGil() { OrHang(PyEval_RestoreThread, state_); }
 
 Call::Call(nb::handle watch, nb::handle inputs_owner)
@@ -115,19 +130,36 @@ absl::Status Call::Read(const Readable& tensor, int64_t offset, std::span<std::b
     std::memcpy(into.data(), At(*address) + offset, into.size());
     return absl::OkStatus();
   }
-  if (Py_IsInitialized() == 0) return absl::CancelledError("Python is ending");
-  const absl::Cleanup release = [gil = OrHang(PyGILState_Ensure)] { PyGILState_Release(gil); };
-  try {
+  return InPython([&] {
     const auto bytes =
         nb::cast<nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>>(CallPython(
             std::get<nb::callable>(tensor), nb::make_tuple(offset, offset + std::ssize(into))));
     if (bytes.size() != into.size()) return absl::InternalError("a tensor changed its size");
     std::memcpy(into.data(), bytes.data(), into.size());
     return absl::OkStatus();
-  } catch (const std::exception&) {
-    StopFor(std::current_exception());
-    return absl::CancelledError("a tensor could not be read");
+  });
+}
+
+absl::Status Call::Write(const Writable& tensor, int64_t offset, std::span<const std::byte> bytes) {
+  if (const auto* address = std::get_if<uintptr_t>(&tensor)) {
+    CopyBytes(bytes, At(*address) + offset, Reuse::kNever);
+    return absl::OkStatus();
   }
+  return InPython([&] {
+    CallPython(std::get<nb::callable>(tensor), nb::make_tuple(offset, ViewOf(bytes)));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Call::InPython(const std::function<absl::Status()>& work) {
+  return WithGil([&] {
+    try {
+      return work();
+    } catch (const std::exception&) {
+      StopFor(std::current_exception());
+      return absl::CancelledError("a tensor could not be reached");
+    }
+  });
 }
 
 void Call::Run(const std::function<absl::Status()>& work, const std::function<void()>& undo) {

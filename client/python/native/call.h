@@ -24,6 +24,9 @@ namespace mxq::python {
 // array of them.
 using Readable = std::variant<uintptr_t, nb::callable>;
 
+// A tensor to fill: likewise, with a function `write(start, bytes)`. The bytes last only that long.
+using Writable = std::variant<uintptr_t, nb::callable>;
+
 template <typename T = std::byte>
 T* At(uintptr_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): Python has no other.
@@ -34,6 +37,15 @@ std::span<std::byte> FreshOutput(uintptr_t address, int64_t bytes);
 
 // For the logger "mxq", from any thread. The next Call to wake up passes it on.
 void Warn(std::string warning);
+
+// Runs `work` with the GIL, on any thread. It is an error once Python is ending.
+absl::Status WithGil(const std::function<absl::Status()>& work);
+
+// As `function(*arguments)`, which would abort if Python ended meanwhile.
+nb::object CallPython(nb::handle function, const nb::tuple& arguments);
+
+// Bytes for Python to read during a call.
+nb::object ViewOf(std::span<const std::byte> bytes);
 
 // As nb::gil_scoped_release, which would abort if a daemon thread came back during Python's exit.
 class WithoutGil {
@@ -62,6 +74,7 @@ class Call {
 
   // On any thread that lacks the GIL. An exception stops the work, and is raised as it is.
   absl::Status Read(const Readable& tensor, int64_t offset, std::span<std::byte> into);
+  absl::Status Write(const Writable& tensor, int64_t offset, std::span<const std::byte> bytes);
 
   // Runs `work` on a new thread, and then is as Await.
   void Run(const std::function<absl::Status()>& work, const std::function<void()>& undo = [] {});
@@ -71,6 +84,7 @@ class Call {
   void Await(std::future<absl::Status> outcome, const std::function<void()>& undo = [] {});
 
  private:
+  absl::Status InPython(const std::function<absl::Status()>& work);
   void LookUp();
   void StopFor(std::exception_ptr exception);
 

@@ -12,11 +12,12 @@
 #include <tuple>
 #include <vector>
 
-#include "mxq/base/copy.h"
 #include "mxq/base/status.h"
 #include "mxq/base/time.h"
+#include "mxq/checkpoint/compress/bases.h"
 #include "mxq/checkpoint/compress/compressed_file.h"
 #include "mxq/checkpoint/compress/saving.h"
+#include "mxq/checkpoint/store/stage.h"
 #include "mxq/checkpoint/tasks/runner.h"
 #include "mxq/client/cpp/bounded.h"
 #include "mxq/client/cpp/embedded.h"
@@ -30,9 +31,16 @@ using checkpoint::CompressedFile;
 using checkpoint::Path;
 using Shape = std::vector<int64_t>;
 
-// A name, a stored type and a shape, and then the rest of a LiveTensor.
-using Saved = std::tuple<std::string, std::string, Shape, std::string, std::optional<std::string>,
-                         int64_t, Readable>;
+// A name, a stored type and a shape, then a Wish, and then the rest of a LiveTensor.
+using Saved = std::tuple<std::string, std::string, Shape, std::string, bool,
+                         std::optional<std::string>, int64_t, Readable>;
+
+// A tensor's index, where a range of its bytes starts and stops, and where they go.
+using Wanted = std::tuple<size_t, int64_t, int64_t, Writable>;
+
+struct OpenFile : CompressedFile {
+  std::vector<Path> bases;  // All the files that it needs.
+};
 
 checkpoint::Output OutputAt(const Path& path, bool overwrite) {
   return {.path = path, .force = overwrite, .force_option = "overwrite=True"};
@@ -42,51 +50,62 @@ void CheckCanSave(const Path& path, bool overwrite) {
   OrRaise(checkpoint::CheckCanSave(OutputAt(path, overwrite)));
 }
 
-// Without `remote` it rounds on the CPU. `chunk_seconds` is a deadline for each call to a server.
-std::string Save(const std::vector<Saved>& tensors, const checkpoint::Metadata& metadata,
-                 const Path& path, bool overwrite, bool zstd, const Remote* remote,
-                 std::optional<double> chunk_seconds, nb::handle watch) {
+// It computes on `remote`, or else on `device`. `chunk_seconds` is a deadline for each call to a
+// server. Gives the report's JSON, and the file's checksum.
+std::tuple<std::string, std::string> Save(const std::vector<Saved>& tensors,
+                                          const checkpoint::Metadata& metadata, const Path& path,
+                                          bool overwrite, bool zstd, const std::string& preset,
+                                          const std::optional<Path>& base,
+                                          const std::string& device, const Remote* remote,
+                                          std::optional<double> chunk_seconds, nb::handle watch) {
   Call call(watch);
+  const checkpoint::Method method = {zstd, OrRaise(Parse<checkpoint::Preset>(preset)), base};
   checkpoint::State state = {.metadata = metadata};
-  for (const auto& [name, type, shape, rule_path, reason, tie, readable] : tensors) {
+  for (const auto& [name, type, shape, rule_path, lossy, reason, tie, readable] : tensors) {
     state.tensors.push_back({{name, OrRaise(Parse<checkpoint::StoredType>(type)), shape},
-                             rule_path,
-                             reason,
+                             {rule_path, lossy, reason},
                              tie,
                              std::bind_front(&Call::Read, &call, std::cref(readable))});
   }
   std::shared_ptr<Client> engine = remote != nullptr ? remote->client() : nullptr;
-  std::string report;
+  checkpoint::Saved saved;
   call.Run([&] {
     if (!engine) {
-      MXQ_ASSIGN_OR_RETURN(engine, NewEmbeddedClient({.device = "cpu"}));
+      MXQ_ASSIGN_OR_RETURN(engine, NewEmbeddedClient({.device = device}));
     }
     BoundedClient client(
         *engine, call.options(),
         chunk_seconds ? std::optional(Milliseconds(*chunk_seconds)) : std::nullopt);
     MXQ_ASSIGN_OR_RETURN(
-        report, checkpoint::Save(state, zstd, OutputAt(path, overwrite), client, call.progress()));
+        saved, checkpoint::Save(state, method, OutputAt(path, overwrite), client, call.progress()));
     return absl::OkStatus();
   });
-  return report;
+  return {saved.report, saved.checksum};
 }
 
-CompressedFile Open(const Path& path, nb::handle watch) {
-  CompressedFile file;
-  Call(watch).Run([&] {
-    auto opened = checkpoint::OpenTensorFile(path);
-    MXQ_RETURN_IF_ERROR(BlamingTheFile(opened.status()));
-    if (!std::holds_alternative<CompressedFile>(*opened)) {
-      return absl::DataLossError(Quoted(path.native()) +
-                                 " is a plain safetensors file, and not compressed");
-    }
-    file = std::get<CompressedFile>(*std::move(opened));
-    return absl::OkStatus();
-  });
+absl::Status OpenWithBases(const Path& path, const std::optional<Path>& base, OpenFile& file) {
+  MXQ_ASSIGN_OR_RETURN(auto opened, checkpoint::OpenTensorFile(path));
+  auto* const compressed = std::get_if<CompressedFile>(&opened);
+  if (compressed == nullptr || compressed->manifest.is_opaque) {
+    return absl::DataLossError(Quoted(path.native()) +
+                               (compressed == nullptr
+                                    ? " is a plain safetensors file, and not compressed"
+                                    : " holds another kind of file; `mxq decompress` restores it"));
+  }
+  checkpoint::Bases bases(base);
+  MXQ_RETURN_IF_ERROR(bases.AttachTo(*compressed));
+  file = {std::move(*compressed)};
+  for (const auto& [base_path, stamp] : bases.inputs().stamps()) file.bases.push_back(base_path);
+  return absl::OkStatus();
+}
+
+OpenFile Open(const Path& path, const std::optional<Path>& base, nb::handle watch) {
+  OpenFile file;
+  Call(watch).Run([&] { return BlamingTheFile(OpenWithBases(path, base, file)); });
   return file;
 }
 
-auto ListTensors(const CompressedFile& file) {
+auto ListTensors(const OpenFile& file) {
   std::vector<std::tuple<std::string, const char*, Shape>> tensors;
   tensors.reserve(file.manifest.tensors.size());
   for (const checkpoint::CompressedTensor& tensor : file.manifest.tensors) {
@@ -95,20 +114,22 @@ auto ListTensors(const CompressedFile& file) {
   return tensors;
 }
 
-// Each tensor goes to its address, in the order of ListTensors.
-void Restore(const CompressedFile& file, const std::vector<uintptr_t>& addresses,
-             nb::handle watch) {
-  std::vector<checkpoint::Task> tasks;
-  for (const checkpoint::CompressedTensor& tensor : file.manifest.tensors) {
-    const std::span output = FreshOutput(addresses.at(tasks.size()), tensor.original.bytes);
-    const auto fill = [output](checkpoint::Worker&, int64_t at, std::span<const std::byte> bytes) {
-      CopyBytes(bytes, output.data() + at, Reuse::kNever);
-      return absl::StatusOr<Statistics>(Statistics());
-    };
-    tasks.push_back({CompressedFile::Describe(tensor, /*name=*/"")});
-    tasks.back().cut = [&, fill](checkpoint::Task&) { return file.Restore(tensor, fill); };
-  }
+void Restore(const OpenFile& file, const std::vector<Wanted>& ranges, nb::handle watch) {
   Call call(watch);
+  std::vector<checkpoint::Task> tasks;
+  for (const auto& [index, start, stop, target] : ranges) {
+    const checkpoint::CompressedTensor& tensor = file.manifest.tensors.at(index);
+    const checkpoint::ByteRange range = {start, stop};
+    if (const auto* address = std::get_if<uintptr_t>(&target)) FreshOutput(*address, stop - start);
+    const auto fill = [&call, range, into = &target](checkpoint::Worker&, int64_t at,
+                                                     auto bytes) -> absl::StatusOr<Statistics> {
+      MXQ_RETURN_IF_ERROR(call.Write(*into, at - range.start, bytes));
+      return Statistics();
+    };
+    checkpoint::Task& task = tasks.emplace_back(checkpoint::Task{{.tensor = tensor.original}});
+    task.input_bytes = stop - start;
+    task.cut = [&, fill, range](checkpoint::Task&) { return file.Restore(tensor, fill, range); };
+  }
   call.Run([&] {
     MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Client> engine,
                          NewEmbeddedClient({.device = "cpu"}));
@@ -117,17 +138,32 @@ void Restore(const CompressedFile& file, const std::vector<uintptr_t>& addresses
   });
 }
 
+// Of saves into the folder whose processes were killed.
+void RemoveLeftovers(const Path& folder) {
+  const WithoutGil released;
+  checkpoint::Stage::OpenFor(folder, /*name=*/"").IgnoreError();
+}
+
 }  // namespace
 
 void BindCheckpoints(nb::module_& module) {
+  module.attr("CHUNK_BYTES") = checkpoint::kChunkBytes;
+  module.attr("LONGEST_CHAIN") = checkpoint::kLongestChain;
+  module.def(
+      "check_preset", [](const std::string& name) { OrRaise(Parse<checkpoint::Preset>(name)); },
+      "name"_a);
   module.def("check_can_save", CheckCanSave, "path"_a, "overwrite"_a);
-  module.def("save", Save, "tensors"_a, "metadata"_a, "path"_a, "overwrite"_a, "zstd"_a,
-             "remote"_a.none(), "chunk_seconds"_a, "watch"_a);
-  nb::class_<CompressedFile>(module, "CompressedFile")
-      .def_static("open", Open, "path"_a, "watch"_a)
-      .def("metadata", [](const CompressedFile& file) { return file.manifest.metadata; })
+  module.def("save", Save, "tensors"_a, "metadata"_a, "path"_a, "overwrite"_a, "zstd"_a, "preset"_a,
+             "base"_a, "device"_a, "remote"_a.none(), "chunk_seconds"_a, "watch"_a);
+  module.def("remove_leftovers", RemoveLeftovers, "folder"_a);
+  nb::class_<OpenFile>(module, "CompressedFile")
+      .def_static("open", Open, "path"_a, "base"_a, "watch"_a)
+      .def("size", [](const OpenFile& file) { return file.file->size(); })
+      .def("checksum", [](const OpenFile& file) { return file.manifest.checksum; })
+      .def("metadata", [](const OpenFile& file) { return file.manifest.metadata; })
+      .def("bases", [](const OpenFile& file) { return file.bases; })
       .def("tensors", ListTensors)
-      .def("restore", Restore, "addresses"_a, "watch"_a);
+      .def("restore", Restore, "ranges"_a, "watch"_a);
 }
 
 }  // namespace mxq::python

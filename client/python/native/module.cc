@@ -15,4 +15,5 @@ NB_MODULE(_native, module) {
   mxq::python::BindRemote(module);
   mxq::python::BindCheckpoints(module);
   mxq::python::BindCommands(module);
+  mxq::python::UseFsspec();
 }

@@ -16,4 +16,7 @@ void BindRemote(nb::module_& module);
 void BindCheckpoints(nb::module_& module);
 void BindCommands(nb::module_& module);
 
+// From now on, paths may be URLs.
+void UseFsspec();
+
 }  // namespace mxq::python

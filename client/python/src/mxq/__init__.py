@@ -2,14 +2,17 @@
 
 `quantize`, `dequantize` and `matmul` work where their tensors are, and `grouped_linear` and
 `grouped_mlp` train with them. `convert`, `compress`, `decompress` and `inspect` work on files, and
-`save` and `load` on a training state. `Client` and `AsyncClient` do the work on tensors through
-mxq-server, which `local_server` starts.
+`save`, `load`, `Checkpoints` and `dcp` on a training state. `Client` and `AsyncClient` do the work
+on tensors through mxq-server, which `local_server` starts.
 """
+
+import importlib as _importlib
 
 from mxq import _frameworks, _native
 from mxq._async_client import AsyncClient
 from mxq._checkpoint.loading import load
 from mxq._checkpoint.saving import SaveReport, save
+from mxq._checkpoint.series import Checkpoints
 from mxq._client import Client
 from mxq._commands import compress, convert, decompress, inspect
 from mxq._errors import (
@@ -41,6 +44,7 @@ __all__ = [
     "AsyncClient",
     "CancelledError",
     "CheckpointError",
+    "Checkpoints",
     "Client",
     "DeadlineExceededError",
     "DeviceGroups",
@@ -79,3 +83,9 @@ for _name in __all__:
     globals()[_name].__module__ = __name__
 
 _frameworks.follow_torch()
+
+
+def __getattr__(name: str) -> object:
+    if name == "dcp":  # It imports PyTorch.
+        return _importlib.import_module("mxq.dcp")
+    raise AttributeError(f"module 'mxq' has no attribute {name!r}")

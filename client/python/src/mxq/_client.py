@@ -6,15 +6,17 @@ from concurrent.futures import Future
 from copy import copy
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, Literal, Self, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from mxq import _info, _operands, _plans, _resident, _statistics
 from mxq._checkpoint.background import SaveQueue
-from mxq._checkpoint.saving import Patterns, Save, SaveReport
-from mxq._commands import StrPath
+from mxq._checkpoint.method import Method, Patterns, Preset
+from mxq._checkpoint.saving import Options, Save, SaveReport
+from mxq._checkpoint.state import flatten
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
 from mxq._groups import DeviceGroups, Groups, grouping_of
 from mxq._info import ServerInfo
+from mxq._places import StrPath
 from mxq._plans import Recipe
 from mxq._quantized import QuantizedTensor, choose_direction, fields_of, side_of, sides_of
 from mxq._resident import ResidentTensor
@@ -357,26 +359,13 @@ class Client:
         state: object,
         path: StrPath,
         *,
-        zstd: bool = True,
-        lossy: Patterns = None,
-        keep: Patterns = None,
-        overwrite: bool = False,
         background: Literal[False] = False,
-        timeout_seconds: float | None = None,
+        **options: Unpack[Options],
     ) -> SaveReport: ...
 
     @overload
     def save(
-        self,
-        state: object,
-        path: StrPath,
-        *,
-        zstd: bool = True,
-        lossy: Patterns = None,
-        keep: Patterns = None,
-        overwrite: bool = False,
-        background: Literal[True],
-        timeout_seconds: float | None = None,
+        self, state: object, path: StrPath, *, background: Literal[True], **options: Unpack[Options]
     ) -> Future[SaveReport]: ...
 
     def save(
@@ -384,24 +373,28 @@ class Client:
         state: object,
         path: StrPath,
         *,
+        base: StrPath | None = None,
+        preset: Preset = "exact",
         zstd: bool = True,
         lossy: Patterns = None,
         keep: Patterns = None,
         overwrite: bool = False,
         background: bool = False,
+        snapshot_device_bytes: int = 0,
         timeout_seconds: float | None = None,
     ) -> SaveReport | Future[SaveReport]:
-        """As `mxq.save`, with the rounding of `lossy` tensors done on the servers.
+        """As `mxq.save`, with MXFP8 computed on the servers.
 
         A client makes one save at a time, so this first waits for any that is in the background.
 
         Args:
             timeout_seconds: A deadline for the whole save. The client's is for each 4 MiB.
         """
-        save = Save(state, path, zstd=zstd, lossy=lossy, keep=keep, overwrite=overwrite)
+        method = Method(preset, zstd, lossy, keep, snapshot_device_bytes, self._session)
+        save = Save(*flatten(state), path, method, base=base, overwrite=overwrite)
         seconds = math.inf if timeout_seconds is None else timeout_seconds
         with self._session.begin(seconds, quiet_seconds=0) as watch:
-            return save.submit(self._saves, background, watch, self._session)
+            return save.submit(self._saves, background, watch, save.write)
 
 
 def _tensors_of(x: object) -> dict[str, Any]:

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypedDict, Unpack
 
-from mxq import _native
+from mxq import _native, _places
 from mxq._errors import InvalidArgumentError
+from mxq._places import StrPath
 from mxq._watch import Watch
 
-StrPath: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str] | None
 
 
@@ -85,36 +85,50 @@ def compress(
     source: StrPath,
     out: StrPath,
     *,
+    base: StrPath | None = None,
+    preset: str = "exact",
     zstd: bool = True,
     lossy: Names = None,
     keep: Names = None,
     force: bool = False,
     **engine: Unpack[Engine],
 ) -> dict[str, Any]:
-    """Shrinks a safetensors file or a folder, as `mxq compress` does. By default it loses nothing.
+    """Shrinks a file or a folder, as `mxq compress` does. By default it loses nothing.
 
     Args:
+        base: An earlier checkpoint or a model, from which to store differences.
+        preset: "exact", "moments" or "compact", as for `save`.
         zstd: Code the bytes with zstd.
         lossy: Regular expressions for tensors to round to MXFP8, where that is safe.
         keep: Likewise, for tensors that stay exact even so.
         force: Replace a file, or a folder that mxq wrote.
         engine: `device`, or `server` and the options of a connection.
     """
-    options, switches = {"lossy": lossy, "keep": keep}, {"no_zstd": not zstd, "force": force}
-    return _run("compress", [source, out], options, switches, engine)
+    options = {"base": base, "preset": preset, "lossy": lossy, "keep": keep}
+    return _write("compress", source, out, options, {"no_zstd": not zstd, "force": force}, engine)
 
 
 def decompress(
-    source: StrPath, out: StrPath, *, force: bool = False, **engine: Unpack[Engine]
+    source: StrPath,
+    out: StrPath,
+    *,
+    base: StrPath | None = None,
+    force: bool = False,
+    **engine: Unpack[Engine],
 ) -> dict[str, Any]:
-    """Restores a compressed file or folder, as `mxq decompress` does."""
-    return _run("decompress", [source, out], {}, {"force": force}, engine)
+    """Restores a compressed file or folder, as `mxq decompress` does.
+
+    Args:
+        base: Where its base is, if that is not where it was.
+    """
+    return _write("decompress", source, out, {"base": base}, {"force": force}, engine)
 
 
 def inspect(
     path: StrPath,
     *,
     original: StrPath | None = None,
+    base: StrPath | None = None,
     tensors: bool = False,
     **engine: Unpack[Engine],
 ) -> dict[str, Any]:
@@ -122,10 +136,30 @@ def inspect(
 
     Args:
         original: What it was made from. This gives each tensor's error.
+        base: As for `decompress`.
         tensors: As the command's flag. The result lists every tensor either way.
         engine: `device`, or `server` and the options of a connection.
     """
-    return _run("inspect", [path], {"original": original}, {"tensors": tensors}, engine)
+    options = {"original": original, "base": base}
+    return _run("inspect", [path], options, {"tensors": tensors}, engine)
+
+
+def _write(
+    command: str,
+    source: StrPath,
+    out: StrPath,
+    options: Mapping[str, object],
+    switches: Mapping[str, object],
+    engine: Mapping[str, Any],
+) -> dict[str, Any]:
+    if not _places.is_url(out):
+        return _run(command, [source, out], options, switches, engine)
+    from mxq import _uploads
+
+    with _uploads.staged_for(str(out), bool(switches["force"])) as staged:
+        if command == "compress":  # It names its base from there.
+            options = {**options, "destination": out}
+        return _run(command, [source, staged], options, switches, engine) | {"output": out}
 
 
 def _run(
@@ -175,7 +209,7 @@ def _values_of(name: str, given: object) -> Iterator[str]:
 def _text_of(name: str, value: Any) -> str:
     try:
         if "\0" not in (text := os.fsdecode(os.fsencode(value))):
-            return text
+            return text.removeprefix("file://") if name in ("a path", "base", "original") else text
     except (TypeError, UnicodeError):
         pass
     raise InvalidArgumentError(f"{name} is {value!r}; expected text that a command could be given")

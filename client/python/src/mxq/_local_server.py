@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import mxq_programs
-from mxq._commands import StrPath
 from mxq._errors import InvalidArgumentError, UnavailableError
+from mxq._places import StrPath
 
 _START_SECONDS = 120
 _STOP_SECONDS = 15

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from numbers import Real
 
 from mxq import _native
-from mxq._commands import StrPath
 from mxq._errors import InvalidArgumentError
+from mxq._places import StrPath
 from mxq._watch import Watch, checked_timeout
 
 _LOOK_AGAIN_SECONDS = 0.02

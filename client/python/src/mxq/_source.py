@@ -1,7 +1,7 @@
 """A tensor as row-major, little-endian bytes on the host, a range at a time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,15 @@ class Source:
             self._values = _frameworks.torch_support.bits_for_other_threads(tensor, self.dtype)
 
     @property
+    def _view(self) -> object:
+        """Equal for sources that have the same values because they are one tensor."""
+        values = self._values
+        steps = (
+            values.strides if isinstance(values, np.ndarray) else (values.device, values.stride())
+        )
+        return self.memory, values.dtype, values.shape, steps
+
+    @property
     def readable(self) -> int | Callable[[int, int], NDArray[np.uint8]]:
         """For the engine, while this source lives: the address of its bytes, if they lie ready."""
         values = self._values
@@ -44,12 +53,37 @@ class Source:
         whole = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         return whole[start % width :][: stop - start]
 
-    def snapshot(self) -> None:
-        """Copies the values to the host, so that the caller may change its own."""
-        if isinstance(self._values, np.ndarray):
-            self._values = self._values.copy().reshape(-1)
+
+def snapshot(sources: Iterable[Source], device_bytes: int) -> Callable[[], None]:
+    """Copies their values, so that the caller may change its own.
+
+    Up to `device_bytes` of the copies stay on their devices, until the result is called.
+    """
+    views: dict[object, list[Source]] = {}
+    for source in sources:
+        views.setdefault(source._view, []).append(source)
+    on_host, lent, rest = [], [], []
+    for same in views.values():
+        if isinstance(same[0]._values, np.ndarray):
+            on_host.append(same)
+        elif same[0].nbytes <= device_bytes:
+            lent.append(same)
+            device_bytes -= same[0].nbytes
         else:
-            self._values = _flatten_if_free(self._values.to("cpu", copy=True).numpy())
+            rest.append(same)
+    _replace(on_host, lambda arrays: [each.copy() for each in arrays])
+    if not lent and not rest:
+        return lambda: None
+    transfers = _frameworks.torch_support.transfers
+    _replace(lent, transfers.copy_on_device)
+    _replace(rest, transfers.copy_to_host)
+    return lambda: _replace(lent, transfers.copy_to_host)
+
+
+def _replace(views: list[list[Source]], copy: Callable[[list[Any]], list[Any]]) -> None:
+    for same, values in zip(views, copy([same[0]._values for same in views]), strict=True):
+        for source in same:
+            source._values = values.reshape(-1)
 
 
 def _flatten_if_free(array: NDArray[Any]) -> NDArray[Any]:

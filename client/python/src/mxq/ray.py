@@ -17,8 +17,8 @@ from typing import Any
 import ray
 import ray.exceptions
 
-from mxq._commands import StrPath
 from mxq._errors import Error, InvalidArgumentError
+from mxq._places import StrPath
 
 __all__ = ["convert"]
 

@@ -10,12 +10,14 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from contextlib import contextmanager
+from concurrent.futures import thread as _executors  # noqa: F401 - See _ExitWatch.
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from mxq._places import Place
 from mxq._watch import Watch
 
 R = TypeVar("R")
@@ -40,12 +42,12 @@ class _Outcome(futures.Future[R]):
         return super().result()
 
 
-_last_saves: WeakValueDictionary[tuple[int, Path], _Outcome[Any]] = WeakValueDictionary()
+_last_saves: WeakValueDictionary[tuple[int, Place], _Outcome[Any]] = WeakValueDictionary()
 
 
-def _place_of(path: Path) -> tuple[int, Path]:
+def _place_of(path: Place) -> tuple[int, Place]:
     """A forked child must not wait for its parent's saves."""
-    return os.getpid(), path.resolve()
+    return os.getpid(), path.resolve() if isinstance(path, Path) else path
 
 
 class SaveQueue:
@@ -56,7 +58,7 @@ class SaveQueue:
         self._outcomes: list[_Outcome[Any]] = []  # That which runs, and any unseen failures.
 
     @contextmanager
-    def turn(self, path: Path, watch: Watch) -> Iterator[None]:
+    def turn(self, path: Place, watch: Watch) -> Iterator[None]:
         """Waits for this queue's last save, and for any queue's to `path`."""
         while not self._lock.acquire(timeout=_LOOK_AGAIN_AFTER):
             watch.check()
@@ -70,7 +72,7 @@ class SaveQueue:
         finally:
             self._lock.release()
 
-    def start(self, path: Path, save: Callable[[], R]) -> futures.Future[R]:
+    def start(self, path: Place, save: Callable[[], R]) -> futures.Future[R]:
         """Call it during a turn."""
         outcome: _Outcome[R] = _Outcome()
         if threading.current_thread() is threading.main_thread() and _is_exiting():
@@ -100,6 +102,10 @@ class _ExitWatch:
     def __init__(self) -> None:
         self._pid = os.getpid()
         self._outcomes: set[_Outcome[Any]] = set()
+        # An upload needs executors, which Python closes before it waits for threads. It runs such
+        # handlers last to first, and importing the executors has added theirs.
+        with suppress(RuntimeError):  # It has run them already.
+            threading._register_atexit(self._wait)  # type: ignore[attr-defined]
         if multiprocessing.parent_process() is None:
             atexit.register(self._check, _fail_once_python_has_ended)
         else:  # A forked worker may end without running those handlers.
@@ -108,6 +114,10 @@ class _ExitWatch:
     def add(self, outcome: _Outcome[Any]) -> None:
         self._outcomes.add(outcome)
         outcome.add_done_callback(lambda _: self._forget_unless_failed(outcome))
+
+    def _wait(self) -> None:
+        if os.getpid() == self._pid:
+            futures.wait(list(self._outcomes))
 
     def _forget_unless_failed(self, outcome: _Outcome[Any]) -> None:
         if not _unseen_failure(outcome):

@@ -1,24 +1,20 @@
 """Compresses a state into a file."""
 
 import json
+import logging
 import os
-import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import Literal, TypeAlias, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
-from mxq import _native
+from mxq import _native, _places, _source
 from mxq._checkpoint import state as states
 from mxq._checkpoint.background import SaveQueue
-from mxq._commands import StrPath
-from mxq._errors import InvalidArgumentError
-from mxq._session import Session
+from mxq._checkpoint.method import Method, Patterns, Preset
+from mxq._places import Place, StrPath
 from mxq._watch import Watch, checked_timeout
-
-Patterns: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,18 +22,38 @@ class SaveReport:
     """What `save` wrote. A tensor's name is its keys, joined with dots.
 
     Attributes:
-        path: The file.
-        lossy: Each tensor that went to MXFP8, with its relative RMS error.
+        path: The file, or its URL.
+        base: The base, unless there was none or it was of no use.
+        lossy: Each tensor that was rounded, with its RMS error. That is a share of the update for
+            a preset's weights, of the Adam step for its moments, and else of the values.
         exact: Each of the others, with the reason. The wording may change.
+        update_error: That share over all the weights that a preset rounded, if any.
+        step_error: Likewise, over the moments.
         input_bytes: The bytes of all tensors.
         output_bytes: What they take in the file, without its header and manifest.
     """
 
-    path: Path
+    path: Place
+    base: Place | None
     lossy: dict[str, float]
     exact: dict[str, str]
+    update_error: float | None
+    step_error: float | None
     input_bytes: int
     output_bytes: int
+
+
+class Options(TypedDict, total=False):
+    """Those of `save` that a client's has too."""
+
+    base: StrPath | None
+    preset: Preset
+    zstd: bool
+    lossy: Patterns
+    keep: Patterns
+    overwrite: bool
+    snapshot_device_bytes: int
+    timeout_seconds: float | None
 
 
 @overload
@@ -45,12 +61,9 @@ def save(
     state: object,
     path: StrPath,
     *,
-    zstd: bool = True,
-    lossy: Patterns = None,
-    keep: Patterns = None,
-    overwrite: bool = False,
     background: Literal[False] = False,
-    timeout_seconds: float | None = None,
+    device: Any = "cpu",
+    **options: Unpack[Options],
 ) -> SaveReport: ...
 
 
@@ -59,12 +72,9 @@ def save(
     state: object,
     path: StrPath,
     *,
-    zstd: bool = True,
-    lossy: Patterns = None,
-    keep: Patterns = None,
-    overwrite: bool = False,
     background: Literal[True],
-    timeout_seconds: float | None = None,
+    device: Any = "cpu",
+    **options: Unpack[Options],
 ) -> Future[SaveReport]: ...
 
 
@@ -72,32 +82,43 @@ def save(
     state: object,
     path: StrPath,
     *,
+    base: StrPath | None = None,
+    preset: Preset = "exact",
     zstd: bool = True,
     lossy: Patterns = None,
     keep: Patterns = None,
     overwrite: bool = False,
     background: bool = False,
+    snapshot_device_bytes: int = 0,
+    device: Any = "cpu",
     timeout_seconds: float | None = None,
 ) -> SaveReport | Future[SaveReport]:
     """Writes a compressed checkpoint, which `mxq.load` and `mxq decompress` read.
 
-    Nothing is lost, unless `lossy` names tensors. The file appears whole or not at all. One save
-    runs at a time, so this first waits for any that is in the background.
+    Nothing is lost, unless `preset` or `lossy` says so. The file appears whole or not at all. One
+    save runs at a time, so this first waits for any that is in the background.
 
     Args:
-        state: Tensors, numbers, strings and None, nested in dicts, lists and tuples.
-        path: The file to write.
-        zstd: Code the bytes with zstd. Without it, only lossy tensors shrink.
+        state: Tensors, numbers, strings, bytes and None, nested in dicts, lists and tuples.
+        path: The file to write, or its URL.
+        base: An earlier checkpoint or a model. Tensors are stored as their differences from those
+            of the same names there, so loading will need it.
+        preset: "moments" rounds Adam's moments. "compact" also rounds the change of fp32 weights
+            since the base.
+        zstd: Code the bytes with zstd. Without it, only rounded tensors shrink.
         lossy: Regular expressions. A tensor goes to MXFP8 if one is found in its name, which is
             its keys joined with dots, and if rounding would not ruin it.
         keep: Likewise, for tensors that stay exact even so. Every pattern must match a tensor.
         overwrite: Replace the file at `path`.
         background: Copy the tensors to the host's memory, and return a future of the report.
+        snapshot_device_bytes: That much of the copy is made on the GPU first, which is quicker.
+        device: Where MXFP8 is computed.
         timeout_seconds: A deadline for the whole save.
     """
-    job = Save(state, path, zstd=zstd, lossy=lossy, keep=keep, overwrite=overwrite)
+    method = Method(preset, zstd, lossy, keep, snapshot_device_bytes, device)
+    job = Save(*states.flatten(state), path, method, base=base, overwrite=overwrite)
     with Watch(checked_timeout(timeout_seconds), quiet_seconds=0) as watch:
-        return job.submit(_queue_of(os.getpid()), background, watch, session=None)
+        return job.submit(_queue_of(os.getpid()), background, watch, job.write)
 
 
 @cache
@@ -107,96 +128,103 @@ def _queue_of(_pid: int) -> SaveQueue:
 
 
 class Save:
-    """Making one finds all that is wrong with the arguments. `submit` does the work."""
+    """Making one finds all that is wrong with the arguments. `write` does the work.
+
+    Attributes:
+        input_bytes: Those of all tensors.
+        checksum: The file's, once it is written.
+    """
 
     def __init__(
         self,
-        state: object,
+        text: str,
+        leaves: list[states.Leaf],
         path: StrPath,
+        method: Method,
         *,
-        zstd: bool,
-        lossy: Patterns,
-        keep: Patterns,
-        overwrite: bool,
+        base: StrPath | None = None,
+        overwrite: bool = False,
     ) -> None:
-        self._path = checked_path(path).absolute()  # The working folder may change meanwhile.
-        self._zstd, self._overwrite = bool(zstd), bool(overwrite)
-        _native.check_can_save(self._path, self._overwrite)
-        self._text, self._leaves = states.flatten(state)
-        paths = [leaf.path for leaf in self._leaves]
-        self._named, self._kept = _matching("lossy", lossy, paths), _matching("keep", keep, paths)
+        self._text, self._leaves, self._method = text, leaves, method
+        self.path, self.overwrite = _places.fixed(path), bool(overwrite)
+        self.base = None if base is None else _places.fixed(base, "base")
+        self.input_bytes = sum(leaf.tensor.nbytes for leaf in leaves)
+        self.checksum = ""
+        _native.check_can_save(self.path, self.overwrite)
 
     def submit(
-        self, queue: SaveQueue, background: bool, watch: Watch, session: Session | None
+        self,
+        queue: SaveQueue,
+        background: bool,
+        watch: Watch,
+        work: Callable[[Watch], SaveReport],
     ) -> SaveReport | Future[SaveReport]:
-        with queue.turn(self._path, watch):
+        """`work` calls `write`."""
+        self._method.check_patterns([leaf.path for leaf in self._leaves])
+        with queue.turn(self.path, watch):
             if not background:
-                return self._run(watch, session)
-            for leaf in self._leaves:
-                leaf.tensor.snapshot()
+                return work(watch)
+            tensors = [leaf.tensor for leaf in self._leaves]
+            leave_device = _source.snapshot(tensors, self._method.device_bytes)
             watch.check()
-            return queue.start(self._path, lambda: self._run(Watch(watch.seconds_left), session))
 
-    def _run(self, watch: Watch, session: Session | None) -> SaveReport:
+            def work_later() -> SaveReport:
+                leave_device()
+                return work(Watch(watch.seconds_left))
+
+            return queue.start(self.path, work_later)
+
+    def write(self, watch: Watch) -> SaveReport:
+        method, session = self._method, self._method.session
         ties = {leaf.tensor.memory: index for index, leaf in enumerate(self._leaves)}
         tensors = [
-            (name, x.dtype.stored, x.shape, path, self._reason(path), ties[x.memory], x.readable)
+            (
+                name,
+                x.dtype.stored,
+                x.shape,
+                path,
+                *method.wish_for(path),
+                ties[x.memory],
+                x.readable,
+            )
             for name, path, x in self._leaves
         ]
-        report = json.loads(
-            _native.save(
-                tensors,
-                {states.STATE_KEY: self._text},
-                self._path,
-                self._overwrite,
-                self._zstd,
-                session.remote if session else None,
-                session.timeout_seconds if session else None,
-                watch,
-            )
+        report, self.checksum = _native.save(
+            tensors,
+            {states.STATE_KEY: self._text},
+            self.path,
+            self.overwrite,
+            method.zstd,
+            method.preset,
+            self.base,
+            method.device,
+            session.remote if session else None,
+            session.timeout_seconds if session else None,
+            watch,
         )
-        fates = [(leaf.name, report["tensors"][leaf.name]) for leaf in self._leaves]
+        return self._report(json.loads(report))
+
+    def _report(self, result: dict[str, Any]) -> SaveReport:
+        for warning in result["warnings"]:
+            logging.getLogger("mxq").warning("%s", warning)
+        fates = {leaf.name: result["tensors"][leaf.name] for leaf in self._leaves}
         return SaveReport(
-            path=self._path,
-            lossy={
-                name: fate["rowwise"]["relative_rms_error"]
-                for name, fate in fates
-                if fate["action"] == "lossy"
+            path=self.path,
+            base=self.base if "base" in result else None,
+            lossy={name: _error_of(f) for name, f in fates.items() if f["action"] == "lossy"},
+            exact={
+                name: fate.get("reason", "not named by lossy")
+                for name, fate in fates.items()
+                if fate["action"] == "exact"
             },
-            exact={name: fate["reason"] for name, fate in fates if fate["action"] == "exact"},
-            input_bytes=report["input_bytes"],
-            output_bytes=report["output_bytes"],
+            update_error=result.get("update_error"),
+            step_error=result.get("step_error"),
+            input_bytes=result["input_bytes"],
+            output_bytes=result["output_bytes"],
         )
 
-    def _reason(self, path: str) -> str | None:
-        """Why the caller wants a tensor exact. The engine may find reasons of its own."""
-        if path not in self._named:
-            return "not named by lossy"
-        return "matches keep" if path in self._kept else None
 
-
-def checked_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise InvalidArgumentError(f"path is {path!r:.80}; expected a file's name")
-    return Path(os.fsdecode(path))
-
-
-def _matching(option: str, patterns: Patterns, names: list[str]) -> set[str]:
-    if patterns is None:
-        return set()
-    if isinstance(patterns, str) or not isinstance(patterns, Iterable):
-        patterns = [patterns]
-    matched = set()
-    for pattern in patterns:
-        if pattern == "":  # It would match all, and reads like none.
-            raise InvalidArgumentError(f"{option} has an empty pattern; '.*' matches all")
-        try:
-            found = set(filter(re.compile(pattern).search, names))
-        except (re.error, TypeError) as error:
-            raise InvalidArgumentError(
-                f"{option} has the invalid pattern {pattern!r}: {error}"
-            ) from None
-        if not found:  # A mistyped `keep` would cost the tensors that it was meant for.
-            raise InvalidArgumentError(f"{option}'s pattern {pattern!r} matches no tensor")
-        matched |= found
-    return matched
+def _error_of(fate: dict[str, Any]) -> float:
+    if "rowwise" in fate:
+        return float(fate["rowwise"]["relative_rms_error"])
+    return float(fate["update_error" if "update_error" in fate else "step_error"])

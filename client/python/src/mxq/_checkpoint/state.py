@@ -1,12 +1,17 @@
 """A nested state as JSON, and tensors by name."""
 
+import importlib
+import io
 import json
+import sys
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mxq import _dtypes, _frameworks
 from mxq._errors import CheckpointError, Error, InvalidArgumentError, UnsupportedTensorError
 from mxq._frameworks import is_torch_tensor
 from mxq._source import Source
@@ -15,9 +20,15 @@ STATE_KEY = "mxq.state"
 
 _RESERVED_NAME = "__metadata__"  # By safetensors.
 _MAX_DEPTH = 100
+_SUBCLASS_ADVICE = (
+    "save DTensors with mxq.dcp.Writer; for another, torch.save what holds it into an io.BytesIO, "
+    "and put that in the state"
+)
 
 # PyTorch's state dicts hold these, and a plain dict will not do in their place.
 _DICT_CLASSES: dict[str, type[dict[Any, Any]]] = {"OrderedDict": OrderedDict, "Counter": Counter}
+
+BYTES_CLASSES: dict[str, type] = {"bytes": bytes, "bytearray": bytearray, "BytesIO": io.BytesIO}
 
 Keys = tuple[object, ...]  # The way from the top of a state to a value.
 
@@ -34,8 +45,49 @@ def flatten(state: object) -> tuple[str, list[Leaf]]:
     return text, list(flattener.leaves.values())
 
 
-def restore(text: str, fetch: Callable[[str, str | None], Any]) -> Any:
-    """`fetch` gives a tensor by its name, and by the framework that it came from."""
+@contextmanager
+def blaming_the_file() -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (ValueError, TypeError, RecursionError) as error:
+        raise CheckpointError(f"the state is invalid: {error}") from None
+
+
+def select(node: Any, wanted: set[str]) -> Any:
+    """Cuts its dicts down to the values at those paths."""
+    unmatched = set(wanted)
+    on_the_way = {outer for path in wanted for outer in _outer_paths(path)}
+
+    def cut(mapping: Any, prefix: str) -> Any:
+        kept = []
+        for key, value in mapping["dict"]:
+            path = f"{prefix}{restore(key, lambda *_: None)}"
+            if found := wanted & {path, *_outer_paths(path)}:
+                unmatched.difference_update(found)
+                kept.append([key, value])
+            if path in on_the_way and _is_dict(value):
+                inner = cut(value, f"{path}.")
+                kept += [] if found else [[key, inner]]
+        return mapping | {"dict": kept}
+
+    selected = cut(node, "") if _is_dict(node) else node
+    if unmatched:
+        raise InvalidArgumentError(f"keys has {min(unmatched)!r}, which the state lacks")
+    return selected
+
+
+def _outer_paths(path: str) -> list[str]:
+    return [path[:at] for at, letter in enumerate(path) if letter == "."]
+
+
+def _is_dict(node: object) -> bool:
+    return isinstance(node, dict) and "dict" in node
+
+
+def restore(root: Any, fetch: Callable[[str, str | None], Any]) -> Any:
+    """`fetch` gives a tensor by its name, and by what it came from."""
 
     def decode(node: Any) -> Any:
         match node:
@@ -57,16 +109,25 @@ def restore(text: str, fetch: Callable[[str, str | None], Any]) -> Any:
                 return mapping
             case {"tensor": str(name), "from": "numpy-scalar"}:
                 return fetch(name, "numpy-scalar")[()]
+            case {"tensor": str(name), "from": str(origin)} if origin in BYTES_CLASSES:
+                return BYTES_CLASSES[origin](fetch(name, origin))
+            case {"tensor": str(name), "view": str(dtype)}:
+                bits = fetch(name, "torch")
+                return bits.view(_torch_dtype(dtype)) if is_torch_tensor(bits) else bits
+            case {"dtype": str(name)}:
+                return _torch_dtype(name)
             case {"tensor": str(name)}:
                 return fetch(name, node.get("from"))
         raise CheckpointError(f"the state has a node that this mxq does not know: {node!r:.80}")
 
-    try:
-        return decode(json.loads(text))
-    except Error:
-        raise
-    except (ValueError, TypeError, RecursionError) as error:
-        raise CheckpointError(f"the state is invalid: {error}") from None
+    return decode(root)
+
+
+def _torch_dtype(name: str) -> Any:
+    torch = importlib.import_module("torch")
+    if not isinstance(dtype := vars(torch).get(name), torch.dtype):
+        raise CheckpointError(f"PyTorch {torch.__version__} has no dtype {name!r}")
+    return dtype
 
 
 class _Flattener:
@@ -95,23 +156,29 @@ class _Flattener:
             case list() | tuple():
                 items = [self.encode(v, (*keys, i), is_key=is_key) for i, v in enumerate(value)]
                 return {"list" if isinstance(value, list) else "tuple": items}
+            case _ if (torch := sys.modules.get("torch")) and isinstance(value, torch.dtype):
+                return {"dtype": _dtypes.name_of(value)}
             case _ if is_key:
                 raise UnsupportedTensorError(
                     f"{_label(keys)} has a {type(value).__name__} as a key; "
-                    "expected a string, a number, None or a tuple of them"
+                    "expected a string, a number, a PyTorch dtype, None or a tuple of them"
                 )
             case Mapping():
                 return self._encode_mapping(value, keys)
+            case bytes() | bytearray() | io.BytesIO():
+                origin = next(k for k, kind in BYTES_CLASSES.items() if isinstance(value, kind))
+                held = value.getvalue() if isinstance(value, io.BytesIO) else value
+                return self._add(np.frombuffer(bytes(held), np.uint8), keys, origin)
             case np.ndarray():
                 return self._add(value, keys, "numpy")
             case _ if is_torch_tensor(value):
-                return self._add(value, keys, "torch")
+                return self._add_torch(value, keys)
             case _ if hasattr(value, "__dlpack__"):
                 return self._add(value, keys, "numpy")
         hint = "; pass its .state_dict()" if hasattr(value, "state_dict") else ""
         raise UnsupportedTensorError(
             f"{_label(keys)} is a {type(value).__name__}{hint}. Without pickle, a state holds only "
-            "tensors, numbers, strings, None, dicts, lists and tuples"
+            "tensors, numbers, strings, bytes, None, dicts, lists and tuples"
         )
 
     def _encode_mapping(self, mapping: Mapping[Any, object], keys: Keys) -> dict[str, object]:
@@ -128,6 +195,14 @@ class _Flattener:
         if isinstance(mapping, OrderedDict) and isinstance(versions, Mapping):
             node["_metadata"] = self.encode(versions, (*keys, "_metadata"))
         return node
+
+    def _add_torch(self, tensor: Any, keys: Keys) -> dict[str, str]:
+        plain = _frameworks.torch_support.adopt(tensor, _label(keys), _SUBCLASS_ADVICE)
+        if plain.dtype in _dtypes.BY_NATIVE or plain.element_size() != 1:
+            return self._add(plain, keys, "torch")
+        # It packs values of less than a byte.
+        bits = plain.detach().view(_frameworks.torch_support.native(_dtypes.U8))
+        return self._add(bits, keys, "torch") | {"view": _dtypes.name_of(plain.dtype)}
 
     def _add(self, tensor: object, keys: Keys, origin: str) -> dict[str, str]:
         path = ".".join(map(str, keys)).encode(errors="backslashreplace").decode()

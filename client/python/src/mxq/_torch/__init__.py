@@ -2,7 +2,7 @@
 
 from torch import Tensor, from_numpy, get_num_threads
 
-from mxq._torch import layers, operators
+from mxq._torch import layers, operators, transfers
 from mxq._torch.gpu import borrow, run_on_gpu
 from mxq._torch.mx_tensor import from_torchao, to_torchao
 from mxq._torch.operators import is_watched
@@ -24,4 +24,5 @@ __all__ = [
     "operators",
     "run_on_gpu",
     "to_torchao",
+    "transfers",
 ]

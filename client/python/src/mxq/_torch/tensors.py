@@ -15,6 +15,7 @@ NATIVE = {dtype: getattr(torch, dtype.name) for dtype in _dtypes.ALL if hasattr(
 _dtypes.BY_NATIVE.update({theirs: ours for ours, theirs in NATIVE.items()})
 
 _PLAIN_CLASSES = torch.Tensor, torch.nn.Parameter
+_SUBCLASS_ADVICE = "pass a plain tensor, such as a DTensor's .to_local() or .full_tensor()"
 
 
 def native(dtype: Dtype) -> Any:
@@ -27,10 +28,10 @@ def new_on_host(dtype: Dtype, shape: tuple[int, ...]) -> Any:
     return torch.empty(shape, dtype=native(dtype), device="cpu")
 
 
-def adopt(tensor: Any, label: str) -> Any:
-    """A tensor whose memory holds its values."""
+def adopt(tensor: Any, label: str, advice: str = _SUBCLASS_ADVICE) -> Any:
+    """A tensor whose memory holds its values. `advice` is for a subclass that has none."""
     if type(tensor) not in _PLAIN_CLASSES:
-        tensor = _unwrap(tensor, label)
+        tensor = _unwrap(tensor, label, advice)
     if tensor.is_meta:
         problem = "is on the meta device, and has no values"
     elif tensor.is_quantized:
@@ -49,16 +50,13 @@ def adopt(tensor: Any, label: str) -> Any:
     raise UnsupportedTensorError(f"{label} {problem}")
 
 
-def _unwrap(tensor: Any, label: str) -> Any:
+def _unwrap(tensor: Any, label: str, advice: str) -> Any:
     if torch.nn.parameter.is_lazy(tensor):
         raise UnsupportedTensorError(f"{label} is lazy, and has no values until its module has run")
     if type(tensor).__name__ == "AsyncCollectiveTensor":  # As an all-to-all gives its tokens.
         return tensor.wait()
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise UnsupportedTensorError(
-            f"{label} is a {type(tensor).__name__}; pass a plain tensor, "
-            "such as a DTensor's .to_local() or .full_tensor()"
-        )
+        raise UnsupportedTensorError(f"{label} is a {type(tensor).__name__}; {advice}")
     return tensor.as_subclass(torch.Tensor)
 
 

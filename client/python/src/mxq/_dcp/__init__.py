@@ -1,0 +1,1 @@
+"""What mxq.dcp is made of. It needs PyTorch."""

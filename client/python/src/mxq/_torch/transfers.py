@@ -1,0 +1,66 @@
+"""Tensors on their way between a device and a checkpoint."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from mxq._dtypes import Dtype
+from mxq._errors import InvalidArgumentError
+from mxq._torch.tensors import native, wait_for_device
+
+
+def copy_on_device(tensors: Sequence[Any]) -> list[Any]:
+    copies = [each.clone(memory_format=torch.contiguous_format) for each in tensors]
+    for stream in {torch.cuda.current_stream(each.device) for each in tensors if each.is_cuda}:
+        stream.synchronize()
+    return copies
+
+
+def copy_to_host(tensors: Sequence[Any]) -> list[Any]:
+    """As NumPy arrays. All work that writes to the tensors must have run.
+
+    The copies have streams of their own, and so hold up no other thread's kernels. PyTorch keeps
+    their pinned memory for the next, since pinning takes many times as long as copying.
+    """
+    with ExitStack() as stack:
+        for device in {each.device for each in tensors if each.is_cuda}:
+            stack.enter_context(torch.cuda.stream(stream := torch.cuda.Stream(device)))
+            stack.callback(stream.synchronize)
+        copies = [_start_copy(each) for each in tensors]
+    return [each.numpy() for each in copies]
+
+
+def _start_copy(tensor: Any) -> Any:
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
+    return copy.copy_(tensor, non_blocking=tensor.is_cuda)
+
+
+def checked_device(device: object) -> Any:
+    try:
+        found = torch.empty(0, device=device).device
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise InvalidArgumentError(f"device is {device!r}: {error}") from None
+    if found.type == "meta":
+        raise InvalidArgumentError("device is 'meta', which holds no values")
+    return found
+
+
+def new_on_device(dtype: Dtype, shape: tuple[int, ...], device: Any) -> Any:
+    tensor = torch.empty(shape, dtype=native(dtype), device=device)
+    wait_for_device(
+        tensor
+    )  # Its memory's last owner may have work queued, and others will fill it.
+    return tensor
+
+
+def writer_to(tensor: Any) -> Callable[[int, memoryview], None]:
+    """What fills a contiguous tensor's bytes, from any thread."""
+    flat = tensor.view(-1).view(torch.uint8)
+
+    def write(start: int, piece: memoryview) -> None:
+        with torch.inference_mode():  # The caller's thread may have made the tensor in that mode.
+            flat[start : start + len(piece)].copy_(torch.frombuffer(piece, dtype=torch.uint8))
+
+    return write
