@@ -1,7 +1,9 @@
 set(CMAKE_UNITY_BUILD OFF) # Highway includes each file again for each instruction set.
 
 mxq_library(cpu
-  SOURCES dequantize.cc groups.cc matmul.cc quantize.cc scale_table.cc tasks.cc tile_scales.cc
+  SOURCES
+    dequantize.cc groups.cc matmul.cc quantize.cc scale_table.cc tasks.cc tile_codes.cc
+    tile_scales.cc
   PUBLIC mxq::plan
   PRIVATE hwy::hwy)
 

@@ -2,6 +2,7 @@
 #include <cstdint>
 
 #include "mxq/kernels/cpu/kernels.h"
+#include "mxq/kernels/cpu/tile_codes.h"
 #include "mxq/kernels/format/scale_layout.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -59,23 +60,23 @@ void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
   const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kColwiseScales]) +
                        tile.group.ColwiseScalesOffset(layout, plan.cols());
   const bool is_transposed = plan.encoding().transpose_colwise;
-  const int64_t stride = buffers.RowStride(plan, Part::kColwiseData);
+  TileCodes transposed;
+  if (is_transposed) {
+    transposed.LoadTransposed(tile, CodesOf(plan, buffers),
+                              buffers.RowStride(plan, Part::kColwiseData));
+  }
   ScaleTable<kTileCols> columns = {};
-  uint8_t strip[kBlockSize * kStripStride];
   for (int row = 0; row < tile.rows; ++row) {
     if (row % kBlockSize == 0) {
       const uint8_t* blocks = scales + grid.BlockOffset((tile.first_row + row) / kBlockSize);
       for (int col = 0; col < tile.cols; ++col) {
         columns.CopyDecoding(col, table, blocks[grid.LineOffset(tile.first_col + col)]);
       }
-      if (is_transposed) {
-        Transpose(CodesOf(plan, buffers) + tile.first_col * stride + tile.RowInTensor(row), stride,
-                  tile.cols, std::min(tile.rows - row, kBlockSize), strip, kStripStride);
-      }
     }
     BlockRun run = RowOf(plan, buffers, tile, row);
-    if (is_transposed) run.first_input = row % kBlockSize * kStripStride;
-    DecodeRun<kType>(plan, buffers, is_transposed ? strip : CodesOf(plan, buffers), run,
+    if (is_transposed) run.first_input = 0;
+    DecodeRun<kType>(plan, buffers, is_transposed ? transposed.row(row) : CodesOf(plan, buffers),
+                     run,
                      [&](int64_t col) HWY_ATTR { return ColumnScales<kTileCols>{columns, col}; });
   }
 }

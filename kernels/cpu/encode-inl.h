@@ -15,40 +15,42 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
-// Fills a vector of entries, from `index` on, for encoding under `scales`.
+// Fills `count` entries, in whole blocks, for encoding under `scales`.
 template <int kSize>
-HWY_INLINE void TabulateEncoding(const ElementFormat& format, Ints scales, int index,
-                                 ScaleTable<kSize>& table) {
-  constexpr int kBinade = 1 << kKeyMantissaBits;
-  const auto is_nan = hn::Eq(scales, Splat(kNanScale));
-  // Under a scale below the bias, even a subnormal value can have a normal code.
-  const auto needs_floats = hn::Or(is_nan, hn::Lt(scales, Splat(format.bias)));
-  const Ints rebias = hn::IfThenZeroElse(
-      needs_floats, hn::ShiftLeft<kKeyMantissaBits>(hn::Sub(scales, Splat(format.bias))));
-  const Ints zero_until = hn::Max(hn::Sub(rebias, Splat(format.mantissa_bits * kBinade)), Splat(0));
-  StoreInts(rebias, table.rebias + index);
-  StoreInts(hn::IfThenElse(is_nan, Splat(-1), zero_until), table.zero_until + index);
-  StoreInts(hn::IfThenElse(needs_floats, Splat(kKeyMagnitude), hn::Add(rebias, Splat(kBinade - 1))),
-            table.subnormal_until + index);
-
-  // For the error meter: the largest key that is not clipped. It is below all but zero's under a
-  // scale so far from one that the squares of values, or of their errors, would not fit fp32.
-  constexpr int kLeastOrdinary = kF32Bias - 38;
-  constexpr int kMostOrdinary = kF32Bias + 38;
-  const auto ordinary = hn::And(hn::Gt(scales, Splat(kLeastOrdinary + format.bias - 2)),
-                                hn::Lt(scales, Splat(kMostOrdinary)));
-  const Ints largest = Splat(format.largest_code << (kKeyMantissaBits - format.mantissa_bits));
-  StoreInts(
-      hn::IfThenElse(is_nan, Splat(-1), hn::IfThenElseZero(ordinary, hn::Add(rebias, largest))),
-      table.finite_until + index);
-
-  const auto store_factor = [&](Ints bits, float* field) HWY_ATTR {
-    hn::StoreU(FromBits(hn::IfThenElse(is_nan, Splat(kF32NanBits), bits)), FloatTag(),
-               field + index);
-  };
-  const Ints exponents = hn::ShiftLeft<kF32MantissaBits>(scales);
-  store_factor(hn::Max(exponents, Splat(ScaleBits(0))), table.value);
-  store_factor(hn::Sub(Splat(InverseScaleBits(0)), exponents), table.inverse);
+void TabulateEncoding(const ElementFormat format, const uint8_t* scales, int count,
+                      ScaleTable<kSize>& table) {
+  const KeyTag tag;
+  const ByteTag bytes;
+  const int binade = 1 << format.mantissa_bits;
+  const int below_half_step = (1 << (DroppedKeyBits(format) - 1)) - 1;
+  for (int i = 0; i < RoundUp(count, kBlockSize); i += kByteLanes) {
+    // Under a small scale, a subnormal value can have a normal code, and a zero would not be told
+    // from a subnormal code. There a rebias of one rounds zero to -1, and all else is unsure.
+    const auto tabulate_rebias = [&](int at) HWY_ATTR {
+      const Keys wide = hn::PromoteTo(tag, hn::LoadU(hn::Rebind<uint8_t, KeyTag>(), scales + at));
+      const Keys shift = hn::Sub(wide, hn::Set(tag, format.bias));
+      const auto is_nan = hn::Eq(wide, hn::Set(tag, kNanScale));
+      const auto needs_floats =
+          hn::Or(is_nan, hn::Lt(shift, hn::Set(tag, format.mantissa_bits + 1)));
+      const Keys rebias =
+          hn::Sub(hn::ShiftLeft<kKeyMantissaBits>(shift), hn::Set(tag, below_half_step));
+      hn::StoreU(hn::IfThenElse(needs_floats, hn::Set(tag, 1), rebias), tag, table.rebias + at);
+      return hn::Add(hn::VecFromMask(tag, needs_floats), hn::VecFromMask(tag, is_nan));
+    };
+    // Under a NaN this is -2, so that not even zero is sure.
+    const Bytes zero_until = Narrow(tabulate_rebias(i), tabulate_rebias(i + kKeyLanes));
+    const auto is_usual = hn::Eq(zero_until, hn::Zero(bytes));
+    hn::StoreU(
+        hn::IfThenElse(is_usual, hn::Set(bytes, -format.mantissa_bits * binade - 1), zero_until),
+        bytes, table.zero_until + i);
+    hn::StoreU(hn::IfThenElse(is_usual, hn::Set(bytes, binade - 1), hn::Set(bytes, INT8_MAX)),
+               bytes, table.unsure_until + i);
+  }
+  for (int i = 0; i < RoundUp(count, kBlockSize); i += kFloatLanes) {
+    const Ints wide = LoadInts(scales + i);
+    const Ints inverse = hn::Sub(Splat(InverseScaleBits(0)), hn::ShiftLeft<kF32MantissaBits>(wide));
+    hn::StoreU(FactorOf(wide, inverse), FloatTag(), table.inverse + i);
+  }
 }
 
 template <Dtype kType>
@@ -56,54 +58,42 @@ class Encoder {
  public:
   explicit Encoder(const ElementFormat& format)
       : format_(format),
-        largest_(
-            hn::Set(KeyTag(), format.largest_code << (kKeyMantissaBits - format.mantissa_bits))),
-        to_upper_byte_(hn::Set(KeyTag(), 2 << format.mantissa_bits)),
-        lost_zero_(hn::Set(ByteTag(), LostZero(format))) {}
+        largest_(hn::Set(ByteTag(), format.largest_code)),
+        sign_of_zero_(hn::Set(ByteTag(), format.has_negative_zero() ? INT8_MIN : 0)) {}
 
-  // `scales` is a OneScale or a ColumnScales.
+  // `block` is at `col` of `keys`. `scales` is a OneScale or a ColumnScales.
   template <typename Scales>
-  HWY_INLINE void Encode(const Stored<kType>* block, const int16_t* keys, const Scales& scales,
-                         uint8_t* codes) const {
+  HWY_INLINE void Encode(const Stored<kType>* block, const KeyRow& keys, int64_t col,
+                         const Scales& scales, uint8_t* codes) const {
     const ByteTag bytes;
-    Keys unsure = hn::Zero(KeyTag());
-    for (int lane = 0; lane < kBlockSize; lane += 2 * kKeyLanes) {
-      const Keys low = EncodeKeys(keys, scales, lane, unsure);
-      const Keys high = EncodeKeys(keys, scales, lane + kKeyLanes, unsure);
-      const auto both = hn::ConcatOdd(bytes, hn::BitCast(bytes, high), hn::BitCast(bytes, low));
-      hn::StoreU(hn::IfThenZeroElse(hn::Eq(both, lost_zero_), both), bytes, codes + lane);
+    Bytes unsure = hn::Zero(bytes);
+    for (int lane = 0; lane < kBlockSize; lane += kByteLanes) {
+      const Bytes rounded = Narrow(Round(keys.magnitudes(col), scales, lane),
+                                   Round(keys.magnitudes(col), scales, lane + kKeyLanes));
+      const auto nonzero = hn::Gt(rounded, scales.Get(bytes, scales.table.zero_until, lane));
+      const auto normal = hn::Gt(rounded, scales.Get(bytes, scales.table.unsure_until, lane));
+      unsure = hn::Or(unsure, hn::VecFromMask(bytes, hn::AndNot(normal, nonzero)));
+      const Bytes signs = hn::Load(bytes, keys.signs(col + lane));
+      hn::StoreU(hn::IfThenElse(normal, hn::Or(hn::Min(rounded, largest_), signs),
+                                hn::And(signs, sign_of_zero_)),
+                 bytes, reinterpret_cast<int8_t*>(codes + lane));
     }
     // One Gaussian block in 400 has a subnormal code.
     if (HWY_UNLIKELY(!NoneMarked(unsure))) EncodeFloats(block, scales, format_, codes);
   }
 
  private:
-  using ByteTag = hn::Repartition<uint8_t, KeyTag>;
-
   // The code that must become 0: that of -0, if the type has no such value.
   static uint8_t LostZero(const ElementFormat& format) {
     return format.has_negative_zero() ? 0 : kCodeSignBit;
   }
 
-  // Gives normal and zero codes in each lane's upper byte, and marks any other lane in `unsure`.
+  // The magnitudes of codes, as if the element's exponent had no bounds.
   template <typename Scales>
-  HWY_INLINE Keys EncodeKeys(const int16_t* block, const Scales& scales, int lane,
-                             Keys& unsure) const {
-    const KeyTag tag;
-    const hn::RebindToUnsigned<KeyTag> unsigned_tag;
-    const Keys keys = hn::Load(tag, block + lane);
-    const Keys magnitudes = MagnitudesOf(keys);
-    const auto nonzero = hn::Gt(magnitudes, scales.Get(tag, scales.table.zero_until, lane));
-    const auto normal = hn::Gt(magnitudes, scales.Get(tag, scales.table.subnormal_until, lane));
-    unsure = hn::Or(unsure, hn::VecFromMask(tag, hn::AndNot(normal, nonzero)));
-
-    const Keys rebias = scales.Get(tag, scales.table.rebias, lane);
-    const Keys scaled = hn::BitCast(tag, hn::SaturatedSub(hn::BitCast(unsigned_tag, magnitudes),
-                                                          hn::BitCast(unsigned_tag, rebias)));
-    const Keys exact = hn::Mul(hn::Min(scaled, largest_), to_upper_byte_);
-    const Keys is_odd = hn::And(hn::ShiftRight<8>(exact), hn::Set(tag, 1));
-    const Keys rounded = hn::Add(hn::Add(exact, hn::Set(tag, 0x7F)), is_odd);
-    return hn::Or(rounded, hn::Xor(keys, magnitudes));
+  HWY_INLINE Keys Round(const int16_t* magnitudes, const Scales& scales, int lane) const {
+    const Keys rebias = scales.Get(KeyTag(), scales.table.rebias, lane);
+    return hn::ShiftRightSame(hn::Sub(hn::Load(KeyTag(), magnitudes + lane), rebias),
+                              DroppedKeyBits(format_));
   }
 
   // Right for every value, at a third of the speed.
@@ -123,9 +113,8 @@ class Encoder {
   }
 
   ElementFormat format_;
-  Keys largest_;
-  Keys to_upper_byte_;
-  hn::Vec<ByteTag> lost_zero_;
+  Bytes largest_;
+  Bytes sign_of_zero_;
 };
 
 }  // namespace mxq::cpu::HWY_NAMESPACE

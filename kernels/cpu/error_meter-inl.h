@@ -99,6 +99,31 @@ class ErrorMeter {
         half_step_(Splat(1U << (kF32MantissaBits - format.mantissa_bits - 1))),
         kept_bits_(Splat(~0U << (kF32MantissaBits - format.mantissa_bits))) {}
 
+  // Adds what measuring needs to the entries that TabulateEncoding filled.
+  template <int kSize>
+  static void Tabulate(const ElementFormat format, const uint8_t* scales, int count,
+                       ScaleTable<kSize>& table) {
+    // Under a scale further from one, the squares of values or of errors would not fit fp32.
+    constexpr int kLeastOrdinary = kF32Bias - 38;
+    constexpr int kMostOrdinary = kF32Bias + 38;
+    // As a KeyRow has it.
+    const int largest = (format.largest_code << DroppedKeyBits(format)) + format.largest_code % 2;
+    for (int i = 0; i < RoundUp(count, kBlockSize); i += kFloatLanes) {
+      const Ints wide = LoadInts(scales + i);
+      const auto ordinary = hn::And(hn::Gt(wide, Splat(kLeastOrdinary + format.bias - 2)),
+                                    hn::Lt(wide, Splat(kMostOrdinary)));
+      const Ints rebias = hn::ShiftLeft<kKeyMantissaBits>(hn::Sub(wide, Splat(format.bias)));
+      const Ints subnormal_until = hn::Add(rebias, Splat((1 << kKeyMantissaBits) - 1));
+      StoreInts(hn::IfThenElse(ordinary, subnormal_until, Splat(kKeyMagnitude)),
+                table.subnormal_until + i);
+      StoreInts(hn::IfThenElse(hn::Eq(wide, Splat(kNanScale)), Splat(-1),
+                               hn::Add(rebias, Splat(largest))),
+                table.finite_until + i);
+      const Ints value = hn::Max(hn::ShiftLeft<kF32MantissaBits>(wide), Splat(ScaleBits(0)));
+      hn::StoreU(FactorOf(wide, value), FloatTag(), table.value + i);
+    }
+  }
+
   template <Dtype kType, typename Scales>
   HWY_INLINE void Measure(const Stored<kType>* block, const int16_t* keys, const Scales& scales,
                           const uint8_t* codes) {
@@ -129,7 +154,7 @@ class ErrorMeter {
     const KeyTag tag;
     Keys odd = hn::Zero(tag);
     for (int i = 0; i < kBlockSize; i += kKeyLanes) {
-      const Keys magnitudes = MagnitudesOf(hn::Load(tag, keys + i));
+      const Keys magnitudes = hn::Load(tag, keys + i);
       const auto normal = hn::Gt(magnitudes, scales.Get(tag, scales.table.subnormal_until, i));
       const auto nonzero = hn::Gt(magnitudes, hn::Zero(tag));
       const auto too_large = hn::Gt(magnitudes, scales.Get(tag, scales.table.finite_until, i));
@@ -166,6 +191,8 @@ struct NoMeter {
 
   NoMeter(const ElementFormat& /*format*/, Sums& /*sums*/) {}
 
+  template <typename... Args>
+  static void Tabulate(const Args&... /*scales*/) {}
   template <Dtype kType, typename... Args>
   void Measure(const Args&... /*block*/) {}
   void Finish() const {}

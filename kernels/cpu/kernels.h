@@ -68,22 +68,6 @@ inline constexpr int kTileLines = 192;
 
 inline constexpr int kTileStrips = kBandRows / kBlockSize;
 
-// Between the rows of a strip of codes that is transposed. It spreads a column over the cache's
-// sets.
-inline constexpr int kStripStride = kTileCols + 64;
-
-inline void Transpose(const uint8_t* from, int64_t from_stride, int rows, int cols, uint8_t* to,
-                      int64_t to_stride) {
-  constexpr int kSide = kBlockSize;  // A square of this side stays in the cache.
-  for (int left = 0; left < cols; left += kSide) {
-    for (int row = 0; row < rows; ++row) {
-      for (int col = left; col < std::min(left + kSide, cols); ++col) {
-        to[col * to_stride + row] = from[row * from_stride + col];
-      }
-    }
-  }
-}
-
 Statistics Quantize(const Plan& plan, const Buffers& buffers, const BlockRange& blocks);
 Statistics Quantize(const Plan& plan, const Buffers& buffers, const Tile& tile);
 void Dequantize(const Plan& plan, const Buffers& buffers, const BlockRange& blocks);

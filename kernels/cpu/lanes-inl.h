@@ -16,6 +16,7 @@
 #include "hwy/highway.h"
 #include "mxq/kernels/cpu/scale_table.h"
 #include "mxq/kernels/format/element.h"
+#include "mxq/kernels/format/scale.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
@@ -26,12 +27,15 @@ namespace hn = hwy::HWY_NAMESPACE;
 using KeyTag = hn::CappedTag<int16_t, kBlockSize / 2>;
 using FloatTag = hn::Repartition<float, KeyTag>;
 using IntTag = hn::Repartition<int32_t, KeyTag>;
+using ByteTag = hn::Repartition<int8_t, KeyTag>;
 using Keys = hn::Vec<KeyTag>;
 using Floats = hn::Vec<FloatTag>;
 using Ints = hn::Vec<IntTag>;
+using Bytes = hn::Vec<ByteTag>;
 
 inline constexpr int kKeyLanes = hn::MaxLanes(KeyTag());
 inline constexpr int kFloatLanes = hn::MaxLanes(FloatTag());
+inline constexpr int kByteLanes = hn::MaxLanes(ByteTag());
 
 // How a Dtype is held in memory.
 template <Dtype kType>
@@ -52,9 +56,17 @@ HWY_INLINE Floats FromBits(Ints bits) { return hn::BitCast(FloatTag(), bits); }
 HWY_INLINE auto IntMask(hn::Mask<FloatTag> mask) { return hn::RebindMask(IntTag(), mask); }
 
 // For lanes that are each all zeros or all ones. Bytes are the cheapest to test.
-HWY_INLINE bool NoneMarked(Keys marks) {
-  const hn::Repartition<uint8_t, KeyTag> bytes;
-  return hn::AllFalse(bytes, hn::MaskFromVec(hn::BitCast(bytes, marks)));
+HWY_INLINE bool NoneMarked(Bytes marks) { return hn::AllFalse(ByteTag(), hn::MaskFromVec(marks)); }
+HWY_INLINE bool NoneMarked(Keys marks) { return NoneMarked(hn::BitCast(ByteTag(), marks)); }
+
+// Saturates. Highway 1.0 can narrow only one vector at a time, which takes five instructions.
+HWY_INLINE Bytes Narrow(Keys low, Keys high) {
+#if HWY_TARGET == HWY_AVX2
+  return Bytes{_mm256_permute4x64_epi64(_mm256_packs_epi16(low.raw, high.raw), 0b11'01'10'00)};
+#else
+  const hn::Half<ByteTag> half;
+  return hn::Combine(ByteTag(), hn::DemoteTo(half, high), hn::DemoteTo(half, low));
+#endif
 }
 
 template <typename T>
@@ -166,6 +178,11 @@ HWY_INLINE void StoreResults(Floats low, Floats high, Stored<kType>* to) {
     StoreFloats<kType>(low, to);
     StoreFloats<kType>(high, to + kFloatLanes);
   }
+}
+
+// A ScaleTable's fp32 entries: these bits, or NaN under the scale that is one.
+HWY_INLINE Floats FactorOf(Ints scales, Ints bits) {
+  return FromBits(hn::IfThenElse(hn::Eq(scales, Splat(kNanScale)), Splat(kF32NanBits), bits));
 }
 
 // Two ways to give a vector its scales from a ScaleTable: a rowwise block has one entry for all of

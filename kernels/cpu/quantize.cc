@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <span>
+#include <numeric>
 
 #include "hwy/cache_control.h"
 #include "mxq/kernels/cpu/kernels.h"
+#include "mxq/kernels/cpu/tile_codes.h"
 #include "mxq/kernels/cpu/tile_scales.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,6 +15,7 @@
 #include "mxq/kernels/cpu/encode-inl.h"
 #include "mxq/kernels/cpu/error_meter-inl.h"
 #include "mxq/kernels/cpu/fusion-inl.h"
+#include "mxq/kernels/cpu/maxima-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
@@ -23,9 +25,15 @@ template <typename Value>
 struct Run {
   const Value* values = nullptr;
   int count = 0;
-  // Values that will be wanted soon. Keys are loaded in a burst, so these are fetched meanwhile.
-  const Value* upcoming = nullptr;
   KeyRow keys;
+};
+
+// Where a run's codes go, and the memory to fetch meanwhile because it will be wanted soon.
+template <typename Value>
+struct Destination {
+  uint8_t* codes;
+  const uint8_t* upcoming_codes;
+  const Value* upcoming_values;
 };
 
 // Quantizes runs in one direction, and keeps its statistics.
@@ -37,9 +45,9 @@ class RunQuantizer {
   explicit RunQuantizer(const QuantizeSpec& spec)
       : formula_(FormulaOf(spec.rule, spec.encoding.element)),
         format_(FormatOf(spec.encoding.element)) {
-    for (int scale = 0; scale < 256; scale += kFloatLanes) {
-      TabulateEncoding(format_, hn::Iota(IntTag(), scale), scale, table_);
-    }
+    uint8_t every_scale[256];
+    std::iota(every_scale, std::end(every_scale), 0);
+    Tabulate(every_scale, std::size(every_scale), table_);
   }
 
   DirectionStatistics statistics() const {
@@ -48,36 +56,37 @@ class RunQuantizer {
     return statistics;
   }
 
-  void ChooseScales(const Run<Value>& run, uint8_t (&scales)[KeyRow::kBlocks]) const {
-    run.keys.RowwiseScales(formula_, run.count, scales);
+  void ChooseScales(BlockMaxima& maxima, int count, uint8_t* scales) const {
+    maxima.ChooseScales(formula_, count, scales);
   }
 
-  void Rowwise(const Run<Value>& run, const uint8_t (&scales)[KeyRow::kBlocks], uint8_t* codes) {
+  void Rowwise(const Run<Value>& run, const uint8_t* scales, const Destination<Value>& to) {
     CountNonfinite(scales, CeilDiv(run.count, kBlockSize));
-    Encode(run, codes, [&table = table_, &scales](size_t col) HWY_ATTR {
+    Encode(run, to, [&table = table_, scales](size_t col) HWY_ATTR {
       return OneScale{table, scales[col / kBlockSize]};
     });
   }
 
-  // From the largest key of each column, in whole blocks with zeros past `count`.
-  void ChooseScales(const int16_t* largest, int count, uint8_t* scales,
+  void ChooseScales(const ColumnMaxima& maxima, int count, uint8_t* scales,
                     ScaleTable<kTileCols>& columns) {
-    const ScaleFormula formula = formula_;
-    const ElementFormat format = format_;
-    for (int col = 0; col < RoundUp(count, kBlockSize); col += kFloatLanes) {
-      const Ints chosen = ScalesOf(formula, LoadInts(largest + col));
-      StoreInts(chosen, scales + col);
-      TabulateEncoding(format, chosen, col, columns);
-    }
+    maxima.ChooseScales(formula_, count, scales);
+    Tabulate(scales, count, columns);
     CountNonfinite(scales, count);
   }
 
-  void Colwise(const Run<Value>& run, const ScaleTable<kTileCols>& columns, uint8_t* codes) {
-    Encode(run, codes,
+  void Colwise(const Run<Value>& run, const ScaleTable<kTileCols>& columns,
+               const Destination<Value>& to) {
+    Encode(run, to,
            [&columns](int64_t col) HWY_ATTR { return ColumnScales<kTileCols>{columns, col}; });
   }
 
  private:
+  template <int kSize>
+  void Tabulate(const uint8_t* scales, int count, ScaleTable<kSize>& table) const {
+    TabulateEncoding(format_, scales, count, table);
+    Meter::Tabulate(format_, scales, count, table);
+  }
+
   void CountNonfinite(const uint8_t* scales, int count) {
     if (count <= 0 || std::memchr(scales, kNanScale, count) == nullptr) return;
     nonfinite_blocks_ += std::count(scales, scales + count, kNanScale);
@@ -85,18 +94,19 @@ class RunQuantizer {
 
   // The loop reads only locals. A store of bytes would force members to be loaded again.
   template <typename ScalesAt>
-  void Encode(const Run<Value>& run, uint8_t* codes, const ScalesAt scales_at) {
+  HWY_NOINLINE void Encode(const Run<Value>& run, const Destination<Value> to,
+                           const ScalesAt scales_at) {
     const Encoder<kType> encoder(format_);
-    const Value* const upcoming = run.upcoming;
     Meter meter(format_, sums_);
-    MapBlocks(run.values, run.count, codes,
+    MapBlocks(run.values, run.count, to.codes,
               [&](const Value* in, uint8_t* out, int64_t col) HWY_ATTR {
                 for (int i = 0; i < kBlockSize; i += 64 / sizeof(Value)) {
-                  hwy::Prefetch(upcoming + col + i);
+                  hwy::Prefetch(to.upcoming_values + col + i);
                 }
+                hwy::Prefetch(to.upcoming_codes + col);
                 const auto scales = scales_at(col);
-                encoder.Encode(in, run.keys.at(col), scales, out);
-                meter.template Measure<kType>(in, run.keys.at(col), scales, out);
+                encoder.Encode(in, run.keys, col, scales, out);
+                meter.template Measure<kType>(in, run.keys.magnitudes(col), scales, out);
               });
     meter.Finish();
   }
@@ -118,15 +128,20 @@ Statistics QuantizeWork(const Plan& plan, const Buffers& buffers, const BlockRan
   // The next run follows this one, unless a row is one run and has a gap after it.
   const int64_t ahead = stride != plan.cols() && plan.cols() <= kTileCols ? stride : kTileCols;
   RunQuantizer<kType, Meter> quantizer(plan.spec());
+  const ElementFormat format = FormatOf(plan.encoding().element);
+  const int64_t codes_end = plan.rows() * plan.cols();
   Run<Stored<kType>> run;
+  BlockMaxima maxima;
   blocks.ForEachRun(plan, buffers, [&](const BlockRun& at) HWY_ATTR {
     run.values = values + at.first_input;
     run.count = at.values;
-    run.upcoming = values + std::min(at.first_input + ahead, end - at.values);
-    run.keys.template Load<kType>(run.values, at.values);
-    uint8_t run_scales[KeyRow::kBlocks];
-    quantizer.ChooseScales(run, run_scales);
-    quantizer.Rowwise(run, run_scales, codes + at.first_value);
+    run.keys.template Load<kType>(run.values, at.values, format, maxima);
+    uint8_t run_scales[kTileCols / kBlockSize];
+    quantizer.ChooseScales(maxima, at.values, run_scales);
+    quantizer.Rowwise(run, run_scales,
+                      {codes + at.first_value,
+                       codes + std::min(at.first_value + kTileCols, codes_end - at.values),
+                       values + std::min(at.first_input + ahead, end - at.values)});
     std::copy_n(run_scales, CeilDiv(at.values, kBlockSize), scales + at.first_block);
   });
   return {.rowwise = quantizer.statistics()};
@@ -150,6 +165,10 @@ class TileQuantizer {
       QuantizeStrip(top, std::min(top + kBlockSize, tile_.rows));
     }
     scales_.Store(plan_, buffers_, tile_);
+    if (plan_.encoding().transpose_colwise) {
+      transposed_.StoreTransposed(
+          tile_, static_cast<uint8_t*>(buffers_.outputs[Part::kColwiseData]), plan_.rows());
+    }
     if (plan_.spec().fusion.dbias) {
       std::copy_n(
           fuser_.column_sums(), tile_.cols,
@@ -165,32 +184,39 @@ class TileQuantizer {
   void QuantizeStrip(int top, int bottom) {
     const Direction direction = plan_.encoding().direction;
     const bool is_square = plan_.spec().block == ScaleBlock::k32x32;
-    const bool comes_back = HasColwise(direction) || is_square;
-    int16_t largest[kTileCols] = {};
-    for (int row = top; row < bottom; ++row) {
-      const int slot = comes_back ? row - top : 0;
-      Run<Value>& run = strip_[slot];
-      run.values = fuser_.Fuse(row, activated_[slot]);
-      run.count = tile_.cols;
-      run.upcoming = Upcoming(row + 1);
-      run.keys.template Load<kType>(run.values, run.count);
-      if (comes_back) run.keys.Raise(run.count, largest);
-      if (!HasRowwise(direction) || is_square) continue;
-      rowwise_.ChooseScales(run, scales_.of_rows[row]);
-      rowwise_.Rowwise(run, scales_.of_rows[row], Output(Part::kRowwiseData, row));
+    if (!HasColwise(direction) && !is_square) {
+      for (int row = top; row < bottom; ++row) QuantizeRow(row, /*slot=*/0);
+      return;
     }
-    if (!comes_back) return;
-    if (is_square) SpreadOverSquares(largest);
-    colwise_.ChooseScales(largest, tile_.cols, scales_.of_strips[top / kBlockSize], columns_);
+    ColumnMaxima maxima;
+    for (int row = top; row < bottom; ++row) {
+      if (HasRowwise(direction) && !is_square) {
+        QuantizeRow(row, row - top, maxima);
+      } else {
+        Load(row, row - top, maxima);
+      }
+    }
+    if (is_square) maxima.SpreadOverSquares(tile_.cols);
+    colwise_.ChooseScales(maxima, tile_.cols, scales_.of_strips[top / kBlockSize], columns_);
     if (is_square && HasRowwise(direction)) QuantizeRowsAsColumns(top, bottom);
     if (HasColwise(direction)) QuantizeColumns(top, bottom);
   }
 
-  void SpreadOverSquares(int16_t* largest) const {
-    for (int col = 0; col < tile_.cols; col += kBlockSize) {
-      const std::span square(largest + col, std::min(kBlockSize, tile_.cols - col));
-      std::ranges::fill(square, std::ranges::max(square));
-    }
+  template <typename... Maxima>
+  HWY_NOINLINE void Load(int row, int slot, Maxima&... maxima) {
+    Run<Value>& run = strip_[slot];
+    run.values = fuser_.Fuse(row, activated_[slot]);
+    run.count = tile_.cols;
+    run.keys.template Load<kType>(run.values, run.count, FormatOf(plan_.encoding().element),
+                                  maxima...);
+  }
+
+  template <typename... Maxima>
+  void QuantizeRow(int row, int slot, Maxima&... of_columns) {
+    BlockMaxima of_blocks;
+    Load(row, slot, of_blocks, of_columns...);
+    rowwise_.ChooseScales(of_blocks, tile_.cols, scales_.of_rows[row]);
+    rowwise_.Rowwise(strip_[slot], scales_.of_rows[row], To(Part::kRowwiseData, row, row + 1));
   }
 
   void QuantizeRowsAsColumns(int top, int bottom) {
@@ -198,26 +224,25 @@ class TileQuantizer {
       for (int col = 0; col < tile_.cols; col += kBlockSize) {
         scales_.of_rows[row][col / kBlockSize] = scales_.of_strips[top / kBlockSize][col];
       }
-      rowwise_.Rowwise(strip_[row - top], scales_.of_rows[row], Output(Part::kRowwiseData, row));
+      rowwise_.Rowwise(strip_[row - top], scales_.of_rows[row],
+                       To(Part::kRowwiseData, row, row + kBlockSize));
     }
   }
 
   void QuantizeColumns(int top, int bottom) {
-    const bool transposes = plan_.encoding().transpose_colwise;
     for (int row = top; row < bottom; ++row) {
-      Run<Value>& run = strip_[row - top];
-      run.upcoming = Upcoming(row + kBlockSize);
-      colwise_.Colwise(
-          run, columns_,
-          transposes ? codes_ + (row - top) * kStripStride : Output(Part::kColwiseData, row));
+      colwise_.Colwise(strip_[row - top], columns_, To(Part::kColwiseData, row, row + kBlockSize));
     }
-    if (!transposes) return;
-    auto* data = static_cast<uint8_t*>(buffers_.outputs[Part::kColwiseData]);
-    Transpose(codes_, kStripStride, bottom - top, tile_.cols,
-              data + tile_.first_col * plan_.rows() + tile_.RowInTensor(top), plan_.rows());
   }
 
-  uint8_t* Output(Part data, int row) const {
+  Destination<Value> To(Part data, int row, int upcoming_row) {
+    return {Codes(data, row), Codes(data, std::min(row + 1, tile_.rows - 1)),
+            Upcoming(upcoming_row)};
+  }
+
+  uint8_t* Codes(Part data, int row) {
+    if (data == Part::kColwiseData && plan_.encoding().transpose_colwise)
+      return transposed_.row(row);
     return static_cast<uint8_t*>(buffers_.outputs[data]) + tile_.IndexOf(row, plan_.cols());
   }
 
@@ -238,7 +263,7 @@ class TileQuantizer {
   TileScales scales_;
   ScaleTable<kTileCols> columns_;
   Value activated_[kBlockSize][kTileCols];
-  uint8_t codes_[kBlockSize * kStripStride];
+  TileCodes transposed_;
 };
 
 template <Dtype kType, typename Meter>

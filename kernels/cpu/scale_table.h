@@ -19,9 +19,12 @@ template <int kSize>
 struct ScaleTable {
   // What encoding takes from a key, or what decoding adds to a widened code.
   int16_t rebias[kSize];
-  // Magnitudes, of keys or of codes, up to `zero_until` give zero. Those after it up to
-  // `subnormal_until`, and codes past `finite_until`, need the fp32 path.
-  int16_t zero_until[kSize];
+  // Rounded codes up to `zero_until` are zero. Those after it up to `unsure_until` need the fp32
+  // path.
+  int8_t zero_until[kSize];
+  int8_t unsure_until[kSize];
+  // To be decoded or measured, so do nonzero magnitudes up to `subnormal_until`, and those past
+  // `finite_until`.
   int16_t subnormal_until[kSize];
   int16_t finite_until[kSize];
   float inverse[kSize];
