@@ -33,18 +33,30 @@ struct Activated {
   Floats slope;
 };
 
-// If `x` is a NaN or an Inf, the value is not finite and the slope is NaN.
-HWY_INLINE Activated Logistic(const ActivationFormula& formula, Floats x) {
+HWY_INLINE Floats LimitedSquare(Floats x) {
+  return hn::Min(hn::Mul(x, x), SplatFloat(kLogisticLimit * kLogisticLimit));
+}
+
+// The power of two in the denominator of the logistic.
+HWY_INLINE Floats ExponentOf(const ActivationFormula& formula, Floats x) {
   constexpr float kMinusLog2E = -1.442695041F;
-  const Floats square = hn::Min(hn::Mul(x, x), SplatFloat(kLogisticLimit * kLogisticLimit));
-  const Floats exponent = hn::Mul(x, hn::MulAdd(SplatFloat(kMinusLog2E * formula.cubic), square,
-                                                SplatFloat(kMinusLog2E * formula.linear)));
-  const Floats open = hn::Div(SplatFloat(1), hn::Add(SplatFloat(1), Exp2(exponent)));
+  return hn::Mul(x, hn::MulAdd(SplatFloat(kMinusLog2E * formula.cubic), LimitedSquare(x),
+                               SplatFloat(kMinusLog2E * formula.linear)));
+}
+
+// `power` is Exp2 of ExponentOf `x`. If `x` is a NaN or an Inf, the value is not finite and the
+// slope is NaN.
+HWY_INLINE Activated Logistic(const ActivationFormula& formula, Floats x, Floats power) {
+  const Floats open = hn::Div(SplatFloat(1), hn::Add(SplatFloat(1), power));
   const Floats steepness =
-      hn::MulAdd(SplatFloat(3 * formula.cubic), square, SplatFloat(formula.linear));
+      hn::MulAdd(SplatFloat(3 * formula.cubic), LimitedSquare(x), SplatFloat(formula.linear));
   // In this order, so that a closed one meets no overflow.
   return {hn::Mul(x, open),
           hn::MulAdd(hn::Mul(hn::Mul(open, hn::Sub(SplatFloat(1), open)), x), steepness, open)};
+}
+
+HWY_INLINE Activated Logistic(const ActivationFormula& formula, Floats x) {
+  return Logistic(formula, x, Exp2(ExponentOf(formula, x)));
 }
 
 // NaN where `input` is a NaN or an Inf, and `result` elsewhere.
@@ -59,22 +71,20 @@ HWY_INLINE Activated Rectified(const ActivationFormula& formula, Floats x) {
           NanUnlessFinite(x, formula.squared ? hn::Add(relu, relu) : step)};
 }
 
-// The factors of a gated activation, each with its slope.
-struct Factors {
-  Activated gate;
-  Activated up;
-};
+HWY_INLINE Floats ClampOssGate(Floats gate) {
+  return NanUnlessFinite(gate, hn::Min(gate, SplatFloat(kOssLimit)));
+}
 
-template <bool kOss>
-HWY_INLINE Factors FactorsOf(const ActivationFormula& formula, Floats gate, Floats up) {
-  if constexpr (!kOss) return {Logistic(formula, gate), {up, SplatFloat(1)}};
+// `clamped` is the Logistic of ClampOssGate(gate).
+HWY_INLINE Activated OssGate(Floats gate, const Activated& clamped) {
+  const auto is_clamped = hn::Gt(gate, SplatFloat(kOssLimit));
+  return {clamped.value, NanUnlessFinite(gate, hn::IfThenZeroElse(is_clamped, clamped.slope))};
+}
+
+HWY_INLINE Activated OssUp(Floats up) {
   const Floats limit = SplatFloat(kOssLimit);
-  const Activated of_gate = Logistic(formula, NanUnlessFinite(gate, hn::Min(gate, limit)));
-  const Floats clamped_up = hn::Clamp(up, hn::Neg(limit), limit);
-  return {{of_gate.value,
-           NanUnlessFinite(gate, hn::IfThenZeroElse(hn::Gt(gate, limit), of_gate.slope))},
-          {NanUnlessFinite(up, hn::Add(clamped_up, SplatFloat(1))),
-           NanUnlessFinite(up, hn::IfThenZeroElse(hn::Gt(hn::Abs(up), limit), SplatFloat(1)))}};
+  return {NanUnlessFinite(up, hn::Add(hn::Clamp(up, hn::Neg(limit), limit), SplatFloat(1))),
+          NanUnlessFinite(up, hn::IfThenZeroElse(hn::Gt(hn::Abs(up), limit), SplatFloat(1)))};
 }
 
 }  // namespace mxq::cpu::HWY_NAMESPACE

@@ -19,32 +19,27 @@ namespace mxq::cpu::HWY_NAMESPACE {
 template <int kSize>
 void TabulateEncoding(const ElementFormat format, const uint8_t* scales, int count,
                       ScaleTable<kSize>& table) {
-  const KeyTag tag;
-  const ByteTag bytes;
+  const auto splat = [](int value) HWY_ATTR { return hn::Set(KeyTag(), value); };
+  const auto store_bytes = [](Keys entries, int8_t* to) HWY_ATTR {
+    const hn::Rebind<int8_t, KeyTag> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, entries), narrow, to);
+  };
   const int binade = 1 << format.mantissa_bits;
-  const int below_half_step = (1 << (DroppedKeyBits(format) - 1)) - 1;
-  for (int i = 0; i < RoundUp(count, kBlockSize); i += kByteLanes) {
-    // Under a small scale, a subnormal value can have a normal code, and a zero would not be told
-    // from a subnormal code. There a rebias of one rounds zero to -1, and all else is unsure.
-    const auto tabulate_rebias = [&](int at) HWY_ATTR {
-      const Keys wide = hn::PromoteTo(tag, hn::LoadU(hn::Rebind<uint8_t, KeyTag>(), scales + at));
-      const Keys shift = hn::Sub(wide, hn::Set(tag, format.bias));
-      const auto is_nan = hn::Eq(wide, hn::Set(tag, kNanScale));
-      const auto needs_floats =
-          hn::Or(is_nan, hn::Lt(shift, hn::Set(tag, format.mantissa_bits + 1)));
-      const Keys rebias =
-          hn::Sub(hn::ShiftLeft<kKeyMantissaBits>(shift), hn::Set(tag, below_half_step));
-      hn::StoreU(hn::IfThenElse(needs_floats, hn::Set(tag, 1), rebias), tag, table.rebias + at);
-      return hn::Add(hn::VecFromMask(tag, needs_floats), hn::VecFromMask(tag, is_nan));
-    };
-    // Under a NaN this is -2, so that not even zero is sure.
-    const Bytes zero_until = Narrow(tabulate_rebias(i), tabulate_rebias(i + kKeyLanes));
-    const auto is_usual = hn::Eq(zero_until, hn::Zero(bytes));
-    hn::StoreU(
-        hn::IfThenElse(is_usual, hn::Set(bytes, -format.mantissa_bits * binade - 1), zero_until),
-        bytes, table.zero_until + i);
-    hn::StoreU(hn::IfThenElse(is_usual, hn::Set(bytes, binade - 1), hn::Set(bytes, INT8_MAX)),
-               bytes, table.unsure_until + i);
+  const int under_half_step = (1 << (DroppedKeyBits(format) - 1)) - 1;
+  for (int i = 0; i < RoundUp(count, kBlockSize); i += kKeyLanes) {
+    const Keys wide = hn::PromoteTo(KeyTag(), hn::LoadU(hn::Rebind<uint8_t, KeyTag>(), scales + i));
+    const Keys shift = hn::Sub(wide, splat(format.bias));
+    const Keys rebias = hn::Sub(hn::ShiftLeft<kKeyMantissaBits>(shift), splat(under_half_step));
+    // Under a tiny scale, a subnormal value can have a nonzero code. There a rebias of one rounds
+    // zero alone to -1, and all else is unsure. Under a NaN, so is zero.
+    const auto is_nan = hn::Eq(wide, splat(kNanScale));
+    const auto is_usual = hn::AndNot(is_nan, hn::Gt(shift, splat(format.mantissa_bits)));
+    hn::StoreU(hn::IfThenElse(is_usual, rebias, splat(1)), KeyTag(), table.rebias + i);
+    store_bytes(hn::IfThenElse(is_usual, splat(-format.mantissa_bits * binade - 1),
+                               hn::IfThenElse(is_nan, splat(-2), splat(-1))),
+                table.zero_until + i);
+    store_bytes(hn::IfThenElse(is_usual, splat(binade - 1), splat(INT8_MAX)),
+                table.unsure_until + i);
   }
   for (int i = 0; i < RoundUp(count, kBlockSize); i += kFloatLanes) {
     const Ints wide = LoadInts(scales + i);

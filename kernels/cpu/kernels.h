@@ -14,6 +14,11 @@ namespace mxq::cpu {
 // last tile of a band covers that too.
 inline constexpr int kTileCols = 2048;
 
+inline constexpr int kCacheLine = 64;
+
+// Memory is fetched this many rows before it is wanted. One row takes less time than a miss does.
+inline constexpr int kRowsAhead = 2;
+
 // Up to kTileCols values of a plain plan, of whose blocks only the last may be short.
 struct BlockRun {
   int64_t first_input;  // Counting any gaps between the input's rows.
@@ -61,6 +66,16 @@ struct Tile {
 
   // Where one of its rows starts, in a tensor whose rows are `stride` values apart.
   int64_t IndexOf(int row, int64_t stride) const { return RowInTensor(row) * stride + first_col; }
+
+  // The whole of one of its rows, from the tensor's first column.
+  template <typename Value>
+  const Value* InputRow(const Plan& plan, const Buffers& buffers, Part part, int row) const {
+    return static_cast<const Value*>(buffers.inputs[part]) +
+           RowInTensor(row) * buffers.RowStride(plan, part);
+  }
+
+  // The row to fetch while working on `row`.
+  int Ahead(int row, int distance = kRowsAhead) const { return std::min(row + distance, rows - 1); }
 };
 
 // The lines of `b` in a task of a matmul.

@@ -45,12 +45,14 @@ constexpr int DroppedKeyBits(const ElementFormat& format) {
 // the two directions share it.
 class KeyRow {
  public:
-  // Shows each block's magnitudes to `maxima`, which are BlockMaxima or ColumnMaxima.
+  // Shows each block's magnitudes to `maxima`, which are BlockMaxima or ColumnMaxima. The values
+  // at `upcoming` are fetched meanwhile.
   template <Dtype kType, typename... Maxima>
-  HWY_INLINE void Load(const Stored<kType>* values, int count, const ElementFormat& format,
-                       Maxima&... maxima) {
+  HWY_INLINE void Load(const Stored<kType>* values, const Stored<kType>* upcoming, int count,
+                       const ElementFormat& format, Maxima&... maxima) {
     const int dropped_bits = DroppedKeyBits(format);
     ForEachBlock(values, count, [&](const Stored<kType>* block, int64_t col) HWY_ATTR {
+      PrefetchBlock(upcoming + col);
       BlockOfKeys keys;
       for (int i = 0; i < kBlockVectors; ++i) keys[i] = LoadKeys<kType>(block + i * kKeyLanes);
       for (int i = 0; i < kBlockVectors; i += 2) {
@@ -73,8 +75,8 @@ class KeyRow {
   const int8_t* signs(int64_t col) const { return signs_ + col; }
 
  private:
-  alignas(64) int16_t magnitudes_[kTileCols];
-  alignas(64) int8_t signs_[kTileCols];
+  alignas(kCacheLine) int16_t magnitudes_[kTileCols];
+  alignas(kCacheLine) int8_t signs_[kTileCols];
 };
 
 }  // namespace mxq::cpu::HWY_NAMESPACE

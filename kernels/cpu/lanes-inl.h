@@ -13,7 +13,9 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "hwy/cache_control.h"
 #include "hwy/highway.h"
+#include "mxq/kernels/cpu/kernels.h"
 #include "mxq/kernels/cpu/scale_table.h"
 #include "mxq/kernels/format/element.h"
 #include "mxq/kernels/format/scale.h"
@@ -207,6 +209,11 @@ struct ColumnScales {
     return hn::LoadU(tag, field + first_col + lane);
   }
 };
+
+template <typename T>
+HWY_INLINE void PrefetchBlock(const T* block) {
+  for (int i = 0; i < kBlockSize; i += kCacheLine / sizeof(T)) hwy::Prefetch(block + i);
+}
 
 // Calls `visit(block, index)` on each 32 of `count` items. A short last block is a copy, padded
 // with zeros, so `visit` never minds an edge.

@@ -18,15 +18,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
-// A ScaleFormula on each lane.
-HWY_INLINE Ints ScalesOf(const ScaleFormula& formula, Ints largest_keys) {
-  const Ints bits = hn::ShiftLeft<16>(largest_keys);
-  const Ints exponents = hn::ShiftRight<kF32MantissaBits>(hn::Add(bits, Splat(formula.addend)));
-  const Ints finite = hn::Max(hn::Sub(exponents, Splat(formula.emax)), Splat(0));
-  return hn::IfThenElse(hn::Lt(bits, Splat(kF32InfBits)), finite, Splat(kNanScale));
+// A ScaleFormula on each lane. The rest of a key's fp32 bits are zeros, so they carry nothing.
+HWY_INLINE void StoreScales(const ScaleFormula& formula, Keys largest, uint8_t* scales) {
+  const KeyTag tag;
+  const Keys stepped = hn::Add(largest, hn::Set(tag, formula.addend >> 16));
+  const Keys exponents = hn::ShiftRight<kKeyMantissaBits>(stepped);
+  const Keys finite = hn::Sub(exponents, hn::Set(tag, formula.emax));
+  const auto is_finite = hn::Lt(largest, hn::Set(tag, kF32InfBits >> 16));
+  // Narrowing raises negative ones to zero.
+  const hn::Rebind<uint8_t, KeyTag> narrow;
+  hn::StoreU(hn::DemoteTo(narrow, hn::IfThenElse(is_finite, finite, hn::Set(tag, kNanScale))),
+             narrow, scales);
 }
 
-// Of the rowwise blocks of one row.
+// Of the rowwise blocks of the latest row.
 class BlockMaxima {
  public:
   HWY_INLINE void Take(int64_t col, const BlockOfKeys& magnitudes) {
@@ -35,35 +40,41 @@ class BlockMaxima {
     hn::Store(largest, KeyTag(), candidates_ + col / kBlockVectors);
   }
 
-  // Writes whole vectors, with zeros for the blocks past `count` values.
-  HWY_INLINE void ChooseScales(ScaleFormula formula, int count, uint8_t* scales) {
+  // Writes whole vectors, with zeros for blocks that were never taken.
+  HWY_INLINE void ChooseScales(ScaleFormula formula, int count, uint8_t* scales) const {
     const int blocks = CeilDiv(count, kBlockSize);
-    std::fill(candidates_ + blocks * kKeyLanes,
-              candidates_ + RoundUp(blocks, kFloatLanes) * kKeyLanes, 0);
-    for (int block = 0; block < blocks; block += kFloatLanes) {
-      const Ints pairs = hn::BitCast(IntTag(), Fold<kFloatLanes>(candidates_ + block * kKeyLanes));
-      const Ints largest = hn::Max(hn::ShiftRight<16>(pairs), hn::And(pairs, Splat(0xFFFF)));
-      StoreInts(ScalesOf(formula, largest), scales + block);
+    for (int block = 0; block < blocks; block += kKeyLanes) {
+      StoreScales(formula, LargestOfEach(candidates_ + block * kKeyLanes), scales + block);
     }
   }
 
  private:
-  // A vector in which each of `kCount` blocks has an equal share that holds its largest magnitude.
-  // Folding blocks together takes half the shuffles of reducing each alone.
+  static constexpr int kZipped = 8;  // The keys in 128 bits, within which shuffles are cheapest.
+
+  // Of kKeyLanes blocks. Folding them together takes far fewer shuffles than reducing each alone.
+  static HWY_INLINE Keys LargestOfEach(const int16_t* candidates) {
+    const Keys low = Fold<kZipped>(candidates);
+    if constexpr (kKeyLanes == kZipped) return low;
+    const Keys high = Fold<kZipped>(candidates + kZipped * kKeyLanes);
+    return hn::Max(hn::ConcatLowerLower(KeyTag(), high, low),
+                   hn::ConcatUpperUpper(KeyTag(), high, low));
+  }
+
+  // A vector whose lanes take turns among `kCount` evenly spaced blocks of kZipped.
   template <int kCount>
   static HWY_INLINE Keys Fold(const int16_t* candidates) {
     if constexpr (kCount == 1) {
       return hn::Load(KeyTag(), candidates);
     } else {
-      const Ints low = hn::BitCast(IntTag(), Fold<kCount / 2>(candidates));
-      const Ints high =
-          hn::BitCast(IntTag(), Fold<kCount / 2>(candidates + kCount / 2 * kKeyLanes));
-      return hn::Max(hn::BitCast(KeyTag(), hn::ConcatEven(IntTag(), high, low)),
-                     hn::BitCast(KeyTag(), hn::ConcatOdd(IntTag(), high, low)));
+      const Keys even = Fold<kCount / 2>(candidates);
+      const Keys odd = Fold<kCount / 2>(candidates + kZipped / kCount * kKeyLanes);
+      return hn::Max(hn::InterleaveLower(KeyTag(), even, odd),
+                     hn::InterleaveUpper(KeyTag(), even, odd));
     }
   }
 
-  alignas(64) int16_t candidates_[kTileCols / kBlockVectors];  // A vector for each block.
+  alignas(kCacheLine) int16_t
+      candidates_[kTileCols / kBlockVectors] = {};  // A vector for each block.
 };
 
 // Of the colwise blocks of one strip.
@@ -86,13 +97,13 @@ class ColumnMaxima {
 
   // Writes whole blocks, with zeros past `count` columns.
   HWY_INLINE void ChooseScales(ScaleFormula formula, int count, uint8_t* scales) const {
-    for (int col = 0; col < RoundUp(count, kBlockSize); col += kFloatLanes) {
-      StoreInts(ScalesOf(formula, LoadInts(largest_ + col)), scales + col);
+    for (int col = 0; col < RoundUp(count, kBlockSize); col += kKeyLanes) {
+      StoreScales(formula, hn::Load(KeyTag(), largest_ + col), scales + col);
     }
   }
 
  private:
-  alignas(64) int16_t largest_[kTileCols] = {};
+  alignas(kCacheLine) int16_t largest_[kTileCols] = {};
 };
 
 }  // namespace mxq::cpu::HWY_NAMESPACE

@@ -17,7 +17,7 @@ inline constexpr int16_t kKeyMagnitude = 0x7FFF;
 
 template <int kSize>
 struct ScaleTable {
-  // What encoding takes from a key, or what decoding adds to a widened code.
+  // What encoding takes from a key, less what rounds it, or what decoding adds to a widened code.
   int16_t rebias[kSize];
   // Rounded codes up to `zero_until` are zero. Those after it up to `unsure_until` need the fp32
   // path.

@@ -15,7 +15,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
 
-constexpr int kCacheLine = 64;
 constexpr int kSide = 16;  // Of the square of bytes that 128-bit lanes can transpose.
 
 // Transposes kByteLanes rows of kSide bytes.
@@ -59,7 +58,7 @@ HWY_INLINE void Transpose(const uint8_t* from, int64_t from_stride, int rows, in
 // A tensor's columns are often a power of two apart, and then share a few sets of the cache. So
 // each is touched only once, as it is copied to or from a panel of this many.
 constexpr int kPanelCols = 32;
-constexpr int kColsAhead = 16;
+constexpr int kColsAhead = 32;
 
 // Calls `copy(column, index)` for the panel that starts at `left`. The processor cannot foresee
 // such strides, so later columns are fetched meanwhile.

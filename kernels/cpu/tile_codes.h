@@ -11,7 +11,7 @@ namespace mxq::cpu {
 class TileCodes {
  public:
   // The extra cache line spreads a column over the cache's sets.
-  static constexpr int kStride = kTileCols + 64;
+  static constexpr int kStride = kTileCols + kCacheLine;
 
   uint8_t* row(int index) { return codes_ + int64_t{index} * kStride; }
 
@@ -20,7 +20,7 @@ class TileCodes {
   void StoreTransposed(const Tile& tile, uint8_t* data, int64_t stride) const;
 
  private:
-  alignas(64) uint8_t codes_[kBandRows * kStride];
+  alignas(kCacheLine) uint8_t codes_[kBandRows * kStride];
 };
 
 }  // namespace mxq::cpu

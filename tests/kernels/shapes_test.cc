@@ -45,6 +45,16 @@ TEST_P(Shapes, EveryModeAtTheEdgesOfTiles) {
   }
 }
 
+TEST_P(Shapes, TransposedDataAtTheEdgesOfTiles) {
+  for (const int64_t cols : {1, 33, 2065}) {
+    for (const ScaleLayout layout : {ScaleLayout::kCompact, ScaleLayout::kGfx950}) {
+      QuantizeSpec spec = Grouped({15, 0, 145, 1}, cols, layout);
+      spec.encoding.transpose_colwise = true;
+      ExpectBothWaysConform(spec, {.row_gap = 3});
+    }
+  }
+}
+
 TEST_P(Shapes, MisalignedBuffersGiveTheSameBytes) {
   for (const Dtype dtype : Every<Dtype>()) {
     for (const int misalign : {1, 2, 3, 4}) {
