@@ -18,21 +18,48 @@ const uint8_t* CodesOf(const Plan& plan, const Buffers& buffers) {
   return static_cast<const uint8_t*>(buffers.inputs[plan.inputs().front()]);
 }
 
-// `scales_at(col)` gives the scales of the block that starts at `col`.
-template <Dtype kType, typename ScalesAt>
-HWY_INLINE void DecodeRun(const Plan& plan, const Buffers& buffers, const uint8_t* codes,
-                          const BlockRun& run, const ScalesAt& scales_at) {
-  const Decoder<kType> decoder(FormatOf(plan.encoding().element));
-  auto* values = static_cast<Stored<kType>*>(buffers.outputs[Part::kValues]);
-  MapBlocks(codes + run.first_input, run.values, values + run.first_value,
-            [&](const uint8_t* in, Stored<kType>* out, int64_t col)
-                HWY_ATTR { decoder.Decode(in, scales_at(col), out); });
+template <Dtype kType>
+Stored<kType>* ValuesOf(const Buffers& buffers) {
+  return static_cast<Stored<kType>*>(buffers.outputs[Part::kValues]);
 }
 
-BlockRun RowOf(const Plan& plan, const Buffers& buffers, const Tile& tile, int row) {
-  return {.first_input = tile.IndexOf(row, buffers.RowStride(plan, plan.inputs().front())),
-          .first_value = tile.IndexOf(row, plan.cols()),
-          .values = tile.cols};
+// Rows of codes, each `stride` after the last.
+struct CodeRows {
+  static CodeRows Of(const Plan& plan, const Buffers& buffers, const Tile& tile) {
+    const int64_t stride = buffers.RowStride(plan, plan.inputs().front());
+    return {CodesOf(plan, buffers) + tile.IndexOf(0, stride), stride};
+  }
+
+  const uint8_t* operator[](int row) const { return first + row * stride; }
+
+  const uint8_t* first;
+  int64_t stride;
+};
+
+// `scales_at(col)` gives the scales of the block that starts at `col`.
+template <Dtype kType, typename ScalesAt>
+HWY_INLINE void DecodeRun(const Plan& plan, const uint8_t* codes, int count, Stored<kType>* values,
+                          const ScalesAt& scales_at) {
+  const Decoder<kType> decoder(FormatOf(plan.encoding().element));
+  MapBlocks(codes, count, values, [&](const uint8_t* in, Stored<kType>* out, int64_t col) HWY_ATTR {
+    decoder.Decode(in, scales_at(col), out);
+  });
+}
+
+// The processor foresees whole rows, but not a tile's part of them, which is fetched meanwhile.
+template <Dtype kType, typename ScalesAt>
+HWY_INLINE void DecodeRow(const Plan& plan, const Buffers& buffers, const Tile& tile,
+                          const CodeRows& codes, int row, const ScalesAt& scales_at) {
+  Stored<kType>* values = ValuesOf<kType>(buffers) + tile.IndexOf(row, plan.cols());
+  if (tile.cols == plan.cols())
+    return DecodeRun<kType>(plan, codes[row], tile.cols, values, scales_at);
+  const uint8_t* upcoming_codes = codes[tile.Ahead(row)];
+  const Stored<kType>* upcoming_values = values + (tile.Ahead(row) - row) * plan.cols();
+  DecodeRun<kType>(plan, codes[row], tile.cols, values, [&](int64_t col) HWY_ATTR {
+    PrefetchBlock(upcoming_codes + col);
+    PrefetchBlock(upcoming_values + col);
+    return scales_at(col);
+  });
 }
 
 template <Dtype kType>
@@ -42,13 +69,12 @@ void DecodeRows(const Plan& plan, const Buffers& buffers, const Tile& tile) {
   const EveryScale& table = DecodingTable(plan.encoding().element, plan.spec().dtype);
   const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kRowwiseScales]) +
                        tile.group.RowwiseScalesOffset(layout, plan.cols());
+  const CodeRows codes = CodeRows::Of(plan, buffers, tile);
   for (int row = 0; row < tile.rows; ++row) {
     const uint8_t* line = scales + grid.LineOffset(tile.first_row + row);
-    DecodeRun<kType>(plan, buffers, CodesOf(plan, buffers), RowOf(plan, buffers, tile, row),
-                     [&](int64_t col) HWY_ATTR {
-                       return OneScale{table,
-                                       line[grid.BlockOffset((tile.first_col + col) / kBlockSize)]};
-                     });
+    DecodeRow<kType>(plan, buffers, tile, codes, row, [&](int64_t col) HWY_ATTR {
+      return OneScale{table, line[grid.BlockOffset((tile.first_col + col) / kBlockSize)]};
+    });
   }
 }
 
@@ -65,6 +91,8 @@ void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
     transposed.LoadTransposed(tile, CodesOf(plan, buffers),
                               buffers.RowStride(plan, Part::kColwiseData));
   }
+  const CodeRows codes = is_transposed ? CodeRows{transposed.row(0), TileCodes::kStride}
+                                       : CodeRows::Of(plan, buffers, tile);
   ScaleTable<kTileCols> columns = {};
   for (int row = 0; row < tile.rows; ++row) {
     if (row % kBlockSize == 0) {
@@ -73,10 +101,7 @@ void DecodeColumns(const Plan& plan, const Buffers& buffers, const Tile& tile) {
         columns.CopyDecoding(col, table, blocks[grid.LineOffset(tile.first_col + col)]);
       }
     }
-    BlockRun run = RowOf(plan, buffers, tile, row);
-    if (is_transposed) run.first_input = 0;
-    DecodeRun<kType>(plan, buffers, is_transposed ? transposed.row(row) : CodesOf(plan, buffers),
-                     run,
+    DecodeRow<kType>(plan, buffers, tile, codes, row,
                      [&](int64_t col) HWY_ATTR { return ColumnScales<kTileCols>{columns, col}; });
   }
 }
@@ -86,7 +111,8 @@ void DequantizeBlocks(const Plan& plan, const Buffers& buffers, const BlockRange
   const auto* scales = static_cast<const uint8_t*>(buffers.inputs[Part::kRowwiseScales]);
   Dispatch(plan.spec().dtype, [&](auto type) HWY_ATTR {
     blocks.ForEachRun(plan, buffers, [&](const BlockRun& run) HWY_ATTR {
-      DecodeRun<type()>(plan, buffers, CodesOf(plan, buffers), run,
+      DecodeRun<type()>(plan, CodesOf(plan, buffers) + run.first_input, run.values,
+                        ValuesOf<type()>(buffers) + run.first_value,
                         [&table, of_run = scales + run.first_block](int64_t col)
                             HWY_ATTR { return OneScale{table, of_run[col / kBlockSize]}; });
     });
