@@ -35,6 +35,18 @@ auto Enums() {
                     std::tuple(kQuantize, kDequantize));
 }
 
+auto MoeEnums() {
+  using enum mxq::Activation;
+  using enum mxq::ScaleBlock;
+  using enum mxq::IndexType;
+  using enum mxq::Format;
+  using enum mxq::Part;
+  using enum mxq::MatmulInput;
+  return std::tuple(std::tuple(kSwiglu, kGeglu, kSwigluOss), std::tuple(k1x32, k32x32),
+                    std::tuple(kI32, kI64), std::tuple(kRowWeights, kRowWeightsGradient, kGroups),
+                    kMxfp8, kAGroups);
+}
+
 auto Constants() {
   return std::tuple(mxq::kBlockSize, mxq::kMaxRank, mxq::kMaxValues, mxq::kMaxGroups,
                     mxq::kMaxTiledRows, mxq::kMaxTiledCols, mxq::kMatmulInputs, mxq::Version());
@@ -49,6 +61,27 @@ auto Plans() {
           .encoding = encoding, .dtype = {}, .rule = {}, .fusion = fusion, .report_errors = true}),
       mxq::Plan::Create(mxq::DequantizeSpec{.encoding = encoding, .dtype = {}}),
       mxq::MatmulPlan::Create({.a = encoding, .b = encoding, .dtype = {}}));
+}
+
+auto MoePlans() {
+  const mxq::DeviceGroups groups = {.count = 8, .are_ends = true, .type = {}};
+  const mxq::Encoding tokens = {
+      .shape = {217, 64}, .format = {}, .transpose_colwise = false, .device_groups = groups};
+  const mxq::Encoding weights = {.shape = {8, 64, 32},
+                                 .group_rows = std::vector<int64_t>(8, 64),
+                                 .direction = mxq::Direction::kColwise,
+                                 .transpose_colwise = true};
+  const mxq::Fusion fusion = {.activation = mxq::Activation::kSwiglu, .row_weights = true};
+  return std::tuple(
+      mxq::Plan::Create(mxq::QuantizeSpec{.encoding = tokens, .fusion = fusion}),
+      mxq::Plan::Create(mxq::QuantizeSpec{.encoding = weights, .block = mxq::ScaleBlock::k32x32}),
+      mxq::MatmulPlan::Create({.a = tokens, .b = weights, .a_unquantized = true}));
+}
+
+auto MoeCalls(mxq::Client& client, const mxq::MatmulPlan& plan, Bytes groups,
+              const mxq::Statistics& statistics) {
+  return std::tuple(client.Matmul(plan.spec(), {.groups = groups}), plan.inputs(),
+                    statistics.wrong_groups, mxq::kMaxRowStride);
 }
 
 auto Sizes(const mxq::Plan& plan, mxq::Part part) {

@@ -5,7 +5,7 @@ project(example LANGUAGES CXX CUDA)
 include(../get_mxq.cmake)
 get_mxq(kernels)
 
-add_executable(example example.cu)
+add_executable(example example.cu promised.cu)
 target_link_libraries(example PRIVATE mxq::kernels)
 # CUDA_STANDARD 20 would say this, from CMake 3.25.2 on.
 target_compile_options(example PRIVATE -std=c++20)
