@@ -1,4 +1,4 @@
-"""Trains SmolLM2 on a CPU or a GPU, and measures its checkpoints for docs/training.md.
+"""Trains SmolLM2 on a CPU or a GPU, and measures its checkpoints for docs/checkpoints.md.
 
 usage: checkpoint_sizes.py FOLDER [--saves 12] [--from-scratch]
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import models, reference
+from support import compressed, models, reference, training
 from support.programs import REPOSITORY
 from support.tensors import DTYPES, assert_identical, load, load_metadata, sawtooth
 
@@ -66,6 +66,16 @@ def test_a_compressed_folder(embedded, out, version):
     assert models.list_files(out) == [".metadata", "rank0/model.safetensors"]
     assert (out / ".metadata").read_bytes() == b"\x80\x04N."
     assert_identical(load(out / "rank0/model.safetensors"), RESTORED)
+
+
+def test_a_run_with_a_base_a_preset_a_link_and_a_file_of_text(embedded, out):
+    embedded.run("decompress", FIXTURES / "compressed-run-v3/step-1", out)
+    before, want = training.fixture_state(0), training.fixture_state(1)
+    want["w"] = before["w"] + rounded(want["w"] - before["w"])
+    want |= {name: compressed.round_to_e8m3(want[name]) for name in ("w.exp_avg", "w.exp_avg_sq")}
+    assert_identical(load(out / "state.safetensors"), want)
+    text = "".join(f"step {i % 50}\n" for i in range(10_001))
+    assert (out / "log.txt").read_text() == (out / "link.txt").read_text() == text
 
 
 @pytest.mark.parametrize("dialect", models.DIALECTS)

@@ -9,6 +9,7 @@
 #include "mxq/checkpoint/tasks/report.h"
 #include "mxq/client/cpp/work.h"
 #include "mxq/tests/fuzz/checks.h"
+#include "mxq/tests/fuzz/hollow_worker.h"
 
 namespace mxq::fuzz {
 namespace {
@@ -29,33 +30,6 @@ struct TemporaryFolder {
   }
 
   Path path;
-};
-
-// Each buffer is new and of the very size, so that ASan sees the first byte past it.
-class HollowWorker : public checkpoint::Worker, Client {
- public:
-  Client& client() override { return *this; }
-  std::span<std::byte> Borrow(Buffer buffer, int64_t bytes) override {
-    return buffers_[buffer] = std::vector<std::byte>(bytes);
-  }
-  absl::Status Reach(double) override { return absl::OkStatus(); }
-
- private:
-  absl::StatusOr<ServerInfo> GetInfo() override { return ServerInfo(); }
-  absl::Status Multiply(const MatmulWork&) override { return absl::UnimplementedError("matmul"); }
-
-  absl::StatusOr<Statistics> Execute(const Work& work) override {
-    for (const Part part : work.plan.inputs()) {
-      std::vector<std::byte> bytes(work.plan.bytes(part));
-      MXQ_RETURN_IF_ERROR(work.source(part, 0, bytes));
-    }
-    for (const Part part : work.plan.outputs()) {
-      MXQ_RETURN_IF_ERROR(work.sink(part, 0, std::vector<std::byte>(work.plan.bytes(part))));
-    }
-    return Statistics();
-  }
-
-  std::map<Buffer, std::vector<std::byte>> buffers_;
 };
 
 }  // namespace
@@ -104,7 +78,7 @@ absl::Status CarryOut(checkpoint::FilePlan& plan, const Path& output) {
   }
   const absl::StatusOr<int64_t> bytes = LayOut(outputs);
   if (!Accepted(bytes) || *bytes > 4 * kMaxDataBytes) return absl::OkStatus();
-  MXQ_REQUIRE(*bytes == report.total.output_bytes);
+  MXQ_REQUIRE(*bytes == report.total.output_bytes + report.packed_bytes.output);
   fs::remove(output);
   Must(CreateSafetensors(output, outputs, plan.metadata));
   MXQ_REQUIRE(Must(checkpoint::OpenSafetensors(output)).tensors.size() == outputs.size());

@@ -14,9 +14,13 @@ using Target = void (*)(std::string_view input);
 
 // libFuzzer leaves flags with two dashes alone.
 constexpr std::pair<const char*, Target> kTargets[] = {
-    {"--manifest", mxq::fuzz::FuzzManifest}, {"--model", mxq::fuzz::FuzzModel},
-    {"--payload", mxq::fuzz::FuzzPayload},   {"--safetensors", mxq::fuzz::FuzzSafetensors},
-    {"--spec", mxq::fuzz::FuzzSpec},         {"--text", mxq::fuzz::FuzzText},
+    {"--chunk", mxq::fuzz::FuzzChunk},
+    {"--manifest", mxq::fuzz::FuzzManifest},
+    {"--model", mxq::fuzz::FuzzModel},
+    {"--payload", mxq::fuzz::FuzzPayload},
+    {"--safetensors", mxq::fuzz::FuzzSafetensors},
+    {"--spec", mxq::fuzz::FuzzSpec},
+    {"--text", mxq::fuzz::FuzzText},
 };
 
 Target chosen = nullptr;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "mxq/base/json.h"
 #include "mxq/checkpoint/compress/decompression.h"
@@ -16,6 +17,7 @@
 #include "mxq/checkpoint/store/checksum.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/files.h"
+#include "mxq/tests/fuzz/hollow_worker.h"
 #include "mxq/tests/fuzz/targets.h"
 
 namespace mxq::fuzz {
@@ -45,34 +47,64 @@ void FuzzQuantized(const std::string& text) {
   Must(CarryOut(plan, folder / "out"));
 }
 
-// Restores a file, once each chunk has the checksum of what the file holds for it.
-void Restore(const std::string& bytes) {
-  const Path& folder = EmptyFolder();
-  auto restoring = checkpoint::PlanDecompression(Put(folder / "in", bytes));
-  if (!Accepted(restoring)) return;
-  checkpoint::CompressedFile& compressed = restoring->files.at("");
+// Gives each chunk the checksums of what is there for it, and tells whether one is a frame.
+bool MendChecksums(checkpoint::CompressedFile& compressed) {
   bool has_frames = false;
+  HollowWorker worker;
   for (checkpoint::CompressedTensor& tensor : compressed.manifest.tensors) {
-    for (checkpoint::StoredChunk& chunk : tensor.chunks) {
+    for (int64_t i = 0; i < std::ssize(tensor.chunks); ++i) {
+      checkpoint::StoredChunk& chunk = tensor.chunks[i];
       std::string stored;
       for (const auto [at, size] : chunk.runs) stored += Must(compressed.file->ReadText(at, size));
       chunk.checksum = ChecksumOf(stored);
       has_frames |= chunk.packed;
+      if (!chunk.codec().takes_base) continue;
+      const checkpoint::ChunkLayout layout(tensor.original, compressed.manifest.chunk_bytes, i);
+      std::vector<std::byte> base(layout.bytes);
+      Must(tensor.base.value().read(worker, layout.at, base));
+      chunk.base_checksum = ChecksumOf(base);
     }
   }
+  return has_frames;
+}
+
+// A route must not lead the fuzzer out of its folder.
+bool NamesAnotherBase(const Path& path) {
+  const auto opened = checkpoint::OpenTensorFile(path);
+  const auto* file = opened.ok() ? std::get_if<checkpoint::CompressedFile>(&*opened) : nullptr;
+  return file != nullptr && std::ranges::count(file->manifest.base_route, "..") > 0;
+}
+
+// Beside it is a file "base".
+void Restore(const std::string& bytes, const std::string& base = "") {
+  const Path& folder = EmptyFolder();
+  const Path path = Put(folder / "in", bytes);
+  if (NamesAnotherBase(path)) return;
+  Put(folder / "base", base);
+  auto restoring = checkpoint::PlanDecompression(path);
+  if (!Accepted(restoring)) return;
+  const bool has_frames = MendChecksums(restoring->files.at(""));
   const bool restored = Accepted(CarryOut(restoring->plans.at(""), folder / "out"));
   MXQ_REQUIRE(restored || has_frames);  // Only a frame can still be wrong.
 }
 
 // The original's header comes before the data. In the manifest, HEADER stands for what is said of
-// it.
+// it, and without that the file is opaque. Its base has the same header.
 void FuzzCompressed(const std::string& draft, std::string_view rest) {
   const std::string header = WithLength(TakeUntil('\0', rest));
   const Json about_header = {{"size", header.size()}, {"checksum", ChecksumOf(header)}};
   const std::string text = absl::StrReplaceAll(draft, {{"HEADER", Dump(about_header)}});
   const std::string magic(checkpoint::kCompressedMagic);
   const std::string length = WithLength(text).substr(0, checkpoint::kHeaderLengthBytes);
-  Restore(magic + header + std::string(rest) + text + ChecksumOf(text) + length + magic);
+  const std::string lead = absl::StrContains(draft, "HEADER") ? header : "";
+  const auto original = checkpoint::DecodeHeader(header);
+  int64_t base_bytes = 0;
+  for (const auto& [name, tensor] : original.ok() ? original->tensors : checkpoint::TensorMap()) {
+    base_bytes += tensor.bytes;
+  }
+  std::string base(rest);
+  base.resize(std::min(base_bytes, kMaxDataBytes));
+  Restore(magic + lead + std::string(rest) + text + ChecksumOf(text) + length + magic, lead + base);
 }
 
 // The file's own header comes before the data. In it, METADATA stands for the manifest.
@@ -92,11 +124,14 @@ void FuzzListing(const std::string& text) {
   tree.files.insert(tree.files.begin() + 1, own);
   const auto listed = checkpoint::ListedTree::Open(tree);
   if (!Accepted(listed)) return;
-  // Each file is listed or warned of, and nothing else is either.
+  // Each file is listed or warned of, and nothing else is either, but for links to them.
+  size_t links = 0;
   for (const auto& [name, entry] : listed->listing()) {
-    MXQ_REQUIRE(std::ranges::count(present, name) == 1);
+    MXQ_REQUIRE(std::ranges::count(present, listed->HolderOf(name)) == 1);
+    MXQ_REQUIRE(checkpoint::StaysInside(name) && listed->tree().Has(name));
+    links += listed->HolderOf(name) != name ? 1 : 0;
   }
-  MXQ_REQUIRE(listed->listing().size() + listed->warnings().size() == present.size());
+  MXQ_REQUIRE(listed->listing().size() + listed->warnings().size() == present.size() + links);
 }
 
 void FuzzJournal(const std::string& text) {

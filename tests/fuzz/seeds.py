@@ -52,6 +52,45 @@ def safetensors():
     yield from (struct.pack("<Q", 2) + b"{}", b"version https://", b"GGUF\3\0\0\0\1")
 
 
+def compressed_files():
+    def file(dtype, count, entries, **about):
+        tensor = {"dtype": dtype, "shape": [count]}
+        header = {
+            "x": tensor | {"data_offsets": [0, 200]},
+            "y": tensor | {"data_offsets": [200, 400]},
+        }
+        text = compact(
+            {"version": 3, "chunk_bytes": 128, "base": "base", "tensors": entries} | about
+        )
+        data = bytes(sum(sum(entry.get("sizes", [])) for entry in entries))
+        return b"c" + b"\0".join([text.replace(b'"HEADER"', b"HEADER"), compact(header), data])
+
+    def entry(name, encoding, sizes):
+        checksums = dict.fromkeys(["checksums", "base_checksums"], [""] * len(sizes))
+        return {"name": name, "encoding": encoding, "sizes": sizes, "base_file": "a"} | checksums
+
+    for dtype, count, encoding, sizes in [
+        ("BF16", 100, "mxfp8", [66, 38]),
+        ("BF16", 100, "rotated", [128, 9]),
+        ("BF16", 100, ["e8m3", "exact"], [96, 72]),
+        ("F32", 50, ["mxfp8-change", "difference"], [33, 72]),
+    ]:
+        twin = {"name": "y", "same_as": "x"}
+        yield file(dtype, count, [entry("x", encoding, sizes), twin], header="HEADER")
+    parts = [
+        entry("rest", "exact", []),
+        entry("words", ["text"] + ["difference"] * 3, [128] * 3 + [16]),
+    ]
+    yield file("U8", 200, parts, opaque_bytes=400)
+
+
+def chunk():
+    for letter in range(22):
+        yield bytes([letter]) + struct.pack(
+            "<64f", *(1 + i % 32 / 7 + i // 32 / 99 for i in range(64))
+        )
+
+
 def manifest():
     for header, data in stored_files():
         metadata = header.get("__metadata__", {})
@@ -62,18 +101,14 @@ def manifest():
             yield b"1" + b"\0".join(
                 [text.encode(), draft.replace(b'"METADATA"', b"METADATA"), data]
             )
-    for encoding, sizes in ("mxfp8", [66, 38]), ("exact", [128, 72]), ("rotated", [128, 9]):
-        header = {"x": {"dtype": "BF16", "shape": [100], "data_offsets": [0, 200]}}
-        entry = {"name": "x", "encoding": encoding, "sizes": sizes, "checksums": ["", ""]}
-        text = compact({"version": 2, "chunk_bytes": 128, "header": "HEADER", "tensors": [entry]})
-        parts = [text.replace(b'"HEADER"', b"HEADER"), compact(header), bytes(sum(sizes))]
-        yield b"c" + b"\0".join(parts)
+    yield from compressed_files()
     spec = {"shape": [4, 33], "dtype": "f32", "element": "e5m2", "direction": "colwise"}
     spec |= {"scale_layout": "compact", "group_rows": [1, 0, 3], "act": "gelu"}
     yield b"q" + compact({"version": 1, "tensors": {"x": spec}})
     yield b"l" + (FIXTURES / "compressed-folder-v1" / "mxq-compressed.json").read_bytes()
     compressed = {"rank0/model.safetensors": ""}
     yield b"l" + compact({"version": 2, "checksums": {"z": ""}, "compressed": compressed})
+    yield b"l" + compact({"version": 3, "checksums": {"z": ""}, "links": {"a/b": "z"}})
     outcome = {"action": "quantized", "sums": [1.5, 0.1, 2], "counts": [0, 1]}
     record = {
         "version": 1,
@@ -161,7 +196,7 @@ def dictionary(seeds: list[bytes]) -> str:
 
 
 def main(folder: Path) -> None:
-    for target in (manifest, model, payload, safetensors, spec, text):
+    for target in (chunk, manifest, model, payload, safetensors, spec, text):
         seeds = list(target())
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         (folder / f"{target.__name__}.dict").write_text(dictionary(seeds))

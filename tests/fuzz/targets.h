@@ -5,6 +5,7 @@
 
 namespace mxq::fuzz {
 
+void FuzzChunk(std::string_view input);
 void FuzzManifest(std::string_view input);
 void FuzzModel(std::string_view input);
 void FuzzPayload(std::string_view input);

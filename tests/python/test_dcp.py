@@ -13,6 +13,7 @@ import torch.distributed.checkpoint as dcp
 import mxq
 from mxq._dcp import boxes
 from support import compressed, training
+from support.programs import REPOSITORY
 from support.pytorch import assert_same, on_each_device, sample
 from support.tensors import assert_identical, flip_bit
 
@@ -88,6 +89,12 @@ def test_pytorchs_own_tools_read_it(tmp_path):
         found := {}, mxq.dcp.Reader(tmp_path), planner=planner, no_dist=True
     )
     assert_same(found["a"]["w"], sample(9))
+
+
+def test_a_stored_folder_of_version_1():
+    state = {"model": {"w": torch.zeros(3, 4)}, "step": 0}
+    dcp.load(state, storage_reader=mxq.dcp.Reader(REPOSITORY / "tests/fixtures/dcp-v1"))
+    assert (state["model"]["w"].flatten().tolist(), state["step"]) == (list(range(12)), 7)
 
 
 def test_a_whole_checkpoint_is_not_replaced_or_mixed_with_another(tmp_path):

@@ -60,7 +60,7 @@ def test_a_run_that_is_killed_ends_as_one_that_is_not(python, tmp_path, example,
     assert last_loss(resumed) == pytest.approx(last_loss(whole), rel=tolerance, abs=0)
 
 
-@pytest.mark.parametrize("page", ["python.md", "python-client.md", "training.md"])
+@pytest.mark.parametrize("page", ["python.md", "python-client.md", "checkpoints.md"])
 def test_the_manual(python, server, tmp_path, page):
     script = examples_in(REPOSITORY / "docs" / page)
     models.generate(tmp_path / "MODEL_DIR")

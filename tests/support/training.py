@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from support.tensors import gaussian
+from support.tensors import BF16, gaussian, sawtooth
 
 SHAPE = (256, 256)  # The least that is rounded.
 
@@ -37,3 +37,13 @@ def adam_step(state):
 
 def step_error(got, want) -> float:
     return relative(adam_step(got), adam_step(want))
+
+
+def fixture_state(step: int) -> dict[str, np.ndarray]:
+    """What tests/fixtures/compressed-run-v3 was made of."""
+    weights, gradients = sawtooth(*SHAPE, dtype=np.float32), sawtooth(256 * 256 + 5)[5:]
+    gradients = gradients.reshape(SHAPE).astype(np.float32)
+    moved = weights + gradients * np.float32(step / 1000)
+    narrow = (np.arange(2100) ** 3 % 65521 + step * 40).astype(BF16)
+    moments = {"w.exp_avg": gradients, "w.exp_avg_sq": gradients**2}
+    return {"w": moved, "narrow": narrow, "tied": narrow} | moments
