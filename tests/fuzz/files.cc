@@ -7,7 +7,6 @@
 #include <string>
 
 #include "mxq/checkpoint/tasks/report.h"
-#include "mxq/client/cpp/work.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/hollow_worker.h"
 

@@ -8,6 +8,7 @@
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/tasks/task.h"
+#include "mxq/client/cpp/work.h"
 
 namespace mxq::fuzz {
 
