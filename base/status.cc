@@ -6,6 +6,7 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 
 namespace mxq {
 namespace {
@@ -37,7 +38,7 @@ size_t PrintableUtf8Length(std::string_view text) {
 
 absl::Status ErrnoStatus(int error, std::string_view what) {
   absl::Status status = absl::ErrnoToStatus(error, std::string(what));
-  status.SetPayload(kErrnoMark, absl::Cord(std::to_string(error)));
+  status.SetPayload(kErrnoMark, absl::Cord(absl::AlphaNum(error).Piece()));
   return status;
 }
 

@@ -77,8 +77,9 @@ absl::StatusOr<MatmulForm> ChooseForm(const OperandFile& a, const OperandFile& b
       if (a.Has(DirectionOfA(form)) && b.Has(DirectionOfB(form))) return form;
     }
     return InvalidArgument(
-        "%s has only %s parts and %s only %s ones; quantize both with the same --direction", a.file,
-        NameOf(a.available()), b.file, NameOf(b.available()));
+        "%s has only %s parts and %s only %s ones; quantize both with the same --direction, or "
+        "see --direction mixed",
+        a.file, NameOf(a.available()), b.file, NameOf(b.available()));
   }
   for (const auto& [operand, direction] :
        {std::pair(&a, DirectionOfA(*asked)), std::pair(&b, DirectionOfB(*asked))}) {

@@ -134,3 +134,8 @@ def test_a_whole_step_replays_with_other_counts():
             graph.replay()
             for got, want in zip(captured, results_of(step, inputs, ends), strict=True):
                 assert_same(got.detach(), want.detach())
+
+
+def test_a_wrong_gradient_type_is_refused_going_forward():
+    with pytest.raises(mxq.InvalidArgumentError, match="gradient_element is 'e9'"):
+        mxq.grouped_linear(sample(4, 32), sample(1, 8, 32), gradient_element="e9")

@@ -42,21 +42,80 @@ def test_offsets_give_what_counts_do(engine, device, layout, index):
     assert_same(*(engine.matmul(each, each, direction="colwise") for each in (q, want)))
 
 
-@on_each_device
-@pytest.mark.parametrize("ends", [[17, 16, 40], [-1, 0, 9], [10, 20, 41]], ids=str)
-def test_wrong_offsets_can_be_asked_for_and_fail_on_a_server(client, device, ends):
-    x = sample(40, 64, device=device)
-    q = mxq.quantize(x, offsets=ends, **BOTH)
+WRONG_ENDS = pytest.mark.parametrize("ends", [[17, 16, 40], [-1, 0, 9], [10, 20, 41]], ids=str)
+
+
+@WRONG_ENDS
+@pytest.mark.parametrize("kind", [list, torch.tensor], ids=["list", "tensor"])
+def test_wrong_offsets_on_the_host_are_refused(engine, ends, kind):
+    x, w = sample(40, 64), sample(3, 8, 64)
+    for call in (
+        lambda: engine.quantize(x, offsets=kind(ends)),
+        lambda: engine.matmul(x, mxq.quantize(w, groups="leading"), offsets=kind(ends)),
+        lambda: mxq.grouped_linear(x, w, offsets=kind(ends)),
+        lambda: mxq.DeviceGroups(torch.tensor(ends), are_ends=True).check(40),
+    ):
+        with pytest.raises(mxq.InvalidArgumentError, match=r"group \d runs from row"):
+            call()
+
+
+@NO_GPU
+@WRONG_ENDS
+def test_wrong_offsets_on_a_gpu_can_be_asked_for(ends):
+    q = mxq.quantize(sample(40, 64, device="cuda"), offsets=torch.tensor(ends).cuda(), **BOTH)
     with pytest.raises(mxq.InvalidArgumentError, match=r"group \d runs from row"):
         q.check_groups()
-    weights = mxq.quantize(sample(3, 8, 64, device=device), groups="leading")
-    for call in (
-        lambda: client.quantize(x, offsets=ends),
-        lambda: client.dequantize(q),
-        lambda: client.matmul(q, weights),
+
+
+@WRONG_ENDS
+def test_wrong_offsets_fail_on_a_server(client, ends):
+    weights = mxq.quantize(sample(3, 8, 64), groups="leading")
+    with (
+        client.upload(sample(40, 64)) as x,
+        client.upload(torch.tensor([1, 2, 3]), beside=x) as right,
+        client.upload(torch.tensor(ends), beside=x) as wrong,
+        client.quantize(x, offsets=right) as q,
     ):
-        with pytest.raises(mxq.InvalidArgumentError, match="1 of the groups"):
-            call()
+        q = mxq.QuantizedTensor(**q.parts, groups=mxq.DeviceGroups(wrong, are_ends=True))
+        for call in (
+            lambda: client.quantize(x, offsets=wrong),
+            lambda: client.dequantize(q),
+            lambda: client.matmul(q, weights),
+        ):
+            with pytest.raises(mxq.InvalidArgumentError, match="1 of the groups"):
+                call()
+
+
+def test_a_list_of_offsets_that_covers_the_rows_is_counts(engine):
+    assert engine.quantize(sample(217, 8), offsets=ENDS).groups == tuple(ROWS)
+
+
+@on_each_device
+def test_a_colwise_product_refuses_other_offsets(engine, device):
+    def colwise(ends):
+        offsets = torch.tensor(ends, device=device)
+        return engine.quantize(sample(128, 8, device=device), offsets=offsets, direction="colwise")
+
+    with pytest.raises(mxq.InvalidArgumentError, match=r"groups=a\.groups"):
+        engine.matmul(colwise([1, 128]), colwise([64, 128]))
+    if device == "cpu":
+        assert engine.matmul(colwise([1, 128]), colwise([1, 128])).shape == (2, 8, 8)
+
+
+def test_pytorchs_grouped_product_takes_the_shapes_of_the_manual():
+    offsets = torch.tensor([32, 32, 192], dtype=torch.int32)
+    options = BOTH | {"transpose_colwise": True, "offsets": offsets}
+    x, dy = (mxq.quantize(sample(256, cols), **options) for cols in (128, 384))
+    w = mxq.quantize(sample(3, 384, 128), groups="leading", scale_layout="swizzled")
+
+    def product(a, b, *scales):
+        scales = [each.view(torch.float8_e8m0fnu).to("meta") for each in scales]
+        return torch._scaled_grouped_mm(a.to("meta"), b.to("meta"), *scales, offsets.to("meta"))
+
+    scales = x.rowwise_scales.view(-1, 128 // 32), w.rowwise_scales.view(3, -1)
+    assert product(x.rowwise_data, w.rowwise_data.mT, *scales).shape == (256, 384)
+    scales = dy.colwise_scales.view(384, -1), x.colwise_scales.view(128, -1)
+    assert product(dy.colwise_data, x.colwise_data.T, *scales).shape == (3, 384, 128)
 
 
 def test_counts_may_be_resident(client):

@@ -13,7 +13,7 @@ import mxq
 
 # Callers only receive the other classes, whose constructors may therefore change.
 MADE_BY_CALLERS = mxq.AsyncClient, mxq.Checkpoints, mxq.Client, mxq.Error, mxq.QuantizedTensor
-MADE_BY_CALLERS += mxq.dcp.Reader, mxq.dcp.Writer
+MADE_BY_CALLERS += mxq.DeviceGroups, mxq.dcp.Reader, mxq.dcp.Writer
 
 
 def public(names):

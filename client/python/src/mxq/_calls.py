@@ -1,5 +1,6 @@
 """From a call's tensors to its plan, and to that plan's inputs, each of which is checked."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,8 +9,8 @@ import numpy as np
 from mxq import _dtypes, _frameworks, _plans
 from mxq._dtypes import Dtype
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._groups import DeviceGroups, Grouping
-from mxq._plans import Encoding, GroupsKey, Plan, Recipe
+from mxq._groups import DeviceGroups, Grouping, is_at_hand
+from mxq._plans import Encoding, GroupsKey, Plan, Recipe, Shape
 from mxq._quantized import Side
 
 
@@ -24,7 +25,7 @@ class Planner(NamedTuple):
     ) -> tuple[Plan, list[Any]]:
         inputs = [self.adopt(x, "x")]
         numbers: list[Any] = []
-        dtype, key = self.dtype_of(inputs[0], "x"), self.key_of(groups, x, numbers)
+        dtype, key = self.dtype_of(inputs[0], "x"), self.key_of(groups, x, inputs[0].shape, numbers)
         plan = _plans.quantize(inputs[0].shape, dtype, key, recipe, row_weights is not None)
         if (recipe.dact is None) != (act_input is None):
             raise InvalidArgumentError("dact and act_input must be given together")
@@ -58,18 +59,18 @@ class Planner(NamedTuple):
             if dtype not in _dtypes.ELEMENTS:
                 raise _plans.not_fp8(dtype.name)
             inputs.append(self.adopt(side.scales, f"{side.direction}_scales"))
-        key, is_transposed = (
-            self.key_of(side.groups, side.data, numbers),
-            side.transposed_from is not None,
-        )
-        shape = side.transposed_from or data.shape
+        shape, is_transposed = side.transposed_from or data.shape, side.transposed_from is not None
+        key = self.key_of(side.groups, side.data, shape, numbers)
         return Encoding(shape, dtype, key, side.direction, side.scale_layout, is_transposed)
 
-    def key_of(self, groups: Grouping, beside: Any, numbers: list[Any]) -> GroupsKey:
+    def key_of(self, groups: Grouping, beside: Any, shape: Shape, numbers: list[Any]) -> GroupsKey:
         if not isinstance(groups, DeviceGroups):
             return groups
         numbers.append(tensor := self.adopt(_beside(groups.numbers, beside), "the groups"))
-        return _plans.key_of(groups, self.dtype_of(tensor, "the groups"), tensor.shape)
+        key = _plans.key_of(groups, self.dtype_of(tensor, "the groups"), tensor.shape)
+        if is_at_hand(groups):
+            groups.check(math.prod(shape[:-1]))
+        return key
 
     def _checked(self, plan: Plan, inputs: list[Any], first: int = 0) -> list[Any]:
         for index in range(first, len(inputs)):
@@ -94,7 +95,7 @@ def _beside(numbers: Any, tensor: Any) -> Any:
     """Offsets may be on the host while their tensor is not."""
     if _frameworks.is_torch_tensor(tensor) and not tensor.is_cpu:
         if isinstance(numbers, np.ndarray):
-            return _frameworks.torch_support.from_numpy(numbers).to(tensor.device)
+            numbers = _frameworks.torch_support.from_numpy(numbers)
         if _frameworks.is_torch_tensor(numbers) and numbers.is_cpu:
             return numbers.to(tensor.device)
     return numbers

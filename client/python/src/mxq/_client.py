@@ -241,7 +241,7 @@ class Client:
         if not isinstance(shape, Iterable):
             raise InvalidArgumentError(f"shape is {shape!r}; expected a sequence of sizes")
         x = SimpleNamespace(shape=tuple(shape))
-        key = _operands.planner.key_of(grouping_of(groups, offsets, x), x, [])
+        key = _operands.planner.key_of(grouping_of(groups, offsets, x), x, x.shape, [])
         plan = _plans.quantize(x.shape, dtype, key, recipe, row_weights is not None)
         self._session.remote.validate(plan.native, self._session.begin(timeout_seconds))
         return {part.name: math.prod(part.shape) * part.dtype.width for part in plan.outputs}

@@ -54,7 +54,7 @@ def quantize(
         groups: The rows of each group, such as each expert's tokens. Each is quantized as if it
             were alone. "leading" makes [E, N, K] into E groups of N rows. Counts on x's GPU are
             read there, with no wait. Rows past the last group are then ignored.
-        offsets: Or the row at which each group ends, which is always read in that way.
+        offsets: Or the row at which each group ends. These may end early on any device.
         dbias: Also give each group's column sums.
         act: Quantize act(x) instead: "gelu", "qgelu", "silu", "relu" or "srelu". The gated
             "swiglu", "geglu" and "swiglu-oss" halve the columns, and their `dact` doubles them.
@@ -127,7 +127,7 @@ def matmul(
         a, b: QuantizedTensors, each with its own element type and scale layout. Unless it is
             colwise, `a` may also be a plain bfloat16 tensor.
         dtype: The product's: "f32", "bf16", or such a dtype.
-        direction: "rowwise", "colwise" or "mixed". By default the first that both have.
+        direction: "mixed", or by default the first of "rowwise" and "colwise" that both have.
         groups, offsets: Those of a plain `a`, as in `quantize`.
     """
     of_a, of_b = sides_of(a, b, direction, grouping_of(groups, offsets, a))

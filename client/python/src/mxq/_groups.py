@@ -27,6 +27,20 @@ class DeviceGroups:
     numbers: Any
     are_ends: bool
 
+    def check(self, rows: int) -> tuple[int, ...]:
+        """Waits for the numbers, and gives each group's rows, if a tensor of `rows` has them."""
+        if isinstance(self.numbers, ResidentTensor):
+            raise InvalidArgumentError("the groups are resident; download the tensor first")
+        numbers = adopt(self.numbers, "the groups").tolist()
+        ends = numbers if self.are_ends else itertools.accumulate(numbers)
+        spans = list(itertools.pairwise([0, *ends]))
+        for index, (start, end) in enumerate(spans):
+            if not start <= end <= rows:
+                raise InvalidArgumentError(
+                    f"group {index} runs from row {start} to {end}, in a tensor of {rows} rows"
+                )
+        return tuple(end - start for start, end in spans)
+
 
 Groups: TypeAlias = Iterable[SupportsIndex] | Literal["leading"] | DeviceGroups | None
 Grouping: TypeAlias = tuple[int, ...] | DeviceGroups | None
@@ -37,9 +51,9 @@ def grouping_of(groups: Any, offsets: Any, x: Any, *, reads_gpus: bool = True) -
     if offsets is not None:
         if groups is not None:
             raise InvalidArgumentError("groups and offsets exclude each other")
-        return DeviceGroups(
-            np.array(offsets) if isinstance(offsets, list | tuple) else offsets, True
-        )
+        if not isinstance(offsets, list | tuple):
+            return DeviceGroups(offsets, True)
+        return _counts_of(offsets, x) or DeviceGroups(np.array(offsets), True)
     if groups is None or isinstance(groups, DeviceGroups):
         return groups
     if isinstance(groups, ResidentTensor) or (reads_gpus and _is_on_gpu(groups) and _is_on_gpu(x)):
@@ -54,18 +68,31 @@ def grouping_of(groups: Any, offsets: Any, x: Any, *, reads_gpus: bool = True) -
         ) from None
 
 
-def checked_rows(groups: DeviceGroups, all_rows: int) -> tuple[int, ...]:
-    if isinstance(groups.numbers, ResidentTensor):
-        raise InvalidArgumentError("the groups are resident; download the tensor first")
-    numbers = adopt(groups.numbers, "the groups").tolist()
-    ends = numbers if groups.are_ends else itertools.accumulate(numbers)
-    spans = list(itertools.pairwise([0, *ends]))
-    for index, (start, end) in enumerate(spans):
-        if not start <= end <= all_rows:
-            raise InvalidArgumentError(
-                f"group {index} runs from row {start} to {end}, in a tensor of {all_rows} rows"
-            )
-    return tuple(end - start for start, end in spans)
+def check_shared(a: Grouping, b: Grouping) -> None:
+    """The kernels read a's numbers for both. Others would pair b's values with the wrong scales."""
+    if not isinstance(a, DeviceGroups) or not isinstance(b, DeviceGroups) or a.numbers is b.numbers:
+        return
+    if not (is_at_hand(a) and is_at_hand(b) and a.numbers.tolist() == b.numbers.tolist()):
+        raise InvalidArgumentError(
+            "a and b must have the same groups, and on a device, the same tensor of them; "
+            "quantize b with groups=a.groups"
+        )
+
+
+def is_at_hand(groups: DeviceGroups) -> bool:
+    """Whether reading its numbers would wait for nothing."""
+    if _frameworks.is_torch_tensor(groups.numbers):
+        return groups.numbers.is_cpu and not _frameworks.torch_support.is_watched()
+    return isinstance(groups.numbers, np.ndarray)
+
+
+def _counts_of(ends: Sequence[Any], x: Any) -> tuple[int, ...]:
+    """Empty unless they cover x. Counts that the host knows can be cut, and so can stream."""
+    rows = math.prod(getattr(x, "shape", ())[:-1])
+    if not ends or not all(isinstance(end, int) for end in ends) or ends[-1] != rows:
+        return ()
+    counts = tuple(end - start for start, end in itertools.pairwise([0, *ends]))
+    return counts if min(counts) >= 0 else ()
 
 
 def _index(count: Any) -> Any:

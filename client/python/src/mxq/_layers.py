@@ -29,7 +29,8 @@ def grouped_linear(
     """
     layers = _layers_for(x, weight=weight)
     grouping = grouping_of(groups, offsets, x)
-    return layers.GroupedLinear.apply(x, weight, grouping, gradient_element, weight_block)
+    options = grouping, layers.checked_element(gradient_element), weight_block
+    return layers.GroupedLinear.apply(*layers.for_this_mode(x, weight), *options)
 
 
 def grouped_mlp(
@@ -55,8 +56,9 @@ def grouped_mlp(
         row_weights: With a gated one, a factor for each row, such as the router's probability.
     """
     layers = _layers_for(x, w_in=w_in, w_out=w_out)
-    options = grouping_of(groups, offsets, x), act, gradient_element, weight_block
-    return layers.GroupedMlp.apply(x, w_in, w_out, row_weights, *options)
+    grouping = grouping_of(groups, offsets, x)
+    options = grouping, act, layers.checked_element(gradient_element), weight_block
+    return layers.GroupedMlp.apply(*layers.for_this_mode(x, w_in, w_out, row_weights), *options)
 
 
 def _layers_for(x: Any, **weights: Any) -> Any:

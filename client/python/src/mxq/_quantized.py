@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from mxq import _dtypes, _frameworks, _plans, _tensors
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._groups import DeviceGroups, Grouping, checked_rows, grouping_of
+from mxq._groups import DeviceGroups, Grouping, check_shared, grouping_of
 from mxq._plans import Recipe
 from mxq._resident import ResidentTensor, home_for
 from mxq._statistics import DirectionStatistics
@@ -111,7 +111,7 @@ class QuantizedTensor(Generic[T]):
     def check_groups(self) -> tuple[int, ...] | None:
         """Gives the rows of each group. For DeviceGroups it waits, and raises if they are wrong."""
         if isinstance(self.groups, DeviceGroups):
-            return checked_rows(self.groups, math.prod(self.shape[:-1]))
+            return self.groups.check(math.prod(self.shape[:-1]))
         return self.groups
 
     def group_offsets(self, part: str) -> list[int]:
@@ -221,7 +221,9 @@ def choose_direction(wanted: str | None, **operands: QuantizedTensor[Any]) -> st
         shared = [way for way in shared if q.direction in (way, "both")]
     if not shared:
         ways = " and ".join(f"{label} is {q.direction}" for label, q in operands.items())
-        raise InvalidArgumentError(f"{ways}; quantize both in one direction")
+        raise InvalidArgumentError(
+            f"{ways}; quantize both in one direction, or see direction='mixed'"
+        )
     if wanted is None:
         return shared[0]
     if not isinstance(wanted, str) or wanted not in shared:
@@ -255,7 +257,7 @@ def sides_of(
     """Those that a matmul reads. `groups` are for an `a` that is not quantized."""
     is_mixed = isinstance(direction, str) and direction == "mixed"
     if is_mixed or not isinstance(a, QuantizedTensor):
-        of_b = side_of(b, choose_direction("colwise" if is_mixed else direction or "rowwise", b=b))
+        of_b = side_of(b, choose_direction("colwise" if is_mixed else direction, b=b))
     if not isinstance(a, QuantizedTensor):
         if of_b.direction == "colwise" and not is_mixed:
             raise InvalidArgumentError("an a that is not quantized takes 'rowwise' or 'mixed'")
@@ -265,4 +267,6 @@ def sides_of(
     if is_mixed:
         return side_of(a, choose_direction("rowwise", a=a)), of_b
     direction = choose_direction(direction, a=a, b=b)
+    if direction == "colwise":
+        check_shared(a.groups, b.groups)
     return side_of(a, direction), side_of(b, direction)

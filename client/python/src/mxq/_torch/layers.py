@@ -5,12 +5,29 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
+from mxq._errors import InvalidArgumentError
 from mxq._functions import matmul, quantize
 from mxq._groups import DeviceGroups, Grouping
 from mxq._quantized import QuantizedTensor
+from mxq._torch import operators
 
 _Quantized = QuantizedTensor[Any]
 _LAYOUT = "swizzled"
+
+
+def checked_element(element: object) -> str:
+    """Or a wrong one would show only in the backward pass."""
+    if (option := operators.option_of(element)) not in operators.ELEMENTS:
+        raise InvalidArgumentError(
+            f"gradient_element is {element!r}; expected one of {[*operators.ELEMENTS]}"
+        )
+    return str(option)
+
+
+def for_this_mode(*tensors: Any) -> list[Any]:
+    """Under no_grad, a function is still told that its parameters need gradients."""
+    keeps = torch.is_grad_enabled()
+    return [each if keeps or not torch.is_tensor(each) else each.detach() for each in tensors]
 
 
 def _quantize(x: Any, groups: Any, rowwise: bool, colwise: bool, **options: Any) -> _Quantized:

@@ -25,7 +25,7 @@ _OPTIONS = {
     for form in (ours.option, ours.name, theirs)
     if ours.option
 }
-_ELEMENTS = {each.option: NATIVE[each] for each in _dtypes.ELEMENTS if each in NATIVE}
+ELEMENTS = {each.option: NATIVE[each] for each in _dtypes.ELEMENTS if each in NATIVE}
 
 _library = torch.library.Library("mxq", "DEF")
 
@@ -43,7 +43,7 @@ def is_watched() -> bool:
 def quantize(
     x: Any, act_input: Any, row_weights: Any, groups: Grouping, recipe: Recipe
 ) -> tuple[list[Any], Any]:
-    element = _option_of(recipe.element)
+    element = option_of(recipe.element)
     _expect(str, rule=recipe.rule, direction=recipe.direction, scale_layout=recipe.scale_layout)
     _expect(str, block=recipe.block)
     _expect((str, NoneType), act=recipe.act, dact=recipe.dact)
@@ -52,7 +52,7 @@ def quantize(
     tensors = row_weights, counts, offsets
     outputs = list(torch.ops.mxq.quantize(x, act_input, rows, element, *recipe[1:], *tensors))
     for index in (0, 2) if recipe.direction == "both" else (0,):
-        outputs[index] = outputs[index].view(_ELEMENTS[element])
+        outputs[index] = outputs[index].view(ELEMENTS[element])
     return outputs, x
 
 
@@ -62,8 +62,8 @@ def dequantize(side: Side, dtype: object) -> Any:
         side.data.view(torch.uint8),
         side.scales.view(torch.uint8),
         rows,
-        _option_of(side.data.dtype),
-        _option_of(dtype),
+        option_of(side.data.dtype),
+        option_of(dtype),
         side.direction,
         side.scale_layout,
         side.transposed_from,
@@ -85,9 +85,9 @@ def matmul(a: Side, b: Side, dtype: object) -> Any:
         b.scales.view(torch.uint8),
         a_rows,
         _flatten(b.groups)[0],
-        _option_of(a.data.dtype),
-        _option_of(b.data.dtype),
-        _option_of(dtype),
+        option_of(a.data.dtype),
+        option_of(b.data.dtype),
+        option_of(dtype),
         a.direction if a.direction == b.direction else "mixed",
         a.scale_layout,
         b.scale_layout,
@@ -113,7 +113,7 @@ def _expect(classes: Any, **arguments: object) -> None:
             raise InvalidArgumentError(f"{name} cannot be of the type {type(value).__name__} here")
 
 
-def _option_of(wanted: object) -> Any:
+def option_of(wanted: object) -> Any:
     is_known = isinstance(wanted, str | torch.dtype) and wanted in _OPTIONS
     return _OPTIONS[wanted] if is_known else str(_dtypes.option_of(wanted))
 
@@ -177,13 +177,13 @@ def _grouping(rows: Any, counts: Any, offsets: Any) -> Grouping:
 
 
 def _as_fp8(data: Any, element: str) -> Any:
-    if element not in _ELEMENTS:
+    if element not in ELEMENTS:
         raise InvalidArgumentError(
-            f"the element type is {element!r}; expected one of {[*_ELEMENTS]}"
+            f"the element type is {element!r}; expected one of {[*ELEMENTS]}"
         )
     if data.dtype != torch.uint8:
         raise UnsupportedTensorError(f"the data is {data.dtype}; view it as torch.uint8")
-    return data.view(_ELEMENTS[element])
+    return data.view(ELEMENTS[element])
 
 
 def _as_tuple(sizes: Sequence[int] | None) -> tuple[int, ...] | None:
