@@ -29,5 +29,6 @@ inline constexpr int64_t kDefaultTtlSeconds = 600;
 inline constexpr int64_t kMaxTtlSeconds = 7 * 86400;
 inline constexpr int64_t kMinTagBytes = 16;
 inline constexpr int64_t kMaxTagBytes = 64;
+inline constexpr int64_t kRememberedDeletedTags = 16384;
 
 }  // namespace mxq::server

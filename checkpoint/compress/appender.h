@@ -17,9 +17,11 @@ namespace mxq::checkpoint {
 // Steps start in the order of their turns, so no wait is for a step that has not started.
 class Appender {
  public:
-  explicit Appender(SharedFile file) : file_(std::move(file)) {}
+  Appender(SharedFile file, int64_t most_bytes) : file_(std::move(file)), most_bytes_(most_bytes) {}
 
   const File& file() const { return *file_; }
+
+  int64_t end() const { return end_; }  // Once all turns have been taken.
 
   int64_t NextTurn() { return turns_++; }
 
@@ -31,6 +33,7 @@ class Appender {
     const int64_t place = std::exchange(end_, end_ + std::ssize(bytes));
     ++placed_;
     changed_.notify_all();
+    if (end_ > most_bytes_) return absl::OutOfRangeError("the file would be too large");
     if (!file_->is_stream()) lock.unlock();
     MXQ_RETURN_IF_ERROR(file_->Write(place, bytes));
     return place;
@@ -38,6 +41,7 @@ class Appender {
 
  private:
   const SharedFile file_;
+  const int64_t most_bytes_;
   int64_t turns_ = 0;
   std::mutex mutex_;
   std::condition_variable changed_;

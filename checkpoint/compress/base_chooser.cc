@@ -8,7 +8,7 @@ namespace mxq::checkpoint {
 
 absl::Status BaseChooser::Choose(const Path& name, const Path& destination,
                                  CompressedManifest& manifest) {
-  MXQ_ASSIGN_OR_RETURN(const Member namesake, Namesake(name, manifest.is_opaque));
+  MXQ_ASSIGN_OR_RETURN(const Member namesake, Open(name, manifest.is_opaque));
   MXQ_ASSIGN_OR_RETURN(manifest.base_route, RouteFrom(destination, place_));
   if (!CanBeListed(manifest.base_route)) {
     return InvalidArgument("the path of the base %s is not UTF-8", Quoted(place_.native()));
@@ -34,30 +34,34 @@ void BaseChooser::Tell(Report& report) const {
                                         : "has no tensor of the same name, shape and type"));
 }
 
-absl::StatusOr<BaseChooser::Member> BaseChooser::Namesake(const Path& name, bool is_opaque) {
+absl::StatusOr<BaseChooser::Member> BaseChooser::Open(const Path& name, bool is_opaque) {
+  if (members_.contains(name)) return members_[name];
   MXQ_ASSIGN_OR_RETURN(const std::optional<Path> path, FindBaseFile(place_, name));
   if (!path || !CanBeListed(name)) return Member();
   MXQ_ASSIGN_OR_RETURN(auto file, bases_.Open(*path, is_opaque));
-  return Member{*path == place_ ? Path() : name, std::move(file)};
+  return members_[name] = {*path == place_ ? Path() : name, std::move(file)};
 }
 
 absl::StatusOr<BaseChooser::Member> BaseChooser::OnlyHolderOf(const std::string& tensor) {
   if (!holders_) MXQ_RETURN_IF_ERROR(IndexTensors());
   const auto found = holders_->find(tensor);
-  return found != holders_->end() ? found->second : Member();
+  if (found == holders_->end() || found->second.empty()) return Member();
+  return Open(found->second, /*is_opaque=*/false);
 }
 
+// It follows no chain and keeps no file open, since there may be one for each of many ranks.
 absl::Status BaseChooser::IndexTensors() {
   holders_.emplace();
   MXQ_ASSIGN_OR_RETURN(const Tree tree, ListTree(place_));
   for (const Path& stored : tree.files) {
     const Path name = WithoutCompressedExtension(stored);
     const bool holds_tensors = IsSafetensors(name) || (name != stored && !IsAppleDouble(name));
-    if (!tree.is_folder || !holds_tensors || !CanBeListed(name)) continue;
-    MXQ_ASSIGN_OR_RETURN(const auto file, bases_.Open(place_ / stored, /*is_opaque=*/false));
-    for (const auto& [tensor, header] : file->tensors()) {
-      const auto [entry, is_new] = holders_->try_emplace(tensor, Member{name, file});
-      if (!is_new) entry->second = {};
+    if (!tree.is_folder || !holds_tensors) continue;
+    MXQ_ASSIGN_OR_RETURN(auto contents, OpenTensorFile(place_ / stored));
+    const BaseFile file(std::move(contents), /*chain_length=*/1);
+    for (const auto& [tensor, header] : file.tensors()) {
+      const auto [entry, is_new] = holders_->try_emplace(tensor, name);
+      if (!is_new) entry->second.clear();
     }
   }
   return absl::OkStatus();

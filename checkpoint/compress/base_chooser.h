@@ -33,7 +33,7 @@ class BaseChooser {
     std::shared_ptr<const BaseFile> file;
   };
 
-  absl::StatusOr<Member> Namesake(const Path& name, bool is_opaque);
+  absl::StatusOr<Member> Open(const Path& name, bool is_opaque);
   absl::StatusOr<Member> OnlyHolderOf(const std::string& tensor);
   absl::Status IndexTensors();
   void Offer(const Member& member, CompressedTensor& tensor);
@@ -41,7 +41,8 @@ class BaseChooser {
   Path place_;
   Bases bases_;
   // By tensor. A name that several files have is some rank's share, and has no file here.
-  std::optional<std::map<std::string, Member>> holders_;
+  std::optional<std::map<std::string, Path>> holders_;
+  std::map<Path, Member> members_;  // Those that have been opened, by the name that was asked for.
   bool gave_any_ = false;
   bool met_a_full_chain_ = false;
 };

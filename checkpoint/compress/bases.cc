@@ -103,6 +103,7 @@ absl::StatusOr<std::shared_ptr<const BaseFile>> Bases::Open(const Path& path, bo
   if (opened) return opened;
   MXQ_ASSIGN_OR_RETURN(BaseFile::Contents contents, OpenContents(path, is_opaque));
   inputs_.Add(*FileOf(contents));
+  sizes_[resolved] = FileOf(contents)->size();
   auto* const compressed = std::get_if<CompressedFile>(&contents);
   MXQ_ASSIGN_OR_RETURN(const int length, compressed != nullptr ? Attach(*compressed, trail) : 1);
   return opened = std::make_shared<BaseFile>(std::move(contents), length);

@@ -57,6 +57,7 @@ class Bases {
 
   // All files that have been opened.
   const Inputs& inputs() const { return inputs_; }
+  const std::map<Path, int64_t>& sizes() const { return sizes_; }
 
  private:
   // How a file was reached.
@@ -75,6 +76,7 @@ class Bases {
   bool one_was_missing_ = false;
   std::map<std::pair<Path, bool>, std::shared_ptr<const BaseFile>> opened_;
   Inputs inputs_;
+  std::map<Path, int64_t> sizes_;
 };
 
 // The file of the base `place` that is called `name`, or that with ".mxq", if there is one. A base

@@ -1,9 +1,9 @@
 #include "mxq/checkpoint/compress/compressed_file.h"
 
-#include <utility>
-
 #include <algorithm>
+#include <utility>
 #include <vector>
+
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/compress/frames.h"
 #include "mxq/checkpoint/store/checksum.h"

@@ -64,8 +64,7 @@ class FolderWriter {
     if (!file.stands()) unsettled_.insert(name);
     if (!file.manifest().is_opaque || name.empty()) return absl::OkStatus();
     MXQ_ASSIGN_OR_RETURN(const int64_t before, FileSize(compression_.tree.root / name));
-    MXQ_ASSIGN_OR_RETURN(const int64_t after, FileSize(PathOf(name)));
-    if (after < before) return absl::OkStatus();
+    if (file.file_bytes() < before) return absl::OkStatus();
     MXQ_RETURN_IF_ERROR(RemoveAlone(PathOf(name)));
     compression_.files.erase(name);
     sources_.erase(CompressedName(name));

@@ -32,10 +32,10 @@ void SetFate(const Treatment& fate, Task& task) {
 
 }  // namespace
 
-FileCompressor::FileCompressor(const Safetensors& source, const Path& name, bool zstd)
+FileCompressor::FileCompressor(const Safetensors& source, const Path& name, const Method& method)
     : source_(source.file),
       header_bytes_(source.data_start),
-      zstd_(zstd),
+      method_(method),
       manifest_{.is_opaque = IsOpaque(source)},
       treatments_(source.tensors.size()),
       notes_(source.tensors.size()) {
@@ -49,23 +49,28 @@ FileCompressor::FileCompressor(const Safetensors& source, const Path& name, bool
   }
 }
 
-void FileCompressor::ChooseTreatments(Preset preset, const WishOf& wish_of) {
-  std::map<std::string_view, size_t> index_of;
+void FileCompressor::ChooseTreatments(const WishOf& wish_of) {
+  std::map<std::string, size_t> index_of;
   for (size_t i = 0; i < tasks_.size(); ++i) index_of[tasks_[i].tensor.name] = i;
+  const auto find_like = [&](const TensorHeader& tensor, const std::string& name) {
+    const auto found = index_of.find(name);
+    if (found == index_of.end()) return std::optional<size_t>();
+    const TensorHeader& other = tasks_[found->second].tensor;
+    const bool is_alike = other.shape == tensor.shape && AsDtype(other.type);
+    return is_alike ? std::optional(found->second) : std::nullopt;
+  };
   for (size_t i = 0; i < tasks_.size(); ++i) {
-    const Wish wish = wish_of(tasks_[i]);
-    treatments_[i] = TreatmentOf(manifest_.tensors[i], wish, preset);
-    SetFate(treatments_[i], tasks_[i]);
-    if (treatments_[i].rounding != ChunkEncoding::kE8M3) continue;
-
     const TensorHeader& tensor = tasks_[i].tensor;
-    const Moment moment = AsMoment(wish.path).value();
-    notes_[i].is_second_moment = moment.is_second;
-    const auto other = index_of.find(moment.partner + tensor.name.substr(wish.path.size()));
-    if (other == index_of.end()) continue;
-    const TensorHeader& partner = tasks_[other->second].tensor;
-    if (partner.shape == tensor.shape && AsDtype(partner.type))
-      notes_[i].other_moment = other->second;
+    const Wish wish = wish_of(tasks_[i]);
+    const auto moment = method_.preset != Preset::kExact ? AsMoment(wish.path) : std::nullopt;
+    if (moment) {
+      notes_[i].is_second_moment = moment->is_second;
+      notes_[i].other_moment =
+          find_like(tensor, moment->partner + tensor.name.substr(wish.path.size()));
+    }
+    const bool is_moment = moment && (moment->is_sure || notes_[i].other_moment);
+    treatments_[i] = TreatmentOf(manifest_.tensors[i], is_moment, wish, method_.preset);
+    SetFate(treatments_[i], tasks_[i]);
   }
 }
 
@@ -89,7 +94,7 @@ absl::Status FileCompressor::Open(const Path& path) {
   MXQ_RETURN_IF_ERROR(FindTwins(manifest_.tensors, treatments_));
   MXQ_ASSIGN_OR_RETURN(const int64_t least_bytes, PlanChunks());
   MXQ_ASSIGN_OR_RETURN(SharedFile file, File::Create(path, least_bytes));
-  return AppendText(appender_.emplace(std::move(file)), EncodeLead(manifest_));
+  return AppendText(appender_.emplace(std::move(file), method_.most_bytes), EncodeLead(manifest_));
 }
 
 // Gives the bytes that the file is sure to take. A manifest past the limits is refused here, before
@@ -108,7 +113,7 @@ absl::StatusOr<int64_t> FileCompressor::PlanChunks() {
     }
   }
   MXQ_RETURN_IF_ERROR(EncodeTrailer(manifest_).status());
-  return zstd_ ? 0 : unpacked_bytes;
+  return method_.zstd ? 0 : unpacked_bytes;
 }
 
 Steps FileCompressor::Cut(size_t tensor) {
@@ -129,7 +134,7 @@ absl::StatusOr<Statistics> FileCompressor::Store(Worker& worker, size_t tensor, 
                                 .layout = {entry.original, kChunkBytes, chunk},
                                 .rounding = treatments_[tensor].rounding,
                                 .pair = PairOf(tensor),
-                                .zstd = zstd_,
+                                .zstd = method_.zstd,
                                 .may_be_text = manifest_.is_opaque,
                                 .cost_of_base = entry.base ? CostOfBase(manifest_, entry) : 0});
   });
@@ -164,6 +169,7 @@ absl::Status FileCompressor::Close() {
   for (size_t i = 0; i < tasks_.size(); ++i) Describe(i);
   MXQ_ASSIGN_OR_RETURN(const std::string trailer, EncodeTrailer(manifest_));
   MXQ_RETURN_IF_ERROR(AppendText(*appender_, trailer));
+  file_bytes_ = appender_->end();
   return file.Sync();
 }
 

@@ -22,6 +22,7 @@ struct Method {
   bool zstd = true;
   Preset preset = Preset::kExact;
   std::optional<Path> base;
+  int64_t most_bytes = INT64_MAX;  // A file that passes this is OUT_OF_RANGE, as soon as it does.
 };
 
 // That a tensor is unsafe in MXFP8 may show only in its values. This is rare, so instead of reading
@@ -32,13 +33,13 @@ class FileCompressor {
 
   // `name` is the file's path within its folder, or empty. Of the source's own file, it reads the
   // header.
-  FileCompressor(const Safetensors& source, const Path& name, bool zstd);
+  FileCompressor(const Safetensors& source, const Path& name, const Method& method);
 
   // Call these first, in this order. The first is optional, and is as BaseChooser::Choose.
   absl::Status ChooseBases(BaseChooser& chooser, const Path& name, const Path& destination) {
     return chooser.Choose(name, destination, manifest_);
   }
-  void ChooseTreatments(Preset preset, const WishOf& wish_of);
+  void ChooseTreatments(const WishOf& wish_of);
 
   // Creates the file `path`.
   FileJob Attempt(const Path& path);
@@ -52,6 +53,7 @@ class FileCompressor {
   bool RoundsAs(const FileCompressor& other) const;
 
   std::span<const Task> tasks() const { return tasks_; }
+  int64_t file_bytes() const { return file_bytes_; }
   const CompressedManifest& manifest() const { return manifest_; }
 
  private:
@@ -74,7 +76,7 @@ class FileCompressor {
 
   const SharedFile source_;
   const int64_t header_bytes_;
-  const bool zstd_;
+  const Method method_;
 
   // These have one entry for each tensor.
   CompressedManifest manifest_;
@@ -85,6 +87,7 @@ class FileCompressor {
 
   std::optional<Appender> appender_;
   bool stands_ = false;
+  int64_t file_bytes_ = 0;
 };
 
 }  // namespace mxq::checkpoint

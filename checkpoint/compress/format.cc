@@ -1,11 +1,11 @@
 #include "mxq/checkpoint/compress/format.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstring>
 #include <map>
 #include <utility>
 
-#include <climits>
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/compress/manifest_json.h"
 #include "mxq/checkpoint/compress/opaque.h"
@@ -106,10 +106,6 @@ absl::StatusOr<int64_t> DecodeTensors(const Json& entries, TensorMap unlisted,
   return InvalidArgument("tensor %s is missing", Quoted(unlisted.begin()->first));
 }
 
-bool TakesBase(const CompressedManifest& manifest) {
-  return std::ranges::any_of(manifest.tensors, &CompressedTensor::TakesBase);
-}
-
 absl::StatusOr<Path> DecodeRoute(const Json& json) {
   MXQ_ASSIGN_OR_RETURN(const std::string route, StringMember(json, "base"));
   if (!route.empty() && route.size() < PATH_MAX && Path(route).is_relative() &&
@@ -131,7 +127,7 @@ absl::Status DecodeManifestText(const std::string& text, const File& file, int64
   if (end != body_end) {
     return InvalidArgument("its chunks end at byte %d, but it starts at byte %d", end, body_end);
   }
-  MXQ_ASSIGN_OR_RETURN(manifest.base_route, TakesBase(manifest) ? DecodeRoute(json) : Path());
+  MXQ_ASSIGN_OR_RETURN(manifest.base_route, manifest.TakesBase() ? DecodeRoute(json) : Path());
   return absl::OkStatus();
 }
 
@@ -176,7 +172,7 @@ Json EncodeManifest(const CompressedManifest& manifest) {
     json["header"] = {{"size", manifest.header->size()},
                       {"checksum", ChecksumOf(*manifest.header)}};
   }
-  if (TakesBase(manifest)) json["base"] = manifest.base_route.native();
+  if (manifest.TakesBase()) json["base"] = manifest.base_route.native();
   return json;
 }
 

@@ -1,6 +1,7 @@
 // What a compressed file holds, and where.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -58,6 +59,8 @@ struct CompressedManifest {
   const CompressedTensor& HolderOf(const CompressedTensor& tensor) const {
     return tensor.same_as ? tensors[*tensor.same_as] : tensor;
   }
+
+  bool TakesBase() const { return std::ranges::any_of(tensors, &CompressedTensor::TakesBase); }
 
   int64_t chunk_bytes = kChunkBytes;
   // The original's, byte for byte. Version 1 kept only its metadata.

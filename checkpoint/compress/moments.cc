@@ -4,8 +4,8 @@
 #include <array>
 #include <bit>
 #include <cmath>
-
 #include <utility>
+
 #include "absl/strings/str_cat.h"
 #include "mxq/checkpoint/compress/e8m3.h"
 #include "mxq/checkpoint/safetensors/floats.h"
@@ -14,23 +14,25 @@
 namespace mxq::checkpoint {
 namespace {
 
-// A pair of names, and a pattern that captures what comes before one of them, it, and the rest.
-struct MomentNames {
-  MomentNames(const char* before, const char* first, const char* second, const char* after)
-      : first(first),
-        second(second),
-        pattern(absl::StrCat("(?s)(", before, ")(", first, "|", second, ")(", after, ")")) {}
-
-  const char* first;
-  const char* second;
-  RE2 pattern;
-};
-
-// These could be a layer's, so they count only within an optimizer's state.
+// Short names could be a layer's, so they count only within an optimizer's state.
 constexpr char kInOptimizer[] =
     R"((?:.*[./:])?(?i:opt|optim|optimizer|opt_state|adamw?)[./:](?:.*[./:])?)";
 constexpr char kAnywhere[] = "(?:.*[./:_])?";
 constexpr char kAnyRest[] = "(?:[./:].*)?";
+
+// A pair of names, and a pattern that captures what comes before one of them, it, and the rest.
+struct MomentNames {
+  MomentNames(const std::string& before, const char* first, const char* second, const char* after)
+      : first(first),
+        second(second),
+        is_sure(before == kAnywhere),
+        pattern(absl::StrCat("(?s)(", before, ")(", first, "|", second, ")(", after, ")")) {}
+
+  const char* first;
+  const char* second;
+  bool is_sure;
+  RE2 pattern;
+};
 
 constexpr size_t kBatch = 1024;
 using Batch = std::array<float, kBatch>;
@@ -69,7 +71,8 @@ std::optional<Moment> AsMoment(const std::string& name) {
   for (const MomentNames& names : kNames) {
     if (!RE2::FullMatch(name, names.pattern, &before, &found, &after)) continue;
     const bool is_second = found == names.second;
-    return Moment{is_second, absl::StrCat(before, is_second ? names.first : names.second, after)};
+    return Moment{is_second, absl::StrCat(before, is_second ? names.first : names.second, after),
+                  names.is_sure};
   }
   return std::nullopt;
 }

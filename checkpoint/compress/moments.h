@@ -14,7 +14,8 @@ namespace mxq::checkpoint {
 
 struct Moment {
   bool is_second = false;
-  std::string partner;  // The name that the other would have.
+  std::string partner;   // The name that the other would have.
+  bool is_sure = false;  // If not, it is a moment only if the other is there.
 };
 
 // By its name alone.

@@ -8,6 +8,7 @@
 #include "mxq/checkpoint/compress/compression.h"
 #include "mxq/checkpoint/compress/folder.h"
 #include "mxq/checkpoint/compress/opaque.h"
+#include "mxq/checkpoint/store/routes.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -30,6 +31,20 @@ bool IsPlainText(const Path& name) {
   return std::ranges::count(kExtensions, name.extension().native()) > 0;
 }
 
+// The output would be next to empty, and its user would then delete the only copy. Two folders may
+// well have links to one file, though.
+absl::Status CheckIsNoBase(const Path& input, const Inputs& bases) {
+  MXQ_ASSIGN_OR_RETURN(const Path root, Resolve(input));
+  for (const auto& [base, stamp] : bases.stamps()) {
+    MXQ_ASSIGN_OR_RETURN(const Path file, Resolve(base));
+    MXQ_ASSIGN_OR_RETURN(const Path folder, Resolve(FolderOf(base)));
+    if (file != root && !IsWithin(folder, root)) continue;
+    return InvalidArgument("the base needs %s, which is of the input itself",
+                           Quoted(base.native()));
+  }
+  return absl::OkStatus();
+}
+
 class CompressionPlanner {
  public:
   CompressionPlanner(Path destination, CompressOptions options)
@@ -49,6 +64,7 @@ class CompressionPlanner {
     MXQ_RETURN_IF_ERROR(CheckShards(tree, tree.files));
     MXQ_RETURN_IF_ERROR(CheckAllMatched());
     if (chooser_) {
+      MXQ_RETURN_IF_ERROR(CheckIsNoBase(input, chooser_->inputs()));
       compression_.inputs.Add(chooser_->inputs());
       chooser_->Tell(compression_.findings);
     }
@@ -84,14 +100,13 @@ class CompressionPlanner {
 
   absl::Status AddCompressor(const Safetensors& source, const Path& name) {
     FileCompressor& file =
-        compression_.files.try_emplace(name, source, name, options_.method.zstd).first->second;
+        compression_.files.try_emplace(name, source, name, options_.method).first->second;
     if (chooser_) {
       MXQ_RETURN_IF_ERROR(
           file.ChooseBases(*chooser_, FileNameOf(name), Under(destination_, CompressedName(name))));
     }
     if (IsOpaque(source)) return absl::OkStatus();
-    file.ChooseTreatments(options_.method.preset,
-                          std::bind_front(&CompressionPlanner::WishOf, this));
+    file.ChooseTreatments(std::bind_front(&CompressionPlanner::WishOf, this));
     return absl::OkStatus();
   }
 

@@ -100,7 +100,7 @@ absl::StatusOr<Saved> Save(const State& state, const Method& method, const Outpu
   LiveTensors live;
   for (const LiveTensor& tensor : state.tensors) live[tensor.header.name] = &tensor;
   MXQ_ASSIGN_OR_RETURN(const Safetensors source, AsSafetensors(state));
-  FileCompressor compressor(source, /*name=*/"", method.zstd);
+  FileCompressor compressor(source, /*name=*/"", method);
   Report report;
   Inputs inputs;
   if (method.base) {
@@ -110,8 +110,7 @@ absl::StatusOr<Saved> Save(const State& state, const Method& method, const Outpu
     chooser.Tell(report);
     inputs = chooser.inputs();
   }
-  compressor.ChooseTreatments(method.preset,
-                              [&](const Outcome& each) { return live.at(each.tensor.name)->wish; });
+  compressor.ChooseTreatments([&](const Outcome& each) { return live.at(each.tensor.name)->wish; });
 
   MXQ_RETURN_IF_ERROR(Publish(output, inputs, [&](const Path& path) {
     while (!compressor.stands()) {
@@ -121,7 +120,8 @@ absl::StatusOr<Saved> Save(const State& state, const Method& method, const Outpu
     return absl::OkStatus();
   }));
   report.Add(compressor.tasks());
-  return Saved{ReportJson(report), compressor.manifest().checksum};
+  return Saved{ReportJson(report), compressor.manifest().checksum, compressor.file_bytes(),
+               compressor.manifest().TakesBase()};
 }
 
 }  // namespace mxq::checkpoint

@@ -38,6 +38,8 @@ absl::Status CheckCanSave(const Output& output);
 struct Saved {
   std::string report;  // In JSON.
   std::string checksum;
+  int64_t bytes = 0;
+  bool takes_base = false;
 };
 
 // Writes `output` whole or not at all, with the permissions of any file that it replaces.

@@ -1,7 +1,6 @@
 #include "mxq/checkpoint/compress/treatment.h"
 
 #include "mxq/checkpoint/compress/exactness.h"
-#include "mxq/checkpoint/compress/moments.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -10,9 +9,9 @@ Treatment RoundUnless(const std::optional<std::string>& reason, ChunkEncoding ro
   return reason ? Treatment{.reason_to_keep = *reason} : Treatment{rounding};
 }
 
-Treatment ByPreset(const TensorHeader& tensor, bool has_base, Preset preset) {
+Treatment ByPreset(const TensorHeader& tensor, bool is_moment, bool has_base, Preset preset) {
   if (preset == Preset::kExact) return {};
-  if (AsMoment(tensor.name)) {
+  if (is_moment) {
     if (tensor.type == StoredType::kF16) return {.reason_to_keep = "a moment in f16"};
     return RoundUnless(ReasonNeverToRound(tensor), ChunkEncoding::kE8M3);
   }
@@ -26,7 +25,8 @@ Treatment ByPreset(const TensorHeader& tensor, bool has_base, Preset preset) {
 
 }  // namespace
 
-Treatment TreatmentOf(const CompressedTensor& tensor, const Wish& wish, Preset preset) {
+Treatment TreatmentOf(const CompressedTensor& tensor, bool is_moment, const Wish& wish,
+                      Preset preset) {
   const TensorHeader header = {wish.path, tensor.original.type, tensor.original.shape};
   if (!wish.lossy && preset == Preset::kExact) return {};
   if (wish.reason_to_keep) return {.reason_to_keep = *wish.reason_to_keep};
@@ -34,7 +34,7 @@ Treatment TreatmentOf(const CompressedTensor& tensor, const Wish& wish, Preset p
     Treatment named = RoundUnless(ReasonToKeep(header), ChunkEncoding::kMxfp8);
     if (named.rounding || preset == Preset::kExact) return named;
   }
-  return ByPreset(header, tensor.base.has_value(), preset);
+  return ByPreset(header, is_moment, tensor.base.has_value(), preset);
 }
 
 }  // namespace mxq::checkpoint

@@ -26,7 +26,8 @@ struct Treatment {
 };
 
 // By its header, and whether it has a base.
-Treatment TreatmentOf(const CompressedTensor& tensor, const Wish& wish, Preset preset);
+Treatment TreatmentOf(const CompressedTensor& tensor, bool is_moment, const Wish& wish,
+                      Preset preset);
 
 }  // namespace mxq::checkpoint
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <map>
 #include <tuple>
 #include <vector>
 
-#include <cstring>
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/store/checksum.h"
 

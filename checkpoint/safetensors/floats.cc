@@ -1,10 +1,10 @@
 #include "mxq/checkpoint/safetensors/floats.h"
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
-#include <algorithm>
-#include <cmath>
 #include "mxq/kernels/format/scale.h"
 
 namespace mxq::checkpoint {

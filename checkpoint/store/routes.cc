@@ -1,5 +1,7 @@
 #include "mxq/checkpoint/store/routes.h"
 
+#include <algorithm>
+
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/store/paths.h"
 #include "mxq/checkpoint/store/urls.h"
@@ -26,6 +28,11 @@ Path Beside(Location file, const Path& route) {
 
 }  // namespace
 
+bool IsWithin(const Path& path, const Path& folder) {
+  const Path relative = Normal(path).lexically_relative(Normal(folder));
+  return !relative.empty() && *relative.begin() != "..";
+}
+
 absl::StatusOr<Path> RouteFrom(const Path& file, const Path& target) {
   MXQ_ASSIGN_OR_RETURN(const Location from, LocationOf(file));
   MXQ_ASSIGN_OR_RETURN(const Path resolved, Resolve(target));
@@ -37,9 +44,15 @@ absl::StatusOr<Path> RouteFrom(const Path& file, const Path& target) {
 absl::StatusOr<std::vector<Path>> FollowRoute(const Path& file, const Path& route) {
   MXQ_ASSIGN_OR_RETURN(const Location named, LocationOf(file));
   MXQ_ASSIGN_OR_RETURN(const Path resolved, Resolve(file));
-  // The file may be a link to where it was written, or the two may have been put side by side.
-  return std::vector{Beside(named, route), Beside(Location(resolved), route),
-                     Beside(named, route.filename())};
+  // The file may be a link to where it was written.
+  std::vector places = {Beside(named, route), Beside(Location(resolved), route)};
+  // Or the target may have been put beside it, or beside a folder that it is in.
+  Path sibling = route.filename();
+  for (auto ups = std::ranges::count(route, ".."); ups >= 0; --ups, sibling = ".." / sibling) {
+    const Path place = Beside(named, sibling);
+    if (!IsWithin(named.Join(), place)) places.push_back(place);
+  }
+  return places;
 }
 
 }  // namespace mxq::checkpoint

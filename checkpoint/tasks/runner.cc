@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfenv>
 #include <condition_variable>
 #include <list>
 #include <map>
@@ -11,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include <cfenv>
 #include "mxq/base/host.h"
 #include "mxq/base/shortage.h"
 #include "mxq/base/status.h"

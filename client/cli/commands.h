@@ -19,6 +19,7 @@ struct Call {
   EngineFlags engine;
   std::string input;
   checkpoint::Output output;
+  std::optional<checkpoint::Path> destination;  // Where the caller will move that to, if anywhere.
   bool json = false;
   Console* console = nullptr;
 };
@@ -46,11 +47,6 @@ struct ConvertFlags {
   bool dry_run = false;
 };
 
-struct CompressFlags {
-  checkpoint::CompressOptions options;
-  std::optional<checkpoint::Path> destination;  // Where the output will be moved to, if anywhere.
-};
-
 struct DecompressFlags {
   std::optional<checkpoint::Path> base;
 };
@@ -64,7 +60,7 @@ absl::Status Quantize(const Call& call, const QuantizeFlags& flags);
 absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options);
 absl::Status Matmul(const Call& call, const MatmulFlags& flags);
 absl::Status Convert(const Call& call, const ConvertFlags& flags);
-absl::Status Compress(Call call, const CompressFlags& flags);
+absl::Status Compress(Call call, const checkpoint::CompressOptions& options);
 absl::Status Decompress(Call call, const DecompressFlags& flags);
 absl::Status Inspect(Call call, const InspectFlags& flags);
 absl::Status Info(const Call& call);

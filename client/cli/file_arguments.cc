@@ -113,9 +113,14 @@ void AddBase(CLI::App& app, std::optional<checkpoint::Path>& base,
   AddFile(app, "--base", base, help)->type_name("PATH");
 }
 
+// Hidden. It is for the Python package, which uploads the output.
+void AddDestination(Parser& parser, CLI::App& app) {
+  AddFile(app, "--destination", parser.call.destination, "")->group("");
+}
+
 void AddCompress(Parser& parser) {
-  const auto flags = std::make_shared<CompressFlags>();
-  checkpoint::CompressOptions& options = flags->options;
+  const auto flags = std::make_shared<checkpoint::CompressOptions>();
+  checkpoint::CompressOptions& options = *flags;
   CLI::App& app =
       AddFileCommand(parser, "compress", "Shrink a checkpoint for storage, with no loss");
   app.get_option("IN")->description("Any file, or a folder");
@@ -125,8 +130,7 @@ void AddCompress(Parser& parser) {
   app.add_flag("--zstd,!--no-zstd", options.method.zstd, "Code the bytes with zstd (default: on)");
   AddPatterns(app, "--lossy", options.lossy, "Round these tensors to MXFP8, where that is safe");
   AddPatterns(app, "--keep", options.keep, "Keep these tensors exact even so");
-  // For the Python package, which uploads the output.
-  AddFile(app, "--destination", flags->destination, "")->group("");
+  AddDestination(parser, app);
   parser.Bind(app, Compress, flags);
 }
 
@@ -142,6 +146,7 @@ void AddDecompress(Parser& parser) {
   app.get_option("IN")->description("A compressed file or folder");
   SayCpuIsDefault(app);
   AddBase(app, flags->base);
+  AddDestination(parser, app);
   parser.Bind(app, Decompress, flags);
 }
 

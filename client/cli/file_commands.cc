@@ -41,6 +41,10 @@ absl::Status CheckCombination(QuantizeSpec spec) {
   return WrongCall(Plan::Create(std::move(spec)).status());
 }
 
+absl::Status CheckDestination(const Call& call, const checkpoint::Inputs& inputs) {
+  return call.destination ? WrongCall(inputs.CheckNoneIs({*call.destination})) : absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
@@ -105,11 +109,12 @@ absl::Status Convert(const Call& call, const ConvertFlags& flags) {
   return absl::OkStatus();
 }
 
-absl::Status Compress(Call call, const CompressFlags& flags) {
-  const checkpoint::Path destination = flags.destination.value_or(call.output.path);
+absl::Status Compress(Call call, const checkpoint::CompressOptions& options) {
+  const checkpoint::Path destination = call.destination.value_or(call.output.path);
   MXQ_ASSIGN_OR_RETURN(checkpoint::Compression compression,
-                       checkpoint::PlanCompression(call.input, destination, flags.options));
-  if (!flags.options.NeedsEngine()) call.engine = CpuByDefault(call.engine);
+                       checkpoint::PlanCompression(call.input, destination, options));
+  MXQ_RETURN_IF_ERROR(CheckDestination(call, compression.inputs));
+  if (!options.NeedsEngine()) call.engine = CpuByDefault(call.engine);
   return WriteOutput(
       call, std::bind_front(checkpoint::RunCompression, std::ref(compression), call.output));
 }
@@ -117,6 +122,7 @@ absl::Status Compress(Call call, const CompressFlags& flags) {
 absl::Status Decompress(Call call, const DecompressFlags& flags) {
   MXQ_ASSIGN_OR_RETURN(checkpoint::Decompression decompression,
                        checkpoint::PlanDecompression(call.input, flags.base));
+  MXQ_RETURN_IF_ERROR(CheckDestination(call, decompression.inputs));
   call.engine = CpuByDefault(call.engine);
   return WriteOutput(
       call, std::bind_front(checkpoint::RunDecompression, std::ref(decompression), call.output));

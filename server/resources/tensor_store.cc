@@ -105,12 +105,18 @@ absl::Status TensorStore::Delete(const std::string& name) {
 }
 
 void TensorStore::DeleteTagged(const std::string& tag) {
+  if (std::ssize(tag) > kMaxTagBytes) return;
   const std::lock_guard lock(mutex_);
-  const auto found = tags_.find(tag);
-  if (found == tags_.end()) return;
-  found->second.deleted = true;
-  for (const std::string& name : std::exchange(found->second.names, {})) entries_.erase(name);
-  ForgetIfUnused(tag);
+  Tag& held = tags_[tag];
+  if (held.deleted) return;
+  deleted_tags_.push_back(tag);
+  held.deleted = true;
+  ++held.holders;
+  for (const std::string& name : std::exchange(held.names, {})) entries_.erase(name);
+  if (std::ssize(deleted_tags_) <= kRememberedDeletedTags) return;
+  --tags_.at(deleted_tags_.front()).holders;
+  ForgetIfUnused(deleted_tags_.front());
+  deleted_tags_.pop_front();
 }
 
 void TensorStore::DeleteExpired() {

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -54,7 +55,10 @@ class TensorStore {
   absl::StatusOr<ResidentTensor> Use(const std::string& name);
 
   absl::Status Delete(const std::string& name);
+
+  // It may overtake the call that it is meant for, so the latest such tags stay deleted.
   void DeleteTagged(const std::string& tag);
+
   void DeleteExpired();
 
  private:
@@ -85,6 +89,7 @@ class TensorStore {
   std::mutex mutex_;
   Entries entries_;
   std::unordered_map<std::string, Tag> tags_;                  // Those with a holder or a tensor.
+  std::deque<std::string> deleted_tags_;                       // Each counts as a holder.
   Clock::time_point first_expiry_ = Clock::time_point::max();  // No entry's is earlier.
 };
 

@@ -183,3 +183,23 @@ def test_errors_do_not_add_up_and_a_chain_ends(save, tmp_path):
     result = compress(LONGEST_CHAIN, "--base", tmp_path / f"{LONGEST_CHAIN - 1}.mxq")
     assert f"ends a chain of {LONGEST_CHAIN}" in result["warnings"][0]
     assert "base" not in compressed.File.read(tmp_path / f"{LONGEST_CHAIN}.mxq").manifest
+
+
+def test_the_input_is_not_its_own_base(refuse, run, tmp_path):
+    CPU.run("compress", run / "1", run / "from-plain.mxq", "--base", run / "0")
+    (tmp_path / "latest").symlink_to(run / "0")
+    for source, base in (run / "0", run / "0"), (tmp_path / "latest", run / "from-plain.mxq"):
+        assert "of the input itself" in refuse("compress", source, "--base", base)
+    model = models.save(tmp_path / "model", training.state_at(0))
+    assert "of the input itself" in refuse("compress", model, "--base", f"{model}/")
+
+
+def test_folders_that_are_put_side_by_side(out, tmp_path):
+    for step, place in enumerate("ab"):
+        (tmp_path / place).mkdir()
+        folder = models.save(tmp_path / str(step), training.state_at(step))
+        base = ["--base", tmp_path / "a/0.mxq"] if step else []
+        CPU.run("compress", folder, tmp_path / f"{place}/{step}.mxq", *base)
+    (tmp_path / "a/0.mxq").rename(tmp_path / "b/0.mxq")
+    CPU.run("decompress", tmp_path / "b/1.mxq", out)
+    assert models.contents(out) == models.contents(folder)

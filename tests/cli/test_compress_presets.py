@@ -90,12 +90,14 @@ def test_moments_are_known_by_name(round_trip):
         "opt_state/0/nu/Dense_0/kernel",
         "dense/kernel/adam_v",
         "optimizer.layers.0.weight.m",
+        "optimizer.layers.0.weight.v",
         "fc.w_0_moment1",
     ]
     others = [
         "encoder.block.0.SelfAttention.v.weight",
         "optimizer.master.SelfAttention.v.weight",
         "encoder.mu.weight",
+        "optim.state.encoder.mu.weight.master_param",
         "blocks.0.att.mu",
         "opt_proj.v",
         "state.0.exp_avg.scale",

@@ -49,11 +49,13 @@ def test_the_last_steps_load_and_the_folder_stays_small(tmp_path, preset, chain,
     assert checkpoints.latest() == 9
 
 
-def test_a_difference_that_turns_out_too_large_is_not_kept(tmp_path):
+def test_a_difference_that_turns_out_too_large_is_not_kept_and_is_tried_again_later(tmp_path):
     with mxq.Checkpoints(tmp_path, keep_last=1) as checkpoints:
-        for step in 0, 1, 3000:
-            checkpoints.save(step, last := weights_at(step))
-    assert checkpoints.steps() == [3000]
+        checkpoints.save(0, weights_at(0))
+        last = {"w": weights_at(0)["w"][::-1]}
+        saves = [checkpoints.save(step, last) for step in range(1, 12)]
+    assert [saving.result().base is not None for saving in saves] == [False] * 9 + [True] * 2
+    assert checkpoints.steps() == [9, 10, 11]
     assert_identical(checkpoints.load(), last)
 
 
@@ -117,6 +119,52 @@ def test_a_run_with_no_whole_step_does_not_start_afresh(tmp_path):
     for call in checkpoints.latest, checkpoints.load:
         with pytest.raises(mxq.CheckpointError, match="damaged"):
             call()
+
+
+def test_a_step_of_a_newer_mxq_is_not_taken_for_damage(tmp_path):
+    checkpoints = mxq.Checkpoints(tmp_path)
+    for step in 0, 1:
+        checkpoints.save(step, weights_at(step)).result()
+    (file := compressed.File.read(checkpoints.path(1))).manifest["version"] += 1
+    file.write(checkpoints.path(1))
+    resumed = mxq.Checkpoints(tmp_path)
+    for call in resumed.latest, resumed.load, lambda: resumed.save(1, weights_at(2)):
+        with pytest.raises(mxq.CheckpointError, match="needs a newer mxq"):
+            call()
+
+
+def test_a_damaged_step_may_be_saved_again_with_no_load(tmp_path):
+    mxq.Checkpoints(tmp_path).save(0, weights_at(0)).result()
+    damage(checkpoints := mxq.Checkpoints(tmp_path), 0)
+    checkpoints.save(0, weights_at(1))
+    assert_identical(checkpoints.load(), weights_at(1))
+
+
+def test_a_run_that_starts_from_a_link_needs_nothing_of_the_other(tmp_path):
+    with mxq.Checkpoints(tmp_path / "old") as old:
+        for step in 0, 1:
+            old.save(step, weights_at(0))
+    (tmp_path / "new").mkdir()
+    (new := mxq.Checkpoints(tmp_path / "new", keep_last=1)).path(1).symlink_to(old.path(1))
+    assert new.save(2, new.load()).result().base is None
+    assert (old.steps(), new.steps()) == ([0, 1], [2])
+
+
+def test_a_reader_keeps_up_with_a_writer_that_deletes(tmp_path):
+    writer, reader = (
+        mxq.Checkpoints(tmp_path, keep_last=1, chain_budget=0),
+        mxq.Checkpoints(tmp_path),
+    )
+    writer.save(0, {"step": 0}).result()
+    listing = reader.steps
+
+    def stale_listing():
+        reader.steps, steps = listing, listing()
+        writer.save(1, {"step": 1}).result()
+        return steps
+
+    reader.steps = stale_listing
+    assert reader.load() == {"step": 1}
 
 
 def test_a_failed_save_is_raised_by_the_next_and_deletes_nothing(tmp_path):

@@ -112,6 +112,15 @@ def test_a_pattern_must_match_on_some_rank(tmp_path):
         dcp.save({"w": sample(9)}, storage_writer=mxq.dcp.Writer(tmp_path, keep="typo"))
 
 
+def test_a_cached_plan(tmp_path):
+    for step in "12":
+        writer = mxq.dcp.Writer(tmp_path / step, keep="w")
+        planner = dcp.DefaultSavePlanner(enable_plan_caching=True)
+        dcp.save({"w": sample(9, seed=int(step))}, storage_writer=writer, planner=planner)
+    dcp.load(state := {"w": sample(9)}, storage_reader=mxq.dcp.Reader(tmp_path / "2"))
+    assert_same(state["w"], sample(9, seed=2))
+
+
 class BoxPlanner(dcp.DefaultLoadPlanner):
     """Asks for one box of "w", as a rank of another mesh would."""
 

@@ -1,8 +1,10 @@
 """What `save` and `load` have for a training run: bases, presets, parts, and unusual states."""
 
+import gc
 import io
 import logging
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -128,6 +130,16 @@ def test_a_choice_of_keys_reads_no_other(path):
     assert (found.keys(), found["model"].keys()) == ({"model", "step"}, {"layers.1.weight"})
     with pytest.raises(mxq.InvalidArgumentError, match=r"'model\.layer', which the state lacks"):
         mxq.load(path, keys=["step", "model.layer"])
+
+
+def test_what_was_loaded_is_freed_with_its_last_reference(path):
+    mxq.save({"model": {"w": sample(9)}}, path)
+    gc.disable()
+    try:
+        loaded = weakref.ref(mxq.load(path, keys="model")["model"]["w"])
+        assert loaded() is None
+    finally:
+        gc.enable()
 
 
 def test_a_table_of_angles_stays_exact(path):

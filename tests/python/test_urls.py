@@ -13,7 +13,7 @@ import pytest
 import torch.distributed.checkpoint as dcp
 
 import mxq
-from support import models, training
+from support import models, tensors, training
 from support.object_store import CREDENTIALS, Relay, seaweed
 from support.pytorch import assert_same, sample
 from support.tensors import assert_identical, gaussian
@@ -117,8 +117,11 @@ def test_a_run_of_checkpoints(url):
         for step in range(5):
             checkpoints.save(step, training.state_at(step))
     assert names_at(url) == ["step-3.mxq", "step-4.mxq"]
-    assert mxq.Checkpoints(url).latest() == 4
-    assert training.update_error(checkpoints.load(), *map(training.state_at, (4, 3))) < 0.03
+    resumed = mxq.Checkpoints(url, keep_last=1, preset="compact")
+    assert resumed.save(5, training.state_at(5)).result().base == f"{url}/step-4.mxq"
+    assert names_at(url) == ["step-3.mxq", "step-4.mxq", "step-5.mxq"]
+    assert mxq.Checkpoints(url).latest() == 5
+    assert training.update_error(checkpoints.load(), *map(training.state_at, (5, 4))) < 0.03
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -145,6 +148,17 @@ def test_the_commands(url, tmp_path):
     assert stat.S_IMODE((tmp_path / "back").stat().st_mode) == 0o700
     with pytest.raises(FileExistsError, match="replaces only a file"):
         mxq.compress(folder, f"{url}/0", force=True)
+
+
+def test_no_command_replaces_its_base(url, tmp_path):
+    mxq.save(training.state_at(0), base := f"{url}/0.mxq")
+    mxq.save(training.state_at(1), later := f"{url}/1.mxq", base=base)
+    source = tensors.save(tmp_path / "in", training.state_at(2))
+    with pytest.raises(mxq.InvalidArgumentError, match="same file as the input"):
+        mxq.compress(source, base, base=later, force=True)
+    with pytest.raises(mxq.InvalidArgumentError, match="same file as the input"):
+        mxq.decompress(later, base, force=True)
+    assert_identical(mxq.load(later), training.state_at(1))
 
 
 def test_a_kill_in_mid_upload_leaves_the_old_file(s3, relay, python):

@@ -154,3 +154,14 @@ def test_a_tag_of_a_wrong_length(server, length):
     header = [("mxq-tag", "a" * length)]
     message = refusal(lambda: Stubs(server).tensors.WriteTensor(write_stream(b""), metadata=header))
     assert f"tag has {length} characters; expected 16 to 64" in message
+
+
+def test_a_delete_that_overtakes_its_call_still_holds(start_server):
+    stubs = Stubs(server := start_server())
+    remembered = 16_384
+    for first in range(0, remembered, 4096):
+        delete_tagged(stubs, *range(first, first + 4096))
+    assert "tag were deleted" in refusal(partial(write, stubs, 0), Code.ABORTED)
+    assert resident_count(server) == 0
+    delete_tagged(stubs, remembered)
+    assert write(stubs, 0)

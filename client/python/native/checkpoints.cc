@@ -32,14 +32,14 @@ using checkpoint::Path;
 using Shape = std::vector<int64_t>;
 
 // A name, a stored type and a shape, then a Wish, and then the rest of a LiveTensor.
-using Saved = std::tuple<std::string, std::string, Shape, std::string, bool,
+using Given = std::tuple<std::string, std::string, Shape, std::string, bool,
                          std::optional<std::string>, int64_t, Readable>;
 
 // A tensor's index, where a range of its bytes starts and stops, and where they go.
 using Wanted = std::tuple<size_t, int64_t, int64_t, Writable>;
 
 struct OpenFile : CompressedFile {
-  std::vector<Path> bases;  // All the files that it needs.
+  std::map<Path, int64_t> bases;  // All the files that it needs, with their sizes.
 };
 
 checkpoint::Output OutputAt(const Path& path, bool overwrite) {
@@ -51,15 +51,12 @@ void CheckCanSave(const Path& path, bool overwrite) {
 }
 
 // It computes on `remote`, or else on `device`. `chunk_seconds` is a deadline for each call to a
-// server. Gives the report's JSON, and the file's checksum.
-std::tuple<std::string, std::string> Save(const std::vector<Saved>& tensors,
-                                          const checkpoint::Metadata& metadata, const Path& path,
-                                          bool overwrite, bool zstd, const std::string& preset,
-                                          const std::optional<Path>& base,
-                                          const std::string& device, const Remote* remote,
-                                          std::optional<double> chunk_seconds, nb::handle watch) {
+// server.
+checkpoint::Saved Save(const std::vector<Given>& tensors, const checkpoint::Metadata& metadata,
+                       const Path& path, bool overwrite, const checkpoint::Method& method,
+                       const std::string& device, const Remote* remote,
+                       std::optional<double> chunk_seconds, nb::handle watch) {
   Call call(watch);
-  const checkpoint::Method method = {zstd, OrRaise(Parse<checkpoint::Preset>(preset)), base};
   checkpoint::State state = {.metadata = metadata};
   for (const auto& [name, type, shape, rule_path, lossy, reason, tie, readable] : tensors) {
     state.tensors.push_back({{name, OrRaise(Parse<checkpoint::StoredType>(type)), shape},
@@ -80,7 +77,7 @@ std::tuple<std::string, std::string> Save(const std::vector<Saved>& tensors,
         saved, checkpoint::Save(state, method, OutputAt(path, overwrite), client, call.progress()));
     return absl::OkStatus();
   });
-  return {saved.report, saved.checksum};
+  return saved;
 }
 
 absl::Status OpenWithBases(const Path& path, const std::optional<Path>& base, OpenFile& file) {
@@ -94,8 +91,7 @@ absl::Status OpenWithBases(const Path& path, const std::optional<Path>& base, Op
   }
   checkpoint::Bases bases(base);
   MXQ_RETURN_IF_ERROR(bases.AttachTo(*compressed));
-  file = {std::move(*compressed)};
-  for (const auto& [base_path, stamp] : bases.inputs().stamps()) file.bases.push_back(base_path);
+  file = {std::move(*compressed), bases.sizes()};
   return absl::OkStatus();
 }
 
@@ -103,6 +99,14 @@ OpenFile Open(const Path& path, const std::optional<Path>& base, nb::handle watc
   OpenFile file;
   Call(watch).Run([&] { return BlamingTheFile(OpenWithBases(path, base, file)); });
   return file;
+}
+
+// As bytes, since Python's paths would spoil a URL.
+auto ListBases(const OpenFile& file) {
+  std::vector<std::tuple<nb::bytes, int64_t>> bases;
+  bases.reserve(file.bases.size());
+  for (const auto& [path, size] : file.bases) bases.emplace_back(nb::bytes(path.c_str()), size);
+  return bases;
 }
 
 auto ListTensors(const OpenFile& file) {
@@ -138,6 +142,12 @@ void Restore(const OpenFile& file, const std::vector<Wanted>& ranges, nb::handle
   });
 }
 
+void MakeMethod(checkpoint::Method* made, bool zstd, const std::string& preset,
+                const std::optional<Path>& base, std::optional<int64_t> most_bytes) {
+  new (made) checkpoint::Method{zstd, OrRaise(Parse<checkpoint::Preset>(preset)), base,
+                                most_bytes.value_or(INT64_MAX)};
+}
+
 // Of saves into the folder whose processes were killed.
 void RemoveLeftovers(const Path& folder) {
   const WithoutGil released;
@@ -149,19 +159,24 @@ void RemoveLeftovers(const Path& folder) {
 void BindCheckpoints(nb::module_& module) {
   module.attr("CHUNK_BYTES") = checkpoint::kChunkBytes;
   module.attr("LONGEST_CHAIN") = checkpoint::kLongestChain;
-  module.def(
-      "check_preset", [](const std::string& name) { OrRaise(Parse<checkpoint::Preset>(name)); },
-      "name"_a);
+  nb::class_<checkpoint::Method>(module, "Method")
+      .def("__init__", MakeMethod, "zstd"_a, "preset"_a, "base"_a = nb::none(),
+           "most_bytes"_a = nb::none());
+  nb::class_<checkpoint::Saved>(module, "Saved")
+      .def_ro("report", &checkpoint::Saved::report)
+      .def_ro("checksum", &checkpoint::Saved::checksum)
+      .def_ro("bytes", &checkpoint::Saved::bytes)
+      .def_ro("takes_base", &checkpoint::Saved::takes_base);
   module.def("check_can_save", CheckCanSave, "path"_a, "overwrite"_a);
-  module.def("save", Save, "tensors"_a, "metadata"_a, "path"_a, "overwrite"_a, "zstd"_a, "preset"_a,
-             "base"_a, "device"_a, "remote"_a.none(), "chunk_seconds"_a, "watch"_a);
+  module.def("save", Save, "tensors"_a, "metadata"_a, "path"_a, "overwrite"_a, "method"_a,
+             "device"_a, "remote"_a.none(), "chunk_seconds"_a, "watch"_a);
   module.def("remove_leftovers", RemoveLeftovers, "folder"_a);
   nb::class_<OpenFile>(module, "CompressedFile")
       .def_static("open", Open, "path"_a, "base"_a, "watch"_a)
       .def("size", [](const OpenFile& file) { return file.file->size(); })
       .def("checksum", [](const OpenFile& file) { return file.manifest.checksum; })
       .def("metadata", [](const OpenFile& file) { return file.manifest.metadata; })
-      .def("bases", [](const OpenFile& file) { return file.bases; })
+      .def("bases", ListBases)
       .def("tensors", ListTensors)
       .def("restore", Restore, "ranges"_a, "watch"_a);
 }

@@ -391,10 +391,10 @@ class Client:
             timeout_seconds: A deadline for the whole save. The client's is for each 4 MiB.
         """
         method = Method(preset, zstd, lossy, keep, snapshot_device_bytes, self._session)
-        save = Save(*flatten(state), path, method, base=base, overwrite=overwrite)
+        save = Save(*flatten(state), path, method, overwrite)
         seconds = math.inf if timeout_seconds is None else timeout_seconds
         with self._session.begin(seconds, quiet_seconds=0) as watch:
-            return save.submit(self._saves, background, watch, save.write)
+            return save.submit(self._saves, background, watch, save.against(base))
 
 
 def _tensors_of(x: object) -> dict[str, Any]:

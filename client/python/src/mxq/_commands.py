@@ -157,8 +157,7 @@ def _write(
     from mxq import _uploads
 
     with _uploads.staged_for(str(out), bool(switches["force"])) as staged:
-        if command == "compress":  # It names its base from there.
-            options = {**options, "destination": out}
+        options = {**options, "destination": out}
         return _run(command, [source, staged], options, switches, engine) | {"output": out}
 
 

@@ -67,6 +67,14 @@ class CheckpointError(Error, ValueError):
     """A file is damaged, or is no compressed checkpoint that this version reads."""
 
 
+class _NewerFileError(CheckpointError):
+    """It is not damaged, for all that is known, but needs a newer mxq or PyTorch."""
+
+
+class _TooLargeError(Error):
+    """A save passed the bytes that it was allowed, and wrote nothing."""
+
+
 _BY_CODE = {
     "CANCELLED": CancelledError,
     "DEADLINE_EXCEEDED": DeadlineExceededError,
@@ -78,7 +86,12 @@ _BY_CODE = {
     "UNAUTHENTICATED": UnauthenticatedError,
     "UNAVAILABLE": UnavailableError,
 }
-_BY_OWN_CODE = _BY_CODE | {"DATA_LOSS": CheckpointError, "UNIMPLEMENTED": InvalidArgumentError}
+_BY_OWN_CODE = _BY_CODE | {
+    "DATA_LOSS": CheckpointError,
+    "NEWER_FILE": _NewerFileError,
+    "OUT_OF_RANGE": _TooLargeError,
+    "UNIMPLEMENTED": InvalidArgumentError,
+}
 
 
 def from_status(code: str, message: str, server: str | None, error_number: int) -> Exception:

@@ -1,6 +1,7 @@
 """Where a checkpoint lies: a local path, or a URL as text."""
 
 import os
+import posixpath
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,14 @@ def fixed(given: object, label: str = "path") -> Place:
     """As `checked`, for use after the working folder may have changed."""
     place = checked(given, label)
     return place.absolute() if isinstance(place, Path) else place
+
+
+def resolved(place: Place) -> Place:
+    """With no link and no step back in it, as the engine gives the path of a base."""
+    if isinstance(place, Path):
+        return place.resolve()
+    scheme, _, rest = place.partition("://")
+    return f"{scheme}://{posixpath.normpath(rest) if rest else ''}"
 
 
 def is_url(given: object) -> bool:

@@ -20,11 +20,8 @@ class Source:
         self.dtype = _tensors.dtype_of(tensor, label)
         self.shape: tuple[int, ...] = tuple(tensor.shape)
         self.nbytes = math.prod(self.shape) * self.dtype.width
-        self.memory = (
-            _tensors.address_of(tensor),
-            self.dtype,
-            self.nbytes,
-        )  # Equal if they are tied.
+        # Equal if they are tied.
+        self.memory = _tensors.address_of(tensor), self.dtype, self.nbytes
         if _tensors.is_on_host(tensor):
             self._values: Any = _flatten_if_free(_tensors.bits_on_host(tensor, self.dtype))
         else:

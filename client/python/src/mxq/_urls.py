@@ -17,7 +17,8 @@ def look(url: str) -> tuple[bool, int, int, int] | None:
         return None
     is_folder = facts["type"] == "directory"
     marks = [facts.get(key) for key in ("ETag", "etag", "generation", "mtime")]
-    return is_folder, 0 if is_folder else facts["size"], _number(url.rstrip("/")), _number(marks)
+    name = type(files), posixpath.normpath(path)
+    return is_folder, 0 if is_folder else facts["size"], _number(name), _number(marks)
 
 
 def names_in(url: str) -> list[str]:

@@ -54,7 +54,7 @@ def load(
         try:
             return _Loader(file, framework, device).load(_checked_keys(keys), watch)
         except CheckpointError as error:
-            raise CheckpointError(f"{str(place)!r}: {error}") from None
+            raise type(error)(f"{str(place)!r}: {error}") from None
 
 
 def open_file(place: _places.Place, base: StrPath | None, watch: Watch) -> _native.CompressedFile:

@@ -25,7 +25,7 @@ class Method:
         engine: Session | Any = "cpu",
     ) -> None:
         """`engine` is a client's session, or a device."""
-        _native.check_preset(str(preset))
+        _native.Method(True, str(preset))
         if not isinstance(snapshot_device_bytes, int | float) or not snapshot_device_bytes >= 0:
             raise InvalidArgumentError(
                 f"snapshot_device_bytes is {snapshot_device_bytes!r}; expected 0 or more"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from mxq import _native, _places, _source
 from mxq._checkpoint import state as states
@@ -116,9 +116,9 @@ def save(
         timeout_seconds: A deadline for the whole save.
     """
     method = Method(preset, zstd, lossy, keep, snapshot_device_bytes, device)
-    job = Save(*states.flatten(state), path, method, base=base, overwrite=overwrite)
+    job = Save(*states.flatten(state), path, method, overwrite)
     with Watch(checked_timeout(timeout_seconds), quiet_seconds=0) as watch:
-        return job.submit(_queue_of(os.getpid()), background, watch, job.write)
+        return job.submit(_queue_of(os.getpid()), background, watch, job.against(base))
 
 
 @cache
@@ -127,13 +127,14 @@ def _queue_of(_pid: int) -> SaveQueue:
     return SaveQueue()
 
 
-class Save:
-    """Making one finds all that is wrong with the arguments. `write` does the work.
+class Written(NamedTuple):
+    report: SaveReport
+    checksum: str
+    file_bytes: int
 
-    Attributes:
-        input_bytes: Those of all tensors.
-        checksum: The file's, once it is written.
-    """
+
+class Save:
+    """Making one finds all that is wrong with the arguments. `write` does the work."""
 
     def __init__(
         self,
@@ -141,16 +142,17 @@ class Save:
         leaves: list[states.Leaf],
         path: StrPath,
         method: Method,
-        *,
-        base: StrPath | None = None,
         overwrite: bool = False,
     ) -> None:
         self._text, self._leaves, self._method = text, leaves, method
-        self.path, self.overwrite = _places.fixed(path), bool(overwrite)
-        self.base = None if base is None else _places.fixed(base, "base")
+        self._path, self._overwrite = _places.fixed(path), bool(overwrite)
         self.input_bytes = sum(leaf.tensor.nbytes for leaf in leaves)
-        self.checksum = ""
-        _native.check_can_save(self.path, self.overwrite)
+        _native.check_can_save(self._path, self._overwrite)
+
+    def against(self, base: StrPath | None) -> Callable[[Watch], SaveReport]:
+        """The usual work for `submit`."""
+        place = None if base is None else _places.fixed(base, "base")
+        return lambda watch: self.write(watch, place).report
 
     def submit(
         self,
@@ -161,7 +163,7 @@ class Save:
     ) -> SaveReport | Future[SaveReport]:
         """`work` calls `write`."""
         self._method.check_patterns([leaf.path for leaf in self._leaves])
-        with queue.turn(self.path, watch):
+        with queue.turn(self._path, watch):
             if not background:
                 return work(watch)
             tensors = [leaf.tensor for leaf in self._leaves]
@@ -172,9 +174,11 @@ class Save:
                 leave_device()
                 return work(Watch(watch.seconds_left))
 
-            return queue.start(self.path, work_later)
+            return queue.start(self._path, work_later)
 
-    def write(self, watch: Watch) -> SaveReport:
+    def write(
+        self, watch: Watch, base: Place | None = None, most_bytes: int | None = None
+    ) -> Written:
         method, session = self._method, self._method.session
         ties = {leaf.tensor.memory: index for index, leaf in enumerate(self._leaves)}
         tensors = [
@@ -189,28 +193,27 @@ class Save:
             )
             for name, path, x in self._leaves
         ]
-        report, self.checksum = _native.save(
-            tensors,
-            {states.STATE_KEY: self._text},
-            self.path,
-            self.overwrite,
-            method.zstd,
-            method.preset,
-            self.base,
-            method.device,
-            session.remote if session else None,
-            session.timeout_seconds if session else None,
-            watch,
+        saved = _native.save(
+            tensors=tensors,
+            metadata={states.STATE_KEY: self._text},
+            path=self._path,
+            overwrite=self._overwrite,
+            method=_native.Method(method.zstd, method.preset, base, most_bytes),
+            device=method.device,
+            remote=session.remote if session else None,
+            chunk_seconds=session.timeout_seconds if session else None,
+            watch=watch,
         )
-        return self._report(json.loads(report))
+        report = self._report(json.loads(saved.report), base if saved.takes_base else None)
+        return Written(report, saved.checksum, saved.bytes)
 
-    def _report(self, result: dict[str, Any]) -> SaveReport:
+    def _report(self, result: dict[str, Any], base: Place | None) -> SaveReport:
         for warning in result["warnings"]:
             logging.getLogger("mxq").warning("%s", warning)
         fates = {leaf.name: result["tensors"][leaf.name] for leaf in self._leaves}
         return SaveReport(
-            path=self.path,
-            base=self.base if "base" in result else None,
+            path=self._path,
+            base=base,
             lossy={name: _error_of(f) for name, f in fates.items() if f["action"] == "lossy"},
             exact={
                 name: fate.get("reason", "not named by lossy")

@@ -2,22 +2,25 @@
 
 import errno
 import logging
+import os
 import re
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 
 from mxq import _commands, _native, _places
 from mxq._checkpoint import loading
 from mxq._checkpoint.background import SaveQueue
 from mxq._checkpoint.method import Method, Patterns, Preset
-from mxq._checkpoint.saving import Save, SaveReport
+from mxq._checkpoint.saving import Save, SaveReport, Written
 from mxq._checkpoint.state import flatten
 from mxq._client import Client
-from mxq._errors import CheckpointError, InvalidArgumentError
+from mxq._errors import CheckpointError, InvalidArgumentError, _NewerFileError, _TooLargeError
 from mxq._places import Place, StrPath
 from mxq._watch import Watch
 
@@ -27,9 +30,11 @@ _log = logging.getLogger("mxq")
 _NAME = re.compile(r"step-(0|[1-9][0-9]*)\.mxq")
 
 
-class _Stored(NamedTuple):
-    size: int
-    bases: list[int]
+# After a difference that was too large, this many saves do not try one.
+_SAVES_WITHOUT_A_TRY = 8
+
+# The size of a step's file, and of each that it needs.
+_Chain: TypeAlias = dict[Place, int]
 
 
 class Checkpoints:
@@ -73,7 +78,8 @@ class Checkpoints:
         self._method = Method(preset, True, None, keep, snapshot_device_bytes, engine)
         self._queue = SaveQueue()
         self._damaged: set[int] = set()
-        self._difference_bytes = 0  # What the last save with a base took.
+        self._chains: dict[int, _Chain] = {}  # Of steps that have been looked at or written.
+        self._pause = 0  # The saves until a difference is tried again.
 
     def __repr__(self) -> str:
         return f"Checkpoints({str(self.folder)!r})"
@@ -94,13 +100,13 @@ class Checkpoints:
         self.wait()
         _places.make_folder(self.folder)
         for later in [each for each in self.steps() if each >= step]:
-            if self._look_at(later):
+            if later not in self._damaged and self._is_whole(later):
                 raise FileExistsError(
                     errno.EEXIST,
                     f"{str(self.path(later))!r} exists, so step {step} would not be the latest; "
                     "resume from it, delete it, or name another folder",
                 )
-        job = Save(*flatten(state), path, self._method, overwrite=step in self._damaged)
+        job = Save(*flatten(state), path, self._method, step in self._damaged)
         with Watch() as watch:
             saving = job.submit(self._queue, True, watch, partial(self._write, step, job))
         return cast(Future[SaveReport], saving)
@@ -117,7 +123,8 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """Those that have a file, in order, including any that is kept only as a base."""
-        return sorted(_steps_named(_places.names_in(self.folder)))
+        names = map(_NAME.fullmatch, _places.names_in(self.folder))
+        return sorted(int(found[1]) for found in names if found)
 
     def latest(self) -> int | None:
         """The last step whose bytes all match their checksums, or None if there is no step.
@@ -146,79 +153,98 @@ class Checkpoints:
         _commands.inspect(self.path(step))
         return step
 
+    def _is_whole(self, step: int) -> bool:
+        with self._passing_over(step):
+            self._verified(step)
+        return step not in self._damaged
+
     def _try_newest(self, attempt: Callable[[int], R]) -> R | None:
         self.wait()
-        errors = []
-        for step in reversed(self.steps()):
+        steps, complaints = self.steps(), list[str]()
+        for step in reversed(steps):
             try:
-                return attempt(step)
-            except CheckpointError as error:
-                self._pass_over(step, error)
-                errors.append(error)
-        if errors:  # To start afresh would hide the loss.
-            raise errors[0]
+                with self._passing_over(step, complaints):
+                    return attempt(step)
+            except FileNotFoundError:
+                if step in self.steps():
+                    raise
+            if step not in self.steps():  # The process that saves has moved on.
+                return self._try_newest(attempt)
+        if complaints:  # To start afresh would hide the loss.
+            raise CheckpointError(complaints[0])
         return None
 
-    def _pass_over(self, step: int, error: CheckpointError) -> None:
-        _log.warning("step %d is not whole: %s", step, error)
-        self._damaged.add(step)
-
-    def _look_at(self, step: int) -> _Stored | None:
-        """From its manifest and those of its bases. None if it is known to be damaged."""
-        if step in self._damaged:
-            return None
+    @contextmanager
+    def _passing_over(self, step: int, complaints: list[str] | None = None) -> Iterator[None]:
+        """Takes an error within as damage to that step, unless the file is only too new."""
         try:
-            file = loading.open_file(self.path(step), None, Watch())
+            yield
+        except _NewerFileError:
+            raise
         except CheckpointError as error:
-            self._pass_over(step, error)
-            return None
-        return _Stored(file.size(), _steps_named(base.name for base in file.bases()))
+            _log.warning("step %d is not whole: %s", step, error)
+            self._damaged.add(step)
+            if complaints is not None:
+                complaints.append(str(error))
+
+    def _chain_of(self, step: int) -> _Chain | None:
+        """From manifests alone. None if it is known to be damaged."""
+        if step not in self._chains and step not in self._damaged:
+            with self._passing_over(step):
+                file = loading.open_file(self.path(step), None, Watch())
+                bases = {_places.checked(os.fsdecode(path)): size for path, size in file.bases()}
+                self._chains[step] = bases | {_places.resolved(self.path(step)): file.size()}
+        return None if step in self._damaged else self._chains[step]
+
+    def _own_path(self, step: int) -> Place:
+        """As a chain has it, unless it is a link to another run's."""
+        return _places.join(_places.resolved(self.folder), f"step-{step}.mxq")
 
     def _write(self, step: int, job: Save, watch: Watch) -> SaveReport:
-        report = self._write_difference(step, job, watch)
-        if report is None:
-            job.base = None
-            report = job.write(watch)
+        steps = self.steps()
+        before = max((each for each in steps if each < step), default=None)
+        chain, written = _Chain(), None
+        if before is not None and (chain := self._chain_to_extend(before, steps)):
+            written = self._write_difference(job, before, chain, watch)
+        written = written or job.write(watch)
+        bases = chain if written.report.base else {}
+        self._chains[step] = bases | {self._own_path(step): written.file_bytes}
         self._damaged.discard(step)
-        self._prune()
-        return report
+        self._prune(sorted({*steps, step}))
+        return written.report
 
-    def _write_difference(self, step: int, job: Save, watch: Watch) -> SaveReport | None:
-        """From the step before, if the budget allows."""
-        base = max((each for each in self.steps() if each < step), default=None)
-        if base is None or not (stored := self._look_at(base)):
+    def _chain_to_extend(self, base: int, steps: list[int]) -> _Chain:
+        """Empty if it is full, or if another run could delete some of it."""
+        chain = self._chain_of(base) or {}
+        is_own = chain.keys() <= set(map(self._own_path, steps))
+        self._pause = max(0, self._pause - 1)
+        return chain if is_own and len(chain) < _native.LONGEST_CHAIN and not self._pause else {}
+
+    def _write_difference(
+        self, job: Save, base: int, chain: _Chain, watch: Watch
+    ) -> Written | None:
+        """None unless it fits in the budget, and the base is whole."""
+        room = min(self._chain_budget * job.input_bytes, sys.maxsize) - sum(chain.values())
+        like_the_last = chain[self._own_path(base)] if len(chain) > 1 else 0
+        if not room > like_the_last:
             return None
-        chain = [stored, *filter(None, map(self._look_at, stored.bases))]
-        room = self._chain_budget * job.input_bytes - sum(each.size for each in chain)
-        if room <= self._difference_bytes or len(chain) >= _native.LONGEST_CHAIN:
-            return None
-        job.base = self.path(base)
         try:
-            report = job.write(watch)
-        except CheckpointError as error:
-            self._pass_over(base, error)
-            return None
-        if report.base is None:
-            return report
-        self._difference_bytes = loading.open_file(job.path, None, watch).size()
-        job.overwrite = True
-        return report if self._difference_bytes <= room else None
+            with self._passing_over(base):
+                return job.write(watch, self.path(base), int(room))
+        except _TooLargeError:
+            self._pause = _SAVES_WITHOUT_A_TRY + 1
+        return None
 
-    def _prune(self) -> None:
+    def _prune(self, steps: list[int]) -> None:
         """From the newest down, so that no step is ever without its base."""
         if isinstance(self.folder, Path):
             _native.remove_leftovers(self.folder)
-        if self._keep_last is None:
-            return
-        kept, needed = 0, set[int]()
-        for step in reversed(self.steps()):
-            if kept == self._keep_last:
-                if step not in needed:
-                    _places.remove(self.path(step))
-            elif stored := self._look_at(step):
-                kept += 1
-                needed.update(stored.bases)
-
-
-def _steps_named(names: Iterable[str]) -> list[int]:
-    return [int(found[1]) for name in names if (found := _NAME.fullmatch(name))]
+        kept, needed = list[int](), set[Place]()
+        for step in reversed(steps):
+            if len(kept) < (self._keep_last or 1):
+                if chain := self._chain_of(step):
+                    kept.append(step)
+                    needed.update(chain)
+            elif self._keep_last and self._own_path(step) not in needed:
+                _places.remove(self.path(step))
+        self._chains = {step: self._chains[step] for step in kept}

@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxq import _dtypes, _frameworks
-from mxq._errors import CheckpointError, Error, InvalidArgumentError, UnsupportedTensorError
+from mxq._errors import (
+    CheckpointError,
+    Error,
+    InvalidArgumentError,
+    UnsupportedTensorError,
+    _NewerFileError,
+)
 from mxq._frameworks import is_torch_tensor
 from mxq._source import Source
 
@@ -39,8 +45,8 @@ class Leaf(NamedTuple):
     tensor: Source
 
 
-def flatten(state: object) -> tuple[str, list[Leaf]]:
-    flattener = _Flattener()
+def flatten(state: object, subclass_advice: str = _SUBCLASS_ADVICE) -> tuple[str, list[Leaf]]:
+    flattener = _Flattener(subclass_advice)
     text = json.dumps(flattener.encode(state, ()), separators=(",", ":"))
     return text, list(flattener.leaves.values())
 
@@ -86,52 +92,49 @@ def _is_dict(node: object) -> bool:
     return isinstance(node, dict) and "dict" in node
 
 
-def restore(root: Any, fetch: Callable[[str, str | None], Any]) -> Any:
+def restore(node: Any, fetch: Callable[[str, str | None], Any]) -> Any:
     """`fetch` gives a tensor by its name, and by what it came from."""
-
-    def decode(node: Any) -> Any:
-        match node:
-            case None | bool() | str():
-                return node
-            case {"int": str(digits)}:
-                return int(digits)
-            case {"float": str(digits)}:
-                return float(digits)
-            case {"list": list(items)}:
-                return [decode(item) for item in items]
-            case {"tuple": list(items)}:
-                return tuple(decode(item) for item in items)
-            case {"dict": list(pairs)} if all(isinstance(pair, list) for pair in pairs):
-                kind: Any = _DICT_CLASSES.get(node.get("class"), dict)
-                mapping = kind({decode(key): decode(value) for key, value in pairs})
-                if kind is OrderedDict and "_metadata" in node:
-                    mapping._metadata = decode(node["_metadata"])
-                return mapping
-            case {"tensor": str(name), "from": "numpy-scalar"}:
-                return fetch(name, "numpy-scalar")[()]
-            case {"tensor": str(name), "from": str(origin)} if origin in BYTES_CLASSES:
-                return BYTES_CLASSES[origin](fetch(name, origin))
-            case {"tensor": str(name), "view": str(dtype)}:
-                bits = fetch(name, "torch")
-                return bits.view(_torch_dtype(dtype)) if is_torch_tensor(bits) else bits
-            case {"dtype": str(name)}:
-                return _torch_dtype(name)
-            case {"tensor": str(name)}:
-                return fetch(name, node.get("from"))
-        raise CheckpointError(f"the state has a node that this mxq does not know: {node!r:.80}")
-
-    return decode(root)
+    match node:
+        case None | bool() | str():
+            return node
+        case {"int": str(digits)}:
+            return int(digits)
+        case {"float": str(digits)}:
+            return float(digits)
+        case {"list": list(items)}:
+            return [restore(item, fetch) for item in items]
+        case {"tuple": list(items)}:
+            return tuple(restore(item, fetch) for item in items)
+        case {"dict": list(pairs)} if all(isinstance(pair, list) for pair in pairs):
+            kind: Any = _DICT_CLASSES.get(node.get("class"), dict)
+            mapping = kind({restore(key, fetch): restore(value, fetch) for key, value in pairs})
+            if kind is OrderedDict and "_metadata" in node:
+                mapping._metadata = restore(node["_metadata"], fetch)
+            return mapping
+        case {"tensor": str(name), "from": "numpy-scalar"}:
+            return fetch(name, "numpy-scalar")[()]
+        case {"tensor": str(name), "from": str(origin)} if origin in BYTES_CLASSES:
+            return BYTES_CLASSES[origin](fetch(name, origin))
+        case {"tensor": str(name), "view": str(dtype)}:
+            bits = fetch(name, "torch")
+            return bits.view(_torch_dtype(dtype)) if is_torch_tensor(bits) else bits
+        case {"dtype": str(name)}:
+            return _torch_dtype(name)
+        case {"tensor": str(name)}:
+            return fetch(name, node.get("from"))
+    raise _NewerFileError(f"the state has a node that this mxq does not know: {node!r:.80}")
 
 
 def _torch_dtype(name: str) -> Any:
     torch = importlib.import_module("torch")
     if not isinstance(dtype := vars(torch).get(name), torch.dtype):
-        raise CheckpointError(f"PyTorch {torch.__version__} has no dtype {name!r}")
+        raise _NewerFileError(f"PyTorch {torch.__version__} has no dtype {name!r}")
     return dtype
 
 
 class _Flattener:
-    def __init__(self) -> None:
+    def __init__(self, subclass_advice: str) -> None:
+        self._subclass_advice = subclass_advice
         self.leaves: dict[str, Leaf] = {}
 
     def encode(self, value: object, keys: Keys, *, is_key: bool = False) -> object:
@@ -197,7 +200,7 @@ class _Flattener:
         return node
 
     def _add_torch(self, tensor: Any, keys: Keys) -> dict[str, str]:
-        plain = _frameworks.torch_support.adopt(tensor, _label(keys), _SUBCLASS_ADVICE)
+        plain = _frameworks.torch_support.adopt(tensor, _label(keys), self._subclass_advice)
         if plain.dtype in _dtypes.BY_NATIVE or plain.element_size() != 1:
             return self._add(plain, keys, "torch")
         # It packs values of less than a byte.

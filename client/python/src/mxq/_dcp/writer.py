@@ -59,7 +59,8 @@ class Writer(_InFolder, StorageWriter):
 
     def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
         """It runs on one rank, before any writes."""
-        self._method.check_patterns([item.index.fqn for plan in plans for item in plan.items])
+        if all(getattr(plan, "usable", True) for plan in plans):  # A cached plan comes empty.
+            self._method.check_patterns([item.index.fqn for plan in plans for item in plan.items])
         names = _places.names_in(self._folder)
         if index.NAME in names:
             raise FileExistsError(errno.EEXIST, f"{str(self._folder)!r} already holds a checkpoint")
@@ -72,18 +73,18 @@ class Writer(_InFolder, StorageWriter):
         self.report = None
         if not plan.items:
             return done([])
-        text, leaves = flatten({_name_of(item): planner.resolve_data(item) for item in plan.items})
+        shares = {_name_of(item): planner.resolve_data(item) for item in plan.items}
+        text, leaves = flatten(shares, "save that part of the state with dcp.FileSystemWriter")
         pairs = list(zip(plan.items, leaves, strict=True))
         leaves = [leaf._replace(path=item.index.fqn) for item, leaf in pairs]
         path = _places.join(self._folder, index.file_of(plan.storage_data))
-        job = Save(text, leaves, path, self._method, base=self._base)
-        self.report = job.write(Watch())
+        self.report, checksum, _ = Save(text, leaves, path, self._method).write(Watch(), self._base)
         return done(
             [
                 WriteResult(
                     item.index,
                     leaf.tensor.nbytes,
-                    index.Share(plan.storage_data, job.checksum, leaf.name),
+                    index.Share(plan.storage_data, checksum, leaf.name),
                 )
                 for item, leaf in pairs
             ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,8 +14,8 @@ from mxq._torch.tensors import native, wait_for_device
 
 def copy_on_device(tensors: Sequence[Any]) -> list[Any]:
     copies = [each.clone(memory_format=torch.contiguous_format) for each in tensors]
-    for stream in {torch.cuda.current_stream(each.device) for each in tensors if each.is_cuda}:
-        stream.synchronize()
+    for device in _gpus_of(tensors):
+        torch.cuda.current_stream(device).synchronize()
     return copies
 
 
@@ -25,11 +26,22 @@ def copy_to_host(tensors: Sequence[Any]) -> list[Any]:
     their pinned memory for the next, since pinning takes many times as long as copying.
     """
     with ExitStack() as stack:
-        for device in {each.device for each in tensors if each.is_cuda}:
-            stack.enter_context(torch.cuda.stream(stream := torch.cuda.Stream(device)))
+        for device in _gpus_of(tensors):
+            # Or leaving the stream would go back to GPU 0, and make a context there.
+            stack.enter_context(torch.cuda.device(device))
+            stack.enter_context(torch.cuda.stream(stream := _stream_for_copies(device)))
             stack.callback(stream.synchronize)
         copies = [_start_copy(each) for each in tensors]
     return [each.numpy() for each in copies]
+
+
+def _gpus_of(tensors: Sequence[Any]) -> set[Any]:
+    return {each.device for each in tensors if each.is_cuda}
+
+
+@cache
+def _stream_for_copies(device: Any) -> Any:
+    return torch.cuda.Stream(device)
 
 
 def _start_copy(tensor: Any) -> Any:
@@ -49,9 +61,8 @@ def checked_device(device: object) -> Any:
 
 def new_on_device(dtype: Dtype, shape: tuple[int, ...], device: Any) -> Any:
     tensor = torch.empty(shape, dtype=native(dtype), device=device)
-    wait_for_device(
-        tensor
-    )  # Its memory's last owner may have work queued, and others will fill it.
+    # Its memory's last owner may have work queued, and other threads will fill it.
+    wait_for_device(tensor)
     return tensor
 
 
