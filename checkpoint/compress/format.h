@@ -1,4 +1,4 @@
-// A compressed file's bytes around its chunks. docs/compressed-format.md defines them.
+// A compressed file's bytes around its chunks. docs/compression.md defines them.
 #pragma once
 
 #include <string>

@@ -3,6 +3,7 @@
 import gc
 import io
 import logging
+import os
 import re
 import weakref
 
@@ -99,6 +100,12 @@ def test_a_snapshot_is_the_state_at_the_call(path, device, lent):
     for name, tensor in mxq.load(path, device=device).items():
         assert tensor.device == square.device
         assert_same(tensor, want[name])
+
+
+def test_a_background_save_leaves_the_callers_priority(path):
+    before = os.nice(0)
+    mxq.save({"w": sample(9)}, path, background=True).result()
+    assert os.nice(0) == before
 
 
 def test_what_fills_a_tensor_on_a_device_fills_one_on_the_host(path):

@@ -1,4 +1,4 @@
-"""A second reader and writer of compressed files, from docs/compressed-format.md alone."""
+"""A second reader and writer of compressed files, from docs/compression.md alone."""
 
 import io
 import json

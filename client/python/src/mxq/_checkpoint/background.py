@@ -25,6 +25,7 @@ R = TypeVar("R")
 _log = logging.getLogger("mxq")
 
 _LOOK_AGAIN_AFTER = 0.05
+_NICENESS = 10  # Training gets a core first, and a save still gets a tenth of a busy one.
 
 
 class _Outcome(futures.Future[R]):
@@ -160,6 +161,8 @@ def _fail_now() -> None:
 
 def _run_and_let_go(only: list[Callable[[], R]], outcome: futures.Future[R]) -> None:
     """A failure is kept until someone asks, so no frame of its traceback may hold the snapshot."""
+    with suppress(OSError):
+        os.nice(_NICENESS)  # On Linux this is the thread's own, and that of those that it starts.
     try:
         outcome.set_result(only.pop()())
     except Exception as error:
