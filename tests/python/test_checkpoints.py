@@ -150,6 +150,15 @@ def test_a_run_that_starts_from_a_link_needs_nothing_of_the_other(tmp_path):
     assert (old.steps(), new.steps()) == ([0, 1], [2])
 
 
+def test_a_base_that_has_been_moved_behind_a_link_is_kept(tmp_path):
+    with mxq.Checkpoints(tmp_path / "run") as first:
+        for step in 0, 1:
+            first.save(step, weights_at(0))
+    first.path(0).symlink_to(first.path(0).rename(tmp_path / "cold storage"))
+    mxq.Checkpoints(tmp_path / "run", keep_last=2).save(2, weights_at(0)).result()
+    assert_identical(first.load(1), weights_at(0))
+
+
 def test_a_reader_keeps_up_with_a_writer_that_deletes(tmp_path):
     writer, reader = (
         mxq.Checkpoints(tmp_path, keep_last=1, chain_budget=0),

@@ -239,12 +239,17 @@ class Checkpoints:
         """From the newest down, so that no step is ever without its base."""
         if isinstance(self.folder, Path):
             _native.remove_leftovers(self.folder)
-        kept, needed = list[int](), set[Place]()
+        kept, needed = list[int](), set[str]()
         for step in reversed(steps):
             if len(kept) < (self._keep_last or 1):
                 if chain := self._chain_of(step):
                     kept.append(step)
-                    needed.update(chain)
-            elif self._keep_last and self._own_path(step) not in needed:
+                    needed.update(map(_name_of, chain))
+            elif self._keep_last and _name_of(_places.resolved(self.path(step))) not in needed:
                 _places.remove(self.path(step))
         self._chains = {step: self._chains[step] for step in kept}
+
+
+def _name_of(file: Place) -> str:
+    """A folder's URL can be spelled in many ways, and none may make a base look unneeded."""
+    return str(file).rpartition("/")[2]
