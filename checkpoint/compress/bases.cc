@@ -86,7 +86,7 @@ std::optional<BaseTensor> BaseFile::Find(const TensorHeader& wanted, int64_t chu
 }
 
 absl::Status Bases::AttachTo(CompressedFile& file) {
-  const absl::Status status = Attach(file, {}).status();
+  absl::Status status = Attach(file, {}).status();
   if (!elsewhere_ || one_was_missing_) return status;
   return AttachAt(*elsewhere_, file, {.is_elsewhere = true}).status();
 }

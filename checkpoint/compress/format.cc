@@ -107,7 +107,7 @@ absl::StatusOr<int64_t> DecodeTensors(const Json& entries, TensorMap unlisted,
 }
 
 absl::StatusOr<Path> DecodeRoute(const Json& json) {
-  MXQ_ASSIGN_OR_RETURN(const std::string route, StringMember(json, "base"));
+  MXQ_ASSIGN_OR_RETURN(std::string route, StringMember(json, "base"));
   if (!route.empty() && route.size() < PATH_MAX && Path(route).is_relative() &&
       route.find('\0') == std::string::npos) {
     return route;

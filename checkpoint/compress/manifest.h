@@ -56,8 +56,9 @@ struct CompressedTensor {
 };
 
 struct CompressedManifest {
+  // Of one of its own tensors: that which has the chunks.
   const CompressedTensor& HolderOf(const CompressedTensor& tensor) const {
-    return tensor.same_as ? tensors[*tensor.same_as] : tensor;
+    return tensors[tensor.same_as.value_or(&tensor - tensors.data())];
   }
 
   bool TakesBase() const { return std::ranges::any_of(tensors, &CompressedTensor::TakesBase); }

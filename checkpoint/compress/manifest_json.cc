@@ -14,7 +14,7 @@ constexpr int64_t kChunkUnit = 128;
 constexpr int64_t kMaxChunkBytes = 16 << 20;
 
 absl::StatusOr<ChunkEncoding> EncodingNamed(const std::string& name, StoredType type) {
-  const absl::StatusOr<ChunkEncoding> encoding = Parse<ChunkEncoding>(name);
+  absl::StatusOr<ChunkEncoding> encoding = Parse<ChunkEncoding>(name);
   if (!encoding.ok()) {
     return absl::UnimplementedError("the encoding " + Quoted(name) + " needs a newer mxq");
   }

@@ -246,7 +246,8 @@ def test_the_functions_have_the_options_of_the_client():
             "ttl_seconds",
             "timeout_seconds",
         }
-        assert [each.default for each in ours.values()] == [theirs[key].default for key in ours]
+        shared = ours.keys() - {"device"}  # A client computes on its servers.
+        assert [ours[key].default for key in shared] == [theirs[key].default for key in shared]
 
 
 def test_a_limit_is_refused_before_anything_is_allocated(engine):
