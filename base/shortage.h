@@ -8,7 +8,7 @@
 namespace mxq {
 
 // For a handler of exceptions or of terminate: what the process has run out of, or null for a bug.
-const char* Shortage();
+const absl::Status* Shortage();
 
 // What `function` gives, a Status or a StatusOr, or else RESOURCE_EXHAUSTED. Out of a thread, the
 // exception would end the process, which may be somebody's training run.
@@ -17,7 +17,7 @@ auto ReportingShortage(const Function& function) -> decltype(function()) {
   try {
     return function();
   } catch (const std::exception&) {
-    if (const char* shortage = Shortage()) return absl::ResourceExhaustedError(shortage);
+    if (const absl::Status* shortage = Shortage()) return *shortage;
     throw;
   }
 }

@@ -61,10 +61,10 @@ sigset_t BlockStopSignals() {
 
 void CatchShortages() {
   static const std::terminate_handler kDefault = std::set_terminate([] {
-    const char* const shortage = Shortage();
+    const absl::Status* const shortage = Shortage();
     if (shortage == nullptr) kDefault();
-    if (!Logs(LogLevel::kError)) std::cerr << "mxq-server: error: " << shortage << '\n';
-    Fail(absl::ResourceExhaustedError(shortage));
+    if (!Logs(LogLevel::kError)) std::cerr << "mxq-server: error: " << shortage->message() << '\n';
+    Fail(*shortage);
     Exit();
   });
 }

@@ -131,8 +131,13 @@ class Runner {
   void Work() {
     // A thread inherits its maker's mode, and PyTorch can set that to flush subnormals.
     std::fesetenv(FE_DFL_ENV);
-    ThreadWorker worker(client_, progress_, failed_);
     Lock lock(mutex_);
+    const absl::Status status = ReportingShortage([&] { return TakeSteps(lock); });
+    if (!status.ok()) Fail(status);
+  }
+
+  absl::Status TakeSteps(Lock& lock) {
+    ThreadWorker worker(client_, progress_, failed_);
     while (!failed_ && (undrained_ > 0 || !waiting_.empty())) {
       const bool has_room = undrained_ < files_at_once_ && !waiting_.empty();
       Lane* const lane = has_room ? &TakeUpJob() : LeastBusyLane();
@@ -143,9 +148,10 @@ class Runner {
       ++lane->threads;
       absl::Status status = lane->open ? RunStep(*lane, worker, lock) : Open(*lane, lock);
       status.Update(client_.CheckWanted());
-      if (!status.ok()) return Fail(status);
-      if (--lane->threads == 0 && lane->drained) Close(*lane, lock);
+      MXQ_RETURN_IF_ERROR(status);
+      if (--lane->threads == 0 && lane->drained) MXQ_RETURN_IF_ERROR(Close(*lane, lock));
     }
+    return absl::OkStatus();
   }
 
   Lane& TakeUpJob() {
@@ -202,10 +208,10 @@ class Runner {
     return absl::OkStatus();
   }
 
-  void Close(const Lane& lane, Lock& lock) {
+  absl::Status Close(const Lane& lane, Lock& lock) {
     const FileJob& job = lane.job;
     lanes_.remove_if([&](const Lane& other) { return &other.job == &job; });
-    if (const absl::Status status = Unlocked(lock, job.close); !status.ok()) Fail(status);
+    return Unlocked(lock, job.close);
   }
 
   // The failed lane keeps its count of threads, and so is never closed.

@@ -9,6 +9,7 @@
 #include <exception>
 #include <thread>
 
+#include "absl/strings/str_format.h"
 #include "mxq/base/shortage.h"
 #include "mxq/checkpoint/store/stage.h"
 #include "mxq/client/cli/exit_status.h"
@@ -45,9 +46,9 @@ void WatchSignals() {
 void CatchShortages() {
   static const std::terminate_handler kDefault = std::set_terminate([] {
     checkpoint::AbandonStagedOutputs();
-    const char* const shortage = Shortage();
+    const absl::Status* const shortage = Shortage();
     if (shortage == nullptr) kDefault();
-    std::fprintf(stderr, "mxq: error: %s\n", shortage);
+    absl::FPrintF(stderr, "mxq: error: %s\n", shortage->message());
     std::_Exit(kExitFailure);
   });
 }
