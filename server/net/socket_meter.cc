@@ -103,7 +103,12 @@ void SocketMeter::Disconnect(const std::string& connection) {
   for (const int descriptor : ListDescriptors()) {
     if (ConnectionAt(descriptor) != connection) continue;
     const int held = dup(descriptor);  // gRPC may close its own, and give the number to another.
-    if (ConnectionAt(held) == connection) shutdown(held, SHUT_RDWR);
+    if (ConnectionAt(held) == connection) {
+      // With a reset. After an orderly close, a sender whose window is full may wait for minutes.
+      const linger not_at_all = {.l_onoff = 1, .l_linger = 0};
+      setsockopt(held, SOL_SOCKET, SO_LINGER, &not_at_all, sizeof(not_at_all));
+      shutdown(held, SHUT_RDWR);
+    }
     close(held);
   }
 }
