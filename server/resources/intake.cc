@@ -135,12 +135,14 @@ void Intake::FindOversized(Connection& connection, Verdicts& verdicts) const {
   const Read last =
       *std::ranges::max(suspects, {}, [](Call* call) { return call->read->number; })->read;
   if (last.number >= reads_at_last_audit_) return;  // It may be about to end.
+  if (last.is_refused) return;  // A busy server has yet to end it, and the others are not to blame.
   const absl::Status why = absl::ResourceExhaustedError(absl::StrFormat(
       "a request that is still arriving is larger than max_request_bytes, %d", kMaxRequestBytes));
   for (Call* call : suspects) {
     call->read->is_suspect = true;
-    if (last.is_suspect || call->read->number == last.number)
-      verdicts.emplace_back(call->refuse, why);
+    if (!last.is_suspect && call->read->number != last.number) continue;
+    call->read->is_refused = true;
+    verdicts.emplace_back(call->refuse, why);
   }
   connection.ForgetBacklog();
   connection.settled_backlog.reset();

@@ -62,7 +62,8 @@ class Intake {
   struct Read {
     int64_t number = 0;                    // Later ones have higher numbers.
     std::optional<int64_t> first_backlog;  // As near to its start as is known.
-    bool is_suspect = false;               // Another was refused in its place.
+    bool is_refused = false;
+    bool is_suspect = false;  // Another was refused in its place.
   };
 
   struct Call {

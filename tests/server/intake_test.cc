@@ -77,6 +77,13 @@ TEST_F(IntakeTest, TheLastToBeginGoesFirstAndTheOthersOnlyIfThatDoesNotHelp) {
   EXPECT_THAT(refused_, ElementsAre("third", "first", "second"));
 }
 
+TEST_F(IntakeTest, TheOthersAreSparedWhileTheRefusedCallHasYetToEnd) {
+  Waiting("a", "idle");
+  Waiting("a", "offender");
+  for (const int mib : {100, 0, 100}) Bring("a", mib);  // Short of a flood.
+  EXPECT_THAT(refused_, ElementsAre("offender"));
+}
+
 TEST_F(IntakeTest, AnIdleCallOutlastsOneOffenderAfterAnother) {
   Waiting("a", "idle");
   for (int offence = 0; offence < 2; ++offence) {
