@@ -2,8 +2,7 @@
 
 usage: zipnn_bench.py FOLDER FILE.safetensors...
 
-FOLDER should be in memory, as /dev/shm is. ZipNN works a tensor at a time, as its own script for
-safetensors does, but with no header to write.
+FOLDER should be in memory, as /dev/shm is. ZipNN is given a tensor at a time, and writes no header.
 """
 
 import filecmp
