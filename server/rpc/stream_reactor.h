@@ -31,8 +31,7 @@ class StreamReactor final : public Call {
   absl::Status Advance() override {
     if (!plan_) MXQ_RETURN_IF_ERROR(AwaitSpec());
     if (!admitted()) return absl::OkStatus();
-    if (!pipeline_) MXQ_RETURN_IF_ERROR(StartPipeline());
-    MXQ_RETURN_IF_ERROR(Feed());
+    MXQ_RETURN_IF_ERROR(pipeline_ ? Feed() : StartPipeline());
     return writing() ? absl::OkStatus() : Send();
   }
 
@@ -65,8 +64,11 @@ class StreamReactor final : public Call {
   absl::Status StartPipeline() {
     pipeline_ = std::make_shared<Pipeline>(engine(), *plan_, layout_, staging(), Waker());
     feeder_.emplace(*pipeline_);
+    MXQ_RETURN_IF_ERROR(AcceptBytes());
+    // Intake blames the last read to begin, so this one begins before the client can start another.
+    MXQ_RETURN_IF_ERROR(Feed());
     WriteHeader(pipeline_->window_bytes());
-    return AcceptBytes();
+    return absl::OkStatus();
   }
 
   void WriteHeader(int64_t window_bytes) {
