@@ -189,11 +189,8 @@ struct Fused<FusedStep::kGatedBackward, kType, kAligned> {
   static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments,
                                 const RowReader<kType, kAligned>& row) {
     const int half = HalfCols(arguments);
-
     return {row.ReadWrapped(arguments.values, half),
-            row.ReadWrapped(arguments.activation_input, half),
-
-            row.Weight(arguments.row_weights)};
+            row.ReadWrapped(arguments.activation_input, half), row.Weight(arguments.row_weights)};
   }
 
   MXQ_DEVICE Floats Apply(const QuantizeArguments& arguments, const Lane& lane, int step,
@@ -237,7 +234,6 @@ struct Fused<FusedStep::kPairedBackward, kType, kAligned> {
   static MXQ_DEVICE Fused Fetch(const QuantizeArguments& arguments,
                                 const RowReader<kType, kAligned>& row) {
     return {row.Read(arguments.values), row.Read(arguments.activation_input),
-
             row.Weight(arguments.row_weights)};
   }
 

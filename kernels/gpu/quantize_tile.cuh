@@ -9,6 +9,7 @@
 #include "mxq/kernels/gpu/hardware_codec.cuh"
 #include "mxq/kernels/gpu/kernels.h"
 #include "mxq/kernels/gpu/tile_codes.cuh"
+#include "mxq/kernels/gpu/tile_columns.cuh"
 #include "mxq/kernels/gpu/tile_scales.cuh"
 
 namespace mxq::gpu {
@@ -24,6 +25,7 @@ class TileQuantizer {
   static constexpr bool kParks =
       (kIsPaired || kStep == FusedStep::kGatedBackward || kStep == FusedStep::kOssBackward) &&
       kAligned && kType != Dtype::kF32;
+  static constexpr bool kGathersColumns = kAligned && !kParks;  // The others have no room.
   static constexpr bool kHasInstructions = std::is_base_of_v<InstructionCodec, Codec>;
 
  public:
@@ -66,6 +68,7 @@ class TileQuantizer {
     Board boards[2];
     std::conditional_t<kParks, Row[kLaneRows][kTileThreads], Nothing> parked;
     std::conditional_t<kAligned, Nothing, TileCodes[2]> codes;
+    std::conditional_t<kGathersColumns, TileColumns, Nothing> columns;
     alignas(16) float lane_sums[kIsPaired ? 1 : kTileValues / kLaneRows];
   };
 
@@ -253,6 +256,10 @@ class TileQuantizer {
 
   MXQ_DEVICE void StoreTransposed(Codes (&codes)[kLaneRows]) const {
     Transpose(codes);
+    if constexpr (kGathersColumns) {
+      if (TileColumns::AreNeeded(tile_, arguments_))
+        return shared().columns.Put(tile_, lane_, codes);
+    }
     const int64_t stride = arguments_.matrix.rows;
     uint8_t* const first =
         arguments_.colwise.data + lane_.tensor_col() * stride + lane_.tensor_row();
@@ -269,6 +276,9 @@ class TileQuantizer {
       if (has_rowwise()) shared().codes[0].Store(tile, arguments_.rowwise.data);
       if (has_colwise() && !arguments_.transposes && !shares_data())
         shared().codes[1].Store(tile, arguments_.colwise.data);
+    }
+    if constexpr (kGathersColumns) {
+      if (TileColumns::AreNeeded(tile, arguments_)) shared().columns.Store(tile, arguments_);
     }
     if (has_dbias()) StoreBandSums(tile, shared().lane_sums);
     if (arguments_.report_errors && has_rowwise())
