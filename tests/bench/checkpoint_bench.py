@@ -86,9 +86,12 @@ def slowdown(device, start_saving):
             steps += 1
         return (time.perf_counter() - start) / steps
 
-    _, alone = (mean_step(lambda steps: steps == 50) for _ in range(2))
-    saving = start_saving()
-    return mean_step(lambda steps: steps > 0 and saving.done()) / alone - 1
+    def one_round():
+        alone = mean_step(lambda steps: steps == 200)
+        saving = start_saving()
+        return mean_step(lambda steps: steps > 0 and saving.done()) / alone - 1
+
+    return median([one_round() for _ in range(ROUNDS + 1)][1:])
 
 
 def measure(folder, device, gib):
@@ -130,7 +133,9 @@ def measure(folder, device, gib):
     for name, lent in {"mxq.save": 0, "mxq.save, with device memory": size}.items():
 
         def start(lent=lent):
-            return mxq.save(state, ours, background=True, snapshot_device_bytes=lent)
+            return mxq.save(
+                state, ours, overwrite=True, background=True, snapshot_device_bytes=lent
+            )
 
         stalls[name] = seconds_for(start, clear)
         print(f"slowdown beside {name}: {slowdown(device, start):.1%}")

@@ -135,6 +135,7 @@ absl::Status Call::Read(const Readable& tensor, int64_t offset, std::span<std::b
         nb::cast<nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>>(CallPython(
             std::get<nb::callable>(tensor), nb::make_tuple(offset, offset + std::ssize(into))));
     if (bytes.size() != into.size()) return absl::InternalError("a tensor changed its size");
+    const WithoutGil released;
     std::memcpy(into.data(), bytes.data(), into.size());
     return absl::OkStatus();
   });

@@ -13,8 +13,8 @@ from mxq import _frameworks, _tensors
 class Source:
     """Whatever its strides and its device, only the range asked for is copied."""
 
-    def __init__(self, tensor: Any, label: str) -> None:
-        """`label` is what errors call it."""
+    def __init__(self, tensor: Any, label: str, *, settled: bool = True) -> None:
+        """`label` is what errors call it. Unless it is `settled`, pass it to `settle` first."""
         tensor = _tensors.adopt(tensor, label)
         self.home = _tensors.home_of(tensor)
         self.dtype = _tensors.dtype_of(tensor, label)
@@ -25,7 +25,9 @@ class Source:
         if _tensors.is_on_host(tensor):
             self._values: Any = _flatten_if_free(_tensors.bits_on_host(tensor, self.dtype))
         else:
-            self._values = _frameworks.torch_support.bits_for_other_threads(tensor, self.dtype)
+            self._values = _frameworks.torch_support.bits_on_device(tensor, self.dtype)
+        if settled:
+            settle([self])
 
     @property
     def _view(self) -> object:
@@ -49,6 +51,13 @@ class Source:
         pieces = [_host_bytes(run) for run in runs] or [np.empty(0, np.uint8)]
         whole = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         return whole[start % width :][: stop - start]
+
+
+def settle(sources: Iterable[Source]) -> None:
+    """Waits for all that may still write to them, since other threads will read them."""
+    on_devices = (each._values for each in sources if not isinstance(each._values, np.ndarray))
+    for one_of_each in {values.device: values for values in on_devices}.values():
+        _frameworks.torch_support.wait_for_device(one_of_each)
 
 
 def snapshot(sources: Iterable[Source], device_bytes: int) -> Callable[[], None]:
@@ -80,7 +89,7 @@ def snapshot(sources: Iterable[Source], device_bytes: int) -> Callable[[], None]
 def _replace(views: list[list[Source]], copy: Callable[[list[Any]], list[Any]]) -> None:
     for same, values in zip(views, copy([same[0]._values for same in views]), strict=True):
         for source in same:
-            source._values = values.reshape(-1)
+            source._values = values if values.ndim == 1 else values.reshape(-1)
 
 
 def _flatten_if_free(array: NDArray[Any]) -> NDArray[Any]:
@@ -109,5 +118,5 @@ def _flat_runs(values: Any, start: int, stop: int) -> Iterator[Any]:
 
 def _host_bytes(run: Any) -> NDArray[np.uint8]:
     if not isinstance(run, np.ndarray):
-        run = run.contiguous().cpu().numpy()
+        run = _frameworks.torch_support.transfers.read(run)
     return np.ascontiguousarray(run, run.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)

@@ -20,7 +20,7 @@ from mxq._errors import (
     _NewerFileError,
 )
 from mxq._frameworks import is_torch_tensor
-from mxq._source import Source
+from mxq._source import Source, settle
 
 STATE_KEY = "mxq.state"
 
@@ -48,6 +48,7 @@ class Leaf(NamedTuple):
 def flatten(state: object, subclass_advice: str = _SUBCLASS_ADVICE) -> tuple[str, list[Leaf]]:
     flattener = _Flattener(subclass_advice)
     text = json.dumps(flattener.encode(state, ()), separators=(",", ":"))
+    settle(leaf.tensor for leaf in flattener.leaves.values())
     return text, list(flattener.leaves.values())
 
 
@@ -212,7 +213,7 @@ class _Flattener:
         name = path
         while name in self.leaves or name == _RESERVED_NAME:
             name += "'"
-        self.leaves[name] = Leaf(name, path, Source(tensor, _label(keys)))
+        self.leaves[name] = Leaf(name, path, Source(tensor, _label(keys), settled=False))
         return {"tensor": name, "from": origin}
 
 

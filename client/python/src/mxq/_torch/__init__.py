@@ -6,13 +6,13 @@ from mxq._torch import layers, operators, transfers
 from mxq._torch.gpu import borrow, run_on_gpu
 from mxq._torch.mx_tensor import from_torchao, to_torchao
 from mxq._torch.operators import is_watched
-from mxq._torch.tensors import adopt, as_array, bits_for_other_threads, native, new_on_host
+from mxq._torch.tensors import adopt, as_array, bits_on_device, native, new_on_host, wait_for_device
 
 __all__ = [
     "Tensor",
     "adopt",
     "as_array",
-    "bits_for_other_threads",
+    "bits_on_device",
     "borrow",
     "from_numpy",
     "from_torchao",
@@ -25,4 +25,5 @@ __all__ = [
     "run_on_gpu",
     "to_torchao",
     "transfers",
+    "wait_for_device",
 ]

@@ -1,5 +1,6 @@
 """PyTorch's tensors as plain memory."""
 
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -74,11 +75,15 @@ def as_array(tensor: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
 
 
-def bits_for_other_threads(tensor: Any, dtype: Dtype) -> Any:
-    """A tensor on a device, as integers, once all that may still write to it has run."""
-    bits = tensor.detach().view(getattr(torch, dtype.carrier.name))
-    wait_for_device(bits)
+def bits_on_device(tensor: Any, dtype: Dtype) -> Any:
+    """The same memory as integers."""
+    bits = tensor.detach().view(_carrier_of(dtype))
     return bits.view(-1) if bits.is_contiguous() else bits
+
+
+@cache
+def _carrier_of(dtype: Dtype) -> Any:
+    return getattr(torch, dtype.carrier.name)  # NumPy takes microseconds to name a type.
 
 
 def wait_for_device(tensor: Any) -> None:

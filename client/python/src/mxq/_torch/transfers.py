@@ -5,7 +5,9 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from mxq._dtypes import Dtype
 from mxq._errors import InvalidArgumentError
@@ -22,17 +24,22 @@ def copy_on_device(tensors: Sequence[Any]) -> list[Any]:
 def copy_to_host(tensors: Sequence[Any]) -> list[Any]:
     """As NumPy arrays. All work that writes to the tensors must have run.
 
-    The copies have streams of their own, and so hold up no other thread's kernels. PyTorch keeps
-    their pinned memory for the next, since pinning takes many times as long as copying.
+    The copies have streams of their own and are enqueued one at a time, so they hold up neither
+    another thread's kernels nor its own copies. PyTorch keeps their pinned memory for the next,
+    since pinning takes many times as long as copying.
     """
     with ExitStack() as stack:
         for device in _gpus_of(tensors):
             # Or leaving the stream would go back to GPU 0, and make a context there.
             stack.enter_context(torch.cuda.device(device))
-            stack.enter_context(torch.cuda.stream(stream := _stream_for_copies(device)))
-            stack.callback(stream.synchronize)
-        copies = [_start_copy(each) for each in tensors]
-    return [each.numpy() for each in copies]
+            stack.enter_context(torch.cuda.stream(_stream_for_copies(device)))
+        return [read(each) for each in tensors]
+
+
+def read(tensor: Any) -> NDArray[Any]:
+    """A copy on the host. A GPU is several times as quick to fill pinned memory."""
+    array: NDArray[Any] = _new_on_host(tensor).copy_(tensor).numpy()
+    return array
 
 
 def _gpus_of(tensors: Sequence[Any]) -> set[Any]:
@@ -44,9 +51,8 @@ def _stream_for_copies(device: Any) -> Any:
     return torch.cuda.Stream(device)
 
 
-def _start_copy(tensor: Any) -> Any:
-    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
-    return copy.copy_(tensor, non_blocking=tensor.is_cuda)
+def _new_on_host(like: Any) -> Any:
+    return torch.empty(like.shape, dtype=like.dtype, device="cpu", pin_memory=like.is_cuda)
 
 
 def checked_device(device: object) -> Any:
@@ -72,6 +78,9 @@ def writer_to(tensor: Any) -> Callable[[int, memoryview], None]:
 
     def write(start: int, piece: memoryview) -> None:
         with torch.inference_mode():  # The caller's thread may have made the tensor in that mode.
-            flat[start : start + len(piece)].copy_(torch.frombuffer(piece, dtype=torch.uint8))
+            target = flat[start : start + len(piece)]
+            staged = _new_on_host(target)
+            staged.numpy()[:] = np.frombuffer(piece, np.uint8)  # PyTorch would start threads.
+            target.copy_(staged)
 
     return write
