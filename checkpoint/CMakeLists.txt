@@ -8,8 +8,8 @@ mxq_library(checkpoint
     tasks/checksum_task.cc tasks/patterns.cc tasks/report.cc tasks/runner.cc tasks/transfer.cc
     quantized/dequantize_file.cc quantized/manifest.cc quantized/matmul_file.cc
     quantized/quantize_file.cc
-    model/block_fp8.cc model/config.cc model/experts.cc model/family.cc model/family_table.cc
-    model/folder.cc model/guessing.cc model/index.cc model/tensors.cc
+    model/config.cc model/experts.cc model/family.cc model/family_table.cc
+    model/folder.cc model/guessing.cc model/index.cc model/quantized_weight.cc model/tensors.cc
     compress/base_chooser.cc compress/bases.cc compress/chunk_encoder.cc compress/compressed_file.cc
     compress/compression.cc compress/contest.cc compress/decompression.cc compress/e8m3.cc
     compress/encodings.cc compress/exactness.cc compress/file_compressor.cc compress/folder.cc
@@ -20,7 +20,8 @@ mxq_library(checkpoint
     selection/model_support.cc selection/selection.cc
     convert/conversion_report.cc convert/journal.cc convert/model_part.cc convert/model_writer.cc
     convert/origin.cc convert/plan_conversion.cc convert/reversal.cc convert/run_conversion.cc
-    convert/shards.cc convert/side_files.cc convert/tensor_planner.cc
+    convert/shards.cc convert/shared_scales.cc convert/side_files.cc convert/tensor_planner.cc
+    convert/weight_task.cc
     inspect/compare.cc inspect/inspection.cc inspect/originals.cc
   PUBLIC mxq::client_interface mxq::json
   PRIVATE PkgConfig::mxq_re2 PkgConfig::mxq_xxhash PkgConfig::mxq_zstd Threads::Threads)

@@ -1,6 +1,8 @@
 #include "mxq/engine/output_joiner.h"
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace mxq {
 
@@ -10,7 +12,7 @@ int64_t OutputJoiner::HeldBytes(const Plan& plan, const SlabCutter& cutter) {
 }
 
 OutputJoiner::OutputJoiner(const Plan& plan, std::byte* held)
-    : dbias_(plan.spec().fusion.dbias ? plan.cols() : 0), held_(held) {}
+    : dbias_(plan.Writes(Part::kDbias) ? plan.cols() : 0), held_(held) {}
 
 bool OutputJoiner::Overwrites(const Slab& slab) {
   return slab.piece == Piece::kFirst && HasStripedScales(slab.plan);
@@ -23,6 +25,8 @@ std::vector<Chunk> OutputJoiner::Join(const SlabJob& job) {
   for (const Part part : slab.plan.outputs()) {
     if (is_piece && part == Part::kDbias) {
       chunks.push_back(JoinDbias(job));
+    } else if (is_piece && part == Part::kMaxima) {
+      chunks.push_back(JoinMaxima(job));
     } else if (is_piece && part == Part::kColwiseScales && HasStripedScales(slab.plan)) {
       chunks.push_back(JoinStripedScales(job));
     } else {
@@ -40,6 +44,15 @@ Chunk OutputJoiner::JoinDbias(const SlabJob& job) {
   const std::span<std::byte> dbias = job.bytes(Part::kDbias);
   dbias_.Finish(reinterpret_cast<float*>(dbias.data()));
   return {Part::kDbias, slab.extents[Part::kDbias].offset, dbias};
+}
+
+Chunk OutputJoiner::JoinMaxima(const SlabJob& job) {
+  const std::span<std::byte> bytes = job.bytes(Part::kMaxima);
+  float& maximum = *reinterpret_cast<float*>(bytes.data());
+  maximum_ = std::max(maximum_, maximum);
+  if (!job.slab().ends_group()) return {};
+  maximum = std::exchange(maximum_, 0);
+  return {Part::kMaxima, job.slab().extents[Part::kMaxima].offset, bytes};
 }
 
 Chunk OutputJoiner::JoinStripedScales(const SlabJob& job) {

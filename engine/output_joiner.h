@@ -17,8 +17,8 @@ struct Chunk {
   std::span<const std::byte> bytes;
 };
 
-// Most outputs pass straight through. When a group spans slabs, its dbias and its striped scales
-// are kept here until its last piece.
+// Most outputs pass straight through. When a group spans slabs, its dbias, its maximum and its
+// striped scales are kept here until its last piece.
 class OutputJoiner {
  public:
   // The memory that a joiner needs for striped scales.
@@ -35,9 +35,11 @@ class OutputJoiner {
 
  private:
   Chunk JoinDbias(const SlabJob& job);
+  Chunk JoinMaxima(const SlabJob& job);
   Chunk JoinStripedScales(const SlabJob& job);
 
   DbiasSum dbias_;
+  float maximum_ = 0;
   std::byte* held_;
   int64_t held_offset_ = 0;  // Where the held group starts in its part.
 };

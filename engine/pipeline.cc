@@ -44,6 +44,7 @@ Pipeline::Pipeline(const Engine& engine, Plan plan, const Layout& layout,
       slots_(layout.slots) {}
 
 int64_t Pipeline::window_bytes() const {
+  if (plan_.Writes(Part::kMaxima)) return 0;
   const double share = plan_.bytes(plan_.inputs().front()) / (plan_.total_bytes() + 1.0);
   return std::max<int64_t>(layout_.slot_bytes, share * layout_.slots * layout_.slot_bytes);
 }

@@ -53,7 +53,8 @@ class Pipeline : public std::enable_shared_from_this<Pipeline> {
 
   const Plan& plan() const { return plan_; }
 
-  // About how much of the first input fits in the slots, and no less than any one slab has.
+  // About how much of the first input fits in the slots, and no less than any one slab has. Zero if
+  // the outputs do not show how much of it has gone.
   int64_t window_bytes() const;
 
   // The next slab, for the driver to fill with its inputs and Submit. It is the same one until

@@ -23,8 +23,10 @@ void ForEachRun(std::span<std::byte> ring, size_t offset, size_t bytes, const Co
 
 // A plan that cannot be cut is one slab, which has room for all of its inputs in any order.
 std::optional<Part> EarlyInputOf(const Plan& plan) {
-  const Part last = plan.inputs().back();
-  return plan.can_be_cut() && !IsMatrix(last) ? std::optional(last) : std::nullopt;
+  for (const Part part : plan.inputs()) {
+    if (plan.can_be_cut() && !IsMatrix(part) && !IsOfGroups(part)) return part;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -56,6 +58,9 @@ absl::Status StreamFeeder::Accept(PerPart<Rope> inputs) {
     accepted_[part] += pending_[part].size();
     if (accepted_[part] > plan.bytes(part)) return plan.CheckBytes(part, accepted_[part]);
   }
+  const size_t known = tensor_scales_.size();
+  tensor_scales_.resize(accepted_[Part::kTensorScales]);
+  pending_[Part::kTensorScales].TakeInto(std::span(tensor_scales_).subspan(known));
   if (plan.output_bytes() == 0) pending_ = {};  // There is no slab to take them.
   return absl::OkStatus();
 }
@@ -71,8 +76,14 @@ absl::Status StreamFeeder::Feed() {
     if (!Fill(*vacancy)) {
       if (hungry()) break;
       return InvalidArgument("%s are more than %d bytes ahead of their data; send both in step",
-                             NameOf(pipeline_.plan().inputs().back()), pipeline_.scratch().size());
+                             NameOf(early_.value_or(Part::kGroups)), pipeline_.scratch().size());
     }
+    if (std::ssize(tensor_scales_) < pipeline_.plan().bytes(Part::kTensorScales) &&
+        pipeline_.plan().Reads(Part::kTensorScales)) {
+      if (hungry()) break;
+      return InvalidArgument("tensor_scales are missing; send all of them first");
+    }
+    MXQ_RETURN_IF_ERROR(TakeTensorScales(*vacancy));
     if (early_) {
       // Rows without columns have nothing that their weights could be late for.
       if (pipeline_.plan().cols() == 0 && ring_end_ < vacancy->slab().extents[*early_].end()) break;
@@ -94,7 +105,7 @@ absl::Status StreamFeeder::Close() const {
 bool StreamFeeder::Fill(const SlabJob& vacancy) {
   bool is_full = true;
   for (const Part part : pipeline_.plan().inputs()) {
-    if (part == early_) continue;
+    if (part == early_ || part == Part::kTensorScales) continue;
     const std::span<std::byte> room = vacancy.bytes(part).subspan(filled_[part]);
     const int64_t bytes = std::min(std::ssize(room), pending_[part].size());
     pending_[part].TakeInto(room.first(bytes), vacancy.staged().reuse());
@@ -102,6 +113,15 @@ bool StreamFeeder::Fill(const SlabJob& vacancy) {
     is_full &= bytes == std::ssize(room);
   }
   return is_full;
+}
+
+absl::Status StreamFeeder::TakeTensorScales(const SlabJob& vacancy) const {
+  if (tensor_scales_.empty()) return absl::OkStatus();
+  return vacancy.Fill(Part::kTensorScales,
+                      [this](Part /*part*/, int64_t offset, std::span<std::byte> into) {
+                        std::copy_n(&tensor_scales_[offset], into.size(), into.begin());
+                        return absl::OkStatus();
+                      });
 }
 
 void StreamFeeder::QueueEarly(Rope& early) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "mxq/base/rope.h"
@@ -15,8 +16,8 @@ namespace mxq {
 inline constexpr int64_t kMaxScalesAhead = 32 << 20;
 
 // Inputs are copied straight into their slab, so an activation input must keep step with the
-// values. Scales and row weights come no later than their rows, and wait for them in a ring. Input
-// that breaks these rules is INVALID_ARGUMENT, never a deadlock.
+// values. Scales and row weights come no later than their rows, and wait for them in a ring. Tensor
+// scales come first. Input that breaks these rules is INVALID_ARGUMENT, never a deadlock.
 class StreamFeeder {
  public:
   // What to pass to Pipeline::LayOut.
@@ -37,13 +38,15 @@ class StreamFeeder {
   absl::Status Close() const;
 
  private:
-  // Whether `vacancy` then has all of its inputs but the one that comes early.
+  // Whether `vacancy` then has all of its inputs but those that come early.
   bool Fill(const SlabJob& vacancy);
+  absl::Status TakeTensorScales(const SlabJob& vacancy) const;
   void QueueEarly(Rope& early);
   absl::Status TakeEarly(const SlabJob& vacancy, Part early);
 
   Pipeline& pipeline_;
-  const std::optional<Part> early_;  // The input that waits in the ring.
+  const std::optional<Part> early_;       // The input that waits in the ring.
+  std::vector<std::byte> tensor_scales_;  // All of them, which are few.
   PerPart<int64_t> accepted_;
   PerPart<Rope> pending_;
   PerPart<int64_t> filled_;  // In the current vacancy.

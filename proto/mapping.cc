@@ -7,6 +7,7 @@
 #include "mxq/kernels/plan/build_info.h"
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/operand.h"
+#include "mxq/kernels/plan/options.h"
 
 namespace mxq {
 namespace {
@@ -33,7 +34,11 @@ absl::Status FromWire(int number, Enum& value) {
 absl::Status FromWire(const v1::Encoding& message, Encoding& encoding) {
   encoding.shape.assign(message.shape().begin(), message.shape().end());
   encoding.group_rows.assign(message.group_rows().begin(), message.group_rows().end());
+  MXQ_RETURN_IF_ERROR(FromWire(message.format(), encoding.format));
   MXQ_RETURN_IF_ERROR(FromWire(message.element(), encoding.element));
+  if (message.element() != v1::ELEMENT_UNSPECIFIED) {
+    MXQ_RETURN_IF_ERROR(CheckNamedElement(encoding));
+  }
   MXQ_RETURN_IF_ERROR(FromWire(message.direction(), encoding.direction));
   encoding.transpose_colwise = message.transpose_colwise();
   const v1::DeviceGroups& groups = message.device_groups();
@@ -45,7 +50,10 @@ absl::Status FromWire(const v1::Encoding& message, Encoding& encoding) {
 void ToProto(const Encoding& encoding, v1::Encoding& message) {
   message.mutable_shape()->Assign(encoding.shape.begin(), encoding.shape.end());
   message.mutable_group_rows()->Assign(encoding.group_rows.begin(), encoding.group_rows.end());
-  message.set_element(ToWire<v1::Element>(encoding.element));
+  // The default stays unsaid, since a server from before this field would refuse it.
+  if (encoding.format != Format::kMxfp8) message.set_format(ToWire<v1::Format>(encoding.format));
+  if (!BlockFormatOf(encoding.format).is_fp4())
+    message.set_element(ToWire<v1::Element>(encoding.element));
   message.set_direction(ToWire<v1::Direction>(encoding.direction));
   message.set_scale_layout(ToWire<v1::ScaleLayout>(encoding.scale_layout));
   message.set_transpose_colwise(encoding.transpose_colwise);
@@ -127,7 +135,10 @@ absl::StatusOr<Plan> PlanOf(const v1::QuantizeSpec& spec) {
                          .report_errors = spec.report_errors()};
   MXQ_RETURN_IF_ERROR(FromWire(spec.encoding(), parsed.encoding));
   MXQ_RETURN_IF_ERROR(FromWire(spec.dtype(), parsed.dtype));
-  MXQ_RETURN_IF_ERROR(FromWire(spec.rule(), parsed.rule));
+  if (spec.rule() != v1::SCALE_RULE_UNSPECIFIED) {
+    MXQ_RETURN_IF_ERROR(FromWire(spec.rule(), parsed.rule));
+  }
+  MXQ_RETURN_IF_ERROR(FromWire(spec.tensor_scales(), parsed.tensor_scales));
   MXQ_RETURN_IF_ERROR(FromWire(spec.block(), parsed.block));
   MXQ_RETURN_IF_ERROR(FromWire(spec.fusion().activation(), parsed.fusion.activation));
   return Plan::Create(std::move(parsed));
@@ -155,7 +166,8 @@ void ToProto(const Plan& plan, v1::QuantizeSpec& spec) {
   spec.set_dtype(ToWire<v1::Dtype>(plan.spec().dtype));
   spec.set_rule(ToWire<v1::ScaleRule>(plan.spec().rule));
   spec.set_report_errors(plan.spec().report_errors);
-  // The default stays unsaid, since a server from before this field would refuse it.
+  if (plan.format().has_tensor_scales())
+    spec.set_tensor_scales(ToWire<v1::TensorScales>(plan.spec().tensor_scales));
   if (plan.spec().block != ScaleBlock::k1x32) spec.set_block(ToWire<v1::Block>(plan.spec().block));
   if (const Fusion& fusion = plan.spec().fusion; fusion != Fusion{}) {
     spec.mutable_fusion()->set_activation(ToWire<v1::Activation>(fusion.activation));

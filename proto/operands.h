@@ -19,21 +19,26 @@ struct QuantizeMessages {
   using StreamResponse = v1::StreamQuantizeResponse;
 
   static constexpr char kName[] = "Quantize";
-  static constexpr std::array<int, 4> kInputFields = {
+  static constexpr std::array<int, 5> kInputFields = {
       Request::kValuesFieldNumber, Request::kActivationInputFieldNumber,
-      Request::kRowWeightsFieldNumber, Request::kGroupsFieldNumber};
-  static constexpr std::array<int, 4> kStreamFields = {
+      Request::kRowWeightsFieldNumber, Request::kTensorScalesFieldNumber,
+      Request::kGroupsFieldNumber};
+  static constexpr std::array<int, 5> kStreamFields = {
       StreamRequest::kValuesFieldNumber, StreamRequest::kActivationInputFieldNumber,
-      StreamRequest::kRowWeightsFieldNumber, StreamRequest::kGroupsFieldNumber};
-  static constexpr std::array<int, 9> kOutputFields = {0,
-                                                       0,
-                                                       Response::kRowwiseDataFieldNumber,
-                                                       Response::kRowwiseScalesFieldNumber,
-                                                       Response::kColwiseDataFieldNumber,
-                                                       Response::kColwiseScalesFieldNumber,
-                                                       Response::kDbiasFieldNumber,
-                                                       0,
-                                                       Response::kRowWeightsGradientFieldNumber};
+      StreamRequest::kRowWeightsFieldNumber, StreamRequest::kTensorScalesFieldNumber,
+      StreamRequest::kGroupsFieldNumber};
+  static constexpr std::array<int, 12> kOutputFields = {0,
+                                                        0,
+                                                        Response::kRowwiseDataFieldNumber,
+                                                        Response::kRowwiseScalesFieldNumber,
+                                                        Response::kColwiseDataFieldNumber,
+                                                        Response::kColwiseScalesFieldNumber,
+                                                        Response::kDbiasFieldNumber,
+                                                        0,
+                                                        Response::kRowWeightsGradientFieldNumber,
+                                                        0,
+                                                        Response::kTensorScalesFieldNumber,
+                                                        Response::kMaximaFieldNumber};
 };
 
 struct DequantizeMessages {
@@ -43,11 +48,12 @@ struct DequantizeMessages {
   using StreamResponse = v1::StreamDequantizeResponse;
 
   static constexpr char kName[] = "Dequantize";
-  static constexpr std::array<int, 3> kInputFields = {
-      Request::kDataFieldNumber, Request::kScalesFieldNumber, Request::kGroupsFieldNumber};
-  static constexpr std::array<int, 3> kStreamFields = {StreamRequest::kDataFieldNumber,
-                                                       StreamRequest::kScalesFieldNumber,
-                                                       StreamRequest::kGroupsFieldNumber};
+  static constexpr std::array<int, 4> kInputFields = {
+      Request::kDataFieldNumber, Request::kScalesFieldNumber, Request::kTensorScalesFieldNumber,
+      Request::kGroupsFieldNumber};
+  static constexpr std::array<int, 4> kStreamFields = {
+      StreamRequest::kDataFieldNumber, StreamRequest::kScalesFieldNumber,
+      StreamRequest::kTensorScalesFieldNumber, StreamRequest::kGroupsFieldNumber};
   static constexpr std::array<int, 1> kOutputFields = {Response::kValuesFieldNumber};
 };
 
@@ -56,9 +62,10 @@ struct MatmulMessages {
   using Response = v1::MatmulResponse;
 
   static constexpr char kName[] = "Matmul";
-  static constexpr std::array<int, 5> kInputFields = {
-      Request::kADataFieldNumber, Request::kAScalesFieldNumber, Request::kBDataFieldNumber,
-      Request::kBScalesFieldNumber, Request::kGroupsFieldNumber};
+  static constexpr std::array<int, 6> kInputFields = {
+      Request::kADataFieldNumber,  Request::kAScalesFieldNumber,
+      Request::kBDataFieldNumber,  Request::kBScalesFieldNumber,
+      Request::kGroupsFieldNumber, Request::kBTensorScalesFieldNumber};
   static constexpr std::array<int, 1> kOutputFields = {Response::kProductFieldNumber};
 };
 

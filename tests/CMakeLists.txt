@@ -17,7 +17,7 @@ endfunction()
 
 mxq_library(test_support
   SOURCES
-    reference/numbers.cc reference/oracle.cc reference/product.cc
+    reference/block_coder.cc reference/numbers.cc reference/oracle.cc reference/product.cc
     harness/compare.cc harness/guarded_run.cc harness/inputs.cc harness/plain_form.cc
   PUBLIC mxq::device)
 mxq_library(backend_test SOURCES harness/backend_test.cc PUBLIC mxq::test_support GTest::gmock)
@@ -30,7 +30,7 @@ target_compile_definitions(mxq_test_backends PRIVATE MXQ_FIRST_GPU="${MXQ_GPU_PL
 # These run on this machine's back ends, and on the emulator.
 add_library(mxq_conformance OBJECT
   kernels/codecs_test.cc kernels/device_groups_test.cc kernels/exhaustive_test.cc
-  kernels/fusions_test.cc
+  kernels/formats_test.cc kernels/fusions_test.cc
   kernels/known_answers_test.cc kernels/matmul_test.cc kernels/shapes_test.cc)
 mxq_configure(mxq_conformance)
 target_compile_options(mxq_conformance PRIVATE -O1)

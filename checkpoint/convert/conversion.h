@@ -1,4 +1,4 @@
-// Turns a Hugging Face model into one that engines load as MXFP8.
+// Turns a Hugging Face model into a quantized one that engines load.
 #pragma once
 
 #include <functional>
@@ -23,7 +23,7 @@ namespace mxq::checkpoint {
 
 struct ConvertOptions {
   Wishes wishes;
-  ScaleRule rule = ScaleRule::kRceil;
+  ScaleRule rule = ScaleRule::kOfFormat;
   std::optional<Path> table;  // Of more families than are built in.
   bool guess = false;         // Convert a model that is in neither.
   bool force = false;         // Replace a folder that mxq wrote.
@@ -39,6 +39,7 @@ struct Conversion {
   Path destination;
   ConvertOptions options;
   Dialect dialect = Dialect::kCompressedTensors;
+  ScaleRule rule = ScaleRule::kRceil;
   std::vector<LoadingEngine> engines;
   Inputs inputs;
   // Files keep the names that they have in the source.

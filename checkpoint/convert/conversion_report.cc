@@ -7,8 +7,9 @@
 namespace mxq::checkpoint {
 
 Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards) {
-  Report report = {.facts = {{Fact::kDialect, NameOf(conversion.dialect)},
-                             {Fact::kRule, NameOf(conversion.options.rule)}},
+  Report report = {.facts = {{Fact::kFormat, NameOf(conversion.options.wishes.format)},
+                             {Fact::kDialect, NameOf(conversion.dialect)},
+                             {Fact::kRule, NameOf(conversion.rule)}},
                    .engines = conversion.engines,
                    .warnings = conversion.warnings};
   for (const Path& name : shards) report.Add(conversion.shards.at(name).tasks);
@@ -18,9 +19,8 @@ Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards
   };
   if (const auto count = std::ranges::count_if(report.tensors, is_requantized); count > 0) {
     report.warnings.push_back(absl::StrFormat(
-        "block-FP8 weights that were rounded a second time: %d; their error adds to the one they "
-        "had, typically from 2.7%% to 3.8%% in all, so convert the unquantized model if you have "
-        "it",
+        "quantized weights that were rounded a second time: %d; their error adds to the one they "
+        "had, so convert the unquantized model if you have it",
         count));
   }
   return report;

@@ -19,8 +19,13 @@ namespace mxq::checkpoint {
 namespace {
 
 // The config decides how experts and block scales are read.
-std::string RecipeOf(const FilePlan& plan, const ModelConfig& config, ScaleRule rule) {
-  std::string text = absl::StrCat(Version(), NameOf(rule), config.text);
+std::string RecipeOf(const FilePlan& plan, const ModelConfig& config,
+                     const Conversion& conversion) {
+  // A rule that is named holds for quantized sources too, where the default does not.
+  const bool is_named = conversion.options.rule != ScaleRule::kOfFormat && config.dialect &&
+                        BlockFormatOf(conversion.options.wishes.format).has_float_scales();
+  std::string text =
+      absl::StrCat(Version(), NameOf(conversion.rule), is_named ? "!" : "", config.text);
   for (const Task& task : plan.tasks) {
     for (const StoredTensor& output : task.outputs) {
       absl::StrAppend(&text, Quoted(output.name), output.TypeAndShape());
@@ -32,14 +37,14 @@ std::string RecipeOf(const FilePlan& plan, const ModelConfig& config, ScaleRule 
 Task MergedScales(const StoredTensor& scales) {
   return {{.tensor = scales,
            .action = Action::kMerged,
-           .reason = "block-FP8 scales",
+           .reason = "scales",
            .input_bytes = scales.bytes}};
 }
 
-absl::Status AddShard(const Path& path, const ModelFolder& model, const ModelTensors& tensors,
+absl::Status AddShard(const Path& path, const ModelFolder& model,
+                      const std::map<std::string, const ModelTensor*>& tensors,
                       const TensorPlanner& planner, Conversion& conversion) {
   const Safetensors& shard = model.shards.at(path);
-  const ConvertOptions& options = conversion.options;
   FilePlan plan = {.metadata = shard.metadata};
   MarkForPyTorch(plan.metadata);
   Origin origin;
@@ -50,15 +55,15 @@ absl::Status AddShard(const Path& path, const ModelFolder& model, const ModelTen
       plan.tasks.push_back(MergedScales(stored));
       continue;
     }
-    const ModelTensor& tensor = found->second;
+    const ModelTensor& tensor = *found->second;
     MXQ_ASSIGN_OR_RETURN(plan.tasks.emplace_back(), AboutTensor(planner.PlanTensor(tensor), name));
-    if (tensor.scales) origin.sources.Add(*tensor.scales->tensor.file);
+    for (const SharedFile& file : planner.SourcesOf(tensor)) origin.sources.Add(*file);
   }
   if (std::ranges::all_of(plan.tasks, [](const Task& task) { return task.outputs.empty(); })) {
     std::ranges::move(plan.tasks, std::back_inserter(conversion.unsharded));
     return absl::OkStatus();
   }
-  origin.recipe = RecipeOf(plan, model.config, options.rule);
+  origin.recipe = RecipeOf(plan, model.config, conversion);
   conversion.origins[path] = std::move(origin);
   conversion.shards[path] = std::move(plan);
   return absl::OkStatus();
@@ -107,7 +112,7 @@ std::string ConfigText(const ModelConfig& config, const Description& description
                        std::span<const Linear> linears) {
   std::string text = WithQuantizationConfig(config.text, description.quantization_config);
   const std::set alone = {InferenceEngine::kTransformers};
-  if (audience.dialect == Dialect::kFp8 && audience.engines == alone) return text;
+  if (audience.scheme.dialect == Dialect::kFp8 && audience.engines == alone) return text;
   const bool is_bf16 = std::ranges::none_of(linears, [&](const Linear& linear) {
     const StoredType type = tensors.at(linear.tensor).stored.type;
     return type == StoredType::kF16 || type == StoredType::kF32;
@@ -127,7 +132,7 @@ Family AsFound(Family family, const ExpertSplits& splits) {
 
 void NoteAudience(const Audience& audience, const Family& family, const FamilyTable& table,
                   Conversion& conversion) {
-  conversion.dialect = audience.dialect;
+  conversion.dialect = audience.scheme.dialect;
   absl::c_copy(audience.warnings, std::back_inserter(conversion.warnings));
   if (!family.guess.empty()) {
     conversion.warnings.push_back("this is a guess, which no engine has been seen to load: " +
@@ -137,7 +142,8 @@ void NoteAudience(const Audience& audience, const Family& family, const FamilyTa
   for (const InferenceEngine engine : audience.engines) {
     const auto facts = table.engines.find(engine);
     const EngineFacts known = facts == table.engines.end() ? EngineFacts() : facts->second;
-    conversion.engines.push_back({NameOf(engine), known.version, known.gpus});
+    conversion.engines.push_back(
+        {NameOf(engine), known.version, known.of(audience.scheme.format).gpus});
   }
 }
 
@@ -162,31 +168,35 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
     return InvalidArgument("the output %s is the model's own folder", Quoted(destination.native()));
   }
   MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
-  MXQ_RETURN_IF_ERROR(CheckConvertible(tensors, model.config));
+  MXQ_RETURN_IF_ERROR(CheckConvertible(tensors));
   MXQ_ASSIGN_OR_RETURN(const FamilyTable table, FamilyTable::Load(options.table));
   MXQ_ASSIGN_OR_RETURN(const Family family,
                        FindFamily(table, tensors, model.config, options.guess));
 
   const ExpertSplits splits = SplitExperts(tensors, family, model.config);
   Choices choices = options.choices;
+  Wishes wishes = options.wishes;
+  const BlockFormat& format = BlockFormatOf(wishes.format);
+  wishes.weights_only &= !format.is_fp4();  // That is never anything else.
   MXQ_ASSIGN_OR_RETURN(std::vector<Linear> linears,
-                       SelectLinears(tensors, splits, family, choices));
+                       SelectLinears(tensors, splits, family, wishes.format, choices));
   std::vector<std::string> warnings = choices.skip.Unused();
   std::ranges::move(choices.only.Unused(), std::back_inserter(warnings));
   absl::StatusOr<Audience> audience =
-      ChooseAudience(table, family, options.wishes, !splits.empty(), linears);
+      ChooseAudience(table, family, wishes, !splits.empty(), linears);
   if (!audience.ok()) {
     warnings.insert(warnings.begin(), std::string(audience.status().message()));
     return absl::Status(audience.status().code(), absl::StrJoin(warnings, "; "));
   }
   MXQ_ASSIGN_OR_RETURN(const Description description,
-                       DescribeFor(*audience, linears, family, options.wishes));
+                       DescribeFor(*audience, linears, family, wishes));
   absl::c_copy(description.warnings, std::back_inserter(warnings));
 
   Conversion conversion = {
       .source = source,
       .destination = destination,
       .options = options,
+      .rule = RuleOfConversion(wishes.format, options.rule),
       .inputs = model.inputs,
       .documents = {description.files.begin(), description.files.end()},
       .config_text = ConfigText(model.config, description, *audience, tensors, linears),
@@ -199,9 +209,12 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
     conversion.documents[kExpertsTableName] =
         TableOfExperts(model.config.model_type, AsFound(family, splits));
   }
-  const TensorPlanner planner(linears, splits, *audience, options.rule);
+  const SharedScales scales =
+      format.has_tensor_scales() ? ShareScales(linears, tensors, splits, family) : SharedScales();
+  const TensorPlanner planner(linears, splits, scales, *audience, options.rule);
+  const auto by_stored_name = ByStoredName(tensors);
   for (const auto& [path, shard] : model.shards) {
-    MXQ_RETURN_IF_ERROR(AddShard(path, model, tensors, planner, conversion));
+    MXQ_RETURN_IF_ERROR(AddShard(path, model, by_stored_name, planner, conversion));
   }
   MXQ_ASSIGN_OR_RETURN(std::string index, IndexOf(conversion.shards));
   if (model.indexed) conversion.documents[kIndexName] = std::move(index);

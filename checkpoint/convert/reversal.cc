@@ -16,18 +16,17 @@
 namespace mxq::checkpoint {
 namespace {
 
-absl::StatusOr<Task> PlanDecoding(const ModelTensor& tensor, const ModelConfig& config,
-                                  Dtype dtype) {
+absl::StatusOr<Task> PlanDecoding(const ModelTensor& tensor, Dtype dtype) {
   const StoredTensor& stored = tensor.stored;
-  if (!tensor.scales) return CopyTask(stored, "not quantized");
+  if (!tensor.quantized) return CopyTask(stored, "not quantized");
   const View values = tensor.Values(dtype);
   Task task;
-  if (config.dialect) {
+  if (tensor.quantized->format == Format::kMxfp8 && WidthOf(tensor.quantized->scales.type) == 1) {
     MXQ_ASSIGN_OR_RETURN(const Plan plan,
                          Plan::Create(DequantizeSpec{{.shape = stored.shape}, dtype}));
     task = PlanTask(stored, plan,
                     {{Part::kRowwiseData, ViewOf(stored)},
-                     {Part::kRowwiseScales, ViewOf(tensor.scales->tensor)}},
+                     {Part::kRowwiseScales, ViewOf(tensor.quantized->scales)}},
                     {{Part::kValues, {values}}});
   } else {
     task = CopyTask(stored, values, {values});
@@ -38,7 +37,7 @@ absl::StatusOr<Task> PlanDecoding(const ModelTensor& tensor, const ModelConfig& 
 
 Task PlanJoining(const ExpertJoin& join, const ModelTensors& tensors) {
   Task task = CopyTask({join.fused}, join.fused, {join.fused});
-  task.action = tensors.at(join.parts.front()).scales ? Action::kDequantized : Action::kCopied;
+  task.action = tensors.at(join.parts.front()).quantized ? Action::kDequantized : Action::kCopied;
   task.reason = "experts, fused again";
   task.input_bytes = 0;
   for (const std::string& part : join.parts) task.input_bytes += tensors.at(part).stored.bytes;
@@ -57,15 +56,19 @@ absl::Status AddShards(const ModelFolder& model, const ModelTensors& tensors, Dt
   for (const ExpertJoin& join : joins) {
     for (const std::string& part : join.parts) join_of[part] = &join;
   }
+  const auto by_stored_name = ByStoredName(tensors);
   for (const auto& [path, shard] : model.shards) {
     FilePlan plan = {.metadata = shard.metadata};
-    for (const auto& [name, stored] : shard.tensors) {
+    for (const auto& [stored_name, stored] : shard.tensors) {
+      const auto tensor = by_stored_name.find(stored_name);
+      if (tensor == by_stored_name.end()) continue;
+      const std::string& name = tensor->second->stored.name;
       if (const auto join = join_of.find(name); join != join_of.end()) {
         if (name == join->second->parts.front())
           plan.tasks.push_back(PlanJoining(*join->second, tensors));
-      } else if (const auto tensor = tensors.find(name); tensor != tensors.end()) {
+      } else {
         MXQ_ASSIGN_OR_RETURN(plan.tasks.emplace_back(),
-                             AboutTensor(PlanDecoding(tensor->second, model.config, dtype), name));
+                             AboutTensor(PlanDecoding(*tensor->second, dtype), name));
       }
     }
     if (!plan.tasks.empty()) reversal.shards[path] = std::move(plan);
@@ -109,10 +112,11 @@ absl::StatusOr<Reversal> PlanReversal(const Path& source, const Path& destinatio
     return InvalidArgument("a model is rowwise, and comes back as bf16 or f32");
   }
   MXQ_ASSIGN_OR_RETURN(const ModelFolder model, OpenModelFolder(source));
-  if (!model.config.dialect && !model.config.block_fp8) {
-    return InvalidArgument("%s is a model in neither MXFP8 nor block-FP8", Quoted(source.native()));
+  if (!model.config.dialect) {
+    return InvalidArgument("%s is a model in none of mxq's formats", Quoted(source.native()));
   }
   MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
+  MXQ_RETURN_IF_ERROR(CheckAllRead(tensors));
   Reversal reversal = {.source = source, .inputs = model.inputs};
   MXQ_RETURN_IF_ERROR(AddShards(model, tensors, dtype, reversal));
   MXQ_ASSIGN_OR_RETURN(reversal.side_files, ChooseSideFiles(model, destination));

@@ -1,4 +1,4 @@
-// Turns a model in MXFP8 or block-FP8 back into one of plain floats.
+// Turns a quantized model back into one of plain floats.
 #pragma once
 
 #include <map>

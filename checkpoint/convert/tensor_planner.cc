@@ -1,75 +1,36 @@
 #include "mxq/checkpoint/convert/tensor_planner.h"
 
-#include <algorithm>
+#include <set>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/convert/weight_task.h"
 #include "mxq/checkpoint/tasks/transfer.h"
 
 namespace mxq::checkpoint {
 namespace {
 
-// For a task that has written matrices, and after them the scales of each.
-absl::Status CheckFiniteInEngines(const Task& task) {
-  if (const uint64_t blocks = task.statistics.nonfinite_blocks(); blocks > 0) {
-    return InvalidArgument("NaN or Inf in %d of its blocks", blocks);
-  }
-  const Dtype dtype = AsDtype(task.tensor.type).value_or(Dtype::kBf16);
-  const size_t matrices = task.outputs.size() / 2;
-  for (size_t i = 0; i < matrices; ++i) {
-    MXQ_RETURN_IF_ERROR(CheckFiniteIn(dtype, task.outputs[i], task.outputs[matrices + i]));
-  }
-  return absl::OkStatus();
-}
-
-// One grouped call, with a group for each of `matrices`, which `values` holds one after the other.
-absl::StatusOr<Task> PlanMatrices(const StoredTensor& tensor, const View& values,
-                                  const std::vector<TensorHeader>& matrices, ScaleRule rule,
-                                  Dialect dialect) {
-  std::vector<int64_t> shape = matrices.front().shape;  // Experts that stay fused have three sizes.
-  const int64_t cols = shape.back();
-  const int64_t rows = shape.size() == 3 ? shape[0] * shape[1] : shape[0];
-  const Encoding encoding = {.shape = {std::ssize(matrices), rows, cols},
-                             .group_rows = std::vector(matrices.size(), rows),
-                             .element = kDialectElement};
-  MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(QuantizeSpec{.encoding = encoding,
-                                                                  .dtype = *AsDtype(values.type),
-                                                                  .rule = rule,
-                                                                  .report_errors = true}));
-  shape.back() = plan.shape(Part::kRowwiseScales).back();
-  std::vector<TensorHeader> scales;
-  scales.reserve(matrices.size());
-  for (const TensorHeader& matrix : matrices) {
-    scales.push_back(
-        {matrix.name + ScalesSuffixOf(dialect), StoredTypeOf(kDialectFormat.scale), shape});
-  }
-  Task task = PlanTask(tensor, plan, {{Part::kValues, values}},
-                       {{Part::kRowwiseData, matrices}, {Part::kRowwiseScales, scales}});
-  task.input_bytes = tensor.bytes;
-  task.finish = CheckFiniteInEngines;
-  return task;
-}
-
-// Makes the task keep the elements instead, if the scales turn out to allow it.
-void RescaleIfLossless(const StoredTensor& elements, const BlockScales& scales, Task& task) {
-  task.cut = [=, requantize = std::move(task.cut)](Task& self) -> absl::StatusOr<Steps> {
-    MXQ_ASSIGN_OR_RETURN(const bool lossless, FitMxfp8(scales));
-    if (!lossless) return requantize(self);
-    self.action = Action::kRescaled;
-    const std::span outputs = self.outputs;
-    Steps steps = ReadSteps(FiniteElements(elements), WriterTo(outputs.first(1)));
-    std::ranges::move(
-        ReadSteps(RepeatedExponents(outputs.back(), scales), WriterTo(outputs.last(1))),
-        std::back_inserter(steps));
-    return steps;
-  };
+// `wanted`, or else that of convert. Under scales that are powers of two, elements that had such
+// stay as they are, unless they are too small.
+ScaleRule RuleFor(const ModelTensor& tensor, Format format, ScaleRule wanted) {
+  const bool has_exponents =
+      tensor.quantized && BlockFormatOf(tensor.quantized->format).scale == ScaleType::kE8M0;
+  if (wanted == ScaleRule::kOfFormat && has_exponents && BlockFormatOf(format).has_float_scales())
+    return ScaleRule::kCeil;
+  return RuleOfConversion(format, wanted);
 }
 
 }  // namespace
 
+ScaleRule RuleOfConversion(Format format, ScaleRule wanted) {
+  if (wanted != ScaleRule::kOfFormat) return wanted;
+  return format == Format::kNvfp4 ? ScaleRule::kSearch : BlockFormatOf(format).usual_rule;
+}
+
 TensorPlanner::TensorPlanner(std::span<const Linear> linears, const ExpertSplits& splits,
-                             const Audience& audience, ScaleRule rule)
-    : splits_(splits), audience_(audience), rule_(rule) {
+                             const SharedScales& scales, const Audience& audience, ScaleRule rule)
+    : splits_(splits), scales_(scales), audience_(audience), rule_(rule) {
   for (const Linear& linear : linears) first_linear_.emplace(linear.tensor, &linear);
 }
 
@@ -82,25 +43,46 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const 
   if (first == first_linear_.end()) return PlanKept(tensor, split, "not a weight matrix");
   if (!first->second->quantized()) return PlanKept(tensor, split, first->second->skipped);
 
-  const StoredType elements = StoredTypeOf(kDialectElement);
-  View values = tensor.Values(Dtype::kF32);
-  std::vector<TensorHeader> matrices = {{stored.name, elements, stored.shape}};
-  if (split != nullptr && audience_.splits_experts) {
-    values = split->Stack(values);
-    matrices = split->Headers(elements);
-  } else if (split != nullptr && split->transposed) {
+  const Scheme& scheme = audience_.scheme;
+  const bool splits = split != nullptr && audience_.splits_experts;
+  const bool turns = split != nullptr && split->transposed;
+  if (turns && !splits && scheme.dialect != Dialect::kGptOss)
     return absl::UnimplementedError("its blocks would have to run along its middle axis");
+  WeightOrder order = {scheme, RuleFor(tensor, scheme.format, rule_), tensor.Values(Dtype::kF32)};
+  if (splits) {
+    order.values = split->Stack(order.values);
+  } else if (turns) {
+    order.values =
+        tensor.is_turned ? tensor.quantized->Decoded(Dtype::kF32) : Transposed(order.values);
   }
-  MXQ_ASSIGN_OR_RETURN(Task task, PlanMatrices(stored, values, matrices, rule_, audience_.dialect));
-  task.reason = split == nullptr    ? "Linear"
-                : split->transposed ? "fused experts, K in the middle"
-                                    : "fused experts, K last";
-  if (tensor.scales) {
+  order.matrices =
+      splits ? split->Headers(order.values.type)
+             : std::vector<TensorHeader>{{stored.name, order.values.type, order.values.shape}};
+  if (!scales_.empty()) order.scales = scales_.at(stored.name);
+  if (turns == tensor.is_turned && !(splits && split->interleaved > 1))
+    order.stored = tensor.quantized;
+
+  MXQ_ASSIGN_OR_RETURN(Task task, PlanWeight(stored, order));
+  task.reason = split == nullptr ? "Linear"
+                : turns          ? "fused experts, K in the middle"
+                                 : "fused experts, K last";
+  if (tensor.quantized) {
     task.action = Action::kRequantized;
-    task.reason += ", from block-FP8";
-    if (split == nullptr) RescaleIfLossless(stored, *tensor.scales, task);
+    absl::StrAppend(&task.reason, ", from ", BlockFormatOf(tensor.quantized->format).name);
   }
   return task;
+}
+
+std::vector<SharedFile> TensorPlanner::SourcesOf(const ModelTensor& tensor) const {
+  std::set files = {tensor.stored.file};
+  if (tensor.quantized) {
+    for (const StoredTensor* part : tensor.quantized->tensors()) files.insert(part->file);
+  }
+  if (const auto scales = scales_.find(tensor.stored.name); scales != scales_.end()) {
+    for (const auto& scale : scales->second)
+      files.insert(scale->files().begin(), scale->files().end());
+  }
+  return {files.begin(), files.end()};
 }
 
 // Once a loader has met experts that are apart in one layer, it expects them so in all.
@@ -111,7 +93,7 @@ Task TensorPlanner::PlanKept(const ModelTensor& tensor, const ExpertSplit* split
   Task task = splits ? CopyTask(tensor.stored, split->Stack(values), split->Headers(values.type))
                      : CopyTask(tensor.stored, values, {values});
   if (splits) task.action = Action::kSplit;
-  if (tensor.scales) task.action = Action::kDequantized;
+  if (tensor.quantized) task.action = Action::kDequantized;
   task.reason = std::move(reason);
   return task;
 }

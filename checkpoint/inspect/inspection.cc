@@ -35,26 +35,42 @@ Held HeldExactly(const StoredTensor& tensor, const Path& file) {
 }
 
 // It stands for bf16, which is what engines make of it.
-Held HeldWithScales(const ModelTensor& tensor, const ModelConfig& config) {
+Held HeldWithScales(const ModelTensor& tensor) {
+  int64_t bytes = 0;
+  for (const StoredTensor* part : tensor.quantized->tensors()) bytes += part->bytes;
   return {.outcome = {.tensor = tensor.stored,
                       .action = Action::kLossy,
-                      .reason = config.dialect ? kDialectFormat.name : "block-FP8",
-                      .input_bytes = tensor.stored.bytes + tensor.scales->tensor.bytes,
+                      .reason = BlockFormatOf(tensor.quantized->format).name,
+                      .input_bytes = bytes,
                       .output_bytes = tensor.Values(Dtype::kBf16).bytes},
           .read_as = StoredType::kF32,
           .read = std::bind_front(ReadSteps, tensor.Values(Dtype::kF32))};
 }
 
+Kind KindOfModel(Format format) {
+  return static_cast<Kind>(static_cast<int>(Kind::kMxfp8Model) + static_cast<int>(format));
+}
+
+absl::Status CheckTypeOfScales(const QuantizedWeight& weight) {
+  const StoredType expected = StoredTypeOf(ScaleType::kE8M0);
+  if (BlockFormatOf(weight.format).scale != ScaleType::kE8M0 || weight.scales.type == expected)
+    return absl::OkStatus();
+  return InvalidArgument("tensor %s is %s, which engines would misread; expected %s",
+                         Quoted(weight.scales.name), NameOf(weight.scales.type), NameOf(expected));
+}
+
 absl::StatusOr<Held> HeldQuantized(const QuantizedParts& tensor, const Path& file) {
   MXQ_ASSIGN_OR_RETURN(const Plan plan, tensor.DecodingPlan({}));
   const QuantizeSpec& spec = tensor.made_by;
-  Outcome outcome = {.tensor = HeaderOfPart(plan, Part::kValues, tensor.name),
-                     .file = file,
-                     .action = Action::kLossy,
-                     .reason = absl::StrFormat("%s, %s, %s scales", NameOf(spec.encoding.element),
-                                               NameOf(spec.encoding.direction),
-                                               NameOf(spec.encoding.scale_layout)),
-                     .output_bytes = plan.output_bytes()};
+  const char* type = spec.encoding.format == Format::kMxfp8 ? NameOf(spec.encoding.element)
+                                                            : NameOf(spec.encoding.format);
+  Outcome outcome = {
+      .tensor = HeaderOfPart(plan, Part::kValues, tensor.name),
+      .file = file,
+      .action = Action::kLossy,
+      .reason = absl::StrFormat("%s, %s, %s scales", type, NameOf(spec.encoding.direction),
+                                NameOf(spec.encoding.scale_layout)),
+      .output_bytes = plan.output_bytes()};
   if (spec.block != ScaleBlock::k1x32)
     absl::StrAppendFormat(&outcome.reason, ", %s blocks", NameOf(spec.block));
   if (spec.encoding.transpose_colwise) outcome.reason += ", colwise data transposed";
@@ -108,26 +124,20 @@ class Inspector {
     MXQ_ASSIGN_OR_RETURN(const ModelFolder model, OpenModelFolder(folder));
     MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
     const ModelConfig& config = model.config;
-    inspection_.kind = config.dialect     ? Kind::kMxfp8Model
-                       : config.block_fp8 ? Kind::kBlockFp8Model
-                                          : Kind::kModel;
+    const std::optional<Format> format = MainFormatOf(tensors);
+    inspection_.kind = format ? KindOfModel(*format) : Kind::kModel;
     auto& facts = inspection_.findings.facts;
     facts[Fact::kModelType] = config.model_type;
-    if (config.dialect) {
+    if (format) {
+      facts[Fact::kFormat] = NameOf(*format);
       facts[Fact::kDialect] = NameOf(*config.dialect);
       inspection_.findings.engines = RecordedEngines(folder).value_or(std::vector<LoadingEngine>());
     }
 
     std::vector<Held> held;
     for (const auto& [name, tensor] : tensors) {
-      held.push_back(tensor.scales ? HeldWithScales(tensor, config)
-                                   : HeldExactly(tensor.stored, ""));
-      const StoredType expected = StoredTypeOf(kDialectFormat.scale);
-      if (config.dialect && tensor.scales && tensor.scales->tensor.type != expected) {
-        return InvalidArgument("tensor %s is %s, which engines would misread; expected %s",
-                               Quoted(tensor.scales->tensor.name),
-                               NameOf(tensor.scales->tensor.type), NameOf(expected));
-      }
+      held.push_back(tensor.quantized ? HeldWithScales(tensor) : HeldExactly(tensor.stored, ""));
+      if (tensor.quantized) MXQ_RETURN_IF_ERROR(CheckTypeOfScales(*tensor.quantized));
     }
     inspection_.inputs.Add(model.inputs);
     MXQ_RETURN_IF_ERROR(AddConvertedFiles(folder, model.shards));

@@ -20,8 +20,11 @@ enum class Kind : uint8_t {
   kFolder,
   kCompressedFolder,
   kModel,
-  kBlockFp8Model,
-  kMxfp8Model
+  kMxfp8Model,  // From here on, in the order of Format.
+  kMxfp4Model,
+  kNvfp4Model,
+  kFp8ChannelModel,
+  kFp8BlockModel,
 };
 
 // A tensor's input bytes are those that are stored, and its output bytes those that it stands for.
@@ -46,5 +49,5 @@ absl::StatusOr<Report> RunInspection(Inspection& inspection, Client& client, Pro
 }  // namespace mxq::checkpoint
 
 MXQ_ENUM_NAMES(mxq::checkpoint::Kind, "kind", "safetensors file", "quantized file",
-               "compressed file", "folder", "compressed folder", "model", "block-FP8 model",
-               "MXFP8 model");
+               "compressed file", "folder", "compressed folder", "model", "MXFP8 model",
+               "MXFP4 model", "NVFP4 model", "channel-FP8 model", "block-FP8 model");

@@ -53,26 +53,52 @@ std::optional<int64_t> HiddenSizeOf(const Json& config) {
   return std::nullopt;
 }
 
-std::optional<Dialect> DialectOf(const Json& quantization) {
-  const Json& method = Member(quantization, "quant_method");
-  if (method == "compressed-tensors" && Member(quantization, "format") == "mxfp8-quantized") {
-    return Dialect::kCompressedTensors;
-  }
-  if (method == "modelopt" && Member(quantization, "quant_algo") == "MXFP8") {
-    return Dialect::kModelOpt;
-  }
-  return method == "mxfp8" ? std::optional(Dialect::kFp8) : std::nullopt;
-}
-
-// Static activation scales have no place in MXFP8, so such a model does not count.
-std::optional<BlockShape> BlockFp8Of(const Json& quantization) {
-  const auto block = CountsMember(quantization, "weight_block_size");
-  if (Member(quantization, "quant_method") != "fp8" ||
-      Member(quantization, "activation_scheme") == "static" || !block.ok() || block->size() != 2 ||
-      std::ranges::min(*block) == 0 || std::ranges::max(*block) > kMaxValues) {
+std::optional<BlockShape> BlockIn(const Json& settings, const std::string& key) {
+  const auto block = CountsMember(settings, key);
+  if (!block.ok() || block->size() != 2 || std::ranges::min(*block) == 0 ||
+      std::ranges::max(*block) > kMaxValues) {
     return std::nullopt;
   }
   return BlockShape{block->front(), block->back()};
+}
+
+std::optional<BlockShape> Fp8BlockOf(const Json& quantization) {
+  if (Member(quantization, "quant_method") == "fp8")
+    return BlockIn(quantization, "weight_block_size");
+  for (const Json& group : Member(quantization, "config_groups")) {
+    if (const auto block = BlockIn(Member(group, "weights"), "block_structure")) return block;
+  }
+  return std::nullopt;
+}
+
+bool IsLabel(Dialect dialect, const Json& label) {
+  return std::ranges::any_of(kSchemes, [&](const Scheme& scheme) {
+    return scheme.dialect == dialect && label == scheme.label;
+  });
+}
+
+std::optional<Dialect> ModelOptIn(const Json& settings) {
+  const Json& algorithm = Member(settings, "quant_algo");
+  const bool is_read = IsLabel(Dialect::kModelOpt, algorithm) || algorithm == "NVFP4";
+  if (!is_read || !Member(settings, "weight_scale_encoding").is_null()) return std::nullopt;
+  return Dialect::kModelOpt;
+}
+
+std::optional<Dialect> DialectOf(const Json& quantization) {
+  const Json& method = Member(quantization, "quant_method");
+  if (method == "compressed-tensors") {
+    const Json& label = Member(quantization, "format");
+    // Weights that were rotated mean nothing without their rotations.
+    const bool is_read =
+        (IsLabel(Dialect::kCompressedTensors, label) || label == "mixed-precision") &&
+        Member(quantization, "transform_config").empty();
+    return is_read ? std::optional(Dialect::kCompressedTensors) : std::nullopt;
+  }
+  if (method == "modelopt" || method == "modelopt_fp4") return ModelOptIn(quantization);
+  if (IsLabel(Dialect::kGptOss, method)) return Dialect::kGptOss;
+  const bool has_blocks = method == "fp8" && Fp8BlockOf(quantization) &&
+                          Member(quantization, "activation_scheme") != "static";
+  return has_blocks || method == "mxfp8" ? std::optional(Dialect::kFp8) : std::nullopt;
 }
 
 // Where a member stands in a config's text, as in MemberText.
@@ -142,7 +168,12 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string text) {
                      .text_model_type = StringMember(TextPart(json), "model_type").value_or(""),
                      .hidden_size = HiddenSizeOf(json),
                      .dialect = DialectOf(quantization),
-                     .block_fp8 = BlockFp8Of(quantization)};
+                     .fp8_block = Fp8BlockOf(quantization)};
+}
+
+absl::StatusOr<std::optional<Dialect>> ParseModelOptConfig(const std::string& text) {
+  MXQ_ASSIGN_OR_RETURN(const Json json, ParseObject(text));
+  return ModelOptIn(Member(json, "quantization"));
 }
 
 std::string WithQuantizationConfig(std::string text, const std::string& json) {

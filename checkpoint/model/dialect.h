@@ -1,4 +1,4 @@
-// The ways in which inference engines expect an MXFP8 model to be described.
+// The ways in which inference engines expect a quantized model to be stored and described.
 #pragma once
 
 #include <cstdint>
@@ -8,19 +8,62 @@
 
 namespace mxq::checkpoint {
 
-// Every dialect stores a weight in this format, with compact rowwise scales.
-inline constexpr BlockFormat kDialectFormat = BlockFormatOf(Format::kMxfp8);
-inline constexpr Element kDialectElement = Element::kE4M3;
-
-enum class Dialect : uint8_t { kCompressedTensors, kModelOpt, kFp8 };
+enum class Dialect : uint8_t { kCompressedTensors, kModelOpt, kFp8, kGptOss };
 
 inline constexpr char kModelOptConfigName[] = "hf_quant_config.json";
 
-// Follows a weight's name to make that of its scales.
-constexpr const char* ScalesSuffixOf(Dialect dialect) {
-  return dialect == Dialect::kFp8 ? "_scale_inv" : "_scale";
+// How a dialect stores a weight [N, K] in a format. Scales are compact, and FP8 is e4m3.
+struct Scheme {
+  enum class Shapes : uint8_t {
+    kUsual,        // As a Plan has them.
+    kSqueezed,     // Scales are [N].
+    kSpread,       // Scales are [N / 128, 1, K / 128, 1].
+    kDataInBlocks  // Data is [N, K / 32, 16].
+  };
+
+  Dialect dialect;
+  Format format;
+  const char* label;  // What the config calls it.
+  // Each of these follows the weight's name.
+  const char* data;
+  const char* scales;
+  const char* tensor_scale = nullptr;
+  Shapes shapes = Shapes::kUsual;
+
+  // compressed-tensors stores the inverse, and gives it a dimension.
+  constexpr bool inverts_tensor_scale() const { return dialect == Dialect::kCompressedTensors; }
+};
+
+// clang-format off
+inline constexpr Scheme kSchemes[] = {
+    {Dialect::kCompressedTensors, Format::kMxfp8,      "mxfp8-quantized",      "",        "_scale"},
+    {Dialect::kCompressedTensors, Format::kMxfp4,      "mxfp4-pack-quantized", "_packed", "_scale"},
+    {Dialect::kCompressedTensors, Format::kNvfp4,      "nvfp4-pack-quantized", "_packed", "_scale",
+     "_global_scale"},
+    {Dialect::kCompressedTensors, Format::kFp8Channel, "float-quantized",      "",        "_scale"},
+    {Dialect::kCompressedTensors, Format::kFp8Block,   "float-quantized",      "",        "_scale"},
+    {Dialect::kFp8,      Format::kMxfp8,      "mxfp8",       "", "_scale_inv"},
+    {Dialect::kFp8,      Format::kFp8Block,   "fp8",         "", "_scale_inv"},
+    {Dialect::kModelOpt, Format::kMxfp8,      "MXFP8",       "", "_scale"},
+    {Dialect::kModelOpt, Format::kNvfp4,      "W4A16_NVFP4", "", "_scale", "_scale_2"},
+    {Dialect::kModelOpt, Format::kFp8Channel, "FP8_PER_CHANNEL_PER_TOKEN", "", "_scale", nullptr,
+     Scheme::Shapes::kSqueezed},
+    {Dialect::kModelOpt, Format::kFp8Block,   "FP8_PB_WO",   "", "_scale", nullptr,
+     Scheme::Shapes::kSpread},
+    {Dialect::kGptOss,   Format::kMxfp4,      "mxfp4", "_blocks", "_scales", nullptr,
+     Scheme::Shapes::kDataInBlocks},
+};
+// clang-format on
+
+// Null if the dialect lacks the format.
+constexpr const Scheme* FindScheme(Dialect dialect, Format format) {
+  for (const Scheme& scheme : kSchemes) {
+    if (scheme.dialect == dialect && scheme.format == format) return &scheme;
+  }
+  return nullptr;
 }
 
 }  // namespace mxq::checkpoint
 
-MXQ_ENUM_NAMES(mxq::checkpoint::Dialect, "dialect", "compressed-tensors", "modelopt", "fp8");
+MXQ_ENUM_NAMES(mxq::checkpoint::Dialect, "dialect", "compressed-tensors", "modelopt", "fp8",
+               "gpt-oss");

@@ -39,6 +39,7 @@ struct ExpertLayout {
 
 // An output that an engine was seen to load.
 struct Way {
+  std::set<Format> formats = {Format::kMxfp8};
   Dialect dialect = Dialect::kCompressedTensors;
   bool splits_experts = true;
   bool decodes = false;         // The engine must be told to decode the weights as it loads them.

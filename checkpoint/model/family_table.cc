@@ -29,6 +29,11 @@ absl::StatusOr<Support> ParseSupport(const Json& json) {
   for (const Json& each : Member(json, "ways")) {
     Way& way = support.ways.emplace_back();
     MXQ_ASSIGN_OR_RETURN(way.dialect, EnumMember<Dialect>(each, "dialect"));
+    if (each.contains("formats")) way.formats.clear();
+    for (const Json& name : Member(each, "formats")) {
+      MXQ_ASSIGN_OR_RETURN(const Format format, Parse<Format>(name.get<std::string>()));
+      way.formats.insert(format);
+    }
     way.splits_experts = Member(each, "experts") != "fused";
     Read(each, "decode", way.decodes);
     Read(each, "stays", way.stays);
@@ -68,6 +73,13 @@ absl::StatusOr<Family> ParseFamily(const Json& json) {
   return family;
 }
 
+EngineFacts::OfFormat ParseFacts(const Json& json) {
+  EngineFacts::OfFormat facts;
+  Read(json, "gpus", facts.gpus);
+  Read(json, "weights_only", facts.takes_weights_only);
+  return facts;
+}
+
 absl::StatusOr<FamilyTable> ParseTable(const Json& json) {
   MXQ_RETURN_IF_ERROR(CheckVersion(json, kTableVersion));
   FamilyTable table;
@@ -75,8 +87,11 @@ absl::StatusOr<FamilyTable> ParseTable(const Json& json) {
     MXQ_ASSIGN_OR_RETURN(const auto engine, Parse<InferenceEngine>(each.key()));
     EngineFacts& facts = table.engines[engine];
     Read(each.value(), "version", facts.version);
-    Read(each.value(), "gpus", facts.gpus);
-    Read(each.value(), "weights_only", facts.takes_weights_only);
+    facts.usual = ParseFacts(each.value());
+    for (const auto& other : Member(each.value(), "formats").items()) {
+      MXQ_ASSIGN_OR_RETURN(const Format format, Parse<Format>(other.key()));
+      facts.formats[format] = ParseFacts(other.value());
+    }
   }
   for (const auto& each : Member(json, "families").items()) {
     MXQ_ASSIGN_OR_RETURN(table.families[each.key()],
@@ -85,7 +100,7 @@ absl::StatusOr<FamilyTable> ParseTable(const Json& json) {
   return table;
 }
 
-// An engine must have been seen to load each of the two in a dialect.
+// An engine must have been seen to load each of the two in a dialect and a format.
 Family WithLanguageModel(const Family& whole, Family text) {
   text.wrappers.insert(whole.wrappers.begin(), whole.wrappers.end());
   std::erase_if(text.engines,
@@ -93,9 +108,13 @@ Family WithLanguageModel(const Family& whole, Family text) {
   for (auto& [engine, support] : text.engines) {
     const Support& around = whole.engines.at(engine);
     support.outside.insert(support.outside.end(), around.outside.begin(), around.outside.end());
-    std::erase_if(support.ways, [&](const Way& way) {
-      return std::ranges::count(around.ways, way.dialect, &Way::dialect) == 0;
-    });
+    for (Way& way : support.ways) {
+      std::erase_if(way.formats, [&](Format format) {
+        return std::ranges::none_of(around.ways, [&](const Way& other) {
+          return other.dialect == way.dialect && other.formats.contains(format);
+        });
+      });
+    }
   }
   return text;
 }

@@ -13,9 +13,19 @@
 namespace mxq::checkpoint {
 
 struct EngineFacts {
+  struct OfFormat {
+    std::string gpus;
+    bool takes_weights_only = true;
+  };
+
+  const OfFormat& of(Format format) const {
+    const auto found = formats.find(format);
+    return found == formats.end() ? usual : found->second;
+  }
+
   std::string version;  // That which was surveyed.
-  std::string gpus;
-  bool takes_weights_only = true;
+  OfFormat usual;
+  std::map<Format, OfFormat> formats;  // Where they differ from that.
 };
 
 struct FamilyTable {

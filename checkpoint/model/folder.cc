@@ -82,6 +82,11 @@ absl::StatusOr<ModelFolder> OpenModelFolder(const Path& path) {
   ModelFolder model = {.path = path, .indexed = !has(kLoneShardName)};
   MXQ_RETURN_IF_ERROR(model.inputs.Add(path / kConfigName));
   MXQ_ASSIGN_OR_RETURN(model.config, ParseFile(path / kConfigName, ParseModelConfig));
+  if (!model.config.dialect && has(kModelOptConfigName)) {
+    // One that cannot be read says nothing, and any quantized tensors are then refused.
+    model.config.dialect =
+        ParseFile(path / kModelOptConfigName, ParseModelOptConfig).value_or(std::nullopt);
+  }
   MXQ_RETURN_IF_ERROR(model.indexed ? OpenIndexedShards(model) : OpenShard(model, kLoneShardName));
   MXQ_RETURN_IF_ERROR(CheckNamesAreUnique(model));
   return model;

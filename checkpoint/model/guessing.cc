@@ -91,6 +91,7 @@ void AddMoved(const Family& from, const std::string& stack, Family& to) {
     Support& target = to.engines[engine];
     target.ways.resize(support.ways.size());
     for (size_t i = 0; i < support.ways.size(); ++i) {
+      target.ways[i].formats = support.ways[i].formats;
       target.ways[i].dialect = support.ways[i].dialect;
       target.ways[i].splits_experts = support.ways[i].splits_experts;
       for (const std::string& key : support.ways[i].stays) target.ways[i].stays.insert(moved(key));

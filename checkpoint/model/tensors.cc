@@ -1,31 +1,181 @@
 #include "mxq/checkpoint/model/tensors.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "mxq/base/status.h"
+#include "re2/re2.h"
 
 namespace mxq::checkpoint {
+namespace {
+
+class Gatherer {
+ public:
+  Gatherer(TensorMap tensors, const ModelConfig& config)
+      : unclaimed_(std::move(tensors)), config_(config) {}
+
+  absl::StatusOr<ModelTensors> Gather() && {
+    static const RE2 kOfActivations(R"(\.(input_(global_)?scale|[kv]_scale)$)");
+    ModelTensors gathered;
+    for (const auto& [name, tensor] : TensorMap(config_.dialect ? unclaimed_ : TensorMap())) {
+      if (!unclaimed_.contains(name)) continue;
+      if (RE2::PartialMatch(name, kOfActivations)) unclaimed_.erase(name);
+      const Scheme* scheme = SchemeOf(tensor);
+      if (scheme == nullptr) continue;
+      MXQ_ASSIGN_OR_RETURN(ModelTensor weight, Claim(tensor, *scheme));
+      gathered[weight.stored.name] = weight;
+    }
+    for (auto& [name, tensor] : unclaimed_) {
+      if (gathered.try_emplace(name, std::move(tensor)).second) continue;
+      return InvalidArgument("tensor %s is there both quantized and not", Quoted(name));
+    }
+    return gathered;
+  }
+
+ private:
+  static std::string WeightOf(const StoredTensor& elements, const Scheme& scheme) {
+    return elements.name.substr(0, elements.name.size() - std::string_view(scheme.data).size());
+  }
+
+  // One that could have these elements. A dialect names the scales of all its FP8 formats alike.
+  const Scheme* SchemeOf(const StoredTensor& elements) const {
+    for (const Scheme& scheme : kSchemes) {
+      if (scheme.dialect != config_.dialect || !elements.name.ends_with(scheme.data)) continue;
+      if (!BlockFormatOf(scheme.format).is_fp4()) {
+        if (elements.type == StoredType::kF8E4M3 && !elements.name.ends_with(scheme.scales))
+          return &scheme;
+        continue;
+      }
+      const auto scales = unclaimed_.find(WeightOf(elements, scheme) + scheme.scales);
+      if (elements.type == StoredType::kU8 && scales != unclaimed_.end() &&
+          (scales->second.type == StoredType::kF8E4M3) == (scheme.format == Format::kNvfp4)) {
+        return &scheme;
+      }
+    }
+    return nullptr;
+  }
+
+  absl::StatusOr<StoredTensor> Claim(const StoredTensor& elements, const std::string& name) {
+    auto found = unclaimed_.extract(name);
+    // DeepSeek-V4 has "M.scale" for "M.weight".
+    if (found.empty()) found = unclaimed_.extract(name.substr(0, name.rfind('.') + 1) + "scale");
+    if (!found.empty()) return std::move(found.mapped());
+    return InvalidArgument("tensor %s is %s, but no shard holds its scales, %s",
+                           Quoted(elements.name), NameOf(elements.type), Quoted(name));
+  }
+
+  absl::StatusOr<ModelTensor> Claim(const StoredTensor& elements, const Scheme& scheme) {
+    const std::string name = WeightOf(elements, scheme);
+    QuantizedWeight weight = {.format = scheme.format,
+                              .shape = elements.shape,
+                              .elements = elements,
+                              .are_inverted = scheme.inverts_tensor_scale()};
+    unclaimed_.erase(elements.name);
+    MXQ_ASSIGN_OR_RETURN(weight.scales, Claim(elements, name + scheme.scales));
+    if (scheme.tensor_scale != nullptr) {
+      MXQ_ASSIGN_OR_RETURN(weight.tensor_scales, Claim(elements, name + scheme.tensor_scale));
+    }
+    const bool is_fp4 = BlockFormatOf(scheme.format).is_fp4();
+    const bool in_blocks = scheme.shapes == Scheme::Shapes::kDataInBlocks;
+    if (is_fp4) {
+      MXQ_RETURN_IF_ERROR(AboutTensor(Unpack(weight, in_blocks), name));
+    } else {
+      TellFp8(weight);
+    }
+    MXQ_RETURN_IF_ERROR(AboutTensor(weight.Check(), name));
+
+    ModelTensor tensor = {elements, weight, /*is_turned=*/in_blocks};
+    static_cast<TensorHeader&>(tensor.stored) = {name, is_fp4 ? StoredType::kF4 : elements.type,
+                                                 weight.shape};
+    if (tensor.is_turned) std::swap(tensor.stored.shape[1], tensor.stored.shape[2]);
+    return tensor;
+  }
+
+  static absl::Status Unpack(QuantizedWeight& weight, bool in_blocks) {
+    std::vector<int64_t>& shape = weight.shape;
+    weight.block = BlockFormatOf(weight.format).block;
+    const bool fits = in_blocks ? shape.size() == 4 && shape[3] == kBlockSize / 2 &&
+                                      shape[1] <= kMaxTransposedRows
+                                : !shape.empty();
+    if (!fits || weight.elements.bytes == 0) {
+      return InvalidArgument("its elements are %s, which is no shape for %s",
+                             weight.elements.TypeAndShape(), BlockFormatOf(weight.format).name);
+    }
+    if (in_blocks) shape = {shape[0], shape[1], shape[2] * shape[3]};
+    shape.back() *= 2;
+    return absl::OkStatus();
+  }
+
+  // A model may mix formats, so each weight's scales tell its own.
+  void TellFp8(QuantizedWeight& weight) const {
+    const StoredTensor& scales = weight.scales;
+    const bool are_floats = AsDtype(scales.type).has_value();
+    const int64_t cols = weight.shape.empty() ? 0 : weight.shape.back();
+    if (config_.dialect == Dialect::kFp8) {
+      weight.format = config_.fp8_block ? Format::kFp8Block : Format::kMxfp8;
+    } else if (!are_floats) {
+      weight.format = Format::kMxfp8;
+    } else {
+      const bool is_by_row =
+          cols > 0 && scales.bytes / WidthOf(scales.type) == weight.elements.bytes / cols;
+      weight.format = is_by_row ? Format::kFp8Channel : Format::kFp8Block;
+    }
+    weight.block = BlockFormatOf(weight.format).block;
+    if (weight.format == Format::kFp8Block) weight.block = config_.fp8_block.value_or(weight.block);
+  }
+
+  TensorMap unclaimed_;
+  const ModelConfig& config_;
+};
+
+bool LooksQuantized(const TensorHeader& tensor) {
+  static const RE2 kCompanion(
+      R"(\.(qweight|weight_(packed|scale|zero_point|g_idx)|pre_quant_scale)$|_scale_inv$)");
+  const bool is_weight = tensor.name.ends_with(".weight") || tensor.name.ends_with("_blocks");
+  return (is_weight && BitsOf(tensor.type) <= 8) || RE2::PartialMatch(tensor.name, kCompanion);
+}
+
+}  // namespace
+
+View ModelTensor::Values(Dtype dtype) const {
+  if (!quantized) return ViewOf(stored);
+  View values = quantized->Decoded(dtype);
+  values.name = stored.name;
+  return is_turned ? Transposed(values) : values;
+}
 
 absl::StatusOr<ModelTensors> GatherTensors(const ModelFolder& model) {
-  ModelTensors tensors;
-  for (const auto& [path, shard] : model.shards) {
-    for (const auto& [name, tensor] : shard.tensors) tensors[name].stored = tensor;
-  }
-  const ModelConfig& config = model.config;
-  if (!config.block_fp8 && !config.dialect) return tensors;
+  TensorMap all;
+  for (const auto& [path, shard] : model.shards)
+    all.insert(shard.tensors.begin(), shard.tensors.end());
+  return Gatherer(std::move(all), model.config).Gather();
+}
 
-  const char* suffix = ScalesSuffixOf(config.dialect.value_or(Dialect::kFp8));
-  for (auto& [name, tensor] : tensors) {
-    if (tensor.stored.type != StoredType::kF8E4M3) continue;
-    auto scales = tensors.extract(name + suffix);
-    // DeepSeek-V4 has "M.scale" for "M.weight".
-    if (scales.empty()) scales = tensors.extract(name.substr(0, name.rfind('.') + 1) + "scale");
-    if (scales.empty()) {
-      return InvalidArgument("tensor %s is F8_E4M3, but no shard holds its scales, %s",
-                             Quoted(name), Quoted(name + suffix));
-    }
-    tensor.scales = {scales.mapped().stored, config.block_fp8.value_or(kDialectFormat.block)};
-    MXQ_RETURN_IF_ERROR(AboutTensor(CheckScales(tensor.stored, *tensor.scales), name));
+std::map<std::string, const ModelTensor*> ByStoredName(const ModelTensors& tensors) {
+  std::map<std::string, const ModelTensor*> found;
+  for (const auto& [name, tensor] : tensors)
+    found[tensor.quantized ? tensor.quantized->elements.name : name] = &tensor;
+  return found;
+}
+
+std::optional<Format> MainFormatOf(const ModelTensors& tensors) {
+  std::map<Format, int64_t> bytes;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.quantized) bytes[tensor.quantized->format] += tensor.stored.bytes;
   }
-  return tensors;
+  if (bytes.empty()) return std::nullopt;
+  return std::ranges::max_element(bytes, {}, [](const auto& each) { return each.second; })->first;
+}
+
+absl::Status CheckAllRead(const ModelTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.quantized || !LooksQuantized(tensor.stored)) continue;
+    return InvalidArgument(
+        "tensor %s: it is %s, so the model is already quantized; mxq reads only its own formats, "
+        "in the dialects that it writes",
+        Quoted(name), tensor.stored.TypeAndShape());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace mxq::checkpoint

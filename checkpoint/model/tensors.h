@@ -1,4 +1,4 @@
-// A model's tensors, with each FP8 one joined to its scales.
+// A model's tensors, with each quantized weight put together from its parts.
 #pragma once
 
 #include <map>
@@ -6,25 +6,35 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/model/block_fp8.h"
 #include "mxq/checkpoint/model/folder.h"
+#include "mxq/checkpoint/model/quantized_weight.h"
 #include "mxq/checkpoint/safetensors/view.h"
 
 namespace mxq::checkpoint {
 
 struct ModelTensor {
-  StoredTensor stored;
-  std::optional<BlockScales> scales;
+  // As stored, or if it is quantized, decoded to `dtype`.
+  View Values(Dtype dtype) const;
 
-  // As stored, or if it has scales, decoded to `dtype`.
-  View Values(Dtype dtype) const {
-    return scales ? Decoded(stored, *scales, dtype) : ViewOf(stored);
-  }
+  // Of a quantized weight, this is its elements, but with the name and shape of its values.
+  StoredTensor stored;
+  std::optional<QuantizedWeight> quantized;
+  bool is_turned = false;  // That holds the transposes of its matrices, as gpt-oss's experts do.
 };
 
 using ModelTensors = std::map<std::string, ModelTensor>;
 
-// Scales are looked for, in any shard, if the config says that the model is block-FP8 or MXFP8.
+// If the config has a dialect, scales are looked for, in any shard. Those of activations and of the
+// attention's cache are left out, since they suit only the model as it is.
 absl::StatusOr<ModelTensors> GatherTensors(const ModelFolder& model);
+
+// By the name that a shard has for each: that of its elements, if it is quantized.
+std::map<std::string, const ModelTensor*> ByStoredName(const ModelTensors& tensors);
+
+// That of most quantized values, if there are any.
+std::optional<Format> MainFormatOf(const ModelTensors& tensors);
+
+// An error if a tensor is quantized in a way that mxq does not read.
+absl::Status CheckAllRead(const ModelTensors& tensors);
 
 }  // namespace mxq::checkpoint

@@ -51,7 +51,7 @@ absl::StatusOr<QuantizedParts> TakeParts(const std::string& name, const Quantize
   for (const Part part : stored.outputs()) {
     const TensorHeader expected = HeaderOfPart(stored, part, NameOfPart(name, part));
     const auto found = unclaimed.find(expected.name);
-    if (found != unclaimed.end() && found->second.type == StoredType::kF8E8M0) {
+    if (found != unclaimed.end() && found->second.type == StoredType::kF8E8M0 && IsScales(part)) {
       found->second.type = StoredTypeOf(ScaleType::kE8M0);
     }
     MXQ_ASSIGN_OR_RETURN(const StoredTensor tensor, Take(unclaimed, expected));

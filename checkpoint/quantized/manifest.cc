@@ -1,5 +1,6 @@
 #include "mxq/checkpoint/quantized/manifest.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "mxq/base/json.h"
@@ -16,10 +17,14 @@ Json EncodeSpec(const QuantizeSpec& spec) {
   const Encoding& encoding = spec.encoding;
   Json json = {{"shape", encoding.shape},
                {"dtype", NameOf(spec.dtype)},
-               {"element", NameOf(encoding.element)},
                {"direction", NameOf(encoding.direction)},
                {"scale_layout", NameOf(encoding.scale_layout)},
                {"rule", NameOf(spec.rule)}};
+  if (encoding.format == Format::kMxfp8) {
+    json["element"] = NameOf(encoding.element);
+  } else {
+    json["format"] = NameOf(encoding.format);
+  }
   if (encoding.group_rows.size() > 1) json["group_rows"] = encoding.group_rows;
   if (encoding.transpose_colwise) json["colwise_order"] = kTransposed;
   if (spec.block != ScaleBlock::k1x32) json["block"] = NameOf(spec.block);
@@ -33,7 +38,12 @@ absl::Status DecodeSpec(const Json& json, QuantizeSpec& spec) {
   Encoding& encoding = spec.encoding;
   MXQ_ASSIGN_OR_RETURN(encoding.shape, CountsMember(json, "shape"));
   MXQ_ASSIGN_OR_RETURN(spec.dtype, EnumMember<Dtype>(json, "dtype"));
-  MXQ_ASSIGN_OR_RETURN(encoding.element, EnumMember<Element>(json, "element"));
+  if (json.contains("format")) {
+    MXQ_ASSIGN_OR_RETURN(encoding.format, EnumMember<Format>(json, "format"));
+  }
+  if (encoding.format == Format::kMxfp8) {
+    MXQ_ASSIGN_OR_RETURN(encoding.element, EnumMember<Element>(json, "element"));
+  }
   MXQ_ASSIGN_OR_RETURN(encoding.direction, EnumMember<Direction>(json, "direction"));
   MXQ_ASSIGN_OR_RETURN(encoding.scale_layout, EnumMember<ScaleLayout>(json, "scale_layout"));
   for (const char* key : {"act", "dact"}) {
@@ -61,7 +71,8 @@ std::string EncodeManifest(const Manifest& manifest) {
   int version = 1;
   for (const auto& [name, spec] : manifest) {
     tensors[name] = EncodeSpec(spec);
-    if (spec.encoding.transpose_colwise) version = 2;
+    if (spec.encoding.transpose_colwise) version = std::max(version, 2);
+    if (spec.encoding.format != Format::kMxfp8) version = 3;
   }
   return Dump({{"version", version}, {"tensors", std::move(tensors)}});
 }

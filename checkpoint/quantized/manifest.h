@@ -12,8 +12,8 @@
 namespace mxq::checkpoint {
 
 // Raise this when a reader of the last version would misread a file. A file gets the oldest version
-// that says it all: only transposed data needs 2.
-inline constexpr int kManifestVersion = 2;
+// that says it all: transposed data needs 2, and another format than MXFP8 needs 3.
+inline constexpr int kManifestVersion = 3;
 
 // How each quantized tensor was made, by its original name.
 using Manifest = std::map<std::string, QuantizeSpec>;

@@ -55,6 +55,7 @@ absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOption
 
   QuantizeSpec spec = options.spec;
   spec.dtype = *dtype;
+  if (options.tensor_scale) spec.tensor_scales = TensorScales::kGiven;
   MXQ_ASSIGN_OR_RETURN(spec.encoding.shape, ShapeAfter(spec.fusion, tensor.shape));
   if (options.leading_groups) {
     MXQ_ASSIGN_OR_RETURN(spec.encoding.group_rows, LeadingGroups(spec));
@@ -77,7 +78,14 @@ absl::StatusOr<Task> PlanTensor(const StoredTensor& tensor, const QuantizeOption
     outputs[Part::kDbias] = {
         {NameOfPart(tensor.name, Part::kDbias), StoredType::kF32, {0, plan.cols()}}};
   }
+  const View given =
+      ViewOfFloats(std::vector(plan.group_count(), options.tensor_scale.value_or(1)));
+  if (options.tensor_scale) inputs[Part::kTensorScales] = given;
   Task task = PlanTask(tensor, plan, std::move(inputs), outputs);
+  if (options.tensor_scale) {
+    AlsoCopy(given, {{NameOfPart(tensor.name, Part::kTensorScales), given.type, given.shape}},
+             task);
+  }
   if (!options.allow_nonfinite) task.finish = RefuseNonfinite;
   return task;
 }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "mxq/kernels/format/scale.h"
 
@@ -36,7 +37,28 @@ void WidenEach(const std::byte* bytes, std::span<float> floats, ToBits to_bits) 
   }
 }
 
+// Magnitudes order as their bits do, and those from `inf` on are not finite.
+template <typename Bits>
+float LargestBelow(StoredType type, Bits inf, std::span<const std::byte> bytes) {
+  Bits largest = 0;
+  for (size_t at = 0; at < bytes.size(); at += sizeof(Bits)) {
+    Bits bits;
+    std::memcpy(&bits, &bytes[at], sizeof(bits));
+    bits &= std::numeric_limits<Bits>::max();
+    largest = std::max(largest, static_cast<Bits>(bits & -Bits{bits < inf}));
+  }
+  float value = 0;
+  Widen(type, reinterpret_cast<const std::byte*>(&largest), {&value, 1});
+  return value;
+}
+
 }  // namespace
+
+float LargestFiniteIn(Dtype dtype, std::span<const std::byte> bytes) {
+  const StoredType type = StoredTypeOf(dtype);
+  if (dtype == Dtype::kF32) return LargestBelow<int32_t>(type, kF32InfBits, bytes);
+  return LargestBelow<int16_t>(type, dtype == Dtype::kBf16 ? 0x7F80 : 0x7C00, bytes);
+}
 
 bool CanWiden(StoredType type) {
   return AsDtype(type) || type == StoredType::kF8E4M3 || type == StoredType::kF8E8M0;

@@ -17,6 +17,9 @@ bool CanWiden(StoredType type);
 // Fills `floats` from as many values at `bytes`, which need no alignment. It is exact.
 void Widen(StoredType type, const std::byte* bytes, std::span<float> floats);
 
+// The largest magnitude among whole values, without any NaN or Inf.
+float LargestFiniteIn(Dtype dtype, std::span<const std::byte> bytes);
+
 // If the two differ in a NaN or an Inf, this counts as one block that is not finite, and no more.
 DirectionStatistics MeasureError(std::span<const float> originals, std::span<const float> values);
 

@@ -39,10 +39,11 @@ StoredType StoredTypeOf(ValueType type) {
   constexpr std::array kOfDtypes = {kBf16, kF16, kF32};
   constexpr std::array kOfElements = {kF8E4M3, kF8E5M2, kF8E4M3Fnuz, kF8E5M2Fnuz};
   // Not F8_E8M0: engines load that without complaint, and then misread it.
-  constexpr std::array kOfScales = {kU8};
+  constexpr std::array kOfScales = {kU8, kF8E4M3, kF32};
   constexpr std::array kOfIndices = {kI32, kI64};
-  const std::array<std::span<const StoredType>, 4> tables = {kOfDtypes, kOfElements, kOfScales,
-                                                             kOfIndices};
+  constexpr std::array kOfPackings = {kU8};
+  const std::array<std::span<const StoredType>, 5> tables = {kOfDtypes, kOfElements, kOfScales,
+                                                             kOfIndices, kOfPackings};
   return tables[type.index()]
                [std::visit([](auto each) { return static_cast<size_t>(each); }, type)];
 }

@@ -105,6 +105,15 @@ View ViewOf(const StoredTensor& tensor) {
   return {tensor, tensor.bytes, read};
 }
 
+View ViewOfFloats(std::vector<float> values) {
+  const int64_t count = std::ssize(values);
+  auto read = [values = std::move(values)](int64_t at, std::span<std::byte> into) {
+    std::ranges::copy(std::as_bytes(std::span(values)).subspan(at, into.size()), into.begin());
+    return absl::OkStatus();
+  };
+  return {{"", StoredType::kF32, {count}}, count * SizeOf(Dtype::kF32), std::move(read)};
+}
+
 View SliceOf(const View& whole, int64_t index, const TensorHeader& part) {
   const int64_t bytes = *part.CountBytes();
   const auto read = [read = whole.read, start = index * bytes](

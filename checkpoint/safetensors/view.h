@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "mxq/checkpoint/safetensors/tensor.h"
@@ -20,6 +21,9 @@ struct View : TensorHeader {
 };
 
 View ViewOf(const StoredTensor& tensor);
+
+// As F32, in one dimension.
+View ViewOfFloats(std::vector<float> values);
 
 // The `index`th of the equal runs of `whole` that have the type and shape of `part`.
 View SliceOf(const View& whole, int64_t index, const TensorHeader& part);

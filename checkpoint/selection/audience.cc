@@ -36,9 +36,9 @@ struct Candidate {
 
 class Chooser {
  public:
-  Chooser(const FamilyTable& table, const Family& family, bool has_fused_experts,
+  Chooser(const FamilyTable& table, const Family& family, Format format, bool has_fused_experts,
           std::span<const Linear> linears)
-      : table_(table), family_(family), has_fused_experts_(has_fused_experts) {
+      : table_(table), family_(family), format_(format), has_fused_experts_(has_fused_experts) {
     for (const Linear& linear : linears) {
       expected_ += static_cast<double>(linear.expected);
       if (linear.quantized()) possible_[linear.name.key] += static_cast<double>(linear.expected);
@@ -99,8 +99,9 @@ class Chooser {
  private:
   std::vector<Candidate> Candidates(const Engines& required, const Wishes& wishes) const {
     std::vector<Candidate> all;
-    for (const Dialect dialect : {Dialect::kCompressedTensors, Dialect::kFp8, Dialect::kModelOpt}) {
-      if (wishes.dialect.value_or(dialect) != dialect) continue;
+    for (const Scheme& scheme : kSchemes) {
+      const Dialect dialect = scheme.dialect;
+      if (scheme.format != format_ || wishes.dialect.value_or(dialect) != dialect) continue;
       for (const bool splits : {true, false}) {
         std::vector<Candidate> subsets = {{dialect, splits}};
         for (const auto& [engine, support] : family_.engines) {
@@ -127,11 +128,12 @@ class Chooser {
     if (is_respelled_ && engine != InferenceEngine::kTransformers) return nullptr;
     const auto facts = table_.engines.find(engine);
     if (weights_only && dialect == Dialect::kCompressedTensors && facts != table_.engines.end() &&
-        !facts->second.takes_weights_only) {
+        !facts->second.of(format_).takes_weights_only) {
       return nullptr;
     }
     for (const Way& way : family_.engines.at(engine).ways) {
-      if (way.dialect == dialect && (way.splits_experts == splits || !has_fused_experts_))
+      if (way.dialect == dialect && way.formats.contains(format_) &&
+          (way.splits_experts == splits || !has_fused_experts_))
         return &way;
     }
     return nullptr;
@@ -139,6 +141,7 @@ class Chooser {
 
   const FamilyTable& table_;
   const Family& family_;
+  const Format format_;
   const bool has_fused_experts_;
   bool is_respelled_ = false;
   double expected_ = 0;
@@ -216,6 +219,7 @@ absl::Status NoEngine(const Chooser& chooser, const Wishes& wishes) {
                             : Listed(wishes.engines, " and ") + " load no one output of";
   if (wishes.engines.empty() && wishes.dialect) message = "no engine loads";
   absl::StrAppend(&message, " this model");
+  if (wishes.format != Format::kMxfp8) absl::StrAppend(&message, " as ", NameOf(wishes.format));
   if (wishes.dialect) absl::StrAppend(&message, " in the dialect ", NameOf(*wishes.dialect));
   if (wishes.weights_only) absl::StrAppend(&message, " with --weights-only");
 
@@ -242,12 +246,17 @@ double ValuesQuantized(std::span<const Linear> linears) {
 absl::StatusOr<Audience> ChooseAudience(const FamilyTable& table, const Family& family,
                                         const Wishes& wishes, bool has_fused_experts,
                                         std::span<Linear> linears) {
-  const Chooser chooser(table, family, has_fused_experts, linears);
+  if (wishes.dialect && FindScheme(*wishes.dialect, wishes.format) == nullptr) {
+    return InvalidArgument("%s is not offered in the dialect %s", NameOf(wishes.format),
+                           NameOf(*wishes.dialect));
+  }
+  const Chooser chooser(table, family, wishes.format, has_fused_experts, linears);
   if (!chooser.IsEnough(ValuesQuantized(linears))) return TooFewQuantized(linears);
   const std::optional<Candidate> best = Choose(chooser, wishes);
   if (!best) return NoEngine(chooser, wishes);
 
-  Audience audience = {.dialect = best->dialect, .splits_experts = best->splits_experts};
+  Audience audience = {.scheme = *FindScheme(best->dialect, wishes.format),
+                       .splits_experts = best->splits_experts};
   for (const auto& [engine, way] : best->ways) {
     audience.engines.insert(engine);
     audience.decodes |= way->decodes;
@@ -271,6 +280,15 @@ absl::StatusOr<Audience> ChooseAudience(const FamilyTable& table, const Family& 
     std::erase_if(audience.engines, [&](InferenceEngine engine) {
       return !FindBound(family, {engine}, linears).empty();
     });
+  }
+  const auto is_whole = [&](const Linear& linear) {
+    return linear.quantized() || !family.linears.contains(linear.name.key) ||
+           !best->Takes(linear.name.key);
+  };
+  if (best->dialect == Dialect::kGptOss && !std::ranges::all_of(linears, is_whole)) {
+    return absl::UnimplementedError(
+        absl::StrFormat("the dialect gpt-oss quantizes all experts or none, and %s would stay",
+                        Quoted(std::ranges::find_if_not(linears, is_whole)->tensor)));
   }
   const bool is_enough = user_skips ? std::ranges::any_of(linears, &Linear::quantized)
                                     : chooser.IsEnough(ValuesQuantized(linears));

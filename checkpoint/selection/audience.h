@@ -18,11 +18,12 @@ struct Wishes {
       engines;  // With none: vLLM or else transformers, and all that can join.
   std::optional<Dialect> dialect;
   bool weights_only = false;  // Tell engines to leave activations unquantized.
+  Format format = Format::kMxfp8;
 };
 
 struct Audience {
   std::set<InferenceEngine> engines;
-  Dialect dialect = Dialect::kCompressedTensors;
+  Scheme scheme;
   bool splits_experts = true;
   bool decodes = false;  // Tell transformers to decode the weights as it loads them.
   std::vector<std::string> warnings;

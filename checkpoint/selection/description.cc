@@ -48,21 +48,34 @@ std::optional<std::string> UnclearToSglang(const IgnoreList& ignore, Overlap fro
   return std::nullopt;
 }
 
+// Of weights, or of activations that are quantized as they come.
+Json ArgumentsOf(const BlockFormat& format, bool of_activations) {
+  Json arguments = {{"num_bits", format.element_bits},
+                    {"type", "float"},
+                    {"strategy", format.has_tensor_scales() ? "tensor_group" : "group"},
+                    {"symmetric", true},
+                    {"dynamic", of_activations}};
+  if (format.block.cols == kWholeRow) {
+    arguments["strategy"] = of_activations ? "token" : "channel";
+  } else if (format.block.rows > 1 && !of_activations) {
+    arguments["strategy"] = "block";
+    arguments["block_structure"] = {format.block.rows, format.block.cols};
+  } else {
+    arguments["group_size"] = format.block.cols;
+  }
+  if (!format.has_float_scales())
+    arguments["scale_dtype"] = format.has_tensor_scales() ? "torch.float8_e4m3fn" : "torch.uint8";
+  return arguments;
+}
+
 // Its list takes exact names, and patterns after "re:".
-Description CompressedTensors(const IgnoreList& ignore, bool weights_only) {
-  constexpr char kFormat[] = "mxfp8-quantized";
-  const auto mxfp8 = [](bool dynamic) -> Json {
-    return {{"num_bits", kDialectFormat.element_bits},
-            {"type", "float"},
-            {"strategy", "group"},
-            {"group_size", kDialectFormat.block.cols},
-            {"symmetric", true},
-            {"dynamic", dynamic},
-            {"scale_dtype", "torch.uint8"}};
-  };
-  Json group = {
-      {"targets", {"Linear"}}, {"format", kFormat}, {"weights", mxfp8(/*dynamic=*/false)}};
-  if (!weights_only) group["input_activations"] = mxfp8(/*dynamic=*/true);
+Description CompressedTensors(const Scheme& scheme, const IgnoreList& ignore, bool weights_only) {
+  const BlockFormat& format = BlockFormatOf(scheme.format);
+  Json group = {{"targets", {"Linear"}},
+                {"format", scheme.label},
+                {"weights", ArgumentsOf(format, /*of_activations=*/false)}};
+  if (!weights_only && !format.is_fp4())
+    group["input_activations"] = ArgumentsOf(format, /*of_activations=*/true);
 
   Json ignored = ignore.modules;
   for (const std::string& pattern : PatternsOf(ignore)) ignored.push_back("re:" + pattern);
@@ -71,7 +84,7 @@ Description CompressedTensors(const IgnoreList& ignore, bool weights_only) {
   // model. generate() calls an encoder before that.
   return {Dump({{"quant_method", "compressed-tensors"},
                 {"dequantize", true},
-                {"format", kFormat},
+                {"format", scheme.label},
                 {"quantization_status", "compressed"},
                 {"config_groups", {{"group_0", group}}},
                 {"ignore", ignored}},
@@ -81,7 +94,7 @@ Description CompressedTensors(const IgnoreList& ignore, bool weights_only) {
 // vLLM reads its list as substrings and as wildcards, and SGLang as names between dots.
 // "mlp.gat[e]" is a wildcard for "mlp.gate" alone, and unlike that name is no substring of
 // "mlp.gate_proj".
-Description ModelOpt(const IgnoreList& ignore) {
+Description ModelOpt(const Scheme& scheme, const IgnoreList& ignore) {
   std::set<std::string> names = UnwrappedNames(ignore);
   names.insert(ignore.modules.begin(), ignore.modules.end());
   std::vector<std::string> excluded;
@@ -98,14 +111,16 @@ Description ModelOpt(const IgnoreList& ignore) {
       excluded.insert(excluded.end(), {"*." + name, "*." + name + ".*"});
   }
   const Json producer = {{"name", "mxq"}, {"version", Version()}};
-  const Json config = {{"quant_method", "modelopt"},
-                       {"quant_algo", "MXFP8"},
-                       {"ignore", excluded},
-                       {"producer", producer}};
-  const Json quantization = {{"quant_algo", "MXFP8"},
-                             {"kv_cache_quant_algo", nullptr},
-                             {"group_size", kDialectFormat.block.cols},
-                             {"exclude_modules", excluded}};
+  Json config = {{"quant_method", "modelopt"},
+                 {"quant_algo", scheme.label},
+                 {"ignore", excluded},
+                 {"producer", producer}};
+  Json quantization = {{"quant_algo", scheme.label},
+                       {"kv_cache_quant_algo", nullptr},
+                       {"exclude_modules", excluded}};
+  const BlockFormat& format = BlockFormatOf(scheme.format);
+  if (!format.has_float_scales()) quantization["group_size"] = format.block.cols;
+  if (format.is_fp4()) config["group_size"] = format.block.cols;
   const Json file = {{"producer", producer}, {"quantization", quantization}};
   return {.quantization_config = Dump(config, kIndent),
           .files = {{kModelOptConfigName, Dump(file, kIndent) + "\n"}},
@@ -114,7 +129,7 @@ Description ModelOpt(const IgnoreList& ignore) {
 
 // It has two lists. transformers reads each entry of the first as a pattern for the start of a
 // name, and as a suffix. SGLang looks for each of the second between any two dots of a name.
-Description Fp8(const IgnoreList& ignore, bool decodes) {
+Description Fp8(const Scheme& scheme, const IgnoreList& ignore, bool decodes) {
   std::vector<std::string> not_converted;
   for (const std::string& name : ignore.modules) {
     const bool is_plain = name.find_first_of(R"(\^$*+?()[]{}|)") == std::string::npos &&
@@ -127,25 +142,35 @@ Description Fp8(const IgnoreList& ignore, bool decodes) {
   std::erase_if(ignored,
                 [&](auto& name) { return ignore.OverlapOf(name) == Overlap::kBetweenDots; });
 
-  Json config = {{"quant_method", "mxfp8"},
+  const BlockFormat& format = BlockFormatOf(scheme.format);
+  Json config = {{"quant_method", scheme.label},
                  {"activation_scheme", "dynamic"},
                  {"fmt", "e4m3"},
-                 {"weight_block_size", {kDialectFormat.block.rows, kDialectFormat.block.cols}},
-                 {"scale_fmt", "ue8m0"},
+                 {"weight_block_size", {format.block.rows, format.block.cols}},
                  {"modules_to_not_convert", not_converted},
                  {"ignored_layers", ignored}};
+  if (format.scale == ScaleType::kE8M0) config["scale_fmt"] = "ue8m0";
   if (decodes) config["dequantize"] = true;
   return {.quantization_config = Dump(config, kIndent),
           .unclear_to_sglang = UnclearToSglang(ignore, Overlap::kBetweenDots)};
 }
 
+// Engines quantize the experts, and nothing else, whatever its list says.
+Description GptOss(const Scheme& scheme, const IgnoreList& ignore) {
+  return {
+      Dump({{"quant_method", scheme.label}, {"modules_to_not_convert", ignore.modules}}, kIndent)};
+}
+
 }  // namespace
 
 Description Describe(const Audience& audience, const IgnoreList& ignore, bool weights_only) {
-  const Dialect dialect = audience.dialect;
-  if (dialect == Dialect::kCompressedTensors) return CompressedTensors(ignore, weights_only);
-  Description description =
-      dialect == Dialect::kModelOpt ? ModelOpt(ignore) : Fp8(ignore, audience.decodes);
+  const Scheme& scheme = audience.scheme;
+  const Dialect dialect = scheme.dialect;
+  if (dialect == Dialect::kCompressedTensors)
+    return CompressedTensors(scheme, ignore, weights_only);
+  if (dialect == Dialect::kGptOss) return GptOss(scheme, ignore);
+  Description description = dialect == Dialect::kModelOpt ? ModelOpt(scheme, ignore)
+                                                          : Fp8(scheme, ignore, audience.decodes);
   if (weights_only) {
     description.warnings.push_back(absl::StrFormat(
         "the %s dialect cannot say --weights-only: the engine decides", NameOf(dialect)));

@@ -10,7 +10,8 @@ namespace {
 
 class Selector {
  public:
-  Selector(const Family& family, Choices& choices) : family_(family), choices_(choices) {}
+  Selector(const Family& family, Format format, Choices& choices)
+      : family_(family), format_(format), choices_(choices) {}
 
   absl::Status Add(const ModelTensor& tensor, const absl::StatusOr<ExpertSplit>* split) {
     const StoredTensor& stored = tensor.stored;
@@ -25,8 +26,7 @@ class Selector {
       AddMatrix(tensor, std::move(name), shape);
       return absl::OkStatus();
     }
-    const bool is_large =
-        std::min(shape.back(), shape[shape.size() - 2]) >= kDialectFormat.block.cols;
+    const bool is_large = std::min(shape.back(), shape[shape.size() - 2]) >= kBlockSize;
     if (split == nullptr && !(is_large && family_.IsRepeated(name.key))) return absl::OkStatus();
 
     Linear& linear = AddMatrix(tensor, std::move(name), shape);
@@ -66,23 +66,29 @@ class Selector {
       linear.skipped = "does not match --only";
     } else {
       linear.expected = *TensorHeader{"", StoredType::kU8, shape}.CountBytes();
-      linear.skipped = WhyNotPossible(tensor, linear.name.key, shape.back());
+      linear.skipped = WhyNotPossible(tensor, linear.name.key, shape);
     }
     return linear;
   }
 
   std::string WhyNotPossible(const ModelTensor& tensor, const std::string& key,
-                             int64_t cols) const {
+                             const std::vector<int64_t>& shape) const {
     if (const auto unfit = family_.unfit.find(key); unfit != family_.unfit.end()) {
       return unfit->second;
     }
     if (!family_.linears.contains(key)) return "not known in this family";
-    if (!tensor.scales && !AsDtype(tensor.stored.type)) return "not bf16, f16 or f32";
-    constexpr int64_t kBlock = kDialectFormat.block.cols;
-    return cols % kBlock == 0 ? "" : absl::StrFormat("columns not a multiple of %d", kBlock);
+    if (!tensor.quantized && !AsDtype(tensor.stored.type)) return "not bf16, f16 or f32";
+    // Engines misread short blocks, or join matrices across them.
+    const auto [height, width] = BlockFormatOf(format_).block;
+    if (width != kWholeRow && shape.back() % width != 0)
+      return absl::StrFormat("columns not a multiple of %d", width);
+    if (shape[shape.size() - 2] % height != 0)
+      return absl::StrFormat("rows not a multiple of %d", height);
+    return "";
   }
 
   const Family& family_;
+  const Format format_;
   Choices& choices_;
   std::vector<Linear> linears_;
 };
@@ -91,8 +97,8 @@ class Selector {
 
 absl::StatusOr<std::vector<Linear>> SelectLinears(const ModelTensors& tensors,
                                                   const ExpertSplits& splits, const Family& family,
-                                                  Choices& choices) {
-  Selector selector(family, choices);
+                                                  Format format, Choices& choices) {
+  Selector selector(family, format, choices);
   for (const auto& [name, tensor] : tensors) {
     const auto split = splits.find(name);
     MXQ_RETURN_IF_ERROR(

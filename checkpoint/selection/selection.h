@@ -21,6 +21,6 @@ struct Choices {
 // say.
 absl::StatusOr<std::vector<Linear>> SelectLinears(const ModelTensors& tensors,
                                                   const ExpertSplits& splits, const Family& family,
-                                                  Choices& choices);
+                                                  Format format, Choices& choices);
 
 }  // namespace mxq::checkpoint

@@ -32,6 +32,7 @@ enum class Fact : uint8_t {
   kBase,
   kKind,
   kModelType,
+  kFormat,
   kDialect,
   kRule,
   kFingerprint,
@@ -78,6 +79,6 @@ absl::StatusOr<std::vector<LoadingEngine>> EnginesIn(const std::string& report_j
 }  // namespace mxq::checkpoint
 
 MXQ_ENUM_NAMES(mxq::checkpoint::Fact, "fact", "output", "path", "base", "kind", "model_type",
-               "dialect", "rule", "fingerprint", "part", "checksums");
+               "format", "dialect", "rule", "fingerprint", "part", "checksums");
 MXQ_ENUM_NAMES(mxq::checkpoint::FileFate, "fate", "assigned", "copied", "linked", "omitted",
                "other", "packed", "pending", "resumed", "unreached");

@@ -19,8 +19,8 @@ namespace mxq::checkpoint {
 
 enum class Action : uint8_t {
   kQuantized,
-  kRequantized,  // From block-FP8, through fp32.
-  kRescaled,     // From block-FP8 with no loss: the elements stay, and the scales are repeated.
+  kRequantized,  // From another format, through fp32.
+  kRescaled,     // With no loss: the elements stay, and the scales are stored anew.
   kDequantized,
   kMultiplied,  // Said of the product.
   kMerged,      // Scales, which went into their weight.

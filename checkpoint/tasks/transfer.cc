@@ -54,23 +54,30 @@ absl::StatusOr<Statistics> RunSlab(Worker& worker, const Slab& slab,
     computed = worker.Borrow(Worker::Buffer::kValues, first_bytes);
     MXQ_RETURN_IF_ERROR(view.read(slab.extents[first].offset, computed));
   }
+  // These may take long to find, and a call should not hold a device's memory meanwhile.
+  std::vector<std::byte> tensor_scales;
+  if (slab.plan.Reads(Part::kTensorScales)) {
+    tensor_scales.resize(slab.plan.bytes(Part::kTensorScales));
+    MXQ_RETURN_IF_ERROR(inputs.at(Part::kTensorScales)
+                            .read(slab.extents[Part::kTensorScales].offset, tensor_scales));
+  }
   const Source source = [&](Part part, int64_t at, std::span<std::byte> into) {
     if (part == first && !into.empty()) {
       const auto end = static_cast<double>(at + std::ssize(into));
       MXQ_RETURN_IF_ERROR(worker.Reach(end / static_cast<double>(first_bytes)));
     }
-    if (part != first || computed.empty()) {
-      return ReadExtent(inputs.at(part), slab.extents[part], at, into);
-    }
-    std::ranges::copy(computed.subspan(at, into.size()), into.begin());
+    std::span<const std::byte> ready = part == first ? computed : std::span<std::byte>();
+    if (part == Part::kTensorScales) ready = tensor_scales;
+    if (ready.empty()) return ReadExtent(inputs.at(part), slab.extents[part], at, into);
+    std::ranges::copy(ready.subspan(at, into.size()), into.begin());
     return absl::OkStatus();
   };
   return worker.client().Run(slab.plan, source, sink);
 }
 
-std::vector<Slab> AllSlabs(const Plan& plan) {
+std::vector<Slab> AllSlabs(const Plan& plan, Cuts cuts) {
   std::vector<Slab> slabs;
-  for (SlabCutter cutter(plan, kStepBytes); !cutter.done();) slabs.push_back(cutter.Next());
+  for (SlabCutter cutter(plan, kStepBytes, cuts); !cutter.done();) slabs.push_back(cutter.Next());
   return slabs;
 }
 
@@ -92,9 +99,8 @@ void RestoreGroups(const Plan& plan, std::vector<Slab>& slabs) {
   }
 }
 
-// Only a plain plan is cut. The pieces of any other have sums and padding in common.
 Steps PlanSteps(const Plan& plan, const SharedViews& inputs, const Outputs& outputs) {
-  std::vector<Slab> slabs = plan.plain() ? AllSlabs(plan) : std::vector{WholeSlab(plan)};
+  std::vector<Slab> slabs = AllSlabs(plan, Cuts::kIndependent);
   if (plan.plain()) RestoreGroups(plan, slabs);
   Steps steps;
   for (Slab& slab : slabs) {
@@ -134,7 +140,7 @@ Steps ReadSteps(const View& view, const Consumer& consume) {
 Steps DecodeSteps(const Plan& plan, const std::map<Part, View>& inputs, const Consumer& consume) {
   const SharedViews shared = std::make_shared<const std::map<Part, View>>(inputs);
   Steps steps;
-  for (Slab& slab : AllSlabs(plan)) {
+  for (Slab& slab : AllSlabs(plan, Cuts::kAnywhere)) {
     steps.emplace_back([=, slab = std::move(slab)](Worker& worker) -> absl::StatusOr<Statistics> {
       const std::span values = worker.Borrow(Worker::Buffer::kPayload, slab.plan.output_bytes());
       const Sink sink = [&](Part, int64_t at, std::span<const std::byte> bytes) {
@@ -197,6 +203,18 @@ Task PlanTask(const TensorHeader& tensor, const Plan& plan, std::map<Part, View>
     return PlanSteps(plan, shared, by_part);
   };
   return task;
+}
+
+void AlsoCopy(const View& view, const std::vector<TensorHeader>& outputs, Task& task) {
+  task.cut = [view, first = task.outputs.size(), count = outputs.size(),
+              cut = std::move(task.cut)](Task& self) -> absl::StatusOr<Steps> {
+    MXQ_ASSIGN_OR_RETURN(Steps steps, cut(self));
+    const Consumer write = WriterTo(std::span(self.outputs).subspan(first, count));
+    std::ranges::move(ReadSteps(view, write), std::back_inserter(steps));
+    return steps;
+  };
+  task.output_bytes += view.bytes;
+  for (const TensorHeader& header : outputs) task.outputs.push_back({header});
 }
 
 TensorHeader HeaderOfPart(const Plan& plan, Part part, std::string name) {

@@ -36,6 +36,9 @@ Task CopyTask(const StoredTensor& tensor, const View& view,
 Task PlanTask(const TensorHeader& tensor, const Plan& plan, std::map<Part, View> inputs,
               const std::map<Part, std::vector<TensorHeader>>& outputs);
 
+// Has `task` copy `view` into more outputs too, which are of one size.
+void AlsoCopy(const View& view, const std::vector<TensorHeader>& outputs, Task& task);
+
 // How `part` of `plan` is stored, as the tensor `name`.
 TensorHeader HeaderOfPart(const Plan& plan, Part part, std::string name);
 

@@ -32,6 +32,7 @@ struct GroupFlags {
 
 struct QuantizeFlags {
   checkpoint::QuantizeOptions options;
+  std::optional<Element> element;
   GroupFlags groups;
 };
 

@@ -15,8 +15,12 @@ namespace {
 
 using checkpoint::InferenceEngine;
 
-void AddRule(CLI::App& app, ScaleRule& rule) {
-  AddChoice(app, "--rule", rule, "How a block's largest magnitude becomes its scale");
+void AddFormat(CLI::App& app, Format& format, ScaleRule& rule, const char* rule_of_nvfp4) {
+  AddChoice(app, "--format", format, "How values are stored");
+  AddChoice(app, "--rule", rule, AllValues<ScaleRule>(),
+            absl::StrFormat("How a block's scale is chosen (default: rceil; even for mxfp4, and %s "
+                            "for nvfp4)",
+                            rule_of_nvfp4));
 }
 
 CLI::Option* AddOutput(Parser& parser, CLI::App& app, const std::string& name,
@@ -82,8 +86,7 @@ void AddEngines(CLI::App& app, std::set<InferenceEngine>& target) {
 void AddConvert(Parser& parser) {
   const auto flags = std::make_shared<ConvertFlags>();
   checkpoint::ConvertOptions& options = flags->options;
-  CLI::App& app =
-      parser.AddCommand("convert", "Convert a Hugging Face model for inference in MXFP8");
+  CLI::App& app = parser.AddCommand("convert", "Convert a Hugging Face model for inference");
   app.add_option("MODEL_DIR", parser.call.input,
                  "A folder with config.json and safetensors weights, or ORG/NAME on the Hub")
       ->required();
@@ -96,7 +99,7 @@ void AddConvert(Parser& parser) {
             "How engines are told of the quantization (default: as they need it)");
   app.add_flag("--weights-only", options.wishes.weights_only,
                "Tell engines to leave activations unquantized");
-  AddRule(app, options.rule);
+  AddFormat(app, options.wishes.format, options.rule, "search");
   AddPatterns(app, "--skip", options.choices.skip, "Also leave these layers unquantized");
   AddPatterns(app, "--only", options.choices.only, "Leave all but these layers unquantized");
   app.add_flag("--guess", options.guess,
@@ -189,8 +192,12 @@ void AddQuantize(Parser& parser) {
   CLI::App& app = AddFileCommand(parser, "quantize", "Quantize the float tensors of a file",
                                  /*takes_folders=*/false);
   QuantizeSpec& spec = flags->options.spec;
-  AddChoice(app, "--element", spec.encoding.element, "The FP8 type");
-  AddRule(app, spec.rule);
+  AddFormat(app, spec.encoding.format, spec.rule, "nearest");
+  AddChoice(app, "--element", flags->element, AllValues<Element>(),
+            "The FP8 type of mxfp8 (default: e4m3)");
+  app.add_option("--tensor-scale", flags->options.tensor_scale,
+                 "That of nvfp4, for every group (default: found for each)")
+      ->type_name("T");
   AddChoice(app, "--direction", spec.encoding.direction, "Which way blocks run");
   AddChoice(app, "--scale-layout", spec.encoding.scale_layout, "The order of the scales");
   AddChoice(app, "--block", spec.block, "What a scale is chosen for");

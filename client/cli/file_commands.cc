@@ -14,6 +14,7 @@
 #include "mxq/client/cli/group_rows.h"
 #include "mxq/client/cli/hub.h"
 #include "mxq/client/cli/work.h"
+#include "mxq/kernels/plan/options.h"
 
 namespace mxq::cli {
 namespace {
@@ -51,6 +52,10 @@ absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
   checkpoint::QuantizeOptions options = flags.options;
   options.spec.fusion.backward = options.activation_input.has_value();
   options.spec.fusion.row_weights = options.row_weights.has_value();
+  options.spec.encoding.element = flags.element.value_or(Element::kE4M3);
+  if (options.tensor_scale) options.spec.tensor_scales = TensorScales::kGiven;
+  if (flags.element) MXQ_RETURN_IF_ERROR(WrongCall(CheckNamedElement(options.spec.encoding)));
+  if (options.tensor_scale) MXQ_RETURN_IF_ERROR(WrongCall(CheckTensorScale(*options.tensor_scale)));
   MXQ_RETURN_IF_ERROR(CheckCombination(options.spec));
   checkpoint::Inputs inputs;
   options.leading_groups = flags.groups.counts == "leading";
@@ -90,6 +95,8 @@ absl::Status Matmul(const Call& call, const MatmulFlags& flags) {
 }
 
 absl::Status Convert(const Call& call, const ConvertFlags& flags) {
+  MXQ_RETURN_IF_ERROR(CheckCombination(
+      {.encoding = {.format = flags.options.wishes.format}, .rule = flags.options.rule}));
   if (call.output.path.empty() && !flags.dry_run) {
     return WrongCall(InvalidArgument("OUT_DIR is required"));
   }

@@ -21,7 +21,7 @@ struct Parser {
     added.callback([=, this] { command = std::bind_front(run, call, *flags...); });
   }
 
-  CLI::App app{"Turns tensors and models into MXFP8, and back.", "mxq"};
+  CLI::App app{"Turns tensors and models into MXFP8 and its kin, and back.", "mxq"};
   Call call;
   Command command;  // Set by the callback of the command that was named.
 };

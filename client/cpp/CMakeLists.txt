@@ -1,4 +1,4 @@
-mxq_library(client_interface SOURCES bounded.cc client.cc PUBLIC mxq::plan)
+mxq_library(client_interface SOURCES bounded.cc client.cc two_passes.cc PUBLIC mxq::plan)
 mxq_library(client
   SOURCES
     connection.cc credentials.cc endpoints.cc exchange.cc fleet.cc janitor.cc remote.cc

@@ -1,11 +1,13 @@
 #include "mxq/client/cpp/client.h"
 
 #include <algorithm>
+#include <functional>
 #include <new>
 #include <utility>
 
 #include "mxq/base/copy.h"
 #include "mxq/base/status.h"
+#include "mxq/client/cpp/two_passes.h"
 #include "mxq/client/cpp/work.h"
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/operand.h"
@@ -25,7 +27,9 @@ absl::Status CheckInputs(const Plan& plan, const InputBytes& inputs) {
   for (const Part part : {Part::kActivationInput, Part::kRowWeights, Part::kGroups}) {
     MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(inputs[part])));
   }
-  return absl::OkStatus();
+  if (plan.Reads(Part::kTensorScales) || inputs[Part::kTensorScales].empty())
+    return absl::OkStatus();
+  return InvalidArgument("got tensor_scales, but the spec does not say that they are given");
 }
 
 absl::Status CheckInputs(const MatmulPlan& plan, const MatmulBytes& inputs) {
@@ -126,6 +130,16 @@ absl::StatusOr<std::vector<std::byte>> Client::Dequantize(const DequantizeSpec& 
   return std::move(result.parts[Part::kValues]);
 }
 
+absl::StatusOr<std::vector<std::byte>> Client::Dequantize(const DequantizeSpec& spec,
+                                                          const QuantizedTensor& tensor,
+                                                          const CallOptions& options) {
+  MXQ_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(spec));
+  InputBytes inputs;
+  for (const Part part : plan.inputs()) inputs[part] = tensor.parts[part];
+  MXQ_ASSIGN_OR_RETURN(QuantizedTensor result, RunIntoNewMemory(*this, plan, inputs, options));
+  return std::move(result.parts[Part::kValues]);
+}
+
 absl::Status Client::Run(const MatmulPlan& plan, const MatmulSource& source,
                          const ProductSink& sink, const CallOptions& options) {
   MXQ_RETURN_IF_ERROR(options.Check());
@@ -161,7 +175,9 @@ absl::StatusOr<std::vector<std::byte>> Client::Matmul(const MatmulSpec& spec,
 absl::StatusOr<Statistics> Client::Start(const Plan& plan, const Source& source, const Sink& sink,
                                          const InputBytes* inputs, const CallOptions& options) {
   MXQ_RETURN_IF_ERROR(options.Check());
-  return Execute({plan, Checked(source, options), Checked(sink, options), inputs, options});
+  const Work work = {plan, Checked(source, options), Checked(sink, options), inputs, options};
+  if (!NeedsTwoPasses(plan)) return Execute(work);
+  return RunInTwoPasses(work, std::bind_front(&Client::Execute, this));
 }
 
 }  // namespace mxq

@@ -58,7 +58,8 @@ class Client {
   // Quantizes or dequantizes a tensor of any size in bounded memory. `source` and `sink` may run on
   // several threads at once, for different ranges in any order, and not after this returns. A retry
   // reads and writes a range again. An error from either ends the call and is returned. What `sink`
-  // was given is valid only if the call succeeds.
+  // was given is valid only if the call succeeds. Finding the tensor scale of a large group reads
+  // its inputs twice.
   absl::StatusOr<Statistics> Run(const Plan& plan, const Source& source, const Sink& sink,
                                  const CallOptions& options = {});
 
@@ -66,7 +67,7 @@ class Client {
   absl::StatusOr<Statistics> Run(const Plan& plan, const InputBytes& inputs,
                                  const OutputBytes& outputs, const CallOptions& options = {});
 
-  // The same again, into new memory.
+  // The same again, into new memory. NVFP4 finds its tensor scales, and needs the last form.
   absl::StatusOr<QuantizedTensor> Quantize(const QuantizeSpec& spec,
                                            std::span<const std::byte> values,
                                            std::span<const std::byte> activation_input = {},
@@ -74,6 +75,9 @@ class Client {
   absl::StatusOr<std::vector<std::byte>> Dequantize(const DequantizeSpec& spec,
                                                     std::span<const std::byte> data,
                                                     std::span<const std::byte> scales,
+                                                    const CallOptions& options = {});
+  absl::StatusOr<std::vector<std::byte>> Dequantize(const DequantizeSpec& spec,
+                                                    const QuantizedTensor& tensor,
                                                     const CallOptions& options = {});
 
   // Multiplies operands of any size, a piece at a time. `source` and `sink` run

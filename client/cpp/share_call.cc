@@ -41,7 +41,8 @@ class Inputs {
     const int64_t offset = share_.extents[part].offset + taken_[part];
     taken_[part] += bytes;
     if (bytes == 0) return grpc::Slice();
-    if (work_.inputs != nullptr) return Lend((*work_.inputs)[part].subspan(offset, bytes), loan);
+    if (work_.inputs != nullptr && !(*work_.inputs)[part].empty())
+      return Lend((*work_.inputs)[part].subspan(offset, bytes), loan);
     return FillSlice(bytes, [&](auto into) { return work_.source(part, offset, into); });
   }
 
@@ -179,7 +180,7 @@ class ShareCall {
   PerPart<int64_t> NextEnds() {
     const Part first = plan_.inputs().front();
     PerPart<int64_t> ends;
-    ends[Part::kGroups] = plan_.bytes(Part::kGroups);
+    for (const Part part : {Part::kGroups, Part::kTensorScales}) ends[part] = plan_.bytes(part);
     if (plan_.operation() == Operation::kQuantize) return InStep(ends);
     const Part second = plan_.inputs()[1];
     if (!cutter_) cutter_.emplace(plan_, kScalesStep);

@@ -10,7 +10,7 @@ struct Work {
   const Plan& plan;
   Source source;
   Sink sink;
-  const InputBytes* inputs;  // What the source reads, if that is in memory.
+  const InputBytes* inputs;  // What the source reads, as far as that is in memory.
   const CallOptions& options;
 };
 

@@ -138,15 +138,22 @@ class CpuDevice final : public Device {
     // Such a job can take minutes, which other calls and the self-test cannot wait.
     const bool yields = job.plan && job.plan->compute_bound();
     const int64_t count = std::max<int64_t>(tasks->count, 1);
+    const int64_t first_pass = tasks->first_pass;
     const auto running =
         std::make_shared<RunningJob>(std::move(job), *std::move(tasks), std::move(done));
     if (tiny) {
       for (int64_t task = 0; task < count; ++task) running->Run(task);
       return running->Finish();
     }
+    const WorkerPool::Turn turn = yields ? WorkerPool::Turn::kYield : WorkerPool::Turn::kKeep;
+    const auto run_the_rest = [=, this] {
+      pool_.ParallelFor(
+          count - first_pass, [=](int64_t task) { running->Run(first_pass + task); },
+          [running] { running->Finish(); }, turn);
+    };
+    if (first_pass == 0) return run_the_rest();
     pool_.ParallelFor(
-        count, [running](int64_t task) { running->Run(task); }, [running] { running->Finish(); },
-        yields ? WorkerPool::Turn::kYield : WorkerPool::Turn::kKeep);
+        first_pass, [running](int64_t task) { running->Run(task); }, run_the_rest, turn);
   }
 
  private:

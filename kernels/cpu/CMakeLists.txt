@@ -2,8 +2,8 @@ set(CMAKE_UNITY_BUILD OFF) # Highway includes each file again for each instructi
 
 mxq_library(cpu
   SOURCES
-    dequantize.cc groups.cc matmul.cc quantize.cc scale_table.cc tasks.cc tile_codes.cc
-    tile_scales.cc
+    dequantize.cc dequantize_by_factors.cc groups.cc matmul.cc quantize.cc quantize_float_scaled.cc
+    quantize_fp4.cc scale_table.cc tasks.cc tile_codes.cc tile_scales.cc
   PUBLIC mxq::plan
   PRIVATE hwy::hwy)
 

@@ -15,7 +15,6 @@
 #include "hwy/cache_control.h"
 #include "mxq/kernels/cpu/activation-inl.h"
 #include "mxq/kernels/cpu/kernels.h"
-#include "mxq/kernels/cpu/keys-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
@@ -74,15 +73,8 @@ class RowGater {
 
     // The gates and the ups, if they alternate.
     HWY_INLINE std::pair<Floats, Floats> PairsAt(int64_t pair) const {
-      if constexpr (kType == Dtype::kBf16) {
-        hwy::Prefetch(upcoming + 2 * pair);
-        const Ints both = hn::BitCast(IntTag(), LoadKeys<kType>(values + 2 * pair));
-        return {FromBits(hn::ShiftLeft<16>(both)), FromBits(hn::And(both, Splat(0xFFFF0000)))};
-      } else {
-        const Floats low = (*this)(2 * pair);
-        const Floats high = (*this)(2 * pair + kFloatLanes);
-        return {hn::ConcatEven(FloatTag(), high, low), hn::ConcatOdd(FloatTag(), high, low)};
-      }
+      hwy::Prefetch(upcoming + 2 * pair);
+      return LoadPairs<kType>(values + 2 * pair);
     }
   };
 

@@ -22,9 +22,9 @@ Groups::Groups(const Plan& plan, const void* numbers) {
   groups_ = PlaceGroups(encoding);
 }
 
-const Group& Groups::OfBand(int64_t band) const {
+int Groups::IndexOfBand(int64_t band) const {
   const auto first_band = [this](int group) { return groups_[group].first_band; };
-  return groups_[FindGroup(static_cast<int>(all().size()), band, first_band)];
+  return FindGroup(static_cast<int>(all().size()), band, first_band);
 }
 
 void Groups::Clear(const Tails& tails) const {

@@ -17,7 +17,7 @@ class Groups {
 
   std::span<const Group> all() const { return {groups_.begin(), groups_.end() - 1}; }
   const Group& past() const { return groups_.back(); }  // It has the totals.
-  const Group& OfBand(int64_t band) const;
+  int IndexOfBand(int64_t band) const;
 
   uint64_t wrong() const { return wrong_; }
 

@@ -53,9 +53,10 @@ struct BlockRange {
   }
 };
 
-// One band by up to kTileCols columns of any other plan.
+// One band of any other plan, by up to kTileCols columns, or by all if a block is a whole row.
 struct Tile {
   Group group;
+  int group_index;
   int64_t band;       // In the tensor.
   int64_t first_row;  // In the group.
   int64_t first_col;
@@ -83,10 +84,19 @@ inline constexpr int kTileLines = 192;
 
 inline constexpr int kTileStrips = kBandRows / kBlockSize;
 
+// MXFP8.
 Statistics Quantize(const Plan& plan, const Buffers& buffers, const BlockRange& blocks);
 Statistics Quantize(const Plan& plan, const Buffers& buffers, const Tile& tile);
 void Dequantize(const Plan& plan, const Buffers& buffers, const BlockRange& blocks);
 void Dequantize(const Plan& plan, const Buffers& buffers, const Tile& tile);
+
+// The other formats. `tensor_scale` is that of the tile's group, where there is one.
+float FindLargest(const Plan& plan, const Buffers& buffers, const Tile& tile);
+Statistics QuantizeFp4(const Plan& plan, const Buffers& buffers, const Tile& tile,
+                       float tensor_scale);
+Statistics QuantizeFloatScaled(const Plan& plan, const Buffers& buffers, const Tile& tile);
+void DequantizeByFactors(const Plan& plan, const Buffers& buffers, const Tile& tile,
+                         float tensor_scale);
 
 // `tile` counts along each band of the product in turn.
 void Multiply(const Product& product, Element a_element, Element b_element, int64_t tile);

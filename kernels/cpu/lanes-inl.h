@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include "hwy/cache_control.h"
 #include "hwy/highway.h"
@@ -142,6 +143,25 @@ HWY_INLINE Floats LoadFloats(const Stored<kType>* from) {
     return FromBits(hn::Or(magnitudes, hn::ShiftLeft<16>(hn::Xor(halves, codes))));
   }
 }
+
+// Two vectors' worth of values: those at even places, and those at odd ones.
+template <Dtype kType>
+HWY_INLINE std::pair<Floats, Floats> LoadPairs(const Stored<kType>* from) {
+  if constexpr (kType == Dtype::kBf16) {
+    const Ints both =
+        hn::BitCast(IntTag(), hn::LoadU(KeyTag(), reinterpret_cast<const int16_t*>(from)));
+    return {FromBits(hn::ShiftLeft<16>(both)), FromBits(hn::And(both, Splat(0xFFFF0000)))};
+  } else {
+    const Floats low = LoadFloats<kType>(from);
+    const Floats high = LoadFloats<kType>(from + kFloatLanes);
+    return {hn::ConcatEven(FloatTag(), high, low), hn::ConcatOdd(FloatTag(), high, low)};
+  }
+}
+
+// As integers, these put NaN above Inf above every number.
+HWY_INLINE Ints MagnitudeBits(Floats values) { return BitsOf(hn::Abs(values)); }
+
+HWY_INLINE uint32_t LargestLane(Ints bits) { return hn::GetLane(hn::MaxOfLanes(IntTag(), bits)); }
 
 // Rounds as IEEE does, and writes every NaN as all ones but the sign.
 template <Dtype kType>

@@ -7,12 +7,14 @@
 #include <memory>
 
 #include "mxq/kernels/cpu/kernels.h"
+#include "mxq/kernels/format/float_scale.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "mxq/kernels/cpu/matmul.cc"
 #include "hwy/foreach_target.h"
 
 #include "mxq/kernels/cpu/decode-inl.h"
+#include "mxq/kernels/cpu/factor_decoder-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mxq::cpu::HWY_NAMESPACE {
@@ -59,6 +61,22 @@ class Panel {
       }
       decode_row(at, factor.data + (first_depth + at) * factor.row_stride + first_line, lines,
                  [&](int64_t line) HWY_ATTR { return ColumnScales<kTileLines>{columns, line}; });
+    }
+  }
+
+  void DecodeFp4(const ProductOperand& operand, const Factor& factor, int first_line, int lines,
+                 int first_depth, int depth) {
+    line_stride_ = kRowStride;
+    depth_stride_ = 1;
+    for (int line = 0; line < lines; ++line) {
+      const auto factor_at = [&](int at) {
+        const int64_t index =
+            factor.grid.Offset(first_line + line, operand.BlockOf(first_depth + at));
+        return mxq::FactorOf(operand.scale_type(), factor.scales[index], /*tensor_scale=*/1);
+      };
+      DecodeFp4Row<Dtype::kF32>(
+          factor.data + (first_line + line) * factor.row_stride + first_depth / 2, depth, factor_at,
+          values_ + line * kRowStride);
     }
   }
 
@@ -129,9 +147,9 @@ HWY_NOINLINE void MultiplyPanels(Scratch& scratch, int a_lines, int b_lines, int
 }
 
 template <Dtype kType>
-void StoreRow(const Scratch& scratch, int a_line, int b_lines, Stored<kType>* to) {
+void StoreRow(const Scratch& scratch, int a_line, int b_lines, float factor, Stored<kType>* to) {
   float row[kTileLines];
-  for (int line = 0; line < b_lines; ++line) row[line] = scratch.sums[line][a_line];
+  for (int line = 0; line < b_lines; ++line) row[line] = scratch.sums[line][a_line] * factor;
   MapBlocks(row, b_lines, to, [](const float* in, Stored<kType>* out, int64_t) HWY_ATTR {
     for (int i = 0; i < kBlockSize; i += kFloatLanes) {
       StoreFloats<kType>(hn::LoadU(FloatTag(), in + i), out + i);
@@ -156,17 +174,22 @@ void MultiplyTile(const Product& product, Element a_element, Element b_element, 
     const int depth = std::min(band.a.depth - first, kStretch);
     scratch.a.Decode(band.a, a_element, product.a.lines_run_down(), band.first_line, a_lines, first,
                      depth);
-    scratch.b.Decode(band.b, b_element, product.b.lines_run_down(), first_b_line, b_lines, first,
-                     depth);
+    if (product.b.is_fp4()) {
+      scratch.b.DecodeFp4(product.b, band.b, first_b_line, b_lines, first, depth);
+    } else {
+      scratch.b.Decode(band.b, b_element, product.b.lines_run_down(), first_b_line, b_lines, first,
+                       depth);
+    }
     MultiplyPanels(scratch, a_lines, b_lines, depth);
   }
 
   for (int line = 0; line < a_lines; ++line) {
     const int64_t first = band.IndexOf(band.first_line + line, first_b_line);
     if (product.dtype == Dtype::kF32) {
-      StoreRow<Dtype::kF32>(scratch, line, b_lines, static_cast<float*>(product.values) + first);
+      StoreRow<Dtype::kF32>(scratch, line, b_lines, band.factor(),
+                            static_cast<float*>(product.values) + first);
     } else {
-      StoreRow<Dtype::kBf16>(scratch, line, b_lines,
+      StoreRow<Dtype::kBf16>(scratch, line, b_lines, band.factor(),
                              static_cast<uint16_t*>(product.values) + first);
     }
   }

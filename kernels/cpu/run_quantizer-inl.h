@@ -43,7 +43,7 @@ class RunQuantizer {
   using Value = Stored<kType>;
 
   explicit RunQuantizer(const QuantizeSpec& spec)
-      : formula_(FormulaOf(spec.rule, spec.encoding.element)),
+      : formula_(FormulaOf(spec.rule, FormatOf(spec.encoding.element))),
         format_(FormatOf(spec.encoding.element)) {
     uint8_t every_scale[256];
     std::iota(every_scale, std::end(every_scale), 0);

@@ -15,6 +15,8 @@ struct Tasks {
   std::function<Statistics(int64_t task)> run;
   // What remains once every task has run.
   std::function<Statistics()> finish = [] { return Statistics(); };
+  // This many tasks must end before any of the others starts.
+  int64_t first_pass = 0;
 };
 
 // These read any device groups at once. The plan must outlive its tasks.

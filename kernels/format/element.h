@@ -1,4 +1,4 @@
-// The FP8 element types as data, and the limits of the types that they decode to.
+// The element types as data, and the limits of the types that they decode to.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,13 @@ inline constexpr uint32_t kF32InfBits = 0x7F800000;
 inline constexpr uint32_t kF32NanBits = 0x7FFFFFFF;
 inline constexpr int kF32MantissaBits = 23;
 inline constexpr int kF32Bias = 127;
+
+MXQ_HOST_DEVICE constexpr uint32_t F32Bits(float value) {
+  return __builtin_bit_cast(uint32_t, value);
+}
+MXQ_HOST_DEVICE constexpr float F32FromBits(uint32_t bits) {
+  return __builtin_bit_cast(float, bits);
+}
 
 inline constexpr uint8_t kCodeSignBit = 0x80;
 
@@ -38,6 +45,9 @@ MXQ_HOST_DEVICE constexpr ElementFormat FormatOf(Element element) {
   // clang-format on
   return {};
 }
+
+// FP4's only type. It has no NaN, and its sign is bit 3.
+MXQ_HOST_DEVICE constexpr ElementFormat E2M1() { return {1, 1, 2, 6.0F, 0x7, 0, false}; }
 
 // Where dequantized values saturate.
 MXQ_HOST_DEVICE constexpr float LargestFinite(Dtype dtype) {

@@ -24,10 +24,13 @@ struct alignas(16) Group {
   int32_t first_band;
   int32_t first_block_row;  // Colwise blocks above this group, padding included.
 
+  // The rows above it, padding included.
+  MXQ_HOST_DEVICE constexpr int64_t FirstLine(ScaleLayout layout) const {
+    return layout == ScaleLayout::kCompact ? first_row : int64_t{first_band} * kBandRows;
+  }
+
   MXQ_HOST_DEVICE constexpr int64_t RowwiseScalesOffset(ScaleLayout layout, int64_t cols) const {
-    const int64_t lines_above =
-        layout == ScaleLayout::kCompact ? first_row : int64_t{first_band} * kBandRows;
-    return lines_above * ScaleGrid::Rowwise(layout, rows, cols).blocks();
+    return FirstLine(layout) * ScaleGrid::Rowwise(layout, rows, cols).blocks();
   }
 
   MXQ_HOST_DEVICE constexpr int64_t ColwiseScalesOffset(ScaleLayout layout, int64_t cols) const {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "mxq/kernels/format/block_format.h"
 #include "mxq/kernels/format/element.h"
 #include "mxq/kernels/format/group.h"
 #include "mxq/kernels/format/scale_layout.h"
@@ -27,12 +28,24 @@ struct ProductOperand {
   int32_t rows;
   int32_t group_rows;  // That size.
   int32_t cols;
-  int32_t row_stride;  // In values.
+  int32_t row_stride;  // In values, or in bytes of FP4.
   ScaleLayout layout;
   ElementFormat format;
   bool colwise;
   bool transposed;
   bool unquantized;
+  Format block_format;  // Only a rowwise `b` may have another than MXFP8, and then it is FP4.
+
+  MXQ_HOST_DEVICE constexpr bool is_fp4() const { return block_format != Format::kMxfp8; }
+  MXQ_HOST_DEVICE constexpr bool is_nvfp4() const { return block_format == Format::kNvfp4; }
+  MXQ_HOST_DEVICE constexpr ScaleType scale_type() const {
+    return is_nvfp4() ? ScaleType::kE4M3 : ScaleType::kE8M0;
+  }
+
+  // The rowwise block of a line's value.
+  MXQ_HOST_DEVICE constexpr uint32_t BlockOf(uint32_t depth) const {
+    return is_nvfp4() ? depth / (kBlockSize / 2) : depth / kBlockSize;
+  }
 
   // Whether a line's values are a row apart in memory. If not, they adjoin.
   MXQ_HOST_DEVICE constexpr bool lines_run_down() const { return colwise && !transposed; }
@@ -54,12 +67,10 @@ struct ProductOperand {
               cols,
               group.rows};
     }
-    return {first,
-            unquantized ? nullptr : scales + group.RowwiseScalesOffset(layout, cols),
-            ScaleGrid::Rowwise(layout, group.rows, cols),
-            stride,
-            group.rows,
-            cols};
+    const ScaleGrid grid = ScaleGrid::Rowwise(layout, group.rows, is_nvfp4() ? 2 * cols : cols);
+    return {first,      unquantized ? nullptr : scales + group.FirstLine(layout) * grid.blocks(),
+            grid,       stride,
+            group.rows, cols};
   }
 };
 
@@ -68,7 +79,13 @@ struct ProductBand {
   Factor a;
   Factor b;
   int first_line;
-  int64_t group_offset;  // Of the group's [a.lines, b.lines] values in the product.
+  int64_t group_offset;       // Of the group's [a.lines, b.lines] values in the product.
+  const float* tensor_scale;  // That of `b`, if it has one.
+
+  // What each sum is multiplied by.
+  MXQ_HOST_DEVICE constexpr float factor() const {
+    return tensor_scale != nullptr ? *tensor_scale : 1;
+  }
 
   MXQ_HOST_DEVICE constexpr int64_t IndexOf(int a_line, int b_line) const {
     return group_offset + int64_t{a_line} * b.lines + b_line;
@@ -93,6 +110,7 @@ struct Product {
   // The bands before each group. Null if each group has as many lines of `a`. Bands past the last
   // group's have no rows.
   const int32_t* first_bands;
+  const float* tensor_scales;  // Those of `b`, or null.
 
   // Where each group has as many.
   MXQ_HOST_DEVICE constexpr int BandsPerGroup() const {
@@ -112,7 +130,8 @@ struct Product {
     return {.a = a.FactorOf(group),
             .b = b.FactorOf(b.GroupAt(place.group)),
             .first_line = place.first_line,
-            .group_offset = first_row * cols};
+            .group_offset = first_row * cols,
+            .tensor_scale = tensor_scales != nullptr ? tensor_scales + place.group : nullptr};
   }
 };
 

@@ -13,22 +13,20 @@ inline constexpr uint32_t kNanScale = 255;
 
 // Every rule takes the exponent of the block's largest magnitude after adding a constant to its
 // fp32 bits. The constant sets the mantissa at which the exponent steps up.
-MXQ_HOST_DEVICE constexpr uint32_t AddendOf(ScaleRule rule, Element element) {
-  const ElementFormat format = FormatOf(element);
+MXQ_HOST_DEVICE constexpr uint32_t AddendOf(ScaleRule rule, const ElementFormat& format) {
   const int spare_bits = kF32MantissaBits - format.mantissa_bits;
   switch (rule) {
     case ScaleRule::kRceil:  // Above the mantissa of the largest element.
       return ~(uint32_t{format.largest_code} << spare_bits) & 0x7FFFFF;
-    case ScaleRule::kFloor:
-      return 0;
     case ScaleRule::kCeil:
       return 0x7FFFFF;
     case ScaleRule::kEven:
       return 1U << (spare_bits - 1);
     case ScaleRule::kCompressedTensors:
       return 0x200000;
+    default:
+      return 0;
   }
-  return 0;
 }
 
 struct ScaleFormula {
@@ -43,8 +41,8 @@ struct ScaleFormula {
   }
 };
 
-MXQ_HOST_DEVICE constexpr ScaleFormula FormulaOf(ScaleRule rule, Element element) {
-  return {.addend = AddendOf(rule, element), .emax = FormatOf(element).emax};
+MXQ_HOST_DEVICE constexpr ScaleFormula FormulaOf(ScaleRule rule, const ElementFormat& format) {
+  return {.addend = AddendOf(rule, format), .emax = format.emax};
 }
 
 // The fp32 bits of 2^(scale - 127), which is subnormal for scale 0.

@@ -7,7 +7,7 @@
 
 namespace mxq {
 
-// A layout pads both sides of a group to a multiple of this many values.
+// A layout pads a group to a multiple of this many lines, and each line to a 32nd as many blocks.
 MXQ_HOST_DEVICE constexpr int PaddingOf(ScaleLayout layout) {
   if (layout == ScaleLayout::kCompact) return 1;
   return layout == ScaleLayout::kSwizzled ? 128 : 256;
@@ -60,12 +60,11 @@ class ScaleGrid {
                                       int64_t line_length, BlockShape block)
       : layout_(layout),
         colwise_(colwise),
-        lines_(CeilDiv(Pad(lines, layout), block.rows)),
-        blocks_(CeilDiv(Pad(line_length, layout), block.cols)) {}
+        lines_(CeilDiv(Pad(lines, PaddingOf(layout) - 1), block.rows)),
+        blocks_(Pad(CeilDiv(line_length, block.cols), (PaddingOf(layout) - 1) / kBlockSize)) {}
 
   // A mask, because a GPU has no instruction to divide by a variable.
-  MXQ_HOST_DEVICE static constexpr int64_t Pad(int64_t n, ScaleLayout layout) {
-    const int64_t mask = PaddingOf(layout) - 1;
+  MXQ_HOST_DEVICE static constexpr int64_t Pad(int64_t n, int64_t mask) {
     return (n + mask) & ~mask;
   }
 

@@ -12,7 +12,7 @@
 
 namespace mxq {
 
-// The values that share one scale in the MX formats, which the kernels are compiled for.
+// The values that share one scale in the MX formats.
 inline constexpr int kBlockSize = 32;
 
 // The values that share one scale, as they lie in the rowwise direction.
@@ -24,14 +24,22 @@ struct BlockShape {
 // The type of unquantized values.
 enum class Dtype : uint8_t { kBf16, kF16, kF32 };
 
-// The type of quantized values.
+// The type of quantized values of 8 bits.
 enum class Element : uint8_t { kE4M3, kE5M2, kE4M3Fnuz, kE5M2Fnuz };
 
-// The type of a block's scale.
-enum class ScaleType : uint8_t { kE8M0 };
+// The type of a byte that holds several quantized values.
+enum class Packing : uint8_t { kE2M1Pair };
 
-// How a block's largest magnitude becomes its scale.
-enum class ScaleRule : uint8_t { kRceil, kFloor, kCeil, kEven, kCompressedTensors };
+// The type of a block's scale.
+enum class ScaleType : uint8_t { kE8M0, kE4M3, kF32 };
+
+// How a block's scale is chosen.
+// clang-format off
+enum class ScaleRule : uint8_t {
+  kRceil, kFloor, kCeil, kEven, kCompressedTensors, kNearest, kSearch,
+  kOfFormat,  // Stands for the format's usual one, until a plan is made.
+};
+// clang-format on
 
 // Whether blocks run along rows or down columns.
 enum class Direction : uint8_t { kRowwise, kColwise, kBoth };

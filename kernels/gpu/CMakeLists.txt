@@ -4,6 +4,7 @@ set(CMAKE_UNITY_BUILD OFF) # Kernels take long to compile, and do so side by sid
 mxq_library(kernels SOURCES ${MXQ_KERNEL_SOURCES} ${MXQ_LAUNCH_SOURCES} PUBLIC mxq::plan)
 if(MXQ_HAS_CUDA)
   target_link_libraries(mxq_kernels PUBLIC CUDA::cudart_static)
+  set_source_files_properties(${MXQ_UNFUSED_SOURCES} PROPERTIES COMPILE_OPTIONS --fmad=false)
   set(with_wgmma tensor_cores/multiply_sheets.cu tensor_cores/on_chip.cu)
   target_sources(mxq_kernels PRIVATE tensor_cores/decode_sheets.cu ${with_wgmma})
   # Hopper's wgmma needs code of its own, which the driver prefers to that for plain sm_90.
@@ -17,4 +18,5 @@ else()
   set_source_files_properties(${MXQ_KERNEL_SOURCES} PROPERTIES
     LANGUAGE HIP
     COMPILE_OPTIONS "-fno-strict-aliasing;-Xarch_device;-Wframe-larger-than=0")
+  set_property(SOURCE ${MXQ_UNFUSED_SOURCES} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 endif()

@@ -120,12 +120,7 @@ __global__ void __launch_bounds__(QuantizeSharing<Meter>::kThreads)
     meter.template Measure<kType, Codec>(matrix.format, arguments.may_clip, values[step],
                                          Scales::Same(scale), codes);
   }
-  if constexpr (!std::is_same_v<Meter, NoMeter>) {
-    __shared__ typename Meter::template Board<QuantizeSharing<Meter>::kThreads> board;
-    board.Post(meter);
-    __syncthreads();
-    board.AddTo(out.statistics);
-  }
+  Report<QuantizeSharing<Meter>::kThreads>(meter, out.statistics);
 }
 
 template <Dtype kType, typename Codec, Rows kRows>

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
+#include "mxq/kernels/format/float_scale.h"
 #include "mxq/kernels/format/statistics.h"
 #include "mxq/kernels/gpu/encode.cuh"
 
@@ -13,6 +15,8 @@ struct NoMeter {
   template <Dtype kType, typename Codec>
   MXQ_DEVICE void Measure(const ElementFormat&, bool, const Values<kType>&, const Scales&,
                           const Codes&) {}
+
+  MXQ_DEVICE void MeasureUnder(ScaleFactors, float, const Floats&, const Floats&) {}
 
   template <int kThreads>
   struct Board {
@@ -50,6 +54,22 @@ class ErrorMeter {
     }
     if (!is_accurate || may_clip || HasZero(codes)) {
       totals_ = AddTheRest<kType, Codec>(totals_, format, !is_accurate, row, scales, codes);
+    }
+  }
+
+  // For a scale that is finite, and need be no power of two. The signs of `elements` do not count.
+  MXQ_DEVICE void MeasureUnder(ScaleFactors scale, float largest, const Floats& values,
+                               const Floats& elements) {
+#pragma unroll
+    for (int i = 0; i < kLaneValues; ++i) {
+      const float value = fabsf(values.at[i]);
+      const float decoded = fminf(fabsf(elements.at[i]) * scale.factor, LargestFinite(Dtype::kF32));
+      const float error = fabsf(value - decoded);
+      totals_.squares = fma(double{value}, double{value}, totals_.squares);
+      totals_.squared_errors = fma(double{error}, double{error}, totals_.squared_errors);
+      totals_.largest_error = fmaxf(totals_.largest_error, error);
+      totals_.counts += (value * scale.inverse > largest) * kOneClipped +
+                        (value != 0 && decoded == 0) * kOneFlushed;
     }
   }
 
@@ -155,5 +175,16 @@ class ErrorMeter::Board {
 
   Totals of_warps_[kWarps];
 };
+
+// For a kernel with one meter in each thread. All of its threads call this.
+template <int kThreads, typename Meter>
+MXQ_DEVICE void Report(const Meter& meter, DirectionStatistics* statistics) {
+  if constexpr (!std::is_same_v<Meter, NoMeter>) {
+    __shared__ typename Meter::template Board<kThreads> board;
+    board.Post(meter);
+    __syncthreads();
+    board.AddTo(statistics);
+  }
+}
 
 }  // namespace mxq::gpu

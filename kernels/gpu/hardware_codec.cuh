@@ -54,14 +54,20 @@ class InstructionCodec {
 struct HardwareCodec : std::conditional_t<kFp8Instructions == Fp8Instructions::kNone, IntegerCodec,
                                           InstructionCodec> {};
 
-// Calls `function` with the matrix's Dtype as a compile-time constant, and with its codec.
+// Calls `function` with `dtype` as a compile-time constant.
+template <typename Function>
+auto Dispatch(Dtype dtype, const Function& function) {
+  using enum Dtype;
+  if (dtype == kBf16) return function(std::integral_constant<Dtype, kBf16>());
+  if (dtype == kF16) return function(std::integral_constant<Dtype, kF16>());
+  return function(std::integral_constant<Dtype, kF32>());
+}
+
+// Likewise with the matrix's, and with its codec.
 template <typename Function>
 auto Dispatch(const Matrix& matrix, const Function& function) {
   const auto with_type = [&](auto codec) {
-    using enum Dtype;
-    if (matrix.dtype == kBf16) return function(std::integral_constant<Dtype, kBf16>(), codec);
-    if (matrix.dtype == kF16) return function(std::integral_constant<Dtype, kF16>(), codec);
-    return function(std::integral_constant<Dtype, kF32>(), codec);
+    return Dispatch(matrix.dtype, [&](auto type) { return function(type, codec); });
   };
   return matrix.hardware_codec ? with_type(HardwareCodec()) : with_type(IntegerCodec());
 }

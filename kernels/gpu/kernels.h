@@ -5,9 +5,11 @@
 #include <type_traits>
 
 #include "mxq/kernels/format/activation.h"
+#include "mxq/kernels/format/fp4_scale.h"
 #include "mxq/kernels/format/group.h"
 #include "mxq/kernels/format/product.h"
 #include "mxq/kernels/format/scale.h"
+#include "mxq/kernels/format/scale_places.h"
 #include "mxq/kernels/format/statistics.h"
 #include "mxq/kernels/format/tail.h"
 #include "mxq/kernels/gpu/runtime.h"
@@ -37,6 +39,7 @@ struct Work {
   Cut cut;
   GroupTable table;
   int64_t most_units;
+  StripShape strips;  // Where a unit is a row of those.
 };
 
 // One direction's results. Null if that direction is not wanted.
@@ -74,16 +77,32 @@ struct QuantizeArguments {
   QuantizedParts colwise;
   float* band_sums;      // Null without dbias.
   float* gradient_sums;  // Null without a gradient of the row weights.
+  // The rest is for other formats than MXFP8.
+  ScalePlaces places;
+  Fp4Scaler scaler;
+  FloatScaler float_scaler;
+  const float* tensor_scales;  // Null unless the format has them.
+  uint32_t* maxima;  // If set, the kernel only raises these fp32 bits, one for each group.
 };
 
 struct DequantizeArguments {
   Matrix matrix;
-  Work work;  // In strips of kBlockSize rows.
+  Work work;  // For MXFP8, in units of kBlockSize rows.
   bool colwise;
   bool transposed;
   Input data;
   const uint8_t* scales;
   void* values;
+  // The rest is for other formats than MXFP8.
+  ScalePlaces places;
+  ScaleType scale_type;
+  const float* tensor_scales;  // Null unless the format has them.
+};
+
+// One value for each group.
+struct MaximaArguments {
+  uint32_t* maxima;
+  int count;
 };
 
 struct PlacingArguments {
@@ -121,10 +140,24 @@ struct ComparisonArguments {
 Error QuantizeBlocks(const QuantizeArguments& arguments, Stream stream);
 Error DequantizeBlocks(const DequantizeArguments& arguments, Stream stream);
 
-// For all other plans. These need at least one value.
+// For all other plans in MXFP8. These need at least one value.
 Error QuantizeTiles(const QuantizeArguments& arguments, Stream stream);
 Error QuantizeGatedTiles(const QuantizeArguments& arguments, Stream stream);
 Error DequantizeTiles(const DequantizeArguments& arguments, Stream stream);
+
+// FP4 with free blocks, and any other. These need at least one value.
+Error QuantizeFp4Strips(const QuantizeArguments& arguments, Stream stream);
+Error QuantizeFp4Tiles(const QuantizeArguments& arguments, Stream stream);
+
+// Before and after either of those has looked for maxima.
+Error ClearMaxima(const MaximaArguments& arguments, Stream stream);
+Error MakeTensorScales(const MaximaArguments& arguments, Stream stream);
+
+// A unit is as tall as a block. It needs at least one scale.
+Error QuantizeFloatScaled(const QuantizeArguments& arguments, Stream stream);
+
+// Every format but MXFP8, in slots of 16 bytes of values. It needs at least one value.
+Error DequantizeStrips(const DequantizeArguments& arguments, Stream stream);
 
 // Calls `function` with whether the lines of `a`, and those of `b`, run down, as constants.
 template <typename Function>

@@ -27,7 +27,7 @@ struct Panel {
 
   // Threads take quads in the order of memory. Past an edge, values are zero.
   template <bool kRunDown>
-  MXQ_DEVICE void Decode(const Factor& factor, const ElementFormat& format, int first_line,
+  MXQ_DEVICE void Decode(const Factor& factor, const ProductOperand& operand, int first_line,
                          int block) {
     constexpr int kRowQuads = (kRunDown ? kLines : kBlockSize) / kQuad;
     const int first_row = kRunDown ? block * kBlockSize : first_line;
@@ -40,14 +40,17 @@ struct Panel {
       const int count = row < rows ? cols - col : 0;
       Values<Dtype::kF32, kQuad> values = {};
       const uint8_t* from = factor.data + (first_row + row) * factor.row_stride;
-      if (count > 0 && factor.scales == nullptr) {
+      if (!kRunDown && operand.is_fp4()) {
+        values =
+            DecodeFp4Run<Dtype::kF32, kQuad>(operand, factor, first_row + row, first_col + col);
+      } else if (count > 0 && factor.scales == nullptr) {
         using Halves = Values<Dtype::kBf16, kQuad>;
         const auto* halves = reinterpret_cast<const uint16_t*>(from) + first_col + col;
         values =
             Narrow<Dtype::kF32>(Widen<Dtype::kBf16, kQuad>(Halves::Load<false>(halves, count)));
       } else if (count > 0) {
         const auto codes = QuadDecoder::Codes::Load<false>(from + first_col + col, count);
-        values = QuadDecoder::Decode<IntegerCodec>(format, codes, [&](int i) -> uint32_t {
+        values = QuadDecoder::Decode<IntegerCodec>(operand.format, codes, [&](int i) -> uint32_t {
           const int line = kRunDown ? col + min(i, count - 1) : row;
           return factor.scales[factor.grid.Offset(first_line + line, block)];
         });
@@ -77,8 +80,8 @@ __global__ void __launch_bounds__(kThreads) MatmulKernel(const Product product) 
 
   FloatsOf<kQuad> sums[kThreadLines] = {};
   for (int block = 0; block < CeilDiv(band.a.depth, kBlockSize); ++block) {
-    a.Decode<kADown>(band.a, product.a.format, band.first_line, block);
-    b.Decode<kBDown>(band.b, product.b.format, first_b_line, block);
+    a.Decode<kADown>(band.a, product.a, band.first_line, block);
+    b.Decode<kBDown>(band.b, product.b, first_b_line, block);
     __syncthreads();
     if (has_sums) {
 #pragma unroll 8
@@ -94,7 +97,8 @@ __global__ void __launch_bounds__(kThreads) MatmulKernel(const Product product) 
   }
 #pragma unroll
   for (int i = 0; i < kThreadLines; ++i) {
-    StoreQuad(product, band, band.first_line + a_line + i, first_b_line + b_line, sums[i]);
+    StoreQuad(product, band, band.first_line + a_line + i, first_b_line + b_line, band.factor(),
+              sums[i]);
   }
 }
 

@@ -1,30 +1,27 @@
-// The kernel of every quantize mode that is not plain, from one read of the input.
+// The kernel of every MXFP8 mode that is not plain, from one read of the input.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
 #include "mxq/kernels/gpu/error_meter.cuh"
-#include "mxq/kernels/gpu/fusions.cuh"
 #include "mxq/kernels/gpu/hardware_codec.cuh"
 #include "mxq/kernels/gpu/kernels.h"
 #include "mxq/kernels/gpu/tile_codes.cuh"
 #include "mxq/kernels/gpu/tile_columns.cuh"
+#include "mxq/kernels/gpu/tile_loader.cuh"
 #include "mxq/kernels/gpu/tile_scales.cuh"
 
 namespace mxq::gpu {
 
 // What a kernel is compiled for. Direction, layout, element type, rule and activation are data.
 template <Dtype kType, typename Codec, FusedStep kStep, bool kAligned, typename Meter>
-class TileQuantizer {
+class TileQuantizer : TileLoader<kType, kStep, kAligned> {
+  using Loader = TileLoader<kType, kStep, kAligned>;
+  using Loader::arguments_, Loader::lane_, Loader::rows_, Loader::tile_;
+  using Loader::kHasSecond, Loader::kIsPaired, Loader::kParks;
+
   static constexpr bool kMeasures = !std::is_same_v<Meter, NoMeter>;
-  static constexpr bool kIsPaired = kStep == FusedStep::kPairedBackward;
-  static constexpr bool kHasSecond = kStep > FusedStep::kActivation;
-  // Whether a fusion's second runs wait in shared memory, so that all of them are in flight at
-  // once. That pays only with a third input.
-  static constexpr bool kParks =
-      (kIsPaired || kStep == FusedStep::kGatedBackward || kStep == FusedStep::kOssBackward) &&
-      kAligned && kType != Dtype::kF32;
   static constexpr bool kGathersColumns = kAligned && !kParks;  // The others have no room.
   static constexpr bool kHasInstructions = std::is_base_of_v<InstructionCodec, Codec>;
 
@@ -39,15 +36,15 @@ class TileQuantizer {
 
   // A row that starts anywhere is best read beside those that are a multiple of 8 away.
   MXQ_DEVICE TileQuantizer(const QuantizeArguments& arguments, const Tile& tile)
-      : arguments_(arguments), tile_(tile), lane_(tile, !kAligned || arguments.transposes) {}
+      : Loader(arguments, tile, /*keeps_runs=*/!kAligned || arguments.transposes) {}
 
   MXQ_DEVICE void Run() {
     if (threadIdx.x == 0) shared().tile = tile_;
     if (lane_.warp_is_idle()) {
-      if (has_dbias()) shared_sums() = {};
+      this->LoadNothing();
       for (Board& board : shared().boards) board.Post({});
     } else {
-      Load();
+      this->Load();
       QuantizeHalves();
     }
     AdmitNextKernel();
@@ -58,18 +55,14 @@ class TileQuantizer {
  private:
   using Board = typename Meter::template Board<kTileThreads>;
   using Row = Values<kType>;
-  using Reader = RowReader<kType, kAligned>;
   static constexpr int kHalves = kIsPaired ? 2 : 1;
 
-  struct Nothing {};
   struct Shared {
     Tile tile;  // Meanwhile it takes no registers.
     TileScales scales[kHalves];
     Board boards[2];
-    std::conditional_t<kParks, Row[kLaneRows][kTileThreads], Nothing> parked;
     std::conditional_t<kAligned, Nothing, TileCodes[2]> codes;
     std::conditional_t<kGathersColumns, TileColumns, Nothing> columns;
-    alignas(16) float lane_sums[kIsPaired ? 1 : kTileValues / kLaneRows];
   };
 
   static MXQ_DEVICE Shared& shared() {
@@ -79,89 +72,13 @@ class TileQuantizer {
 
   MXQ_DEVICE bool has_rowwise() const { return arguments_.rowwise.data != nullptr; }
   MXQ_DEVICE bool has_colwise() const { return arguments_.colwise.data != nullptr; }
-  MXQ_DEVICE bool has_dbias() const { return !kIsPaired && arguments_.band_sums != nullptr; }
   MXQ_DEVICE bool shares_data() const { return arguments_.colwise.data == arguments_.rowwise.data; }
-
-  MXQ_DEVICE Floats& shared_sums() const {
-    return reinterpret_cast<Floats&>(
-        shared().lane_sums[lane_.down() * tile_.shape.cols() + lane_.col()]);
-  }
-
-  static MXQ_DEVICE void Accumulate(const Floats& values, Floats& sums) {
-#pragma unroll
-    for (int i = 0; i < kLaneValues; ++i) sums.at[i] += values.at[i];
-  }
-
-  // Fills `rows_`, and for dbias, shares their column sums from before they were rounded.
-  MXQ_DEVICE void Load() {
-    Floats sums = {};
-    if constexpr (kStep != FusedStep::kNone) {
-      LoadFused(sums);
-    } else {
-      LoadPlain();
-      if (has_dbias())
-        lane_.ForEachStep([&](int step) { Accumulate(Widen<kType>(rows_[step]), sums); });
-    }
-    if (has_dbias()) shared_sums() = sums;
-  }
-
-  MXQ_DEVICE void LoadPlain() {
-    if (!kAligned && lane_.rows() >= kLaneRows && lane_.cols() >= kLaneValues) {
-#pragma unroll
-      for (int step = 0; step < kLaneRows; ++step) {
-        rows_[step] =
-            Row::LoadWhole(Reader{lane_, step}.Find(arguments_.values, lane_.tensor_col()));
-      }
-      return;
-    }
-#pragma unroll
-    for (int step = 0; step < kLaneRows; ++step)
-      rows_[step] = Reader{lane_, step}.Read(arguments_.values);
-  }
-
-  // Only a few rows of the inputs are in registers at a time, to leave room for more tiles.
-  MXQ_DEVICE void LoadFused(Floats& sums) {
-    using Inputs = Fused<kStep, kType, kAligned>;
-    constexpr int kRowBytes = sizeof(Row);
-    constexpr int kRuns = int{sizeof(Inputs)} / kRowBytes + (kHasSecond && !kParks ? 1 : 0);
-    constexpr int kAhead = 8 / kRuns;
-    Inputs ahead[kAhead];
-    Row seconds[kAhead];
-    const auto fetch = [&](int step) {
-      ahead[step % kAhead] = Inputs::Fetch(arguments_, Reader{lane_, step});
-      if constexpr (kHasSecond && !kParks)
-        seconds[step % kAhead] = Reader{lane_, step}.Read(Inputs::Second(arguments_, lane_));
-    };
-    const auto second = [&](int step) -> Row& {
-      if constexpr (kParks) return shared().parked[step][threadIdx.x];
-      return seconds[step % kAhead];
-    };
-#pragma unroll
-    for (int step = 0; step < kLaneRows; ++step) {
-      if (step < kAhead) fetch(step);
-      if constexpr (kParks)
-        Reader{lane_, step}.StartCopy(Inputs::Second(arguments_, lane_), second(step));
-    }
-    if (kParks) AwaitCopies();
-    lane_.ForEachStep([&](int step) {
-      Floats results = ahead[step % kAhead].Apply(arguments_, lane_, step, second(step));
-      if (step + kAhead < kLaneRows) fetch(step + kAhead);
-      // A weight that is not finite would spoil the zeros past the last column.
-      if (!kAligned)
-        results = EachValue([&](int i) { return i < lane_.cols() ? results.at[i] : 0; });
-      rows_[step] = Narrow<kType>(results);
-      if (has_dbias()) Accumulate(results, sums);
-    });
-  }
 
   MXQ_DEVICE void QuantizeHalves() {
 #pragma unroll 1
     for (int half = 0; half < kHalves; ++half) {
       if constexpr (kIsPaired) {
-        if (half == 1) {
-          lane_.MoveRight(HalfCols(arguments_));
-          lane_.ForEachStep([&](int step) { rows_[step] = shared().parked[step][threadIdx.x]; });
-        }
+        if (half == 1) this->MoveToSecondHalf();
       }
       // With the element type's width known, no row has a branch for it.
       if (ElementFormat format = arguments_.matrix.format;
@@ -214,7 +131,7 @@ class TileQuantizer {
     if constexpr (kAligned) {
       uint8_t* data = kColwise ? arguments_.colwise.data : arguments_.rowwise.data;
       codes.Store<true>(lane_.Find(data, tile_.band.cols, step, lane_.tensor_col()),
-                        lane_.ValuesIn<true>(step));
+                        lane_.template ValuesIn<true>(step));
     } else {
       shared().codes[kColwise].Put(tile_, lane_, step, codes);
     }
@@ -280,7 +197,7 @@ class TileQuantizer {
     if constexpr (kGathersColumns) {
       if (TileColumns::AreNeeded(tile, arguments_)) shared().columns.Store(tile, arguments_);
     }
-    if (has_dbias()) StoreBandSums(tile, shared().lane_sums);
+    this->StoreBandSums(tile);
     if (arguments_.report_errors && has_rowwise())
       shared().boards[0].AddTo(arguments_.rowwise.statistics);
     if (arguments_.report_errors && has_colwise())
@@ -291,35 +208,7 @@ class TileQuantizer {
       tile.first_col += HalfCols(arguments_);
     }
   }
-
-  MXQ_DEVICE void StoreBandSums(const Tile& tile, const float* lane_sums) const {
-    const Band& band = tile.band;
-    float* const to = arguments_.band_sums + tile.first_col +
-                      int64_t{band.group.first_band + band.first_row / kBandRows} * band.cols;
-    for (int col = threadIdx.x; col < tile.cols; col += kTileThreads) {
-      float sum = 0;
-      for (int i = 0; i < tile.shape.threads_down(); ++i)
-        sum += lane_sums[i * tile.shape.cols() + col];
-      to[col] = sum;
-    }
-  }
-
-  const QuantizeArguments& arguments_;
-  const Tile& tile_;
-  Lane lane_;
-  Row rows_[kLaneRows];
 };
-
-template <typename Quantizer>
-__global__ void MXQ_OCCUPANCY(kTileThreads, Quantizer::ResidentTiles())
-    QuantizeTileKernel(const QuantizeArguments arguments) {
-  AwaitEarlierKernels();
-  const GroupTable& table = arguments.work.table;
-  if (table.groups != nullptr && static_cast<int>(blockIdx.x) >= table.first_units[table.count])
-    return;
-  const Tile tile = Tile::Find(arguments.matrix, arguments.work);
-  Quantizer(arguments, tile).Run();
-}
 
 template <Dtype kType, typename Codec, FusedStep kStep, bool kAligned, typename Meter>
 Error LaunchTiles(const QuantizeArguments& arguments, Stream stream) {

@@ -24,10 +24,12 @@ MXQ_DEVICE void StoreQuadAs(void* values, int64_t index, int count, const Floats
   }
 }
 
-// Leaves out what is past the edges of the band's group.
+// Leaves out what is past the edges of the band's group. `factor` is the band's.
 MXQ_DEVICE void StoreQuad(const Product& product, const ProductBand& band, int a_line, int b_line,
-                          const FloatsOf<kQuad>& sums) {
+                          float factor, FloatsOf<kQuad> sums) {
   if (a_line >= band.a.lines) return;
+#pragma unroll
+  for (float& sum : sums.at) sum *= factor;
   const int64_t index = band.IndexOf(a_line, b_line);
   if (product.dtype == Dtype::kF32) {
     StoreQuadAs<Dtype::kF32>(product.values, index, band.b.lines - b_line, sums);

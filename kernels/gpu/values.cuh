@@ -61,6 +61,13 @@ MXQ_DEVICE Values<kType, kCount> Narrow(const FloatsOf<kCount>& floats) {
   return values;
 }
 
+// The largest of what the warp's threads have.
+MXQ_DEVICE uint32_t LargestOfWarp(uint32_t value) {
+#pragma unroll
+  for (int lanes = 1; lanes < kWarpLanes; lanes *= 2) value = max(value, ShuffleXor(value, lanes));
+  return value;
+}
+
 // Turns eight rows of eight codes into their columns.
 MXQ_DEVICE void Transpose(Codes (&codes)[kLaneValues]) {
   Codes columns[kLaneValues];
@@ -90,16 +97,16 @@ MXQ_DEVICE uint32_t Larger(uint32_t a, uint32_t b) {
 }
 
 // The fp32 bits, with any sign, of the largest magnitude in a rowwise block, for each of its
-// threads.
+// `block_lanes` threads.
 template <Dtype kType>
-MXQ_DEVICE uint32_t LargestOfBlock(const Values<kType>& values) {
+MXQ_DEVICE uint32_t LargestOfBlock(const Values<kType>& values, int block_lanes = kBlockLanes) {
   uint32_t largest = values.word[0];
 #pragma unroll
   for (int i = 1; i < kLaneValues * SizeOf(kType) / 4; ++i)
     largest = Larger<kType>(largest, values.word[i]);
 #pragma unroll
   for (int lanes = 1; lanes < kBlockLanes; lanes *= 2) {
-    largest = Larger<kType>(largest, ShuffleXor(largest, lanes));
+    if (lanes < block_lanes) largest = Larger<kType>(largest, ShuffleXor(largest, lanes));
   }
   if constexpr (kType == Dtype::kF32) return largest;
   largest = Larger<kType>(largest, PickBytes<2, 3, 0, 1>(largest, 0));

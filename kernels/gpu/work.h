@@ -35,6 +35,33 @@ struct TileShape {
   int height;  // It has room for kLaneRows << height rows.
 };
 
+// A strip is some whole rows of a group, or part of one row. It has up to kSlots slots, each of a
+// few values, of which a thread takes one at each step.
+struct StripShape {
+  static constexpr int kThreads = 256;
+  static constexpr int kSteps = 4;
+  static constexpr int kSlots = kThreads * kSteps;
+
+  // Each row starts a block of its own.
+  static constexpr StripShape For(int64_t cols, int slot_values) {
+    const int64_t blocks = CeilDiv(cols > 0 ? cols : 1, kBlockSize);
+    const int block_slots = kBlockSize / slot_values;
+    const int64_t across = CeilDiv(blocks * block_slots, kSlots);
+    const auto row_slots = static_cast<uint32_t>(CeilDiv(blocks, across) * block_slots);
+    return {static_cast<int>(kSlots / row_slots), static_cast<uint32_t>(across), row_slots,
+            CeilDiv(kOne, row_slots)};
+  }
+
+  MXQ_HOST_DEVICE constexpr uint32_t RowOf(uint32_t slot) const { return slot * reciprocal / kOne; }
+
+  static constexpr uint32_t kOne = kSlots * kSlots;  // Fine enough for RowOf to be exact.
+
+  int rows;
+  uint32_t across;  // The strips of a row.
+  uint32_t row_slots;
+  uint32_t reciprocal;  // Of that.
+};
+
 // A unit is `rows` rows of a group, or if that is zero, a tile.
 struct Cut {
   // Tiles cover the layout's padding too, so that some tile writes every scale byte.
@@ -59,6 +86,16 @@ struct Cut {
 
 // In device memory. Each array has one more entry than there are groups, with their totals.
 struct GroupTable {
+  // A launch may have more units than the groups turn out to.
+  MXQ_HOST_DEVICE constexpr bool Lacks(int unit) const {
+    return groups != nullptr && unit >= first_units[count];
+  }
+
+  MXQ_HOST_DEVICE constexpr int GroupOf(int unit) const {
+    if (groups == nullptr) return 0;
+    return FindGroup(count + 1, unit, [this](int i) { return first_units[i]; });
+  }
+
   Group* groups;  // Null if there is one group, which has every row.
   int32_t* first_units;
   int32_t count;
@@ -68,7 +105,7 @@ struct GroupTable {
 struct Unit {
   MXQ_HOST_DEVICE static constexpr Unit Find(const GroupTable& table, int64_t all_rows, int unit) {
     if (table.groups == nullptr) return {{.rows = static_cast<int32_t>(all_rows)}, unit};
-    const int group = FindGroup(table.count + 1, unit, [&](int i) { return table.first_units[i]; });
+    const int group = table.GroupOf(unit);
     return {table.groups[group], unit - table.first_units[group]};
   }
 

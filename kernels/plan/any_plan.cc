@@ -6,6 +6,7 @@ AnyPlan::AnyPlan(const Plan& plan)
     : plan_(&plan),
       input_count_(plan.inputs().size()),
       workspace_bytes_(plan.workspace_bytes()),
+      format_(plan.encoding().format),
       has_statistics_(plan.operation() == Operation::kQuantize || plan.has_device_groups()) {
   for (const Part part : plan.inputs()) operands_[count_++] = OperandOf(plan, part);
   for (const Part part : plan.outputs()) operands_[count_++] = OperandOf(plan, part);
@@ -15,6 +16,7 @@ AnyPlan::AnyPlan(const MatmulPlan& plan)
     : plan_(&plan),
       input_count_(plan.inputs().size()),
       workspace_bytes_(plan.workspace_bytes()),
+      format_(plan.b().encoding().format),
       has_statistics_(plan.has_device_groups()),
       multiply_adds_(plan.multiply_adds()) {
   for (const MatmulInput input : plan.inputs()) operands_[count_++] = OperandOf(plan, input);
@@ -47,7 +49,7 @@ MatmulBuffers AnyPlan::Bind(const MatmulPlan& plan, const AnyBuffers& buffers) {
     at[input] = buffers.operands[next++];
   }
   return {.a = {at.a_data, at.a_scales, strides.a_data},
-          .b = {at.b_data, at.b_scales, strides.b_data},
+          .b = {at.b_data, at.b_scales, strides.b_data, at.b_tensor_scales},
           .product = buffers.operands[next],
           .workspace = buffers.workspace,
           .groups = at.groups,

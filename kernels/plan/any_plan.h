@@ -43,6 +43,8 @@ class AnyPlan {
   int64_t workspace_bytes() const { return workspace_bytes_; }
   int64_t total_bytes() const { return BytesOf(operands()) + workspace_bytes_; }
 
+  Format format() const { return format_; }  // Of a matmul, that of `b`.
+
   bool has_statistics() const { return has_statistics_; }
 
   // If so, its time follows its multiply-adds. Otherwise it follows its bytes, and they are zero.
@@ -65,6 +67,7 @@ class AnyPlan {
   size_t count_ = 0;
   size_t input_count_;
   int64_t workspace_bytes_;
+  Format format_;
   bool has_statistics_ = false;
   double multiply_adds_ = 0;
 };

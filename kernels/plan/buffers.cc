@@ -41,8 +41,9 @@ absl::Status CheckBuffers(const Plan& plan, const Buffers& buffers) {
 }
 
 absl::Status CheckBuffers(const MatmulPlan& plan, const MatmulBuffers& buffers) {
-  const PerMatmulInput<const void*> inputs = {buffers.a.data, buffers.a.scales, buffers.b.data,
-                                              buffers.b.scales, buffers.groups};
+  const PerMatmulInput<const void*> inputs = {buffers.a.data, buffers.a.scales,
+                                              buffers.b.data, buffers.b.scales,
+                                              buffers.groups, buffers.b.tensor_scales};
   for (const MatmulInput input : plan.inputs()) {
     MXQ_RETURN_IF_ERROR(OperandOf(plan, input).CheckBuffer(inputs[input]));
   }

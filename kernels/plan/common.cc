@@ -13,7 +13,6 @@ std::string ShapeText(const std::vector<int64_t>& shape) {
 
 std::vector<Group> PlaceGroups(const Encoding& encoding) {
   const ScaleLayout layout = encoding.scale_layout;
-  const BlockShape block = BlockFormatOf(encoding.format).block;
   std::vector<Group> groups;
   groups.reserve(encoding.group_rows.size());
   Group next{};
@@ -22,8 +21,7 @@ std::vector<Group> PlaceGroups(const Encoding& encoding) {
     groups.push_back(next);
     next.first_row += next.rows;
     next.first_band += static_cast<int32_t>(BandCount(layout, rows));
-    next.first_block_row +=
-        static_cast<int32_t>(ScaleGrid::Colwise(layout, rows, 0, block).blocks());
+    next.first_block_row += static_cast<int32_t>(ScaleGrid::Colwise(layout, rows, 0).blocks());
   }
   return groups;
 }

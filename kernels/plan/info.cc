@@ -32,6 +32,7 @@ ServerInfo DescribeBuild(std::vector<DeviceInfo> devices) {
                      .features = {"operation:quantize", "operation:dequantize", "operation:matmul",
                                   "encoding:transpose_colwise", "encoding:device_groups",
                                   "fusion:row_weights", "matmul:mixed", "matmul:a_unquantized"}};
+  AddFeatures<Format>("format", info.features);
   AddFeatures<Dtype>("dtype", info.features);
   AddFeatures<Element>("element", info.features);
   AddFeatures<ScaleRule>("rule", info.features);

@@ -17,7 +17,8 @@ int64_t RowsOf(const OperandPlan& operand, size_t group) {
 
 int64_t OperandBytes(const OperandPlan& operand, int64_t rows) {
   return operand.parts().GroupBytes(operand.data_part(), rows) +
-         operand.parts().GroupBytes(operand.scales_part(), rows);
+         operand.parts().GroupBytes(operand.scales_part(), rows) +
+         operand.parts().GroupBytes(Part::kTensorScales, rows);
 }
 
 Encoding PieceOf(const OperandPlan& operand, std::vector<int64_t> group_rows) {

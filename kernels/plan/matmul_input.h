@@ -24,6 +24,7 @@ struct PerMatmulInput {
   T b_data{};
   T b_scales{};
   T groups{};
+  T b_tensor_scales{};
 
   constexpr T& operator[](MatmulInput input) { return this->*Member(input); }
   constexpr const T& operator[](MatmulInput input) const { return this->*Member(input); }
@@ -31,8 +32,9 @@ struct PerMatmulInput {
  private:
   static constexpr auto Member(MatmulInput input) {
     using Self = PerMatmulInput;
-    return std::array{&Self::a_data, &Self::a_scales, &Self::b_data, &Self::b_scales,
-                      &Self::groups}[static_cast<size_t>(input)];
+    return std::array{
+        &Self::a_data,   &Self::a_scales, &Self::b_data,
+        &Self::b_scales, &Self::groups,   &Self::b_tensor_scales}[static_cast<size_t>(input)];
   }
 };
 

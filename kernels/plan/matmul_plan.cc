@@ -93,7 +93,8 @@ ProductOperand BindOperand(const OperandPlan& operand, const OperandBuffers& buf
           .format = FormatOf(operand.encoding().element),
           .colwise = operand.encoding().direction == Direction::kColwise,
           .transposed = operand.encoding().transpose_colwise,
-          .unquantized = operand.unquantized()};
+          .unquantized = operand.unquantized(),
+          .block_format = operand.encoding().format};
 }
 
 }  // namespace
@@ -129,6 +130,11 @@ absl::StatusOr<MatmulPlan> MatmulPlan::Create(MatmulSpec spec) {
   MXQ_ASSIGN_OR_RETURN(OperandPlan a,
                        OperandPlan::Create("a", std::move(spec.a), spec.a_unquantized));
   MXQ_ASSIGN_OR_RETURN(OperandPlan b, OperandPlan::Create("b", std::move(spec.b)));
+  if (a.encoding().format != Format::kMxfp8 || b.parts().format().has_float_scales()) {
+    return InvalidArgument(
+        "matmul is not offered with %s by %s; a may be mxfp8 or bf16, and b mxfp8, mxfp4 or nvfp4",
+        a.unquantized() ? "bf16" : NameOf(a.encoding().format), NameOf(b.encoding().format));
+  }
   absl::StatusOr<Plan> product = PlanProduct(a, b, spec.dtype);
   if (product.ok()) return MatmulPlan(std::move(a), std::move(b), *std::move(product));
   return WithContext(product.status(),
@@ -141,12 +147,13 @@ MatmulPlan::MatmulPlan(OperandPlan a, OperandPlan b, Plan product)
   using enum MatmulInput;
   inputs_ = {kAData, kAScales, kBData, kBScales};
   if (a_.unquantized()) std::erase(inputs_, kAScales);
+  if (b_.parts().Reads(Part::kTensorScales)) inputs_.push_back(kBTensorScales);
   if (has_device_groups()) inputs_.push_back(kAGroups);
 }
 
 int64_t MatmulPlan::input_bytes() const {
   return a_.data_bytes() + a_.scales_bytes() + b_.data_bytes() + b_.scales_bytes() +
-         a_.parts().bytes(Part::kGroups);
+         a_.parts().bytes(Part::kGroups) + b_.parts().bytes(Part::kTensorScales);
 }
 
 int64_t MatmulPlan::workspace_bytes() const {
@@ -164,7 +171,10 @@ Product MatmulPlan::Bind(const MatmulBuffers& buffers) const {
           .group_count = static_cast<int32_t>(group_count()),
           .cols = static_cast<int32_t>(product_.cols()),
           .dtype = dtype(),
-          .values = buffers.product};
+          .values = buffers.product,
+          .tensor_scales = b_.parts().Reads(Part::kTensorScales)
+                               ? static_cast<const float*>(buffers.b.tensor_scales)
+                               : nullptr};
 }
 
 }  // namespace mxq

@@ -21,6 +21,8 @@ namespace mxq {
 //   mixed    `a` [M, N] is rowwise, and `b` [G * N, K] is colwise, in groups as for rowwise. Each
 //            group of `a` times its group of `b` gives [M, K].
 //
+// Operands are MXFP8, but a rowwise `b` may also be MXFP4 or NVFP4.
+//
 // `a` may have device groups, which a colwise `a` shares with `b`. Rows of the product past the
 // last group are zero.
 struct MatmulSpec {
@@ -33,13 +35,14 @@ struct MatmulSpec {
   bool operator==(const MatmulSpec&) const = default;
 };
 
-enum class MatmulInput : uint8_t { kAData, kAScales, kBData, kBScales, kAGroups };
+enum class MatmulInput : uint8_t { kAData, kAScales, kBData, kBScales, kAGroups, kBTensorScales };
 
 // One operand's parts in the spec's direction, at any address. 16-byte alignment is fastest.
 struct OperandBuffers {
   const void* data = nullptr;
   const void* scales = nullptr;
-  int64_t row_stride = 0;  // Of the data, as in Buffers.
+  int64_t row_stride = 0;               // Of the data, as in Buffers.
+  const void* tensor_scales = nullptr;  // Of NVFP4.
 };
 
 // All on the device that runs the plan. The product, the workspace and the scratch may hold

@@ -22,13 +22,15 @@ enum class Part : uint8_t {
   kRowWeights,          // f32, one for each row.
   kRowWeightsGradient,  // Likewise.
   kGroups,              // See DeviceGroups.
+  kTensorScales,        // f32, one for each group.
+  kMaxima,              // Likewise: the largest finite magnitude.
 };
 
 inline constexpr std::array kAllParts = {
     Part::kValues,        Part::kActivationInput, Part::kRowwiseData,
     Part::kRowwiseScales, Part::kColwiseData,     Part::kColwiseScales,
     Part::kDbias,         Part::kRowWeights,      Part::kRowWeightsGradient,
-    Part::kGroups};
+    Part::kGroups,        Part::kTensorScales,    Part::kMaxima};
 
 constexpr bool IsData(Part part) {
   return part == Part::kRowwiseData || part == Part::kColwiseData;
@@ -36,6 +38,12 @@ constexpr bool IsData(Part part) {
 
 constexpr bool IsScales(Part part) {
   return part == Part::kRowwiseScales || part == Part::kColwiseScales;
+}
+
+// Whether a group has as much of it whatever its rows.
+constexpr bool IsOfGroups(Part part) {
+  return part == Part::kDbias || part == Part::kGroups || part == Part::kTensorScales ||
+         part == Part::kMaxima;
 }
 
 // Whether it has a value for each column of each row, and so may have a row stride.

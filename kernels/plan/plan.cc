@@ -12,48 +12,16 @@
 #include "mxq/kernels/plan/common.h"
 #include "mxq/kernels/plan/names.h"
 #include "mxq/kernels/plan/operand.h"
+#include "mxq/kernels/plan/options.h"
 
 namespace mxq {
 namespace {
 
-bool IsPlain(const QuantizeSpec& spec) {
-  return BlockFormatOf(spec.encoding.format).block.rows == 1 &&
+bool HasFreeBlocks(const QuantizeSpec& spec) {
+  return !BlockFormatOf(spec.encoding.format).has_float_scales() &&
          spec.encoding.direction == Direction::kRowwise &&
          spec.encoding.scale_layout == ScaleLayout::kCompact && spec.fusion == Fusion{} &&
          spec.block == ScaleBlock::k1x32 && spec.encoding.device_groups.count == 0;
-}
-
-template <typename Enum>
-absl::Status CheckKnown(Enum value) {
-  if (IsKnown(value)) return absl::OkStatus();
-  return UnknownValue<Enum>(std::to_string(static_cast<int>(value)));
-}
-
-absl::Status CheckOptions(const QuantizeSpec& spec) {
-  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.format));
-  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.element));
-  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.direction));
-  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.scale_layout));
-  MXQ_RETURN_IF_ERROR(CheckKnown(spec.dtype));
-  MXQ_RETURN_IF_ERROR(CheckKnown(spec.rule));
-  MXQ_RETURN_IF_ERROR(CheckKnown(spec.fusion.activation));
-  MXQ_RETURN_IF_ERROR(CheckKnown(spec.block));
-  MXQ_RETURN_IF_ERROR(CheckKnown(spec.encoding.device_groups.type));
-  if (spec.rule == ScaleRule::kCompressedTensors && spec.encoding.element != Element::kE4M3) {
-    return InvalidArgument("the scale rule compressed-tensors is defined for e4m3 only, not %s",
-                           NameOf(spec.encoding.element));
-  }
-  if (spec.fusion.backward && spec.fusion.activation == Activation::kNone) {
-    return InvalidArgument("a backward fusion needs an activation");
-  }
-  if (spec.fusion.row_weights && !IsGated(spec.fusion.activation)) {
-    return InvalidArgument("row weights need a gated activation, not %s",
-                           NameOf(spec.fusion.activation));
-  }
-  if (spec.encoding.transpose_colwise && !HasColwise(spec.encoding.direction)) {
-    return InvalidArgument("there is no colwise data to transpose; the direction is rowwise");
-  }
-  return absl::OkStatus();
 }
 
 int64_t FoldedRows(const std::vector<int64_t>& shape) {
@@ -104,12 +72,17 @@ absl::Status OddColumns(const Fusion& fusion, int64_t cols) {
                          cols);
 }
 
-absl::Status CheckTiledLimits(int64_t rows, int64_t cols) {
-  if (rows <= kMaxTiledRows && cols <= kMaxTiledCols) return absl::OkStatus();
+absl::Status CheckSides(const QuantizeSpec& spec, int64_t rows, int64_t cols) {
+  const Format format = spec.encoding.format;
+  const bool is_free = HasFreeBlocks(spec);
+  if (is_free && format == Format::kMxfp8) return absl::OkStatus();
+  const int64_t most_cols = is_free ? kMaxFp4Cols : kMaxTiledCols;
+  if (rows <= kMaxTiledRows && cols <= most_cols) return absl::OkStatus();
+  const bool is_formats_own = is_free || BlockFormatOf(format).has_float_scales();
   return InvalidArgument(
-      "%d rows by %d columns is too large for colwise blocks, padded scales or fusions; the "
-      "limits are %d rows and %d columns",
-      rows, cols, kMaxTiledRows, kMaxTiledCols);
+      "%d rows by %d columns is too large for %s; the limits are %d rows and %d columns", rows,
+      cols, is_formats_own ? NameOf(format) : "colwise blocks, padded scales or fusions",
+      kMaxTiledRows, most_cols);
 }
 
 }  // namespace
@@ -137,7 +110,7 @@ absl::StatusOr<Plan> Plan::Create(DequantizeSpec spec) {
 
 absl::StatusOr<Plan> Plan::Create(Operation operation, QuantizeSpec spec) {
   Encoding& encoding = spec.encoding;
-  MXQ_RETURN_IF_ERROR(CheckOptions(spec));
+  MXQ_RETURN_IF_ERROR(ResolveOptions(spec));
   MXQ_ASSIGN_OR_RETURN(const int64_t rows, CountRows(encoding.shape));
   if (encoding.device_groups.count == 0) {
     encoding.device_groups = {};
@@ -147,7 +120,7 @@ absl::StatusOr<Plan> Plan::Create(Operation operation, QuantizeSpec spec) {
   if (IsGated(spec.fusion.activation) && spec.fusion.backward && encoding.shape.back() % 2 != 0) {
     return OddColumns(spec.fusion, encoding.shape.back());
   }
-  if (!IsPlain(spec)) MXQ_RETURN_IF_ERROR(CheckTiledLimits(rows, encoding.shape.back()));
+  MXQ_RETURN_IF_ERROR(CheckSides(spec, rows, encoding.shape.back()));
   return Plan(operation, std::move(spec));
 }
 
@@ -182,6 +155,13 @@ void Plan::ListParts() {
     outputs_.push_back(Part::kRowWeightsGradient);
   }
   if (operation_ == Operation::kDequantize) std::swap(inputs_, outputs_);
+  if (spec_.tensor_scales == TensorScales::kMaxima) {
+    outputs_ = {Part::kMaxima};
+  } else if (format().has_tensor_scales()) {
+    const bool finds =
+        operation_ == Operation::kQuantize && spec_.tensor_scales == TensorScales::kFound;
+    (finds ? outputs_ : inputs_).push_back(Part::kTensorScales);
+  }
   if (has_device_groups()) inputs_.push_back(Part::kGroups);
 }
 
@@ -189,7 +169,10 @@ int64_t Plan::group_count() const {
   return std::max(std::ssize(encoding().group_rows), encoding().device_groups.count);
 }
 
-bool Plan::plain() const { return IsPlain(spec_); }
+bool Plan::has_free_blocks() const { return HasFreeBlocks(spec_); }
+
+bool Plan::Reads(Part part) const { return absl::c_linear_search(inputs_, part); }
+bool Plan::Writes(Part part) const { return absl::c_linear_search(outputs_, part); }
 
 int64_t Plan::input_bytes() const {
   return absl::c_accumulate(inputs_, int64_t{0}, [&](int64_t n, Part p) { return n + bytes(p); });
@@ -204,6 +187,7 @@ absl::Status Plan::CheckBytes(Part part, int64_t actual) const {
 }
 
 ValueType Plan::type(Part part) const {
+  if (IsData(part) && format().is_fp4()) return Packing::kE2M1Pair;
   if (IsData(part)) return encoding().element;
   if (IsScales(part)) return format().scale;
   if (part == Part::kGroups) return encoding().device_groups.type;
@@ -211,15 +195,15 @@ ValueType Plan::type(Part part) const {
 }
 
 int Plan::value_bits(Part part) const {
-  if (IsData(part)) return format().element_bits;
+  if (IsData(part)) return CHAR_BIT;
   if (part == Part::kGroups) return CHAR_BIT * SizeOf(encoding().device_groups.type);
   return IsScales(part) ? format().scale_bits : CHAR_BIT * SizeOf(std::get<Dtype>(type(part)));
 }
 
 std::vector<int64_t> Plan::shape(Part part) const {
   std::vector<int64_t> shape = encoding().shape;
-  if (part == Part::kGroups) return {group_count()};
   if (part == Part::kDbias) return {group_count(), cols()};
+  if (IsOfGroups(part)) return {group_count()};
   if (part == Part::kColwiseData && encoding().transpose_colwise) return {cols(), rows()};
   if (!IsScales(part)) {
     shape.pop_back();
@@ -231,7 +215,7 @@ std::vector<int64_t> Plan::shape(Part part) const {
   }
   auto [height, width] = format().block;
   if (part == Part::kColwiseScales) std::swap(height, width);
-  shape.back() = CeilDiv(cols(), width);
+  shape.back() = width == kWholeRow ? 1 : CeilDiv(cols(), width);
   if (height == 1) return shape;
   int64_t lines = has_device_groups() ? MostPaddedRows(rows_, group_count(), height) / height : 0;
   for (const int64_t rows : encoding().group_rows) lines += CeilDiv(rows, height);
@@ -240,27 +224,27 @@ std::vector<int64_t> Plan::shape(Part part) const {
 
 int64_t Plan::cols(Part part) const {
   if (part == Part::kColwiseData && encoding().transpose_colwise) return rows();
+  if (IsData(part)) return CeilDiv(cols() * format().element_bits, CHAR_BIT);
   if (part != Part::kValues || !IsGated(spec_.fusion.activation)) return cols();
   return spec_.fusion.backward ? cols() / 2 : cols() * 2;
 }
 
 int64_t Plan::GroupValues(Part part, int64_t rows) const {
-  if (part == Part::kGroups) return 1;
-  if (part == Part::kDbias) return cols();
-  if (IsMatrix(part)) return rows * (IsData(part) ? cols() : cols(part));
-  if (!IsScales(part)) return rows;
+  if (IsOfGroups(part)) return part == Part::kDbias ? cols() : 1;
+  if (IsMatrix(part)) return rows * (part == Part::kColwiseData ? cols() : cols(part));
+  if (!IsScales(part) || format().block.cols == kWholeRow) return rows;
   const auto grid = part == Part::kRowwiseScales ? ScaleGrid::Rowwise : ScaleGrid::Colwise;
   return grid(encoding().scale_layout, rows, cols(), format().block).count();
 }
 
 int64_t Plan::GroupBytes(Part part, int64_t rows) const {
-  if (!absl::c_linear_search(inputs_, part) && !absl::c_linear_search(outputs_, part)) return 0;
-  return CeilDiv(GroupValues(part, rows) * value_bits(part), CHAR_BIT);
+  return Reads(part) || Writes(part) ? GroupValues(part, rows) * (value_bits(part) / CHAR_BIT) : 0;
 }
 
 int64_t Plan::MostBytes(Part part) const {
-  if (part == Part::kGroups || part == Part::kDbias) return group_count() * GroupBytes(part, 0);
+  if (IsOfGroups(part)) return group_count() * GroupBytes(part, 0);
   int64_t step = IsScales(part) ? PaddingOf(encoding().scale_layout) : 1;
+  if (part == Part::kRowwiseScales) step = std::max(step, format().block.rows);
   if (part == Part::kColwiseScales) step = std::max(step, format().block.cols);
   return GroupBytes(part, MostPaddedRows(rows_, group_count(), step));
 }
@@ -301,7 +285,14 @@ Plan Plan::ForPiece(std::vector<int64_t> group_rows, int64_t cols) const {
            .rule = spec_.rule,
            .fusion = spec_.fusion,
            .report_errors = spec_.report_errors,
-           .block = spec_.block}};
+           .block = spec_.block,
+           .tensor_scales = spec_.tensor_scales}};
+}
+
+Plan Plan::With(TensorScales source) const {
+  QuantizeSpec spec = spec_;
+  spec.tensor_scales = source;
+  return {operation_, std::move(spec)};
 }
 
 }  // namespace mxq

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "mxq/kernels/format/group.h"
+#include "mxq/kernels/format/scale_places.h"
 #include "mxq/kernels/plan/part.h"
 #include "mxq/kernels/plan/spec.h"
 
@@ -17,9 +18,10 @@ inline constexpr int kMaxRank = 32;
 inline constexpr int64_t kMaxValues = int64_t{1} << 48;
 inline constexpr int64_t kMaxGroups = 65536;
 inline constexpr int64_t kMaxRowStride = INT32_MAX;
-// These two bind only plans that are not plain, and matmuls.
+// These two bind matmuls, and plans that are not plain. FP4 with free blocks has the third instead.
 inline constexpr int64_t kMaxTiledRows = int64_t{1} << 30;
 inline constexpr int64_t kMaxTiledCols = int64_t{1} << 20;
+inline constexpr int64_t kMaxFp4Cols = int64_t{1} << 35;
 
 // The shape of what `fusion` makes of values of this shape.
 absl::StatusOr<std::vector<int64_t>> ShapeAfter(const Fusion& fusion, std::vector<int64_t> shape);
@@ -27,7 +29,7 @@ absl::StatusOr<std::vector<int64_t>> ShapeAfter(const Fusion& fusion, std::vecto
 enum class Operation : uint8_t { kQuantize, kDequantize };
 
 // What each value of a part is.
-using ValueType = std::variant<Dtype, Element, ScaleType, IndexType>;
+using ValueType = std::variant<Dtype, Element, ScaleType, IndexType, Packing>;
 
 // A GPU describes each group, and then their totals, in this much of the workspace.
 inline constexpr int64_t kTableBytesPerGroup = 2 * sizeof(Group);
@@ -58,7 +60,7 @@ class Plan {
   int64_t cols() const { return encoding().shape.back(); }
 
   // Quantize reads values, then any activation input and row weights. Dequantize reads data, then
-  // scales. Device groups come last.
+  // scales. Any tensor scales follow, and device groups come last.
   std::span<const Part> inputs() const { return inputs_; }
   std::span<const Part> outputs() const { return outputs_; }
 
@@ -74,8 +76,13 @@ class Plan {
 
   // Internal from here on: for mxq's own layers, and free to change.
 
-  // Rowwise, compact and unfused: blocks are independent, and groups change no byte.
-  bool plain() const;
+  // Rowwise, compact and unfused, in short blocks: its rows can be cut at any of those.
+  bool has_free_blocks() const;
+  // That in MXFP8, where groups then change no byte.
+  bool plain() const { return has_free_blocks() && encoding().format == Format::kMxfp8; }
+
+  bool Reads(Part part) const;
+  bool Writes(Part part) const;
 
   // Whether its parts are those of its pieces, one after the other.
   bool can_be_cut() const { return !has_device_groups() && !encoding().transpose_colwise; }
@@ -84,12 +91,13 @@ class Plan {
   int64_t group_count() const;
 
   const BlockFormat& format() const { return BlockFormatOf(encoding().format); }
+  ScalePlaces scale_places() const { return {encoding().scale_layout, format().block, cols()}; }
 
   // With `bytes`, these describe a part. Padded scales have no shape but their count.
   ValueType type(Part part) const;
   int value_bits(Part part) const;
   std::vector<int64_t> shape(Part part) const;
-  int64_t cols(Part part) const;  // For a part that IsMatrix.
+  int64_t cols(Part part) const;  // For a part that IsMatrix. Of FP4, they count bytes.
 
   int64_t total_bytes() const { return input_bytes() + output_bytes() + workspace_bytes(); }
 
@@ -107,6 +115,7 @@ class Plan {
 
   // The same operation on another matrix, which must be no larger than this one.
   Plan ForPiece(std::vector<int64_t> group_rows, int64_t cols) const;
+  Plan With(TensorScales source) const;  // For a plan that quantizes to NVFP4.
 
  private:
   static absl::StatusOr<Plan> Create(Operation operation, QuantizeSpec spec);

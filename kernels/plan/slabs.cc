@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <utility>
 #include <vector>
+
 #include "mxq/kernels/format/activation.h"
 
 namespace mxq {
 namespace {
+
+constexpr int64_t kNeverCut = kMaxTiledRows;
 
 int64_t BytesOfRow(const Plan& plan, int64_t cols) {
   return plan.ForPiece({1}, cols).total_bytes();
@@ -15,8 +18,11 @@ int64_t BytesOfRow(const Plan& plan, int64_t cols) {
 int64_t LargestGroup(const Plan& plan) { return std::ranges::max(plan.encoding().group_rows); }
 
 int64_t RowStep(const Plan& plan, Cuts cuts) {
-  const bool needs_joining = plan.spec().fusion.dbias || HasStripedScales(plan);
-  if (cuts == Cuts::kIndependent && needs_joining) return kMaxTiledRows;
+  const bool needs_joining =
+      plan.Writes(Part::kDbias) || plan.Writes(Part::kMaxima) || HasStripedScales(plan);
+  if (cuts == Cuts::kIndependent && needs_joining) return kNeverCut;
+  if (plan.Writes(Part::kTensorScales)) return kNeverCut;  // It has to see all of a group first.
+  if (plan.format().block.cols == kWholeRow) return 1;
   return std::max(kBandRows, PaddingOf(plan.encoding().scale_layout));
 }
 
@@ -42,10 +48,11 @@ SlabCutter::SlabCutter(const Plan& plan, int64_t target_bytes, Cuts cuts)
       target_bytes_(target_bytes),
       total_bytes_(plan.total_bytes()),
       row_step_(RowStep(plan, cuts)),
+      cuts_blocks_(plan.has_free_blocks() && row_step_ != kNeverCut),
       max_slab_bytes_(total_bytes_) {
   if (!plan.can_be_cut()) return;
   const int64_t block = plan.format().block.cols;
-  const int64_t least = plan.plain() ? BytesOfRow(plan, std::min(block, plan.cols()))
+  const int64_t least = cuts_blocks_ ? BytesOfRow(plan, std::min(block, plan.cols()))
                                      : GroupCost(std::min(row_step_, LargestGroup(plan)));
   max_slab_bytes_ = std::min(total_bytes_, std::max(target_bytes, least));
 }
@@ -56,28 +63,32 @@ bool SlabCutter::done() const {
 }
 
 Slab SlabCutter::Next() {
-  if (plan_.plain()) return NextBlocks();
+  if (plan_.plain()) return NextBlocks(plan_.rows());
   if (!plan_.can_be_cut()) {
     group_ = plan_.group_count();
     return WholeSlab(plan_);
   }
-  return FitsWhole(plan_.encoding().group_rows[group_]) ? NextGroups() : NextPiece();
+  const int64_t rows = plan_.encoding().group_rows[group_];
+  if (FitsWhole(rows)) return NextGroups();
+  return cuts_blocks_ ? NextBlocks(rows) : NextPiece();
 }
 
 // Whole rows if one fits, and otherwise whole blocks of one row.
-Slab SlabCutter::NextBlocks() {
+Slab SlabCutter::NextBlocks(int64_t rows_in_all) {
   const int64_t row_bytes = BytesOfRow(plan_, plan_.cols());
   int64_t rows = 1;
   int64_t cols = plan_.cols();
   if (row_bytes <= target_bytes_) {
-    rows = std::min(target_bytes_ / row_bytes, plan_.rows() - value_ / cols);
+    rows = std::min(target_bytes_ / row_bytes, rows_in_all - value_ / cols);
   } else {
     const int64_t block = plan_.format().block.cols;
     const int64_t blocks = std::max<int64_t>(1, target_bytes_ / BytesOfRow(plan_, block));
     cols = std::min(blocks * block, cols - value_ % cols);
   }
-  value_ += rows * cols;
-  return Place(plan_.ForPiece({rows}, cols), Piece::kWholeGroups);
+  const bool is_first = std::exchange(value_, value_ + rows * cols) == 0;
+  return Place(plan_.ForPiece({rows}, cols),
+               plan_.plain() ? Piece::kWholeGroups
+                             : EndPiece(is_first, value_ == rows_in_all * plan_.cols()));
 }
 
 Slab SlabCutter::NextGroups() {
@@ -96,13 +107,9 @@ Slab SlabCutter::NextPiece() {
   const int64_t first_row = row_in_group_;
   const int64_t steps = std::max<int64_t>(1, target_bytes_ / GroupCost(row_step_));
   const int64_t rows = std::min(steps * row_step_, group_rows - first_row);
-  const bool last = first_row + rows == group_rows;
-  row_in_group_ = last ? 0 : first_row + rows;
-  if (last) ++group_;
-
-  const Piece unfinished = first_row == 0 ? Piece::kFirst : Piece::kMiddle;
-  Slab slab = Place(plan_.ForPiece({rows}, plan_.cols()), last ? Piece::kLast : unfinished);
-  if (!last) offsets_[Part::kDbias] -= slab.plan.bytes(Part::kDbias);  // The pieces share one.
+  row_in_group_ += rows;
+  Slab slab = Place(plan_.ForPiece({rows}, plan_.cols()),
+                    EndPiece(first_row == 0, row_in_group_ == group_rows));
   if (HasStripedScales(plan_)) {
     const ScaleLayout layout = plan_.encoding().scale_layout;
     const BlockShape block = plan_.format().block;
@@ -119,13 +126,20 @@ Slab SlabCutter::NextPiece() {
   return slab;
 }
 
-// Puts each part of `plan` right after that of the slab before.
+Piece SlabCutter::EndPiece(bool is_first, bool is_last) {
+  if (!is_last) return is_first ? Piece::kFirst : Piece::kMiddle;
+  value_ = row_in_group_ = 0;
+  ++group_;
+  return Piece::kLast;
+}
+
+// Puts each part of `plan` right after that of the slab before. Pieces share what is their group's.
 Slab SlabCutter::Place(Plan plan, Piece piece) {
   Slab slab = WholeSlab(std::move(plan));
   slab.piece = piece;
   for (const Part part : kAllParts) {
     slab.extents[part].offset = offsets_[part];
-    offsets_[part] += slab.plan.bytes(part);
+    if (slab.ends_group() || !IsOfGroups(part)) offsets_[part] += slab.plan.bytes(part);
   }
   return slab;
 }
@@ -141,7 +155,8 @@ int64_t SlabCutter::GroupCost(int64_t rows) const {
 }
 
 bool SlabCutter::FitsWhole(int64_t rows) const {
-  return rows <= row_step_ || GroupCost(rows) <= target_bytes_ || !needs_several_slabs();
+  const bool is_least = cuts_blocks_ ? rows * plan_.cols() == 0 : rows <= row_step_;
+  return is_least || GroupCost(rows) <= target_bytes_ || !needs_several_slabs();
 }
 
 }  // namespace mxq

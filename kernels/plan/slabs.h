@@ -22,7 +22,7 @@ struct Extent {
 };
 
 // A slab holds whole groups, or one piece of a group that is too large for a slab. The outputs of
-// whole groups concatenate. So do those of pieces, but for dbias and padded colwise scales.
+// whole groups concatenate. So do those of pieces, but for dbias, maxima and padded colwise scales.
 enum class Piece : uint8_t { kWholeGroups, kFirst, kMiddle, kLast };
 
 struct Slab {
@@ -61,9 +61,10 @@ class SlabCutter {
   Slab Next();  // Requires !done().
 
  private:
-  Slab NextBlocks();
+  Slab NextBlocks(int64_t rows_in_all);
   Slab NextGroups();
   Slab NextPiece();
+  Piece EndPiece(bool is_first, bool is_last);
   Slab Place(Plan plan, Piece piece);
   int64_t GroupCost(int64_t rows) const;
   bool FitsWhole(int64_t rows) const;
@@ -72,9 +73,10 @@ class SlabCutter {
   const int64_t target_bytes_;
   const int64_t total_bytes_;
   const int64_t row_step_;  // Groups are cut at multiples of this.
+  const bool cuts_blocks_;  // Or else at any block.
   int64_t max_slab_bytes_;
 
-  // The next slab's start: a value in a plain plan, a row of a group otherwise.
+  // The next slab's start: a value or a row of a group. A plain plan counts as one group.
   int64_t value_ = 0;
   int64_t group_ = 0;
   int64_t row_in_group_ = 0;

@@ -24,7 +24,7 @@ struct Encoding {
   std::vector<int64_t> shape;
   // The rows of each group, summing to all rows. Empty means one group.
   std::vector<int64_t> group_rows;
-  Element element = Element::kE4M3;
+  Element element = Element::kE4M3;  // Only MXFP8 has a choice.
   Direction direction = Direction::kRowwise;
   ScaleLayout scale_layout = ScaleLayout::kCompact;
   Format format = Format::kMxfp8;
@@ -48,13 +48,21 @@ struct Fusion {
   bool operator==(const Fusion&) const = default;
 };
 
+// Where NVFP4's scale for each group comes from.
+enum class TensorScales : uint8_t {
+  kFound,   // From the group's largest magnitude. They are the output Part::kTensorScales.
+  kGiven,   // They are that input.
+  kMaxima,  // Nothing is quantized, and the only output is Part::kMaxima.
+};
+
 struct QuantizeSpec {
   Encoding encoding;
   Dtype dtype = Dtype::kBf16;  // Of the input.
-  ScaleRule rule = ScaleRule::kRceil;
+  ScaleRule rule = ScaleRule::kOfFormat;
   Fusion fusion;
   bool report_errors = false;
-  ScaleBlock block = ScaleBlock::k1x32;
+  ScaleBlock block = ScaleBlock::k1x32;  // Only MXFP8 has a choice.
+  TensorScales tensor_scales = TensorScales::kFound;
 
   bool operator==(const QuantizeSpec&) const = default;
 };

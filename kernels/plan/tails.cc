@@ -1,17 +1,21 @@
 #include "mxq/kernels/plan/tails.h"
 
+#include <algorithm>
+
 namespace mxq {
 namespace {
 
 Tail TailOf(const Plan& plan, Part part, void* output) {
   const Encoding& encoding = plan.encoding();
+  const int64_t step =
+      std::max<int64_t>(PaddingOf(encoding.scale_layout), plan.format().block.rows);
   Tail tail = {.output = static_cast<uint8_t*>(output), .runs = 1, .run_bytes = plan.bytes(part)};
   if (part == Part::kColwiseData && encoding.transpose_colwise) {
     tail = {.output = tail.output, .runs = plan.cols(), .run_bytes = plan.rows(), .per_row = 1};
   } else if (part == Part::kColwiseScales) {
     tail.per_block_row = ScaleGrid::Colwise(encoding.scale_layout, 0, plan.cols()).lines();
-  } else if (part == Part::kRowwiseScales && encoding.scale_layout != ScaleLayout::kCompact) {
-    tail.per_band = kBandRows * ScaleGrid::Rowwise(encoding.scale_layout, 0, plan.cols()).blocks();
+  } else if (part == Part::kRowwiseScales && step > 1) {
+    tail.per_band = plan.GroupBytes(part, step) / (step / kBandRows);
   } else {
     tail.per_row = plan.GroupBytes(part, /*rows=*/1);
   }
@@ -24,7 +28,7 @@ Tails TailsOf(const Plan& plan, const Buffers& buffers) {
   Tails tails = {};
   if (!plan.has_device_groups()) return tails;
   for (Tail* next = tails.of; const Part part : plan.outputs()) {
-    if (part != Part::kDbias) *next++ = TailOf(plan, part, buffers.outputs[part]);
+    if (!IsOfGroups(part)) *next++ = TailOf(plan, part, buffers.outputs[part]);
   }
   return tails;
 }

@@ -78,8 +78,8 @@ def run_survey(arguments: argparse.Namespace) -> None:
     for case, result in isolation.run_each(work, cases_of(arguments), arguments.jobs):
         (arguments.work / case).mkdir(parents=True, exist_ok=True)
         (arguments.work / case / f"{arguments.engine}.json").write_text(json.dumps(result))
-        dialects = [way["dialect"] for way in result.get("ways", [])]
-        print(case, result.get("problem") or ", ".join(dialects) or "no dialect", flush=True)
+        ways = [f"{way['formats'][0]} in {way['dialect']}" for way in result.get("ways", [])]
+        print(case, result.get("problem") or ", ".join(ways) or "no dialect", flush=True)
     (arguments.work / f"{arguments.engine}.version").write_text(running.VERSION)
 
 

@@ -8,6 +8,13 @@ from families.tracing import Marks, Module
 
 NAMES = ["transformers", "vllm", "sglang"]
 
+FORMATS = {
+    "compressed-tensors": ["mxfp8", "mxfp4", "nvfp4", "fp8-channel", "fp8-block"],
+    "modelopt": ["mxfp8", "nvfp4", "fp8-channel", "fp8-block"],
+    "fp8": ["mxfp8", "fp8-block"],
+    "gpt-oss": ["mxfp4"],
+}
+
 
 class Original(Protocol):
     """An unquantized model, as the engine loads it. Making one raises if the engine cannot."""
@@ -22,7 +29,7 @@ class Original(Protocol):
 
 class Engine(Protocol):
     VERSION: str
-    DIALECTS: list[str]  # Those of which it can read any model.
+    FORMATS: dict[str, list[str]]  # By dialect: those in which it can read any model.
     Original: type[Original]
 
 

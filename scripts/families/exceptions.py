@@ -4,7 +4,7 @@ from typing import Any
 
 # Published forms with Linear layers that the default config lacks. Keys with a dot go into a part.
 _GEMMA4_MOE = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
-_GEMMA4_MOE |= {"moe_intermediate_size": 192}
+_GEMMA4_MOE |= {"moe_intermediate_size": 384}
 _GATED = {"feed_forward_proj": "gated-gelu", "is_gated_act": True, "dense_act_fn": "gelu_new"}
 _MAVERICK = {"moe_layers": [1], "interleave_moe_layer_step": 2}
 FORMS: dict[str, dict[str, Any]] = {
@@ -48,9 +48,25 @@ EITHER_WAY_ROUND = ["qwen3_vl_moe"]
 FORMER_TEXT_TYPES = {"deepseek_v3": ["kimi_k2"], "exaone4": ["exaone4_5_text"]}
 
 # No GPU takes part in the survey, so what each engine needs of one is read from its source.
+_FROM_AMPERE = {"gpus": "NVIDIA from sm_80"}
+_FROM_ADA = {"gpus": "NVIDIA from sm_89, or from sm_80 with unquantized activations"}
 ENGINES: dict[str, dict[str, Any]] = {
-    "vllm": {"gpus": "NVIDIA from sm_100, or from sm_80 with unquantized activations"},
-    # It has no scheme for MXFP8 weights alone.
-    "sglang": {"gpus": "NVIDIA from sm_100", "weights_only": False},
+    "vllm": {
+        "gpus": "NVIDIA from sm_100, or from sm_80 with unquantized activations",
+        "formats": {
+            **dict.fromkeys(["mxfp4", "nvfp4"], _FROM_AMPERE),
+            **dict.fromkeys(["fp8-channel", "fp8-block"], _FROM_ADA),
+        },
+    },
+    # It has no scheme for the weights alone of MXFP8, or of FP8 in blocks.
+    "sglang": {
+        "gpus": "NVIDIA from sm_100",
+        "weights_only": False,
+        "formats": {
+            **dict.fromkeys(["mxfp4", "nvfp4"], _FROM_AMPERE),
+            "fp8-channel": _FROM_ADA,
+            "fp8-block": {"gpus": "NVIDIA from sm_89", "weights_only": False},
+        },
+    },
     "transformers": {"gpus": "any GPU or a CPU"},
 }

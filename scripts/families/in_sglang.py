@@ -44,19 +44,21 @@ from sglang.srt.distributed import parallel_state
 from sglang.srt.layers.dp_attention import initialize_dp_attention
 from sglang.srt.layers.linear import LinearBase
 from sglang.srt.layers.moe.fused_moe_triton import FusedMoE
+from sglang.srt.layers.quantization import modelopt_quant
 from sglang.srt.layers.quantization.compressed_tensors import compressed_tensors
 from sglang.srt.layers.rotary_embedding import factory
 from sglang.srt.models.registry import ModelRegistry
 from sglang.srt.server_args import ServerArgs
 
-from families import cases, serving
+from families import cases, engine, serving
 
 VERSION = importlib.metadata.version("sglang")
-DIALECTS = ["compressed-tensors", "modelopt", "fp8"]
+FORMATS = engine.FORMATS | {"modelopt": ["mxfp8", "nvfp4"]}
 
-# As on a GPU that has MXFP8, but with no repacking for its kernels.
+# As on a GPU that has every format, but with no repacking for its kernels.
 compressed_tensors.CompressedTensorsConfig._check_scheme_supported = lambda *_, **__: True
 compressed_tensors._is_cpu = False
+modelopt_quant.get_moe_runner_backend = lambda: modelopt_quant.MoeRunnerBackend.MARLIN
 factory.get_rope_cpu = lambda *arguments: factory.get_rope(*arguments[:-1])
 update_config.may_get_weight_block_size = lambda *_: None
 loader._modules_with_quant_method = lambda _: []

@@ -13,11 +13,11 @@ import transformers.integrations.finegrained_fp8
 import transformers.models.llama.modeling_llama
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
-from families import cases, samples, weights
+from families import cases, engine, samples, weights
 from families.tracing import Marks, Module
 
 VERSION = transformers.__version__
-DIALECTS = ["compressed-tensors", "fp8"]
+FORMATS = engine.FORMATS | {"modelopt": []}
 
 _MOST_OUTPUT_ERROR = 0.15
 
@@ -69,7 +69,7 @@ class Original:
             samples.generate(model, self._inputs)  # First: a forward pass may change the model.
         got = self._inputs and samples.outputs(model, self._inputs)
         loaded = weights.decode(_parameters_of(model))
-        rounded = weights.check(loaded, self._weights)
+        rounded = weights.check(loaded, self._weights, converted)
         if self._inputs:
             error = weights.distance(got, self._outputs)
             if not error < _MOST_OUTPUT_ERROR and not error < 3 * self._error_with(loaded):
@@ -80,7 +80,7 @@ class Original:
         """There the fp8 loader replaces modules and keeps the bytes, and here it would decode."""
         with mock.patch.object(FineGrainedFP8HfQuantizer, "validate_environment"):
             model = self._load_whole(converted)
-        weights.check(weights.decode(_parameters_of(model)), self._weights)
+        weights.check(weights.decode(_parameters_of(model)), self._weights, converted)
 
     def _load(self, folder: Path) -> tuple[Any, dict[str, Any]]:
         # Qwen2.5-Omni's own method cannot say what it has loaded.

@@ -30,7 +30,9 @@ from vllm.model_executor.kernels import linear
 from vllm.model_executor.layers import utils
 from vllm.model_executor.layers.fused_moe import RoutedExperts
 from vllm.model_executor.layers.fused_moe import unquantized_fused_moe_method as plain_moe
+from vllm.model_executor.layers.fused_moe.oracle import base as oracles
 from vllm.model_executor.layers.fused_moe.oracle import mxfp8
+from vllm.model_executor.layers.fused_moe.oracle.fp8 import Fp8MoeBackend
 from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.quantization.compressed_tensors import compressed_tensors
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
@@ -44,10 +46,10 @@ from vllm.transformers_utils.config import get_config
 from vllm.v1.attention.backends.mla import cpu_mla
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
-from families import cases, serving
+from families import cases, engine, serving
 
 VERSION = vllm.__version__
-DIALECTS = ["compressed-tensors", "modelopt"]
+FORMATS = engine.FORMATS | {"fp8": ["fp8-block"]}
 
 
 def _any_attention(_: object, attn_selector_config: Any, **__: object) -> str:
@@ -55,10 +57,16 @@ def _any_attention(_: object, attn_selector_config: Any, **__: object) -> str:
     return str(AttentionBackendEnum[backend].get_path())
 
 
+def _only_unpadded(_: object, backend: Any, *__: object, **___: object) -> tuple[Any, list[object]]:
+    is_plain = backend.name == ("TRITON" if isinstance(backend, Fp8MoeBackend) else "EMULATION")
+    return oracles.RequantizationSourceExperts if is_plain else None, []
+
+
 # Only the choice of kernels, and the repacking for them, is replaced.
 linear._POSSIBLE_MXFP8_KERNELS[PlatformEnum.CPU] = [linear.EmulationMxfp8LinearKernel]
 utils.check_cpu_sgl_kernel = lambda *_: False
 mxfp8._select_kernel_cls = lambda *_, **__: object
+oracles.MoEKernelOracle.try_backend = _only_unpadded
 plain_moe.select_unquantized_moe_backend = lambda *_, **__: (
     plain_moe.UnquantizedMoeBackend.CPU,
     object,
@@ -102,6 +110,7 @@ class Original(serving.ServedOriginal):
         architecture = get_config(folder, trust_remote_code=False).architectures[0]
         if architecture not in registry.ModelRegistry.get_supported_archs():
             raise LookupError("it has no class for this family")
+        linear.LinearKernelOracle.maybe_skip_for_requantization_source = lambda: True  # No kernels.
         super().__init__(folder)
 
     def load(self, folder: Path, *, weights: bool = True) -> Any:

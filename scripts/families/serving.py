@@ -46,7 +46,9 @@ class ServedOriginal(ABC):
         ]
 
     def check(self, converted: Path) -> dict[str, Any]:
-        return {"rounded": weights.check(self._load_weights(converted)[1], self._weights)}
+        return {
+            "rounded": weights.check(self._load_weights(converted)[1], self._weights, converted)
+        }
 
     def _load_weights(self, folder: Path) -> tuple[Any, weights.Weights]:
         torch.manual_seed(0)  # Some classes have a random parameter that they never use.

@@ -9,17 +9,18 @@ VOCABULARY = 320
 
 _DEPTH = r"(num_|n_)?(hidden_|encoder_|decoder_|transformer_)?layers?|depth|num_blocks"
 
-# Widths are multiples of 32 and counts are not, so that a matrix's shape tells which it has.
+# Widths are multiples of 32 and counts are not, so that a matrix's shape tells which it has. Most
+# matrices are whole blocks of 128 by 128.
 _WIDTHS = {
     r"hidden_size|d_model|n_embd|n_embed|embed_dim|emb_dim|dim|embedding_size|embedding_dim|d_embed"
     r"|(out|text|vision|attention|pooler|encoder|cross_attention|projector)_hidden_size|lru_width"
     r"|word_embed_proj_dim|projection_dim|(in|out)put_embedding_size|mm_embed_dim"
     r"|(vision_)?output_dim|projector_(in|out)put_dim|output_proj_dims": 128,
     r".*intermediate_size.*|.*ffn_dim|.*ffn_hidden_size|d_ff|dff|d_inner|n_inner|hidden_dim|dim_ff"
-    r"|mlp_dim|ff_dim|feed_forward_size|.*intermediate_dim": 192,
+    r"|mlp_dim|ff_dim|feed_forward_size|.*intermediate_dim": 384,
     r"(swa_|global_|v_|index_|linear_key_|linear_value_|attention_|qk_nope_|qk_rope_)?head_dim"
     r"|d_kv|d_head|dim_head|kv_channels|rotary_dim|hidden_size_per_layer_input": 32,
-    r"(q|o|kv)_lora_rank": 64,
+    r"(q|o|kv)_lora_rank": 128,
     r"(.*_)?vocab_size(_per_layer_input)?": VOCABULARY,
 }
 _MOST = {
@@ -120,7 +121,7 @@ _PUBLISHED: dict[str, Config] = {
     "glm4_moe_lite": _BIASED_ROUTER,
     "glm4v_moe_text": {"head_dim": 32, "use_qk_norm": False},
     "glm_moe_dsa": _BIASED_ROUTER,
-    "hy_v3": {"expert_hidden_dim": 192, "route_norm": True, "qk_norm": True},
+    "hy_v3": {"expert_hidden_dim": 384, "route_norm": True, "qk_norm": True},
     "lfm2": {"block_dim": 128, "conv_dim": 128},
     "minimax_m2": {"rotary_dim": 32, "scoring_func": "sigmoid", "use_routing_bias": True},
     "qwen2_vl_vision": {"in_chans": 3},

@@ -38,20 +38,21 @@ class Survey:
 
     def run(self, original: Original, marks: Marks) -> Entry:
         support, plain = self._name_modules(original.modules(marks))
-        ways, failures = [], {}
-        for dialect in self._engine.DIALECTS:
-            for rung in self._ladder(dialect, plain):
-                for way in rung:
-                    try:
-                        ways.append(self._try(original, support, way))
-                    except Exception as error:
-                        failures[json.dumps(way)] = brief(error)
-                if ways and ways[-1]["dialect"] == dialect:
-                    break
-        if hasattr(original, "doubts"):
-            sure = [way for way in ways if not original.doubts(way["dialect"])]
-            if min(map(_count_stays, sure), default=inf) <= min(map(_count_stays, ways), default=0):
-                ways = sure
+        by_format: dict[str, list[Entry]] = defaultdict(list)
+        failures = {}
+        for dialect, formats in self._engine.FORMATS.items():
+            for name in formats:
+                for rung in self._ladder(dialect, plain):
+                    loaded = []
+                    for way in (each | {"formats": [name]} for each in rung):
+                        try:
+                            loaded.append(self._try(original, support, way))
+                        except Exception as error:
+                            failures[json.dumps(way)] = brief(error)
+                    if loaded:
+                        by_format[name] += loaded
+                        break
+        ways = [way for found in by_format.values() for way in _surest(original, found)]
         return support | {"ways": ways, "failures": failures}
 
     def _linears_of(self, stored: str) -> list[str]:
@@ -109,6 +110,11 @@ class Survey:
     def _ladder(self, dialect: str, plain: list[str]) -> Iterator[list[Entry]]:
         """The outputs to try. The later are tried only if none of the earlier loads."""
         experts = self._structure["experts"].values()
+        if dialect == "gpt-oss":  # It is for experts that alternate, and for nothing else.
+            if any(each["alternate"] for each in experts):
+                others = set(self._structure["linears"]).difference(*(e["into"] for e in experts))
+                yield [{"dialect": dialect, "experts": "fused", "stays": sorted(others)}]
+            return
         forms = ["split", "fused"] if any(each.get("usual") for each in experts) else ["split"]
         yield [{"dialect": dialect, "experts": form, "stays": plain} for form in forms]
         if experts:
@@ -118,7 +124,7 @@ class Survey:
     def _try(self, original: Original, support: Entry, way: Entry) -> Entry:
         model_type = cases.settings_of(self._model)["model_type"]
         family = self._structure | {"engines": {self._name: support | {"ways": [way]}}}
-        flags = ["--for", self._name]
+        flags = ["--for", self._name, "--format", way["formats"][0]]
         for key in way["stays"]:
             if (
                 ".experts.#." in key
@@ -127,7 +133,8 @@ class Survey:
         with tempfile.TemporaryDirectory() as scratch:
             table, out = Path(scratch, "table.json"), Path(scratch, "out")
             table.write_text(json.dumps({"version": 1, "families": {model_type: family}}))
-            convert(self._mxq, self._model, out, "--table", str(table), *flags)
+            report = convert(self._mxq, self._model, out, "--table", str(table), *flags)
+            way = way | {"stays": sorted({*way["stays"], *self._too_narrow(report)})}
             if not original.check(out)["rounded"]:
                 raise ValueError("no parameter differs from the original's")
             if way["dialect"] == "fp8" and hasattr(original, "check_as_on_a_gpu"):
@@ -136,6 +143,21 @@ class Survey:
                 except Exception:
                     return way | {"decode": True}
         return way
+
+    def _too_narrow(self, report: Entry) -> Iterator[str]:
+        """What stayed for its size here may not in a real model, and nobody has seen it load."""
+        for name, fate in report["tensors"].items():
+            if "not a multiple of" in fate.get("reason", ""):
+                yield from self._linears_of(name)
+
+
+def _surest(original: Original, ways: list[Entry]) -> list[Entry]:
+    if not hasattr(original, "doubts"):
+        return ways
+    sure = [way for way in ways if not original.doubts(way["dialect"])]
+    return (
+        sure if min(map(_count_stays, sure), default=inf) <= min(map(_count_stays, ways)) else ways
+    )
 
 
 def _count_stays(way: Entry) -> float:

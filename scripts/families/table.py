@@ -67,16 +67,19 @@ def _family(forms: list[Path]) -> Entry:
 
 def _ways_of_all(by_form: list[list[Entry]]) -> list[Entry]:
     """A form with no fused experts suits either way of writing them."""
-    found = []
-    for dialect, experts in dict.fromkeys(
-        (w["dialect"], w["experts"]) for ws in by_form for w in ws
+    found: dict[str, Entry] = {}  # Those that differ only in their formats are one.
+    for name, dialect, experts in dict.fromkeys(
+        (*w["formats"], w["dialect"], w["experts"]) for ws in by_form for w in ws
     ):
-        same = [[way for way in ways if way["dialect"] == dialect] for ways in by_form]
+        same = [
+            [w for w in ws if (w["formats"], w["dialect"]) == ([name], dialect)] for ws in by_form
+        ]
         best = [min(ways, key=lambda way: way["experts"] != experts) for ways in same if ways]
         is_shown = all(way["experts"] in (experts, "split") for way in best)
         if len(best) == len(by_form) and is_shown:
-            found.append(_union(best) | {"experts": experts})
-    return found
+            way = _union(best) | {"experts": experts, "formats": []}
+            found.setdefault(_dump(way), way)["formats"].append(name)
+    return list(found.values())
 
 
 def _union(values: list[Any]) -> Any:

@@ -21,6 +21,7 @@ class Meaning {
  private:
   // What does not matter stays as it is here.
   ValueType type_;
+  Format format_ = Format::kMxfp8;
   Part part_ = Part::kValues;
   int64_t rows_ = 0;
   int64_t cols_ = 0;

@@ -177,13 +177,13 @@ absl::Status Call::Publish(const ResidentTensor& tensor) {
 void Call::CountInput(int64_t bytes) {
   if (bytes == 0) return;
   input_bytes_ += bytes;
-  backend_.metrics.AddInputBytes(method_, lease_->device(), bytes);
+  backend_.metrics.AddInputBytes(method_, format_, lease_->device(), bytes);
   RestartTimeout();
 }
 
 void Call::CountOutput(int64_t bytes) {
   output_bytes_ += bytes;
-  backend_.metrics.AddOutputBytes(method_, lease_->device(), bytes);
+  backend_.metrics.AddOutputBytes(method_, format_, lease_->device(), bytes);
   RestartTimeout();
 }
 

@@ -119,6 +119,7 @@ class Call : public BidiReactor, public std::enable_shared_from_this<Call> {
   absl::Status Publish(const ResidentTensor& tensor);
 
   // Bytes that move restart the idle timeout.
+  void CountAs(Format format) { format_ = format; }
   void CountInput(int64_t bytes);
   void CountOutput(int64_t bytes);
   void CountWork(const StageSeconds& seconds, const Statistics& statistics = {});
@@ -173,6 +174,7 @@ class Call : public BidiReactor, public std::enable_shared_from_this<Call> {
   std::optional<int64_t> message_bytes_;  // Of the last one that was accepted.
   grpc::ByteBuffer written_;
   grpc::ByteBuffer response_;
+  Format format_ = Format::kMxfp8;
   int64_t input_bytes_ = 0;
   int64_t output_bytes_ = 0;
   std::optional<absl::Status> outcome_;

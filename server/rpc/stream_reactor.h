@@ -56,6 +56,7 @@ class StreamReactor final : public Call {
       Succeed();
       return absl::OkStatus();
     }
+    CountAs(plan_->encoding().format);
     TakeDevice(DevicePool::kLeastLoaded, plan_->total_bytes());
     layout_ = Pipeline::LayOut(engine(), *plan_, StreamFeeder::ScratchBytes(*plan_));
     return QueueForStaging(layout_.bytes());

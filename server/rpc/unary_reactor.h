@@ -106,6 +106,7 @@ class UnaryReactor final : public Call {
     run_->staging = staging();
     run_->operands.Stage(run_->staged.emplace(plan(), *staging(), 0, run_->operands.resident()));
     request_.payloads = {};
+    CountAs(plan().format());
     CountInput(plan().input_bytes());
     run_->allowance = backend().monitor.AllowFor(device(), plan());
     Job job = run_->staged->MakeJob();

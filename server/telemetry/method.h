@@ -24,14 +24,15 @@ struct MethodTraits {
   const char* name;
   const char* operation;  // The label of its bytes, or null if it moves none.
   bool streams;
+  bool has_format = false;
 };
 
 inline constexpr auto kMethods = std::to_array<MethodTraits>({
-    {"Quantize", "quantize", false},
-    {"Dequantize", "dequantize", false},
-    {"StreamQuantize", "quantize", true},
-    {"StreamDequantize", "dequantize", true},
-    {"Matmul", "matmul", false},
+    {"Quantize", "quantize", false, true},
+    {"Dequantize", "dequantize", false, true},
+    {"StreamQuantize", "quantize", true, true},
+    {"StreamDequantize", "dequantize", true, true},
+    {"Matmul", "matmul", false, true},
     {"GetServerInfo", nullptr, false},
     {"WriteTensor", "write", true},
     {"ReadTensor", "read", true},

@@ -5,7 +5,10 @@
 #include <prometheus/registry.h>
 
 #include <array>
+#include <set>
 #include <utility>
+
+#include "mxq/kernels/plan/names.h"
 
 namespace mxq::server {
 namespace {
@@ -13,6 +16,8 @@ namespace {
 using prometheus::Counter;
 
 constexpr int kStatusCodes = static_cast<int>(absl::StatusCode::kUnauthenticated) + 1;
+
+constexpr size_t kFormats = std::size(kBlockFormats);
 
 constexpr std::array kStages = {
     std::pair("queue", &StageSeconds::queue), std::pair("copy_in", &StageSeconds::copy_in),
@@ -33,14 +38,15 @@ struct Metrics::Series {
     prometheus::Histogram* duration;
   };
   struct OfDevice {
-    std::array<Counter*, kMethods.size()> input_bytes;
-    std::array<Counter*, kMethods.size()> output_bytes;
+    std::array<std::array<Counter*, kFormats>, kMethods.size()> input_bytes;
+    std::array<std::array<Counter*, kFormats>, kMethods.size()> output_bytes;
     std::array<Counter*, kStages.size()> stage_seconds;
   };
 
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
   std::vector<OfMethod> methods;
   std::vector<OfDevice> devices;
+  std::set<const Counter*> byte_counts;
   Counter& nonfinite_blocks =
       Counters("mxq_nonfinite_blocks_total", "Blocks that held a NaN or an Inf.").Add({});
   Counter& oversized_requests =
@@ -72,10 +78,12 @@ struct Metrics::Series {
     OfDevice& device = devices.emplace_back();
     for (size_t method = 0; method < kMethods.size(); ++method) {
       if (kMethods[method].operation == nullptr) continue;
-      const prometheus::Labels labels = {{"operation", kMethods[method].operation},
-                                         {"device", name}};
-      device.input_bytes[method] = &input.Add(labels);
-      device.output_bytes[method] = &output.Add(labels);
+      prometheus::Labels labels = {{"operation", kMethods[method].operation}, {"device", name}};
+      for (size_t format = 0; format < kFormats; ++format) {
+        if (kMethods[method].has_format) labels["format"] = NameOf(static_cast<Format>(format));
+        byte_counts.insert(device.input_bytes[method][format] = &input.Add(labels));
+        byte_counts.insert(device.output_bytes[method][format] = &output.Add(labels));
+      }
     }
     for (size_t stage = 0; stage < kStages.size(); ++stage) {
       device.stage_seconds[stage] =
@@ -95,12 +103,7 @@ std::shared_ptr<prometheus::Collectable> Metrics::collectable() const { return s
 
 double Metrics::moved_bytes() const {
   double bytes = 0;
-  for (const Series::OfDevice& device : series_->devices) {
-    for (size_t method = 0; method < kMethods.size(); ++method) {
-      if (kMethods[method].operation == nullptr) continue;
-      bytes += device.input_bytes[method]->Value() + device.output_bytes[method]->Value();
-    }
-  }
+  for (const Counter* count : series_->byte_counts) bytes += count->Value();
   return bytes;
 }
 
@@ -117,12 +120,16 @@ void Metrics::AddUnauthenticatedRequest(Method method) {
 
 void Metrics::AddOversizedRequest() { series_->oversized_requests.Increment(); }
 
-void Metrics::AddInputBytes(Method method, int device, int64_t bytes) {
-  series_->devices[device].input_bytes[static_cast<int>(method)]->Increment(bytes);
+void Metrics::AddInputBytes(Method method, Format format, int device, int64_t bytes) {
+  series_->devices[device]
+      .input_bytes[static_cast<int>(method)][static_cast<int>(format)]
+      ->Increment(bytes);
 }
 
-void Metrics::AddOutputBytes(Method method, int device, int64_t bytes) {
-  series_->devices[device].output_bytes[static_cast<int>(method)]->Increment(bytes);
+void Metrics::AddOutputBytes(Method method, Format format, int device, int64_t bytes) {
+  series_->devices[device]
+      .output_bytes[static_cast<int>(method)][static_cast<int>(format)]
+      ->Increment(bytes);
 }
 
 void Metrics::AddWork(int device, const StageSeconds& seconds, const Statistics& statistics) {

@@ -29,8 +29,9 @@ class Metrics {
   void AddRequest(Method method, absl::StatusCode code, double seconds);
   void AddUnauthenticatedRequest(Method method);  // It never ran, and so has no latency.
   void AddOversizedRequest();
-  void AddInputBytes(Method method, int device, int64_t bytes);
-  void AddOutputBytes(Method method, int device, int64_t bytes);
+  // `format` counts only for a method that has one.
+  void AddInputBytes(Method method, Format format, int device, int64_t bytes);
+  void AddOutputBytes(Method method, Format format, int device, int64_t bytes);
   void AddWork(int device, const StageSeconds& seconds, const Statistics& statistics);
 
  private:

@@ -51,6 +51,8 @@ CASES = {
     "one-expert": Case(1, 16, 4096, 7168),
     "gradients": Case(8, 2048, 4096, 7168, ("e5m2", "e4m3"), direction="colwise"),
     "fnuz": Case(1, 8192, 8192, 8192, ("e4m3fnuz", "e4m3fnuz")),
+    "experts-mxfp4": Case(64, 16, 4096, 7168, ("e4m3", "mxfp4")),
+    "experts-nvfp4": Case(64, 16, 4096, 7168, ("e4m3", "nvfp4")),
 }
 
 
@@ -83,8 +85,26 @@ class Operand:
         parts = {f"{case.direction}_data": self.data, f"{case.direction}_scales": self.laid_out}
         self.for_mxq = mxq.QuantizedTensor(**parts, scale_layout=case.layout, groups=groups)
 
+    def decode(self, compiled: Callable[..., torch.Tensor]) -> torch.Tensor:
+        return compiled(self.data, self.scales, self.axis)
+
     def decoded_groups(self) -> tuple[torch.Tensor, ...]:
-        return dequantize(self.data, self.scales, self.axis).split(self.groups)
+        return self.decode(dequantize).split(self.groups)
+
+
+class Fp4Weights(Operand):
+    """mxq decodes these for PyTorch too, several times as fast as torchao would."""
+
+    def __init__(self, case: Case, form: str) -> None:
+        values = torch.randn(case.groups, case.n, case.k, device="cuda", dtype=torch.bfloat16)
+        self.for_mxq = mxq.quantize(values, format=form, groups="leading")
+        self.data, self.scales = self.for_mxq.rowwise_data, self.for_mxq.rowwise_scales
+
+    def decode(self, compiled: Callable[..., torch.Tensor]) -> torch.Tensor:
+        return mxq.dequantize(self.for_mxq)
+
+    def decoded_groups(self) -> tuple[torch.Tensor, ...]:
+        return mxq.dequantize(self.for_mxq, dtype=torch.float32).unbind()
 
 
 def draw_operands(case: Case) -> tuple[Operand, Operand]:
@@ -96,6 +116,8 @@ def draw_operands(case: Case) -> tuple[Operand, Operand]:
     a_element, b_element = case.elements
     if case.direction == "colwise":
         return Operand(case, tokens, case.n, a_element), Operand(case, tokens, case.k, b_element)
+    if b_element.endswith("fp4"):
+        return Operand(case, tokens, case.k, a_element), Fp4Weights(case, b_element)
     weights = Operand(case, [case.n] * case.groups, case.k, b_element)
     return Operand(case, tokens, case.k, a_element), weights
 
@@ -109,7 +131,7 @@ def pytorch_products(case: Case, a: Operand, b: Operand) -> tuple[Callable[[], t
     ends = torch.tensor(a.groups, device="cuda").cumsum(0, dtype=torch.int32)
 
     def decode() -> list[torch.Tensor]:
-        return [compiled(each.data, each.scales, each.axis) for each in (a, b)]
+        return [each.decode(compiled) for each in (a, b)]
 
     def multiply(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         if case.direction == "colwise":

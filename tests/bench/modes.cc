@@ -27,10 +27,15 @@ struct Mode {
   bool on_device = false;
   bool transposes = false;
   ScaleBlock block = ScaleBlock::k1x32;
+  Format format = Format::kMxfp8;
+  ScaleRule rule = ScaleRule::kOfFormat;
+  TensorScales tensor_scales = TensorScales::kFound;
 };
 
 using enum Direction;
+using enum Format;
 using enum ScaleLayout;
+using enum TensorScales;
 
 constexpr Fusion kDbias = {.dbias = true};
 constexpr Fusion kDgelu = {.activation = Activation::kGelu, .backward = true, .dbias = true};
@@ -47,6 +52,18 @@ constexpr Mode Routed(const char* name, Routing routing, bool on_device = false,
           .routing = routing,
           .on_device = on_device,
           .transposes = transposes};
+}
+
+constexpr Mode In(Format format, Mode mode, TensorScales tensor_scales = TensorScales::kFound,
+                  ScaleRule rule = ScaleRule::kOfFormat) {
+  mode.format = format;
+  mode.tensor_scales = tensor_scales;
+  mode.rule = rule;
+  return mode;
+}
+
+constexpr Mode Decoding(const char* name) {
+  return {name, kRowwise, kCompact, {}, Operation::kDequantize};
 }
 
 constexpr Mode kModes[] = {
@@ -89,6 +106,19 @@ constexpr Mode kModes[] = {
            /*transposes=*/true),
     {.name = "rowwise-report", .direction = kRowwise, .layout = kCompact, .report_errors = true},
     {.name = "both-report", .direction = kBoth, .layout = kCompact, .report_errors = true},
+    In(kMxfp4, {"mxfp4", kRowwise, kCompact}),
+    In(kMxfp4, {"mxfp4-swizzled", kRowwise, kSwizzled}),
+    In(kMxfp4, {"mxfp4-swizzled-swiglu", kRowwise, kSwizzled, kSwiglu}),
+    In(kNvfp4, {"nvfp4-given", kRowwise, kCompact}, kGiven),
+    In(kNvfp4, {"nvfp4-given-swizzled", kRowwise, kSwizzled}, kGiven),
+    In(kNvfp4, {"nvfp4-found", kRowwise, kCompact}),
+    In(kNvfp4, {"nvfp4-given-search", kRowwise, kCompact}, kGiven, ScaleRule::kSearch),
+    In(kFp8Channel, {"fp8-channel", kRowwise, kCompact}),
+    In(kFp8Block, {"fp8-block", kRowwise, kCompact}),
+    In(kMxfp4, Decoding("dequantize-mxfp4")),
+    In(kNvfp4, Decoding("dequantize-nvfp4")),
+    In(kFp8Channel, Decoding("dequantize-fp8-channel")),
+    In(kFp8Block, Decoding("dequantize-fp8-block")),
 };
 
 std::vector<int64_t> Route(int64_t rows, int groups, Routing routing) {
@@ -128,6 +158,7 @@ absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols
                        .element = element,
                        .direction = found->direction,
                        .scale_layout = found->layout,
+                       .format = found->format,
                        .transpose_colwise = found->transposes};
   if (found->on_device) {
     encoding.device_groups = {found->groups};
@@ -137,8 +168,8 @@ absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols
   if (found->operation == Operation::kDequantize) {
     return Plan::Create(DequantizeSpec{encoding, dtype});
   }
-  return Plan::Create(QuantizeSpec{encoding, dtype, ScaleRule::kRceil, found->fusion,
-                                   found->report_errors, found->block});
+  return Plan::Create(QuantizeSpec{encoding, dtype, found->rule, found->fusion,
+                                   found->report_errors, found->block, found->tensor_scales});
 }
 
 absl::StatusOr<test::Parts> GaussianInputs(const Plan& plan) {
@@ -148,6 +179,8 @@ absl::StatusOr<test::Parts> GaussianInputs(const Plan& plan) {
     if (part == Part::kGroups) {
       inputs[part] = test::GroupsInput(plan.encoding().device_groups,
                                        Route(plan.rows(), plan.group_count(), Routing::kRagged));
+    } else if (part == Part::kTensorScales) {
+      inputs[part] = reference::EncodeValues(Dtype::kF32, {reference::TensorScaleOf(5.5)});
     } else {
       const Dtype dtype = part == Part::kRowWeights ? Dtype::kF32 : quantize.spec().dtype;
       inputs[part] = test::Gaussian(dtype, quantize.bytes(part) / SizeOf(dtype), seed++);

@@ -1,6 +1,7 @@
 """Times torchao under torch.compile as kernel_bench times mxq, and prints the same CSV.
 
-It does the least work that gives each mode's parts. Its colwise data comes out transposed.
+It does the least work that gives each mode's parts. Its colwise data comes out transposed. FP8
+under float scales is plain PyTorch.
 """
 
 import argparse
@@ -15,9 +16,11 @@ from typing import NamedTuple
 import torch
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.mx_tensor import to_dtype, to_mx
+from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize
 from torchao.prototype.mx_formats.utils import to_blocked
 
 E4M3 = torch.float8_e4m3fn
+E2M1 = torch.float4_e2m1fn_x2
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 ROUNDS = 4
 REPEATS = 11
@@ -53,6 +56,15 @@ def dgelu(x: torch.Tensor, a: torch.Tensor) -> Tensors:
     return with_dbias(product, both_swizzled(product.to(x.dtype)))
 
 
+def fp8(blocks: torch.Tensor, axes: tuple[int, ...]) -> Tensors:
+    scales = blocks.abs().amax(axes, keepdim=True).float().clamp_min(1e-30) / 448
+    return scales, (blocks * scales.reciprocal()).to(E4M3)
+
+
+def from_fp8(scales: torch.Tensor, data: torch.Tensor, dtype: torch.dtype) -> Tensors:
+    return ((data.float() * scales).to(dtype),)
+
+
 MODES: dict[str, Callable[..., Tensors]] = {
     "rowwise": rowwise,
     "colwise": colwise,
@@ -65,6 +77,13 @@ MODES: dict[str, Callable[..., Tensors]] = {
     "colwise-dbias": lambda x: with_dbias(x, colwise(x)),
     "both-swizzled-dbias": lambda x: with_dbias(x, both_swizzled(x)),
     "both-swizzled-dbias-dgelu": dgelu,
+    "mxfp4": lambda x: to_mx(x, E2M1, 32, ScaleCalculationMode.EVEN),
+    "nvfp4-given": lambda x: nvfp4_quantize(x, 16, x.new_full((), 0.002, dtype=torch.float32)),
+    "fp8-channel": lambda x: fp8(x, (1,)),
+    "fp8-block": lambda x: fp8(x.unflatten(1, (-1, 128)).unflatten(0, (-1, 128)), (1, 3)),
+    "dequantize-mxfp4": lambda scales, data, dtype: (to_dtype(data, scales, E2M1, 32, dtype),),
+    "dequantize-fp8-channel": from_fp8,
+    "dequantize-fp8-block": from_fp8,
 }
 
 
@@ -77,7 +96,7 @@ class Case(NamedTuple):
         dtype = DTYPES[self.dtype]
         x = torch.randn(*map(int, self.shape.split("x")), device="cuda", dtype=dtype)
         if self.mode.startswith("dequantize"):
-            return *rowwise(x), dtype
+            return *MODES[self.mode.removeprefix("dequantize-")](x), dtype
         return (x, torch.randn_like(x)) if self.mode.endswith("dgelu") else (x,)
 
     def compile(self) -> Callable[..., Tensors]:

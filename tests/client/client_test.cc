@@ -57,8 +57,7 @@ class Clients : public BackendTest {
     for (const Direction direction : reference::DirectionsOf(spec.encoding.direction)) {
       DequantizeSpec back = {tensor->encoding, spec.dtype};
       back.encoding.direction = direction;
-      const auto values = client.Dequantize(back, tensor->parts[reference::DataOf(direction)],
-                                            tensor->parts[reference::ScalesOf(direction)]);
+      const auto values = client.Dequantize(back, *tensor);
       MXQ_ASSERT_OK(values.status());
       EXPECT_TRUE(BytesOf(*values) == Launch(MakePlan(back), got.parts).parts[Part::kValues]);
     }
@@ -120,13 +119,26 @@ TEST_P(Clients, GiveTheBytesOfOneLaunchInEveryModeFromManyThreads) {
       for (int i = 0; i < 25; ++i) {
         const QuantizeSpec spec = RandomSpec(random, 4, 700, 500);
         ExpectOneLaunch(MakePlan(RandomWholeSpec(random, 4, 700, 500)));
-        if (spec.fusion.row_weights) {
+        if (spec.fusion.row_weights || spec.tensor_scales != TensorScales::kFound) {
           ExpectOneLaunch(MakePlan(spec));
           continue;
         }
         for (Client* client : Both()) ExpectRoundTrip(*client, spec);
       }
     });
+  }
+}
+
+// A tensor scale then takes a pass of its own, and a long row is cut.
+TEST_P(Clients, TakeLargeTensorsInEveryFormat) {
+  for (const Format format :
+       {Format::kMxfp4, Format::kNvfp4, Format::kFp8Channel, Format::kFp8Block}) {
+    for (Client* client : Both()) {
+      ExpectRoundTrip(*client,
+                      {{.shape = {4100, 1001}, .group_rows = {3, 4000, 0, 97}, .format = format}});
+      if (BlockFormatOf(format).is_fp4())
+        ExpectRoundTrip(*client, {{.shape = {2, 3'000'001}, .format = format}});
+    }
   }
 }
 

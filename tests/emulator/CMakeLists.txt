@@ -15,7 +15,7 @@ target_link_options(mxq_emulator PUBLIC ${sanitize})
 list(TRANSFORM MXQ_KERNEL_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/kernels/gpu/ OUTPUT_VARIABLE kernels)
 set_source_files_properties(${kernels} executor_test.cc PROPERTIES
   LANGUAGE CXX
-  COMPILE_OPTIONS "-O1;-g1;-fno-strict-aliasing;-Wno-unknown-pragmas;${sanitize}")
+  COMPILE_OPTIONS "-O1;-g1;-fno-strict-aliasing;-ffp-contract=off;-Wno-unknown-pragmas;${sanitize}")
 
 list(TRANSFORM MXQ_LAUNCH_SOURCES PREPEND kernels/gpu/ OUTPUT_VARIABLE host)
 list(APPEND host engine/devices/gpu_device.cc engine/devices/job_queue.cc engine/devices/open_device.cc)

@@ -71,6 +71,7 @@ std::vector<Message> CutAnywhere(const Plan& plan, const Parts& inputs, Random& 
       int64_t until = covered[part].end() + static_cast<int64_t>(random() % 3);
       if (IsMatrix(part) && end > 0) until = end * (plan.bytes(part) / plan.bytes(first));
       if (IsMatrix(part) && end == 0) until = 0;
+      if (part == Part::kTensorScales) until = plan.bytes(part);
       until = end == plan.bytes(first) ? plan.bytes(part)
                                        : std::clamp(until, sent[part], plan.bytes(part));
       message[part] = SpanOf(inputs[part]).subspan(sent[part], until - sent[part]);

@@ -47,11 +47,11 @@ std::vector<checkpoint::TensorHeader> TensorsOf(std::string_view lines) {
 void CheckEditing(const ModelConfig& config) {
   const ModelConfig edited = Must(checkpoint::ParseModelConfig(
       checkpoint::WithQuantizationConfig(config.text, "{\n\"quant_method\": \"mxfp8\"\n}")));
-  MXQ_REQUIRE(edited.dialect == Dialect::kFp8 && !edited.block_fp8);
+  MXQ_REQUIRE(edited.dialect == Dialect::kFp8 && !edited.fp8_block);
   MXQ_REQUIRE(edited.model_type == config.model_type && edited.hidden_size == config.hidden_size);
   const ModelConfig restored = Must(checkpoint::ParseModelConfig(checkpoint::WithDtype(
       checkpoint::WithoutQuantizationConfig(edited.text), Dtype::kBf16, /*add=*/true)));
-  MXQ_REQUIRE(!restored.dialect && !restored.block_fp8 && restored.model_type == config.model_type);
+  MXQ_REQUIRE(!restored.dialect && !restored.fp8_block && restored.model_type == config.model_type);
 }
 
 bool CheckIndex(const std::string& text) {
@@ -94,7 +94,7 @@ void FuzzModel(std::string_view input) {
   const std::vector<checkpoint::TensorHeader> tensors = TensorsOf(input);
   if (tensors.empty() || !PutTensors(model / checkpoint::kLoneShardName, tensors, {})) return;
   Put(model / checkpoint::kConfigName, config_text);
-  if (config->dialect || config->block_fp8) {
+  if (config->dialect) {
     Accepted(checkpoint::PlanInspection(model, std::nullopt));
     if (auto reversal = checkpoint::PlanReversal(model, model / "out", {}); Accepted(reversal)) {
       for (auto& [name, plan] : reversal->shards) Accepted(CarryOut(plan, model / "out"));

@@ -65,6 +65,8 @@ Encoding AnyEncoding(Chooser& choose) {
   Encoding encoding = {.element = AnyOf<Element>(choose, 4),
                        .direction = AnyOf<Direction>(choose, 3),
                        .scale_layout = AnyOf<ScaleLayout>(choose, 3)};
+  if (choose.Flag())
+    encoding = {.scale_layout = encoding.scale_layout, .format = AnyOf<Format>(choose, 5)};
   encoding.shape.resize(std::array{2, 1, 3, 4, 0, kMaxRank, kMaxRank + 1}[choose.Below(7)]);
   for (int64_t& size : encoding.shape) size = AnySize(choose);
   encoding.group_rows.resize(choose.Below(7));
@@ -74,12 +76,26 @@ Encoding AnyEncoding(Chooser& choose) {
   return encoding;
 }
 
+bool IsFp4(Format format) { return format == Format::kMxfp4 || format == Format::kNvfp4; }
+
+bool IsOffered(const QuantizeSpec& spec) {
+  using enum ScaleRule;
+  const Format format = spec.encoding.format;
+  const ScaleRule rule = spec.rule;
+  const bool is_any_rule = rule == kOfFormat;
+  if (format == Format::kMxfp8) return is_any_rule || rule <= kCompressedTensors;
+  if (format == Format::kMxfp4) return is_any_rule || rule <= kCompressedTensors || rule == kSearch;
+  if (format == Format::kNvfp4) return is_any_rule || rule == kNearest || rule == kSearch;
+  return format <= Format::kFp8Block && (is_any_rule || rule == kRceil || rule == kCeil) &&
+         spec.encoding.scale_layout == ScaleLayout::kCompact && spec.fusion == Fusion{};
+}
+
 bool IsValid(const QuantizeSpec& spec) {
   const auto& [shape, groups, element, direction, layout, format, transposed, on_device] =
       spec.encoding;
   const auto known = [](auto value, int values) { return static_cast<int>(value) < values; };
   if (!known(element, 4) || !known(direction, 3) || !known(layout, 3) || !known(spec.dtype, 3) ||
-      !known(spec.rule, 5) || !known(spec.fusion.activation, 9) ||
+      !IsOffered(spec) || !known(spec.fusion.activation, 9) ||
       (spec.rule == ScaleRule::kCompressedTensors && element != Element::kE4M3) ||
       (spec.fusion.backward && spec.fusion.activation == Activation::kNone) || shape.empty() ||
       shape.size() > 32 || std::ranges::min(shape) < 0 || Product(shape, 1) > Wide{1} << 48) {
@@ -92,14 +108,24 @@ bool IsValid(const QuantizeSpec& spec) {
   if (!groups.empty() && (std::ranges::min(groups) < 0 || grouped != RowsOf(shape))) return false;
   const bool plain = direction == Direction::kRowwise && layout == ScaleLayout::kCompact &&
                      spec.fusion == Fusion{};
-  return plain || (RowsOf(shape) <= 1 << 30 && shape.back() <= 1 << 20);
+  if (plain && format == Format::kMxfp8) return true;
+  return RowsOf(shape) <= 1 << 30 && shape.back() <= int64_t{1}
+                                                         << (plain && IsFp4(format) ? 35 : 20);
 }
 
 Wide GroupBytes(const QuantizeSpec& spec, Part part, Wide rows) {
   const Wide cols = spec.encoding.shape.back();
   const int unit = std::array{1, 128, 256}[static_cast<int>(spec.encoding.scale_layout)];
   const auto padded = [&](Wide n) { return (n + unit - 1) / unit * unit; };
-  if (part == Part::kRowwiseScales) return padded(rows) * ((padded(cols) + 31) / 32);
+  const Format format = spec.encoding.format;
+  if (part == Part::kTensorScales) return 4;
+  if (part == Part::kRowwiseData && IsFp4(format)) return rows * ((cols + 1) / 2);
+  if (part == Part::kRowwiseScales) {
+    if (format == Format::kFp8Channel) return rows * 4;
+    if (format == Format::kFp8Block) return (rows + 127) / 128 * ((cols + 127) / 128) * 4;
+    const Wide as_if_32 = format == Format::kNvfp4 ? 2 * cols : cols;
+    return padded(rows) * ((padded(as_if_32) + 31) / 32);
+  }
   if (part == Part::kColwiseScales) return padded(cols) * ((padded(rows) + 31) / 32);
   if (part == Part::kRowwiseData || part == Part::kColwiseData) return rows * cols;
   if (part == Part::kDbias) return cols * 4;
@@ -115,7 +141,7 @@ void CheckOffsets(const Plan& plan, Part part) {
   Wide at = 0;
   for (size_t i = 0; const int64_t rows : plan.encoding().group_rows) {
     MXQ_REQUIRE(offsets[i] == at);
-    if (!plan.plain() && part == Part::kRowwiseScales) {
+    if (!plan.plain() && plan.encoding().format == Format::kMxfp8 && part == Part::kRowwiseScales) {
       MXQ_REQUIRE(plan.groups()[i].RowwiseScalesOffset(layout, plan.cols()) == at);
     } else if (part == Part::kColwiseScales) {
       MXQ_REQUIRE(plan.groups()[i].ColwiseScalesOffset(layout, plan.cols()) == at);
@@ -140,7 +166,7 @@ void CheckSlabs(const Plan& plan, int64_t target_bytes) {
       MXQ_REQUIRE(extent.runs * extent.run_bytes == slab.plan.bytes(part));
       if (slab.plan.bytes(part) == 0) continue;
       MXQ_REQUIRE(extent.offset >= 0 && extent.end() <= plan.bytes(part));
-      if (part != Part::kDbias || slab.ends_group()) covered[part] += slab.plan.bytes(part);
+      if (!IsOfGroups(part) || slab.ends_group()) covered[part] += slab.plan.bytes(part);
     }
   }
   for (const Part part : kAllParts) MXQ_REQUIRE(covered[part] == plan.bytes(part));
@@ -153,11 +179,14 @@ v1::QuantizeSpec OnTheWire(const QuantizeSpec& spec) {
   for (const int64_t size : spec.encoding.shape) encoding.add_shape(size);
   for (const int64_t rows : spec.encoding.group_rows) encoding.add_group_rows(rows);
   const auto next = [](auto value) { return static_cast<int>(value) + 1; };
-  encoding.set_element(static_cast<v1::Element>(next(spec.encoding.element)));
+  encoding.set_format(static_cast<v1::Format>(next(spec.encoding.format)));
+  if (!IsFp4(spec.encoding.format))
+    encoding.set_element(static_cast<v1::Element>(next(spec.encoding.element)));
   encoding.set_direction(static_cast<v1::Direction>(next(spec.encoding.direction)));
   encoding.set_scale_layout(static_cast<v1::ScaleLayout>(next(spec.encoding.scale_layout)));
   message.set_dtype(static_cast<v1::Dtype>(next(spec.dtype)));
-  message.set_rule(static_cast<v1::ScaleRule>(next(spec.rule)));
+  if (spec.rule != ScaleRule::kOfFormat)
+    message.set_rule(static_cast<v1::ScaleRule>(next(spec.rule)));
   message.mutable_fusion()->set_activation(static_cast<v1::Activation>(spec.fusion.activation));
   message.mutable_fusion()->set_backward(spec.fusion.backward);
   message.mutable_fusion()->set_dbias(spec.fusion.dbias);
@@ -181,7 +210,7 @@ void FuzzQuantize(Chooser& choose) {
   const QuantizeSpec spec = {
       .encoding = AnyEncoding(choose),
       .dtype = AnyOf<Dtype>(choose, 3),
-      .rule = AnyOf<ScaleRule>(choose, 5),
+      .rule = AnyOf<ScaleRule>(choose, 7),
       .fusion = {AnyOf<Activation>(choose, 9), choose.Flag(), choose.Flag()}};
   MXQ_REQUIRE(Accepted(Plan::Create(spec)) == IsValid(spec));
   CheckPlan(OnTheWire(spec), IsValid(spec), choose);
@@ -206,7 +235,8 @@ Sizes ProductShape(const MatmulSpec& spec) {
   const auto is_operand = [](const Encoding& e) {
     return IsReadable(e) && RowsOf(e.shape) <= 1 << 30 && e.shape.back() <= 1 << 20;
   };
-  if (!is_operand(a) || !is_operand(b)) return {};
+  if (!is_operand(a) || !is_operand(b) || a.format != Format::kMxfp8) return {};
+  if (b.format != Format::kMxfp8 && !IsFp4(b.format)) return {};
   if (a.direction == Direction::kColwise && (b.direction != a.direction || a_unquantized))
     return {};
   if (dtype != Dtype::kF32 && dtype != Dtype::kBf16) return {};
@@ -233,7 +263,7 @@ void FuzzMatmul(Chooser& choose) {
   if (choose.Flag() && !spec.a.shape.empty()) {  // Chance seldom makes two operands fit.
     const int64_t size = AnySize(choose);
     const size_t groups = std::max<size_t>(spec.a.group_rows.size(), 1);
-    spec.b.direction = spec.a.direction;
+    if (spec.b.format == Format::kMxfp8) spec.b.direction = spec.a.direction;
     if (spec.a.direction == Direction::kRowwise) {
       spec.b.shape = {static_cast<int64_t>(groups), size, spec.a.shape.back()};
       spec.b.group_rows.assign(groups, size);
@@ -258,6 +288,7 @@ void FuzzMatmul(Chooser& choose) {
     for (const int64_t rows : operand->encoding().group_rows) {
       input_bytes += GroupBytes({operand->encoding()}, operand->data_part(), rows) +
                      GroupBytes({operand->encoding()}, operand->scales_part(), rows);
+      if (operand->encoding().format == Format::kNvfp4) input_bytes += sizeof(float);
     }
   }
   MXQ_REQUIRE(plan->input_bytes() == input_bytes);

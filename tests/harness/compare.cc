@@ -69,17 +69,17 @@ absl::Status CompareSums(const Fusion& fusion, Part part, const Parts& got,
   return absl::OkStatus();
 }
 
-absl::Status CompareActivatedBlock(Element element, const reference::Block& block, const Bytes& got,
+absl::Status CompareActivatedBlock(const reference::BlockCoder& coder,
+                                   const reference::Block& block, const Bytes& got,
                                    const Bytes& want) {
   double largest = 0;
   for (int64_t i = 0; i < block.count; ++i) {
-    largest = std::max(largest, std::abs(reference::DecodeElement(element, want[block[i]])));
+    largest = std::max(largest, std::abs(coder.ElementOf(want[block[i]])));
   }
   for (int64_t i = 0; i < block.count; ++i) {
     const uint8_t a = got[block[i]];
     const uint8_t b = want[block[i]];
-    const double off =
-        std::abs(reference::DecodeElement(element, a) - reference::DecodeElement(element, b));
+    const double off = std::abs(coder.ElementOf(a) - coder.ElementOf(b));
     if (a == b || (std::abs(a - b) == 1 && std::isfinite(off)) || off <= kTolerance * largest) {
       continue;
     }
@@ -88,9 +88,11 @@ absl::Status CompareActivatedBlock(Element element, const reference::Block& bloc
   return absl::OkStatus();
 }
 
-absl::Status CompareActivated(const Encoding& encoding, Direction direction, const Parts& got,
+absl::Status CompareActivated(const QuantizeSpec& spec, Direction direction, const Parts& got,
                               const Parts& want) {
-  const Part data = reference::DataOf(direction);
+  const Encoding& encoding = spec.encoding;
+  const Bytes got_codes = reference::Unpacked(encoding, got[reference::DataOf(direction)]);
+  const Bytes want_codes = reference::Unpacked(encoding, want[reference::DataOf(direction)]);
   const Part scales = reference::ScalesOf(direction);
   if (got[scales].size() != want[scales].size()) return Mismatch("the scales have another size");
   const std::vector<reference::Block> blocks = reference::BlocksOf(encoding, direction);
@@ -99,13 +101,22 @@ absl::Status CompareActivated(const Encoding& encoding, Direction direction, con
     const int difference = std::abs(got[scales][i] - want[scales][i]);
     if (difference == 0) {
       MXQ_RETURN_IF_ERROR(
-          CompareActivatedBlock(encoding.element, blocks[i], got[data], want[data]));
-    } else if (difference > 1 || blocks[i].count == 0 ||
+          CompareActivatedBlock(reference::BlockCoder(encoding), blocks[i], got_codes, want_codes));
+    } else if ((difference > 1 && spec.rule != ScaleRule::kSearch) || blocks[i].count == 0 ||
                ++off_by_one > (blocks.size() + 9999) / 10000) {
       return Mismatch("%s[%d] is %d, want %d", NameOf(scales), i, got[scales][i], want[scales][i]);
     }
   }
   return absl::OkStatus();
+}
+
+// They follow one value, which may be a step of bf16 away.
+absl::Status CompareActivatedSizes(Part part, const Parts& got, const Parts& want) {
+  const auto close = [](double a, double b) { return std::abs(a - b) <= b * 0x1p-7; };
+  return std::ranges::equal(reference::DecodeValues(Dtype::kF32, got[part]),
+                            reference::DecodeValues(Dtype::kF32, want[part]), close)
+             ? absl::OkStatus()
+             : CompareBytes(part, got[part], want[part]);
 }
 
 }  // namespace
@@ -139,8 +150,16 @@ absl::Status CompareWithOracle(const Plan& plan, const Parts& inputs, const Resu
     want.parts[Part::kDbias] = got.parts[Part::kDbias];
     return CompareExactly(got, {std::move(want.parts), want.statistics});
   }
+  for (const Part part : {Part::kTensorScales, Part::kMaxima})
+    MXQ_RETURN_IF_ERROR(CompareActivatedSizes(part, got.parts, want.parts));
+  if (plan.Writes(Part::kMaxima)) return absl::OkStatus();
+  if (plan.Writes(Part::kTensorScales)) {
+    Parts given = inputs;
+    given[Part::kTensorScales] = got.parts[Part::kTensorScales];
+    want = reference::Quantize(plan.With(TensorScales::kGiven).spec(), given);
+  }
   for (const Direction direction : reference::DirectionsOf(spec.encoding.direction)) {
-    MXQ_RETURN_IF_ERROR(CompareActivated(spec.encoding, direction, got.parts, want.parts));
+    MXQ_RETURN_IF_ERROR(CompareActivated(spec, direction, got.parts, want.parts));
   }
   // A last bit of an exponential can move a value by one step of its type, and its error with it.
   return CompareStatistics(got.statistics, want.statistics, 0.02);

@@ -50,6 +50,33 @@ Bytes RandomGroups(const Plan& plan, uint64_t seed) {
   return GroupsInput(groups, numbers);
 }
 
+// Most suit Gaussian values. The others are anywhere in their range.
+Bytes RandomTensorScales(int64_t count, uint64_t seed) {
+  Random random(seed);
+  std::vector<double> scales(count);
+  for (double& scale : scales) {
+    const int exponent = random() % 4 == 0 ? static_cast<int>(random() % 239) - 120 : -10;
+    scale = std::ldexp(std::uniform_real_distribution(1.0, 2.0)(random), exponent);
+  }
+  return reference::EncodeValues(Dtype::kF32, scales);
+}
+
+// Takes out of `spec` what its format does not offer.
+void FitToFormat(QuantizeSpec& spec, Random& random) {
+  Encoding& encoding = spec.encoding;
+  const BlockFormat& format = BlockFormatOf(encoding.format);
+  while (!format.Takes(spec.rule)) spec.rule = Any<ScaleRule>(random);
+  if (spec.rule == ScaleRule::kCompressedTensors) encoding.element = Element::kE4M3;
+  if (format.has_tensor_scales()) spec.tensor_scales = Any<TensorScales>(random);
+  if (encoding.format == Format::kMxfp8) return;
+  encoding.element = Element::kE4M3;
+  encoding.direction = Direction::kRowwise;
+  spec.block = ScaleBlock::k1x32;
+  if (format.is_fp4()) return;
+  encoding.scale_layout = ScaleLayout::kCompact;
+  spec.fusion = {};
+}
+
 constexpr int64_t kSampleValues = 1 << 20;
 
 const Bytes& GaussianSample(Dtype dtype) {
@@ -116,6 +143,8 @@ Parts InputsFor(const Plan& plan, uint64_t seed) {
   for (const Part part : plan.inputs()) {
     if (part == Part::kGroups) {
       inputs[part] = RandomGroups(plan, seed++);
+    } else if (part == Part::kTensorScales) {
+      inputs[part] = RandomTensorScales(plan.group_count(), seed++);
     } else if (plan.operation() == Operation::kDequantize) {
       inputs[part] = RandomBytes(plan.bytes(part), seed++);
     } else {
@@ -135,7 +164,6 @@ QuantizeSpec RandomSpec(Random& random, int max_groups, int64_t max_rows, int64_
                        .dtype = Any<Dtype>(random),
                        .rule = Any<ScaleRule>(random),
                        .report_errors = random() % 3 == 0};
-  if (spec.rule == ScaleRule::kCompressedTensors) spec.encoding.element = Element::kE4M3;
   for (uint64_t groups = 1 + random() % max_groups; groups > 0; --groups) {
     spec.encoding.group_rows.push_back(AwkwardSize(random, max_rows));
     spec.encoding.shape[0] += spec.encoding.group_rows.back();
@@ -152,6 +180,8 @@ QuantizeSpec RandomSpec(Random& random, int max_groups, int64_t max_rows, int64_
     if (spec.fusion.backward) spec.encoding.shape[1] += spec.encoding.shape[1] % 2;
   }
   if (random() % 5 == 0) spec.block = ScaleBlock::k32x32;
+  if (random() % 2 == 0) spec.encoding.format = Any<Format>(random);
+  FitToFormat(spec, random);
   return spec;
 }
 
@@ -170,14 +200,16 @@ std::string Describe(const Plan& plan) {
   const QuantizeSpec& spec = plan.spec();
   const std::span<const int64_t> groups = spec.encoding.group_rows;
   return absl::StrFormat(
-      "%s %s [%s] in %d groups (%s), %s, %s, %s, %s, %s blocks, activation %s%s%s%s%s%s%s",
+      "%s %s [%s] in %d groups (%s), %s, tensor scales %s, %s, %s, %s, %s, %s blocks, activation "
+      "%s%s%s%s%s%s%s",
       plan.operation() == Operation::kQuantize ? "quantize" : "dequantize", NameOf(spec.dtype),
       absl::StrJoin(spec.encoding.shape, ", "), plan.group_count(),
       absl::StrJoin(groups.first(std::min<size_t>(groups.size(), 12)), ", "),
-      NameOf(spec.encoding.element), NameOf(spec.rule), NameOf(spec.encoding.direction),
-      NameOf(spec.encoding.scale_layout), NameOf(spec.block), NameOf(spec.fusion.activation),
-      spec.fusion.backward ? " backward" : "", spec.fusion.dbias ? ", dbias" : "",
-      spec.report_errors ? ", report" : "", spec.fusion.row_weights ? ", weights" : "",
+      NameOf(spec.encoding.format), NameOf(spec.tensor_scales), NameOf(spec.encoding.element),
+      NameOf(spec.rule), NameOf(spec.encoding.direction), NameOf(spec.encoding.scale_layout),
+      NameOf(spec.block), NameOf(spec.fusion.activation), spec.fusion.backward ? " backward" : "",
+      spec.fusion.dbias ? ", dbias" : "", spec.report_errors ? ", report" : "",
+      spec.fusion.row_weights ? ", weights" : "",
       spec.encoding.transpose_colwise ? ", transposed" : "",
       plan.has_device_groups() ? ", device groups" : "");
 }

@@ -47,6 +47,7 @@ class Exhaustive : public BackendTest {
     }
     for (const Element element : Every<Element>()) {
       for (const ScaleRule rule : Every<ScaleRule>()) {
+        if (!BlockFormatOf(Format::kMxfp8).Takes(rule)) continue;
         if (rule == ScaleRule::kCompressedTensors && element != Element::kE4M3) continue;
         ExpectBlocksConform({{.element = element}, dtype, rule}, blocks);
       }

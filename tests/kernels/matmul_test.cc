@@ -49,10 +49,16 @@ MatmulSpec Unquantized(MatmulSpec spec) {
   return spec;
 }
 
+MatmulSpec WithWeightsIn(Format format, MatmulSpec spec) {
+  spec.b.format = format;
+  return spec;
+}
+
 std::string DescribeOperand(const Encoding& operand) {
-  return absl::StrFormat("[%s] in groups of %.80s, %s, %s, %s", absl::StrJoin(operand.shape, ", "),
-                         absl::StrJoin(operand.group_rows, ","), NameOf(operand.direction),
-                         NameOf(operand.element), NameOf(operand.scale_layout));
+  return absl::StrFormat("[%s] in groups of %.80s, %s, %s, %s, %s",
+                         absl::StrJoin(operand.shape, ", "), absl::StrJoin(operand.group_rows, ","),
+                         NameOf(operand.format), NameOf(operand.direction), NameOf(operand.element),
+                         NameOf(operand.scale_layout));
 }
 
 // Gaussian blocks whose scales vary, so that one taken from the wrong place shows. Padding is NaN,
@@ -65,7 +71,8 @@ Parts Operand(const Encoding& encoding, uint64_t seed, int scale_shift = 0) {
   Random random(seed);
   auto scale = parts[reference::ScalesOf(encoding.direction)].begin();
   for (const reference::Block& block : reference::BlocksOf(encoding, encoding.direction)) {
-    *scale = block.count > 0 ? *scale + scale_shift + random() % 3 : 255;
+    const int step = static_cast<int>(random() % 3) * (encoding.format == Format::kNvfp4 ? -1 : 1);
+    *scale = block.count > 0 ? *scale + scale_shift + step : 255;
     ++scale;
   }
   return parts;
@@ -247,6 +254,29 @@ TEST_P(Matmul, TakesUnquantizedActivations) {
   }
 }
 
+TEST_P(Matmul, TakesFp4Weights) {
+  for (int turn = 0; const Format format : {Format::kMxfp4, Format::kNvfp4}) {
+    for (const MatmulSpec& shapes :
+         {Forward({17, 0, 3}, 20, 128), Forward({70}, 12, 80), Forward({5, 9}, 7, 75),
+          Forward({129, 1}, 259, 33), Forward({3, 0, 9}, 20, 2112), Forward({49}, 4, 1664)}) {
+      MatmulSpec spec = WithWeightsIn(format, shapes);
+      spec.b.scale_layout = Every<ScaleLayout>()[turn++ % 5 % 3];
+      ExpectCloseInEveryGuise(spec);
+      ExpectCloseInEveryGuise(Unquantized(spec));
+      ExpectClose(spec, {.misalign = 1, .row_gap = 3});
+    }
+  }
+}
+
+TEST_P(Matmul, SpreadsNanFromAnFp4ScaleAndTakesFarOnes) {
+  for (const Format format : {Format::kMxfp4, Format::kNvfp4}) {
+    const MatmulSpec spec = WithWeightsIn(format, Forward({17, 3}, 20, 128));
+    Parts b = Operand(spec.b, 2, format == Format::kMxfp4 ? 110 : -100);
+    b[Part::kRowwiseScales].back() = 255;
+    ExpectClose(spec, Operand(spec.a, 1, -100), b);
+  }
+}
+
 // Few tiles with long sums, which a GPU splits.
 TEST_P(Matmul, GivesTheSameBitsWhereSumsAreSplit) {
   for (MatmulSpec spec :
@@ -278,6 +308,8 @@ TEST_P(Matmul, CoversTheEdgesOfSheets) {
     spec.dtype = turn++ % 2 == 0 ? Dtype::kF32 : Dtype::kBf16;
     ExpectCloseInEveryGuise(spec, /*spare_rows=*/300);
   }
+  for (const Format format : {Format::kMxfp4, Format::kNvfp4})
+    ExpectCloseInEveryGuise(WithWeightsIn(format, Forward({1700, 0, 1531}, 1800, 75)));
 }
 
 TEST_P(Matmul, FindsEachOfManyGroups) {

@@ -69,7 +69,7 @@ def test_a_known_answer(engine):
     "options",
     [
         *({"element": name} for name in names(spec_pb2.Element)),
-        *({"rule": name} for name in names(spec_pb2.ScaleRule)),
+        *({"rule": name} for name in names(spec_pb2.ScaleRule)[:5]),
         *({"direction": name} for name in names(spec_pb2.Direction)),
         *({"act": name} for name in names(spec_pb2.Activation)),
         *(

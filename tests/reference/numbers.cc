@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <span>
 
 namespace mxq::reference {
 namespace {
@@ -59,6 +60,33 @@ const std::vector<double>& FiniteElements(Element element) {
   return lists[static_cast<int>(element)];
 }
 
+constexpr std::array<double, 8> kE2M1 = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+
+// Ties go to an even index.
+size_t Nearest(std::span<const double> magnitudes, double value) {
+  const double magnitude = std::min(std::abs(value), magnitudes.back());
+  const size_t above = std::ranges::lower_bound(magnitudes, magnitude) - magnitudes.begin();
+  if (above == 0) return 0;
+  const double middle = (magnitudes[above - 1] + magnitudes[above]) / 2;
+  return magnitude < middle || (magnitude == middle && above % 2 == 1) ? above - 1 : above;
+}
+
+uint8_t ChooseExponent(ScaleRule rule, double largest, int fraction_bits, double amax) {
+  if (amax == 0) return 0;
+  const int exponent = std::ilogb(amax);
+  const double significand = std::ldexp(amax, -exponent);
+  const int floor = exponent - std::ilogb(largest);
+  const double steps_per_binade = 1 << fraction_bits;
+  bool up = false;
+  if (rule == ScaleRule::kRceil) up = std::ldexp(amax, -floor) > largest;
+  if (rule == ScaleRule::kCeil) up = significand > 1;
+  if (rule == ScaleRule::kEven) {
+    up = std::round(significand * steps_per_binade) == 2 * steps_per_binade;
+  }
+  if (rule == ScaleRule::kCompressedTensors) up = significand >= 1.75;
+  return std::max(0, floor + (up ? 1 : 0) + 127);
+}
+
 }  // namespace
 
 double DecodeValue(Dtype dtype, uint32_t bits) { return LayoutOf(dtype).Decode(bits); }
@@ -107,33 +135,23 @@ double DecodeElement(Element element, uint8_t code) {
 
 uint8_t EncodeElement(Element element, double value) {
   if (std::isnan(value)) return IsFnuz(element) ? 0x80 : 0x7F;
-  const std::vector<double>& finite = FiniteElements(element);
-  const double magnitude = std::min(std::abs(value), finite.back());
-  size_t code = std::ranges::lower_bound(finite, magnitude) - finite.begin();
-  if (code > 0) {
-    const double middle = (finite[code - 1] + finite[code]) / 2;
-    if (magnitude < middle || (magnitude == middle && code % 2 == 1)) --code;
-  }
+  const size_t code = Nearest(FiniteElements(element), value);
   if (code == 0 && IsFnuz(element)) return 0;
   return code + (std::signbit(value) ? 0x80 : 0);
 }
 
 double LargestElement(Element element) { return FiniteElements(element).back(); }
 
+double DecodeE2M1(uint8_t code) { return code < 8 ? kE2M1[code] : -kE2M1[code - 8]; }
+
+uint8_t EncodeE2M1(double value) { return Nearest(kE2M1, value) + (std::signbit(value) ? 8 : 0); }
+
 uint8_t ChooseScale(ScaleRule rule, Element element, double amax) {
-  if (amax == 0) return 0;
-  const int exponent = std::ilogb(amax);
-  const double significand = std::ldexp(amax, -exponent);
-  const int floor = exponent - std::ilogb(LargestElement(element));
-  const double steps_per_binade = 1 << LayoutOf(element).fraction_bits;
-  bool up = false;
-  if (rule == ScaleRule::kRceil) up = std::ldexp(amax, -floor) > LargestElement(element);
-  if (rule == ScaleRule::kCeil) up = significand > 1;
-  if (rule == ScaleRule::kEven) {
-    up = std::round(significand * steps_per_binade) == 2 * steps_per_binade;
-  }
-  if (rule == ScaleRule::kCompressedTensors) up = significand >= 1.75;
-  return std::max(0, floor + (up ? 1 : 0) + 127);
+  return ChooseExponent(rule, LargestElement(element), LayoutOf(element).fraction_bits, amax);
+}
+
+uint8_t ChooseE2M1Scale(ScaleRule rule, double amax) {
+  return ChooseExponent(rule, kE2M1.back(), 1, amax);
 }
 
 }  // namespace mxq::reference

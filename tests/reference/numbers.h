@@ -21,7 +21,11 @@ double DecodeElement(Element element, uint8_t code);
 uint8_t EncodeElement(Element element, double value);  // To nearest even, saturating.
 double LargestElement(Element element);
 
-// The scale byte of a block whose largest magnitude is the finite `amax`.
+double DecodeE2M1(uint8_t code);
+uint8_t EncodeE2M1(double value);  // Likewise.
+
+// The E8M0 byte of a block whose largest magnitude is the finite `amax`.
 uint8_t ChooseScale(ScaleRule rule, Element element, double amax);
+uint8_t ChooseE2M1Scale(ScaleRule rule, double amax);
 
 }  // namespace mxq::reference

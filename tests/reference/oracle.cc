@@ -150,28 +150,62 @@ std::vector<double> SpreadOverSquares(const Encoding& encoding, std::vector<doub
   return values;
 }
 
-uint8_t QuantizeBlock(const QuantizeSpec& spec, const std::vector<double>& values, double amax,
-                      const Block& block, Bytes& data, DirectionStatistics& statistics) {
-  const Element element = spec.encoding.element;
-  if (std::isinf(amax)) {
-    for (int64_t i = 0; i < block.count; ++i) data[block[i]] = EncodeElement(element, NAN);
-    ++statistics.nonfinite_blocks;
-    return 255;
+// Of each group, among its finite values.
+std::vector<double> MaximaOf(const Encoding& encoding, const std::vector<double>& values) {
+  std::vector<double> maxima;
+  auto value = values.begin();
+  for (const int64_t rows : GroupRows(encoding)) {
+    double& largest = maxima.emplace_back();
+    for (const auto end = value + rows * encoding.shape.back(); value != end; ++value) {
+      if (std::isfinite(*value)) largest = std::max(largest, std::abs(*value));
+    }
   }
-  const uint8_t scale = ChooseScale(spec.rule, element, amax);
-  const double factor = std::ldexp(1, scale - 127);
+  return maxima;
+}
+
+// One for each group.
+std::vector<BlockCoder> CodersOf(const Encoding& encoding, const Bytes& tensor_scales) {
+  std::vector<double> scales = DecodeValues(Dtype::kF32, tensor_scales);
+  scales.resize(GroupRows(encoding).size(), 1);
+  std::vector<BlockCoder> coders;
+  coders.reserve(scales.size());
+  for (const double scale : scales) coders.emplace_back(encoding, scale);
+  return coders;
+}
+
+uint32_t QuantizeBlock(const QuantizeSpec& spec, const BlockCoder& coder,
+                       const std::vector<double>& values, double amax, const Block& block,
+                       Bytes& codes, DirectionStatistics& statistics) {
+  if (block.count == 0 && spec.encoding.format != Format::kFp8Channel) return 0;
+  std::vector<double> own(block.count);
+  for (int64_t i = 0; i < block.count; ++i) own[i] = values[block[i]];
+  const uint32_t scale = coder.ChooseScale(spec.rule, amax, own);
+  statistics.nonfinite_blocks += coder.IsNan(scale) ? 1 : 0;
   for (int64_t i = 0; i < block.count; ++i) {
-    const double value = values[block[i]];
-    data[block[i]] = EncodeElement(element, value / factor);
-    if (!spec.report_errors) continue;
-    const double decoded = DecodeElement(element, data[block[i]]) * factor;
-    statistics.sum_squares += value * value;
-    statistics.sum_squared_error += (value - decoded) * (value - decoded);
-    statistics.max_abs_error = std::max(statistics.max_abs_error, std::abs(value - decoded));
-    statistics.clipped_values += std::abs(value / factor) > LargestElement(element) ? 1 : 0;
-    statistics.flushed_values += value != 0 && decoded == 0 ? 1 : 0;
+    codes[block[i]] = coder.Encode(own[i], scale);
+    if (spec.report_errors && !coder.IsNan(scale)) coder.Measure(own[i], scale, statistics);
   }
   return scale;
+}
+
+Bytes Packed(const Encoding& encoding, const Bytes& codes) {
+  if (!IsFp4(encoding.format)) return codes;
+  Bytes data;
+  for (size_t i = 0; i < codes.size(); ++i) {
+    if (i % encoding.shape.back() % 2 == 0) {
+      data.push_back(codes[i]);
+    } else {
+      data.back() |= codes[i] << 4;
+    }
+  }
+  return data;
+}
+
+// The lines of a block, and its length along them.
+std::pair<int64_t, int64_t> BlockSidesOf(const Encoding& encoding) {
+  if (encoding.format == Format::kFp8Block) return {128, 128};
+  if (encoding.format == Format::kFp8Channel) return {1, encoding.shape.back()};
+  return {1, encoding.format == Format::kNvfp4 ? 16 : 32};
 }
 
 }  // namespace
@@ -184,57 +218,90 @@ std::vector<int64_t> GroupRows(const Encoding& encoding) {
 std::vector<Block> BlocksOf(const Encoding& encoding, Direction direction) {
   const int64_t cols = encoding.shape.back();
   const bool rowwise = direction == Direction::kRowwise;
-  const int64_t line_stride = rowwise ? cols : 1;
-  const int64_t stride = rowwise ? 1 : cols;
+  const auto [across, along] = BlockSidesOf(encoding);
   std::vector<Block> blocks;
   int64_t first = 0;
-  for (const int64_t rows : GroupRows(encoding)) {
+  for (size_t group = 0; const int64_t rows : GroupRows(encoding)) {
     const int64_t lines = rowwise ? rows : cols;
     const int64_t length = rowwise ? cols : rows;
-    RunLoops(LoopsOf(encoding.scale_layout, direction, lines, (length + 31) / 32), 0, 0,
-             [&](int64_t line, int64_t block) {
-               const int64_t count =
-                   line < lines ? std::clamp<int64_t>(length - 32 * block, 0, 32) : 0;
-               blocks.push_back({first + line * line_stride + 32 * block * stride, count, stride});
+    const int64_t in_line =
+        encoding.format == Format::kFp8Channel ? 1 : (length + along - 1) / along;
+    RunLoops(LoopsOf(encoding.scale_layout, direction, (lines + across - 1) / across, in_line), 0,
+             0, [&](int64_t line, int64_t block) {
+               const int64_t thick = std::clamp<int64_t>(lines - across * line, 0, across);
+               const int64_t count = std::clamp<int64_t>(length - along * block, 0, along);
+               const int64_t start =
+                   rowwise ? across * line * cols + along * block : along * block * cols + line;
+               blocks.push_back({first + start, thick * count, rowwise ? count : 1, cols, group});
              });
     first += rows * cols;
+    ++group;
   }
   return blocks;
 }
 
+Bytes Unpacked(const Encoding& encoding, const Bytes& data) {
+  if (!IsFp4(encoding.format)) return data;
+  Bytes codes;
+  for (const uint8_t pair : data) {
+    codes.push_back(pair % 16);
+    if (codes.size() % encoding.shape.back() != 0) codes.push_back(pair / 16);
+  }
+  return codes;
+}
+
 Quantized Quantize(const QuantizeSpec& spec, const Parts& inputs) {
+  const Encoding& encoding = spec.encoding;
   Quantized result;
   std::vector<double> values =
       IsGated(spec.fusion.activation) ? Gate(spec, inputs, result) : Fuse(spec, inputs);
-  if (spec.fusion.dbias) SumColumns(spec.encoding, values, result);
+  if (spec.fusion.dbias) SumColumns(encoding, values, result);
   if (spec.fusion.activation != Activation::kNone) {
     values = DecodeValues(spec.dtype, EncodeValues(spec.dtype, values));
   }
+  if (spec.tensor_scales == TensorScales::kMaxima) {
+    result = {};
+    result.parts[Part::kMaxima] = EncodeValues(Dtype::kF32, MaximaOf(encoding, values));
+    return result;
+  }
+  const bool finds =
+      encoding.format == Format::kNvfp4 && spec.tensor_scales == TensorScales::kFound;
+  if (finds) {
+    std::vector<double> scales = MaximaOf(encoding, values);
+    std::ranges::transform(scales, scales.begin(), TensorScaleOf);
+    result.parts[Part::kTensorScales] = EncodeValues(Dtype::kF32, scales);
+  }
+  const std::vector<BlockCoder> coders =
+      CodersOf(encoding, (finds ? result.parts : inputs)[Part::kTensorScales]);
   const std::vector<double> sizes =
-      spec.block == ScaleBlock::k32x32 ? SpreadOverSquares(spec.encoding, values) : values;
-  for (const Direction direction : DirectionsOf(spec.encoding.direction)) {
-    Bytes& data = result.parts[DataOf(direction)];
-    data.resize(values.size());
+      spec.block == ScaleBlock::k32x32 ? SpreadOverSquares(encoding, values) : values;
+  for (const Direction direction : DirectionsOf(encoding.direction)) {
+    Bytes codes(values.size());
     DirectionStatistics& statistics =
         direction == Direction::kRowwise ? result.statistics.rowwise : result.statistics.colwise;
-    for (const Block& block : BlocksOf(spec.encoding, direction)) {
-      result.parts[ScalesOf(direction)].push_back(
-          QuantizeBlock(spec, values, LargestIn(sizes, block), block, data, statistics));
+    for (const Block& block : BlocksOf(encoding, direction)) {
+      const uint32_t scale = QuantizeBlock(spec, coders[block.group], values,
+                                           LargestIn(sizes, block), block, codes, statistics);
+      for (int i = 0; i < ScaleBytesOf(encoding.format); ++i)
+        result.parts[ScalesOf(direction)].push_back(scale >> 8 * i);
     }
+    result.parts[DataOf(direction)] = Packed(encoding, codes);
   }
   return result;
 }
 
 Bytes Dequantize(const DequantizeSpec& spec, const Parts& inputs) {
-  const Bytes& data = inputs[DataOf(spec.encoding.direction)];
+  const Encoding& encoding = spec.encoding;
+  const Bytes codes = Unpacked(encoding, inputs[DataOf(encoding.direction)]);
+  const std::vector<BlockCoder> coders = CodersOf(encoding, inputs[Part::kTensorScales]);
   const double largest = LargestValue(spec.dtype);
-  std::vector<double> values(data.size());
-  auto scale = inputs[ScalesOf(spec.encoding.direction)].begin();
-  for (const Block& block : BlocksOf(spec.encoding, spec.encoding.direction)) {
-    const double factor = *scale == 255 ? NAN : std::ldexp(1, *scale - 127);
-    ++scale;
+  std::vector<double> values(codes.size());
+  auto stored = inputs[ScalesOf(encoding.direction)].begin();
+  for (const Block& block : BlocksOf(encoding, encoding.direction)) {
+    uint32_t scale = 0;
+    for (int i = 0; i < ScaleBytesOf(encoding.format); ++i) scale |= uint32_t{*stored++} << 8 * i;
     for (int64_t i = 0; i < block.count; ++i) {
-      const double value = DecodeElement(spec.encoding.element, data[block[i]]) * factor;
+      const double value = coders[block.group].Decode(codes[block[i]], scale);
       values[block[i]] = std::isfinite(value) ? std::clamp(value, -largest, largest) : value;
     }
   }

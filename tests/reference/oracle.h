@@ -9,7 +9,7 @@
 #include "mxq/kernels/format/statistics.h"
 #include "mxq/kernels/plan/part.h"
 #include "mxq/kernels/plan/spec.h"
-#include "mxq/tests/reference/numbers.h"
+#include "mxq/tests/reference/block_coder.h"
 
 namespace mxq::reference {
 
@@ -38,17 +38,22 @@ Bytes Dequantize(const DequantizeSpec& spec, const Parts& inputs);
 // Never empty: an ungrouped tensor is one group.
 std::vector<int64_t> GroupRows(const Encoding& encoding);
 
-// The values of one block: `count` of them, `stride` apart.
+// The values of one block: `count` of them, in runs of `width` that start `stride` apart.
 struct Block {
   int64_t first;
   int64_t count;
+  int64_t width;
   int64_t stride;
+  size_t group;
 
-  int64_t operator[](int64_t i) const { return first + i * stride; }
+  int64_t operator[](int64_t i) const { return first + i / width * stride + i % width; }
 };
 
-// The block of each byte of a scales part, in order. Padding has a count of 0.
+// The block of each scale of a part, in order. Padding has a count of 0.
 std::vector<Block> BlocksOf(const Encoding& encoding, Direction direction);
+
+// A data part, with a byte for each code.
+Bytes Unpacked(const Encoding& encoding, const Bytes& data);
 
 inline Part DataOf(Direction direction) {
   return direction == Direction::kRowwise ? Part::kRowwiseData : Part::kColwiseData;

@@ -80,6 +80,12 @@ __global__ void __launch_bounds__(kThreads) DecodeKernel(const Pass pass) {
     }
     return;
   }
+  if (kOfB && !kRunDown && operand.is_fp4()) {
+#pragma unroll
+    for (int i = 0; i < kThreadLines; ++i)
+      store(i, DecodeFp4Run<Dtype::kBf16, kLaneValues>(operand, factor, first_line + i, depth));
+    return;
+  }
   Codes codes[kThreadLines];
   uint32_t scales[kThreadLines];
 #pragma unroll

@@ -9,16 +9,17 @@
 namespace mxq::gpu::tensor_cores {
 
 // A lane's block of each of its team's lines in one step.
-template <int kLines, bool kRunDown, typename Decoder>
+template <int kLines, Coding kCoding, typename Decoder>
 class LaneBlocks {
-  using Staged = StagedLines<kLines, kRunDown>;
+  using Staged = StagedLines<kLines, kCoding>;
+  static constexpr bool kRunDown = kCoding == Coding::kDown;
 
  public:
   static constexpr int kTeamLines = Staged::kTeamLines;
   static constexpr int kWords = Decoder::kWordsAtOnce;
 
   // Past `length`, where a layout has padding, scales are zero.
-  MXQ_DEVICE LaneBlocks(StagedLines<kLines, kRunDown>& staged, int step, int length,
+  MXQ_DEVICE LaneBlocks(StagedLines<kLines, kCoding>& staged, int step, int length,
                         Decoder& decoder)
       : staged_(staged), step_(step), decoder_(decoder) {
     const uint32_t byte =

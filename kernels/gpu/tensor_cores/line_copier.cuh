@@ -11,7 +11,7 @@ namespace mxq::gpu::tensor_cores {
 // What may be copied by the hardware, without passing through registers.
 struct Alignment {
   bool rows;    // Each starts at a multiple of a Chunk.
-  bool scales;  // Those of one line in one step are an aligned word.
+  bool scales;  // Each four of a line are an aligned word.
 };
 
 // The lines of one operand in one tile.
@@ -21,9 +21,10 @@ struct TileLines {
   Alignment aligned;
 };
 
-template <int kLines, bool kRunDown>
+template <int kLines, Coding kCoding>
 class LineCopier {
-  using Staged = StagedLines<kLines, kRunDown>;
+  using Staged = StagedLines<kLines, kCoding>;
+  static constexpr bool kRunDown = kCoding == Coding::kDown;
 
  public:
   MXQ_DEVICE LineCopier(const TileLines& lines, Staged& staged) : lines_(lines), staged_(staged) {
@@ -32,15 +33,18 @@ class LineCopier {
     const int col = (kRunDown ? lines.first : 0) + ChunkInRow() * sizeof(Chunk);
     codes_ = factor.data + row * factor.row_stride + col;
     rows_left_ = (kRunDown ? factor.depth : factor.lines) - row;
-    cols_left_ = (kRunDown ? factor.lines : factor.depth) - col;
+    cols_left_ = (kRunDown ? factor.lines : CeilDiv(factor.depth, CodesPerByte(kCoding))) - col;
   }
 
   // For each step in turn, by a whole crew. It is there after AwaitCopies and a barrier.
   MXQ_DEVICE void Start(int step) {
     CopyCodes(step);
-    codes_ += kStepCodes * (kRunDown ? lines_.factor.row_stride : 1);
-    (kRunDown ? rows_left_ : cols_left_) -= kStepCodes;
-    if (step % kScaleSteps == 0) CopyScales(step + InCrew() % kScaleSteps);
+    codes_ += Staged::kStepBytes * (kRunDown ? lines_.factor.row_stride : 1);
+    (kRunDown ? rows_left_ : cols_left_) -= Staged::kStepBytes;
+    if (step % kScaleSteps != 0) return;
+#pragma unroll
+    for (int word = 0; word < ScalesOf(kCoding); ++word)
+      CopyScales(step + InCrew() % kScaleSteps, word);
   }
 
  private:
@@ -67,16 +71,18 @@ class LineCopier {
     }
   }
 
-  MXQ_DEVICE void CopyScales(uint32_t step) const {
+  MXQ_DEVICE void CopyScales(uint32_t step, int in_step) const {
+    constexpr int kBlock = kBlockSize / ScalesOf(kCoding);
     const Factor& factor = lines_.factor;
-    const uint8_t* of_step = factor.scales + factor.grid.BlockOffset(step * kTeamLanes);
+    const uint32_t first_block = (step * ScalesOf(kCoding) + in_step) * kTeamLanes;
+    const uint8_t* of_step = factor.scales + factor.grid.BlockOffset(first_block);
     const uint32_t block_stride = factor.grid.BlockOffset(1);
 #pragma unroll 1
     for (uint32_t i = InCrew() / kScaleSteps; i < kLines; i += kCrew / kScaleSteps) {
       const int line = lines_.first + i;
-      const int codes_left = line < factor.lines ? factor.depth - step * kStepCodes : 0;
+      const int codes_left = line < factor.lines ? factor.depth - first_block * kBlock : 0;
       const uint8_t* from = of_step + factor.grid.LineOffset(line);
-      uint32_t& to = staged_.scales(step, i);
+      uint32_t& to = staged_.scales(step, i, in_step);
       if (lines_.aligned.scales) {
         StartCopyOrZero(&to, from, codes_left > 0);
         continue;
@@ -84,7 +90,7 @@ class LineCopier {
       uint32_t word = 0;
 #pragma unroll
       for (int block = 0; block < kTeamLanes; ++block) {
-        word |= (block * kBlockSize < codes_left ? from[block * block_stride] : 0U) << 8 * block;
+        word |= (block * kBlock < codes_left ? from[block * block_stride] : 0U) << 8 * block;
       }
       to = word;
     }

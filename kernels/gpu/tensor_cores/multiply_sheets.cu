@@ -106,6 +106,7 @@ template <Dtype kType>
 MXQ_DEVICE void Store(const Product& product, const Tile& tile, int a_line, const SheetSums& sums) {
   const ProductBand band = product.Band(tile.place);
   const int b_line = tile.first_b_line + threadIdx.x % 4 * kLaneValues;
+  const float factor = band.factor();
   const auto store = [&](auto is_aligned) {
 #pragma unroll
     for (int line = 0; line < 2; ++line) {
@@ -117,7 +118,7 @@ MXQ_DEVICE void Store(const Product& product, const Tile& tile, int a_line, cons
         Floats run;
 #pragma unroll
         for (int i = 0; i < kLaneValues; ++i)
-          run.at[i] = sums.at(line, col / kOctet + i / 2, i % 2);
+          run.at[i] = sums.at(line, col / kOctet + i / 2, i % 2) * factor;
         Narrow<kType>(run).template Store<is_aligned.value>(row + col, band.b.lines - b_line - col);
       }
     }

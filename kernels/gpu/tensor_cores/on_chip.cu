@@ -42,19 +42,20 @@ MXQ_DEVICE TileIndex FindTile(const OnChipArguments& call) {
 }
 
 // The lines from `first` on, with the terms that are the `split`th share of their sums.
-template <bool kRunDown>
+template <Coding kCoding>
 MXQ_DEVICE TileLines LinesOf(Factor factor, int first, Alignment aligned, int split, int splits) {
+  constexpr bool kRunDown = kCoding == Coding::kDown;
   const int terms = RoundUp(CeilDiv(factor.depth, splits), kSplitStep);
   const int skipped = split * terms;
   const bool has_scales = factor.scales != nullptr;
-  factor.data += skipped * (kRunDown ? factor.row_stride : (has_scales ? 1 : SizeOf(Dtype::kBf16)));
-  if (has_scales) factor.scales += factor.grid.BlockOffset(skipped / kBlockSize);
+  factor.data += skipped / CodesPerByte(kCoding) *
+                 (kRunDown ? factor.row_stride : (has_scales ? 1 : SizeOf(Dtype::kBf16)));
+  if (has_scales)
+    factor.scales += factor.grid.BlockOffset(skipped / kBlockSize * ScalesOf(kCoding));
   factor.depth = max(min(factor.depth - skipped, terms), 0);
   // In transposed data, a group may start and end anywhere.
-  aligned.rows &=
-      (reinterpret_cast<uintptr_t>(factor.data) | (kRunDown ? factor.lines : factor.depth)) %
-          sizeof(Chunk) ==
-      0;
+  const int row_bytes = kRunDown ? factor.lines : CeilDiv(factor.depth, CodesPerByte(kCoding));
+  aligned.rows &= (reinterpret_cast<uintptr_t>(factor.data) | row_bytes) % sizeof(Chunk) == 0;
   return {factor, first, aligned};
 }
 
@@ -76,12 +77,12 @@ struct Jobs {
 };
 
 // False, for the whole thread block, if the decoders were not up to these operands.
-template <Jobs kJobs, typename Decoder, int kALines, bool kADown, bool kBDown>
+template <Jobs kJobs, typename Decoder, int kALines, Coding kA, Coding kB>
 MXQ_DEVICE bool RunSteps(const Arguments& arguments, const TileLines& a, const TileLines& b,
-                         SharedTile<kALines, kADown, kBDown>& shared,
-                         Multiplier<kALines, kADown, kBDown>& multiplier) {
+                         SharedTile<kALines, kA, kB>& shared,
+                         Multiplier<kALines, kA, kB>& multiplier) {
   const int length = a.factor.depth;
-  Feeder<kALines, kADown, kBDown, Decoder> feeder(a, b, shared, Decoder(arguments.a.decoding));
+  Feeder<kALines, kA, kB, Decoder> feeder(a, b, shared, Decoder(arguments.a.decoding));
   Decoder b_decoder(arguments.b.decoding);
   const auto meet = [&] {
     if (kJobs.feeds) feeder.Finish();
@@ -101,10 +102,10 @@ MXQ_DEVICE bool RunSteps(const Arguments& arguments, const TileLines& a, const T
   return AllOfBlock(feeder.was_right() && b_decoder.was_right());
 }
 
-template <Jobs kJobs, int kALines, bool kADown, bool kBDown>
+template <Jobs kJobs, int kALines, Coding kA, Coding kB>
 MXQ_DEVICE void RunTile(const Arguments& arguments) {
   extern __shared__ SharedOctet memory[];
-  auto& shared = reinterpret_cast<SharedTile<kALines, kADown, kBDown>&>(memory);
+  auto& shared = reinterpret_cast<SharedTile<kALines, kA, kB>&>(memory);
 
   const OnChipArguments& call = arguments.call;
   const TileIndex index = FindTile(call);
@@ -114,14 +115,12 @@ MXQ_DEVICE void RunTile(const Arguments& arguments) {
   TileFacts& facts = SharedFacts();
   if (threadIdx.x == 0) {
     facts.band = band;
-    facts.a =
-        LinesOf<kADown>(band.a, band.first_line, arguments.a.aligned, index.split, call.splits);
-    facts.b =
-        LinesOf<kBDown>(band.b, index.b * kBLines, arguments.b.aligned, index.split, call.splits);
+    facts.a = LinesOf<kA>(band.a, band.first_line, arguments.a.aligned, index.split, call.splits);
+    facts.b = LinesOf<kB>(band.b, index.b * kBLines, arguments.b.aligned, index.split, call.splits);
   }
   AwaitBlock();
 
-  Multiplier<kALines, kADown, kBDown> multiplier;
+  Multiplier<kALines, kA, kB> multiplier;
   if (!arguments.tries_quickly ||
       !RunSteps<kJobs, QuickDecoder>(arguments, facts.a, facts.b, shared, multiplier)) {
     RunSteps<kJobs, CarefulDecoder>(arguments, facts.a, facts.b, shared, multiplier);
@@ -142,18 +141,18 @@ constexpr int kThreads = kALines == kWide && kHasWarpGroups ? 2 * kCrew : kCrew;
 constexpr int kFeederRegisters = 72;
 constexpr int kMultiplierRegisters = (64 << 10) / kCrew - kFeederRegisters;
 
-template <int kALines, bool kADown, bool kBDown>
+template <int kALines, Coding kA, Coding kB>
 __global__ void __launch_bounds__(kThreads<kALines>, kALines == kNarrow ? 2 : 1)
     MatmulKernel(const Arguments arguments) {
   AwaitEarlierKernels();
   if constexpr (kThreads<kALines> == kCrew) {
-    RunTile<Jobs{.feeds = true, .multiplies = true}, kALines, kADown, kBDown>(arguments);
+    RunTile<Jobs{.feeds = true, .multiplies = true}, kALines, kA, kB>(arguments);
   } else if (threadIdx.x < kCrew) {
     ShrinkRegisters<kFeederRegisters>();
-    RunTile<Jobs{.feeds = true}, kALines, kADown, kBDown>(arguments);
+    RunTile<Jobs{.feeds = true}, kALines, kA, kB>(arguments);
   } else {
     GrowRegisters<kMultiplierRegisters>();
-    RunTile<Jobs{.multiplies = true}, kALines, kADown, kBDown>(arguments);
+    RunTile<Jobs{.multiplies = true}, kALines, kA, kB>(arguments);
   }
 }
 
@@ -184,7 +183,7 @@ __global__ void __launch_bounds__(kSumThreads) SumSharesKernel(const OnChipArgum
 OperandTraits TraitsOf(const ProductOperand& operand) {
   const bool scales_in_words = operand.layout == ScaleLayout::kSwizzled ||
                                (operand.layout == ScaleLayout::kCompact && !operand.colwise &&
-                                CeilDiv(operand.cols, kBlockSize) % kTeamLanes == 0);
+                                operand.FactorOf({}).grid.blocks() % kTeamLanes == 0);
   return {.decoding = Decoding(operand.format),
           .aligned = {.rows = operand.row_stride % sizeof(Chunk) == 0,
                       .scales = scales_in_words &&
@@ -192,14 +191,22 @@ OperandTraits TraitsOf(const ProductOperand& operand) {
 }
 
 template <int kALines>
-constexpr int kSharedBytes = sizeof(SharedTile<kALines, false, false>);
+constexpr int kSharedBytes = sizeof(SharedTile<kALines, Coding::kAlong, Coding::kAlong>);
+
+template <int kALines>
+auto* KernelFor(const Product& product) {
+  using enum Coding;
+  if (product.b.is_nvfp4()) return MatmulKernel<kALines, kAlong, kNvfp4>;
+  if (product.b.is_fp4()) return MatmulKernel<kALines, kAlong, kMxfp4>;
+  return DispatchOrders(product, [](auto a_down, auto b_down) {
+    return MatmulKernel < kALines, a_down.value ? kDown : kAlong, b_down.value ? kDown : kAlong > ;
+  });
+}
 
 template <int kALines>
 Error Launch(const OnChipArguments& call, Stream stream) {
   const Product& product = call.product;
-  const auto kernel = DispatchOrders(product, [](auto a_down, auto b_down) {
-    return MatmulKernel<kALines, a_down.value, b_down.value>;
-  });
+  const auto kernel = KernelFor<kALines>(product);
   cudaFuncAttributes code;  // Only the code that was loaded knows how many crews it has.
   Error error = cudaFuncGetAttributes(&code, kernel);
   if (error != kSuccess) return error;
@@ -221,7 +228,7 @@ Error FindWidestBand(int& lines) {
   cudaFuncAttributes code;
   int device = 0;
   int bytes = 0;
-  Error error = cudaFuncGetAttributes(&code, MatmulKernel<kNarrow, false, false>);
+  Error error = cudaFuncGetAttributes(&code, MatmulKernel<kNarrow, Coding::kAlong, Coding::kAlong>);
   if (error == kSuccess) error = cudaGetDevice(&device);
   if (error == kSuccess && code.ptxVersion >= 80) {
     error = cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "mxq/kernels/gpu/store_product.cuh"
+#include "mxq/kernels/gpu/tensor_cores/fp4_blocks.cuh"
 #include "mxq/kernels/gpu/tensor_cores/lane_blocks.cuh"
 #include "mxq/kernels/gpu/tensor_cores/launchers.h"
 #include "mxq/kernels/gpu/tensor_cores/line_copier.cuh"
@@ -16,16 +17,16 @@ namespace mxq::gpu::tensor_cores {
 
 static_assert(kBLines == kTeams * kLaneLines && kLaneLines == kQuad);
 
-template <int kALines, bool kADown, bool kBDown>
+template <int kALines, Coding kA, Coding kB>
 struct SharedTile {
   static constexpr int kOctets = kALines / kOctet;
-  static constexpr int kTeamLines = StagedLines<kALines, kADown>::kTeamLines;
+  static constexpr int kTeamLines = StagedLines<kALines, kA>::kTeamLines;
   // A wide tile's last product of a step runs on into the next, and so needs a third buffer.
   static constexpr bool kOverlapsSteps = kALines == kWide;
   static constexpr uint32_t kBuffers = kOverlapsSteps ? 3 : 2;
 
-  StagedLines<kALines, kADown> a;
-  StagedLines<kBLines, kBDown> b;
+  StagedLines<kALines, kA> a;
+  StagedLines<kBLines, kB> b;
   SharedOctet decoded[kBuffers][kBlockWords][kOctets];
 
   // A team reads consecutive lines of `a`, but writes each to an octet of its own.
@@ -34,9 +35,9 @@ struct SharedTile {
   }
 };
 
-template <int kALines, bool kADown, bool kBDown, typename Decoder>
+template <int kALines, Coding kA, Coding kB, typename Decoder>
 class Feeder {
-  using Shared = SharedTile<kALines, kADown, kBDown>;
+  using Shared = SharedTile<kALines, kA, kB>;
 
  public:
   MXQ_DEVICE Feeder(const TileLines& a, const TileLines& b, Shared& shared, const Decoder& decoder)
@@ -63,14 +64,15 @@ class Feeder {
   MXQ_DEVICE bool was_right() const { return decoder_.was_right(); }
 
  private:
-  MXQ_DEVICE bool is_unquantized() const { return !kADown && a_lines_.factor.scales == nullptr; }
+  MXQ_DEVICE bool is_unquantized() const {
+    return kA == Coding::kAlong && a_lines_.factor.scales == nullptr;
+  }
 
   // Activations that are bf16 already need no staging: they are few, and so in the L2 cache.
   MXQ_DEVICE void Copy(uint32_t step, int first_octet) {
     using Run = Values<Dtype::kBf16>;
     constexpr int kRuns = kBlockSize / Run::kItems;
     const Factor& factor = a_lines_.factor;
-    auto& decoded = shared_.decoded[step % Shared::kBuffers];
     const int first = step * kStepCodes + InTeam() * kBlockSize;
 #pragma unroll 1
     for (int i = 0; i < Shared::kTeamLines; ++i) {
@@ -83,43 +85,65 @@ class Feeder {
       for (int j = 0; j < kRuns; ++j)
         runs[j] = Run::Load<false>(from + j * Run::kItems, count - j * Run::kItems);
 #pragma unroll
-      for (int word = 0; word < kBlockWords; ++word) {
-        const uint32_t* pairs = runs[word / 2].word + word % 2 * 2;
-        decoded[word][first_octet + i].Write({{pairs[0], pairs[1]}});
+      for (int j = 0; j < kRuns; ++j) {
+        const uint32_t* pairs = runs[j].word;
+        WriteRun(step, 2 * j, first_octet + i, {{pairs[0], pairs[1]}}, {{pairs[2], pairs[3]}});
       }
     }
   }
 
   MXQ_DEVICE void Decode(uint32_t step, int first_octet) {
-    auto& decoded = shared_.decoded[step % Shared::kBuffers];
+    Fragment earlier[Shared::kTeamLines];
     LaneBlocks(shared_.a, step, a_lines_.factor.depth, decoder_)
         .ForEachWord([&](int word, const auto& fragments) {
 #pragma unroll
-          for (int i = 0; i < Shared::kTeamLines; ++i)
-            decoded[word][first_octet + i].Write(fragments[i]);
+          for (int i = 0; i < Shared::kTeamLines; ++i) {
+            if (!IsFp4(kB)) {
+              Write(step, word, first_octet + i, fragments[i]);
+            } else if (word % 2 == 1) {
+              WriteRun(step, word - 1, first_octet + i, earlier[i], fragments[i]);
+            }
+            earlier[i] = fragments[i];
+          }
         });
   }
 
-  LineCopier<kALines, kADown> a_;
-  LineCopier<kBLines, kBDown> b_;
+  // Eight values, from an even word on.
+  MXQ_DEVICE void WriteRun(uint32_t step, int word, int octet, Fragment first, Fragment second) {
+    if (IsFp4(kB)) OrderAsFp4(first, second);
+    Write(step, word, octet, first);
+    Write(step, word + 1, octet, second);
+  }
+
+  MXQ_DEVICE void Write(uint32_t step, int word, int octet, const Fragment& fragment) {
+    shared_.decoded[step % Shared::kBuffers][word][octet].Write(fragment);
+  }
+
+  LineCopier<kALines, kA> a_;
+  LineCopier<kBLines, kB> b_;
   Shared& shared_;
   const TileLines& a_lines_;
   Decoder decoder_;
 };
 
-template <int kALines, bool kADown, bool kBDown>
+template <int kALines, Coding kA, Coding kB>
 class Multiplier {
-  using Shared = SharedTile<kALines, kADown, kBDown>;
+  using Shared = SharedTile<kALines, kA, kB>;
 
  public:
   template <typename Decoder>
   MXQ_DEVICE void Add(Shared& shared, uint32_t step, int length, Decoder& decoder) {
     const auto& decoded = shared.decoded[step % Shared::kBuffers];
-    LaneBlocks(shared.b, step, length, decoder).ForEachWord([&](int word, const auto& fragments) {
+    const auto add = [&](int word, const auto& fragments) {
       sums_.Add(fragments, decoded[word]);
       // A loop that is not unrolled has one set of registers for its fragments.
       if (Decoder::kWordsAtOnce == 1) sums_.Await();
-    });
+    };
+    if constexpr (IsFp4(kB)) {
+      Fp4Blocks(shared.b, step, length).ForEachWord(add);
+    } else {
+      LaneBlocks(shared.b, step, length, decoder).ForEachWord(add);
+    }
     if (!Shared::kOverlapsSteps) sums_.Await();
   }
 
@@ -127,13 +151,14 @@ class Multiplier {
 
   MXQ_DEVICE void Store(const Product& product, const ProductBand& band, int first_a_line,
                         int first_b_line) const {
+    const float factor = IsFp4(kB) ? band.factor() : 1;
 #pragma unroll
     for (int i = 0; i < 2 * Shared::kOctets; ++i) {
       FloatsOf<kQuad> quad;
 #pragma unroll
       for (int line = 0; line < kQuad; ++line) quad.at[line] = sums_.at(line, i / 2, i % 2);
       StoreQuad(product, band, first_a_line + Shared::LineAt(i / 2, InTeam() * 2 + i % 2),
-                first_b_line + Team() * kLaneLines, quad);
+                first_b_line + Team() * kLaneLines, factor, quad);
     }
   }
 

@@ -19,6 +19,7 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
+using std::fma;
 using std::isinf;
 using std::isnan;
 using std::max;

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mxq import _dtypes, _frameworks, _plans
+from mxq import _dtypes, _frameworks, _native, _plans
 from mxq._dtypes import Dtype
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
-from mxq._groups import DeviceGroups, Grouping, is_at_hand
+from mxq._groups import DeviceGroups, Grouping, count_of, is_at_hand
 from mxq._plans import Encoding, GroupsKey, Plan, Recipe, Shape
 from mxq._quantized import Side
 
@@ -21,18 +21,29 @@ class Planner(NamedTuple):
     dtype_of: Callable[[Any, str], Dtype]
 
     def quantize(
-        self, x: Any, act_input: Any, row_weights: Any, groups: Grouping, recipe: Recipe
+        self,
+        x: Any,
+        act_input: Any,
+        row_weights: Any,
+        scales: Any,
+        groups: Grouping,
+        recipe: Recipe,
     ) -> tuple[Plan, list[Any]]:
+        """`scales` is from `tensor_scales_of`."""
         inputs = [self.adopt(x, "x")]
         numbers: list[Any] = []
         dtype, key = self.dtype_of(inputs[0], "x"), self.key_of(groups, x, inputs[0].shape, numbers)
-        plan = _plans.quantize(inputs[0].shape, dtype, key, recipe, row_weights is not None)
+        plan = _plans.quantize(
+            inputs[0].shape, dtype, key, recipe, row_weights is not None, scales is not None
+        )
         if (recipe.dact is None) != (act_input is None):
             raise InvalidArgumentError("dact and act_input must be given together")
         if act_input is not None:
             inputs.append(self.adopt(act_input, "act_input"))
         if row_weights is not None:
             inputs.append(self.adopt(_as_f32(row_weights, len(inputs[0].shape)), "row_weights"))
+        if scales is not None:
+            inputs.append(self.adopt(scales, "tensor_scales"))
         return plan, self._checked(plan, inputs, 1) + numbers
 
     def dequantize(self, side: Side, dtype: object) -> tuple[Plan, list[Any]]:
@@ -56,12 +67,16 @@ class Planner(NamedTuple):
         if side.scales is None and dtype is not _dtypes.BF16:
             raise UnsupportedTensorError(f"a is {dtype.name}; expected bfloat16 or QuantizedTensor")
         if side.scales is not None:
-            if dtype not in _dtypes.ELEMENTS:
-                raise _plans.not_fp8(dtype.name)
             inputs.append(self.adopt(side.scales, f"{side.direction}_scales"))
-        shape, is_transposed = side.transposed_from or data.shape, side.transposed_from is not None
+        if (side.tensor_scales is not None) != (side.format == "nvfp4"):
+            raise InvalidArgumentError("nvfp4 needs tensor_scales, and no other format takes them")
+        if side.tensor_scales is not None:
+            inputs.append(self.adopt(side.tensor_scales, "tensor_scales"))
+        shape = side.shape or data.shape
         key = self.key_of(side.groups, side.data, shape, numbers)
-        return Encoding(shape, dtype, key, side.direction, side.scale_layout, is_transposed)
+        return Encoding(
+            shape, dtype, key, side.direction, side.scale_layout, side.is_transposed, side.format
+        )
 
     def key_of(self, groups: Grouping, beside: Any, shape: Shape, numbers: list[Any]) -> GroupsKey:
         if not isinstance(groups, DeviceGroups):
@@ -77,6 +92,34 @@ class Planner(NamedTuple):
             operand, tensor = plan.inputs[index], inputs[index]
             operand.check(self.dtype_of(tensor, operand.name), tensor.shape)
         return inputs
+
+
+def tensor_scales_of(given: Any, x: Any, groups: Grouping) -> Any:
+    """One for each group, beside x. It is a copy, since callers update theirs from step to step."""
+    is_torch = _frameworks.is_torch_tensor(given)
+    if not is_torch and not isinstance(given, int | float | list | tuple | np.ndarray | np.generic):
+        return given
+    if not is_torch or given.is_cpu:
+        try:
+            given = np.array(given.detach().float() if is_torch else given, np.float32)
+        except (TypeError, ValueError):
+            raise InvalidArgumentError("tensor_scales must be numbers") from None
+        for scale in given.flat:
+            _native.check_tensor_scale(float(scale))
+    count = count_of(groups)
+    if math.prod(given.shape) not in (1, count):
+        raise InvalidArgumentError(
+            f"there are {math.prod(given.shape)} tensor_scales; expected one, or {count} for as "
+            "many groups"
+        )
+    if not isinstance(given, np.ndarray):
+        return given.detach().reshape(-1).expand(count).float().clone()
+    scales = np.resize(given, count)
+    if not _frameworks.is_torch_tensor(x):
+        return scales
+    if given.size == 1:  # A CUDA graph cannot hold a copy from the host.
+        return x.new_full((count,), scales[0], dtype=_frameworks.torch_support.native(_dtypes.F32))
+    return _frameworks.torch_support.from_numpy(scales).to(x.device)
 
 
 def _as_f32(weights: Any, rank: int) -> Any:

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from mxq import _info, _operands, _plans, _resident, _statistics
+from mxq._calls import tensor_scales_of
 from mxq._checkpoint.background import SaveQueue
 from mxq._checkpoint.method import Method, Patterns, Preset
 from mxq._checkpoint.saving import Options, Save, SaveReport
@@ -106,8 +107,10 @@ class Client:
         x: T,
         /,
         *,
-        element: object = "e4m3",
-        rule: str = "rceil",
+        format: str = "mxfp8",
+        element: object = None,
+        rule: str | None = None,
+        tensor_scales: Any = None,
         direction: str = "rowwise",
         scale_layout: str = "compact",
         groups: Groups = None,
@@ -140,11 +143,16 @@ class Client:
             bool(report_errors),
             bool(transpose_colwise),
             block,
+            format,
         )
         grouping = grouping_of(groups, offsets, x, reads_gpus=False)
-        plan, inputs = _operands.planner.quantize(x, act_input, row_weights, grouping, recipe)
+        given = tensor_scales_of(tensor_scales, x, grouping)
+        plan, inputs = _operands.planner.quantize(
+            x, act_input, row_weights, given, grouping, recipe
+        )
         watch = self._session.begin(timeout_seconds)
         parts, found = _operands.run(self._session, plan, inputs, ttl_seconds, watch)
+        parts += [] if given is None else [given]
         statistics = [_statistics.from_found(way, recipe.report_errors) for way in found]
         dtype, has_gradient = (
             plan.inputs[0].dtype.option,
@@ -210,8 +218,10 @@ class Client:
         shape: Sequence[int],
         dtype: object,
         *,
-        element: object = "e4m3",
-        rule: str = "rceil",
+        format: str = "mxfp8",
+        element: object = None,
+        rule: str | None = None,
+        tensor_scales: Any = None,
         direction: str = "rowwise",
         scale_layout: str = "compact",
         groups: Groups = None,
@@ -237,12 +247,15 @@ class Client:
             bool(report_errors),
             bool(transpose_colwise),
             block,
+            format,
         )
         if not isinstance(shape, Iterable):
             raise InvalidArgumentError(f"shape is {shape!r}; expected a sequence of sizes")
         x = SimpleNamespace(shape=tuple(shape))
         key = _operands.planner.key_of(grouping_of(groups, offsets, x), x, x.shape, [])
-        plan = _plans.quantize(x.shape, dtype, key, recipe, row_weights is not None)
+        plan = _plans.quantize(
+            x.shape, dtype, key, recipe, row_weights is not None, tensor_scales is not None
+        )
         self._session.remote.validate(plan.native, self._session.begin(timeout_seconds))
         return {part.name: math.prod(part.shape) * part.dtype.width for part in plan.outputs}
 

@@ -33,10 +33,11 @@ def convert(
     out_dir: StrPath | None = None,
     *,
     revision: str | None = None,
+    format: str = "mxfp8",
     for_: Names = None,
     dialect: str | None = None,
     weights_only: bool = False,
-    rule: str = "rceil",
+    rule: str | None = None,
     skip: Names = None,
     only: Names = None,
     guess: bool = False,
@@ -46,16 +47,17 @@ def convert(
     force: bool = False,
     **engine: Unpack[Engine],
 ) -> dict[str, Any]:
-    """Converts a Hugging Face model for inference in MXFP8, as `mxq convert` does.
+    """Converts a Hugging Face model for inference, as `mxq convert` does.
 
     Args:
         model: A folder, or "ORG/NAME" on the Hub if there is no such folder.
         out_dir: A new or empty folder, or that of an interrupted run, which then resumes.
         revision: Of a model on the Hub: a branch, a tag or a commit.
+        format: "mxfp8", "mxfp4", "nvfp4", "fp8-channel" or "fp8-block".
         for_: The engines that must load the result. By default, as many as can.
         dialect: How engines are told of the quantization. By default, as they need it.
         weights_only: Tell engines to leave activations unquantized.
-        rule: How scales are chosen.
+        rule: How scales are chosen. By default it is "search" for "nvfp4", and else as in `quantize`.
         skip, only: Regular expressions for layers that stay unquantized, or that alone do not.
         guess: Convert an unknown model as the family that it is most like.
         table: A file of more families.
@@ -72,6 +74,7 @@ def convert(
         model = os.path.join(os.curdir, model)  # noqa: PTH118 - Never a name on the Hub.
     options: dict[str, object] = {
         "revision": revision,
+        "format": format,
         "for": for_,
         "dialect": dialect,
     }

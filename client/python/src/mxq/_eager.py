@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mxq import _frameworks, _native, _plans, _tensors
-from mxq._calls import Planner
+from mxq._calls import Planner, tensor_scales_of
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
 from mxq._groups import Grouping
 from mxq._plans import Plan, Recipe
@@ -23,17 +23,22 @@ def quantize(
     x: Any,
     act_input: Any,
     row_weights: Any,
+    tensor_scales: Any,
     groups: Grouping,
     recipe: Recipe,
     may_alias: bool = True,
 ) -> tuple[list[Any], Any]:
-    """Gives the plan's outputs and then any report of errors, and the values as they were read."""
-    plan, inputs = _planner.quantize(x, act_input, row_weights, groups, recipe)
+    """Gives the parts and then any report of errors, and the values as they were read."""
+    given = None if tensor_scales is None else tensor_scales_of(tensor_scales, x, groups)
+    plan, inputs = _planner.quantize(x, act_input, row_weights, given, groups, recipe)
     values = inputs[0]
     is_alike = (
         recipe.block == "32x32" and recipe.direction == "both" and not recipe.transpose_colwise
     )
-    return _run(plan, inputs, "colwise_data" if is_alike and may_alias else ""), values
+    outputs = _run(plan, inputs, "colwise_data" if is_alike and may_alias else "")
+    if given is not None:
+        outputs.insert(len(plan.outputs), given)
+    return outputs, values
 
 
 def dequantize(side: Side, dtype: object) -> Any:

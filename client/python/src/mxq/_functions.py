@@ -22,8 +22,10 @@ def quantize(
     x: Any,
     /,
     *,
-    element: object = "e4m3",
-    rule: str = "rceil",
+    format: str = "mxfp8",
+    element: object = None,
+    rule: str | None = None,
+    tensor_scales: Any = None,
     direction: str = "rowwise",
     scale_layout: str = "compact",
     block: str = "1x32",
@@ -37,15 +39,20 @@ def quantize(
     row_weights: Any = None,
     report_errors: bool = False,
 ) -> QuantizedTensor[Any]:
-    """Turns a tensor into MXFP8, where it is. The parts are of its kind, and on its device.
+    """Quantizes a tensor where it is. The parts are of its kind, and on its device.
 
     On a GPU this launches on PyTorch's current stream, and does not wait.
 
     Args:
         x: A PyTorch tensor, a NumPy array or any DLPack tensor, of bfloat16, float16 or float32.
             Its last dimension gives the columns, and the others fold into rows.
-        element: The FP8 type, by a name such as "e4m3" or "e5m2", or as a dtype.
-        rule: How scales are chosen: "rceil", "floor", "ceil", "even" or "compressed-tensors".
+        format: "mxfp8", "mxfp4", "nvfp4", "fp8-channel" or "fp8-block". Only the first has a choice
+            of element, direction and block, and the last two take no layout and no fusion.
+        element: The FP8 type, by a name such as "e5m2", or as a dtype. By default it is "e4m3".
+        rule: How scales are chosen: "rceil", "floor", "ceil", "even" or "compressed-tensors", and
+            for FP4 "search". By default it is "rceil", but "even" for "mxfp4" and "nearest" for
+            "nvfp4".
+        tensor_scales: For "nvfp4": one number, or one for each group. By default each is found.
         direction: Which way blocks of 32 values run: "rowwise", "colwise" or "both".
         scale_layout: "compact", "swizzled" (cuBLAS, CUTLASS) or "gfx950" (AMD).
         block: "1x32", or "32x32" for one scale to each square, so that both directions have the
@@ -74,10 +81,11 @@ def quantize(
         bool(report_errors),
         bool(transpose_colwise),
         block,
+        format,
     )
     kernels = _kernels_for(x)
     grouping = grouping_of(groups, offsets, x)
-    outputs, values = kernels.quantize(x, act_input, row_weights, grouping, recipe)
+    outputs, values = kernels.quantize(x, act_input, row_weights, tensor_scales, grouping, recipe)
     report = outputs[-1] if recipe.report_errors else None
     statistics = [Deferred(outputs[1], report, direction == "colwise")]
     if direction == "both":
@@ -91,7 +99,7 @@ def quantize(
 def dequantize(
     q: QuantizedTensor[Any], /, *, dtype: object = None, direction: str | None = None
 ) -> Any:
-    """Turns MXFP8 back into a tensor of the parts' kind, and on their device.
+    """Turns quantized parts back into a tensor of their kind, and on their device.
 
     Args:
         q: What `quantize` gave, or a QuantizedTensor of parts from elsewhere.
@@ -125,7 +133,8 @@ def matmul(
 
     Args:
         a, b: QuantizedTensors, each with its own element type and scale layout. Unless it is
-            colwise, `a` may also be a plain bfloat16 tensor.
+            colwise, `a` may also be a plain bfloat16 tensor. Both are MXFP8, but a rowwise `b`
+            may also be MXFP4 or NVFP4.
         dtype: The product's: "f32", "bf16", or such a dtype.
         direction: "mixed", or by default the first of "rowwise" and "colwise" that both have.
         groups, offsets: Those of a plain `a`, as in `quantize`.

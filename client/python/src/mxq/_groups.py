@@ -110,3 +110,8 @@ def _leading(shape: Sequence[int]) -> tuple[int, ...]:
         raise InvalidArgumentError(f"leading groups need 2 dimensions or more, not {len(shape)}")
     # Past the limit a plan is refused, and no huge tuple is made first.
     return (math.prod(shape[1:-1]),) * min(shape[0], _native.MAX_GROUPS + 1)
+
+
+def count_of(groups: Grouping) -> Any:
+    """A plan has at least one group."""
+    return groups.numbers.shape[0] if isinstance(groups, DeviceGroups) else len(groups or (0,))

@@ -24,12 +24,15 @@ Shape: TypeAlias = tuple[int, ...]
 # The tensor that a kernel adds its statistics to. Only the engine reads it.
 REPORT = _dtypes.BY_STORED["F64"], (_native.STATISTICS_BYTES // 8,)
 
+FP4 = "mxfp4", "nvfp4"  # Their data is uint8, with two values in each.
+_GATED = tuple(_native.GATED_ACTIVATIONS)
+
 
 class Recipe(NamedTuple):
     """The options of `quantize` that are no tensors and no sizes."""
 
-    element: Any = "e4m3"
-    rule: str = "rceil"
+    element: Any = None
+    rule: str | None = None
     direction: str = "rowwise"
     scale_layout: str = "compact"
     dbias: bool = False
@@ -38,6 +41,13 @@ class Recipe(NamedTuple):
     report_errors: bool = False
     transpose_colwise: bool = False
     block: str = "1x32"
+    format: str = "mxfp8"
+
+    def cols_after(self, cols: Any) -> Any:
+        """The result's, for an input of `cols`."""
+        if (self.act or self.dact) not in _GATED:
+            return cols
+        return cols * 2 if self.dact else cols // 2
 
 
 class Encoding(NamedTuple):
@@ -49,6 +59,7 @@ class Encoding(NamedTuple):
     direction: str
     scale_layout: str
     transposed: bool = False
+    format: str = "mxfp8"
 
 
 class Operand(NamedTuple):
@@ -72,7 +83,7 @@ class Operand(NamedTuple):
         # have only the right size are most likely in another layout.
         if (
             self.name.endswith("_scales")
-            and dtype in _dtypes.SCALES
+            and (dtype is self.dtype or {dtype, self.dtype} == {*_dtypes.SCALES})
             and math.prod(shape) == math.prod(self.shape)
             and (len(self.shape) == 1 or shape[-1:] == self.shape[-1:])
         ):
@@ -119,20 +130,25 @@ def _remembered(make: Callable[..., Plan]) -> Callable[..., Plan]:
 
 @_remembered
 def quantize(
-    shape: Shape, dtype: Any, groups: GroupsKey, recipe: Recipe, weighted: bool = False
+    shape: Shape,
+    dtype: Any,
+    groups: GroupsKey,
+    recipe: Recipe,
+    weighted: bool = False,
+    scaled: bool = False,
 ) -> Plan:
     if isinstance(dtype, Dtype) and dtype not in _dtypes.FLOATS:
         raise UnsupportedTensorError(
             f"x has the dtype {dtype.name}; expected bfloat16, float16 or float32, so convert it "
             "first, as with .float() or .astype(numpy.float32)"
         )
-    element, rule, direction, scale_layout, dbias, act, dact, report_errors, transposed, block = (
+    element, rule, direction, layout, dbias, act, dact, report_errors, transposed, block, form = (
         recipe
     )
     if act is not None and dact is not None:
         raise InvalidArgumentError("act and dact exclude each other")
     native = _native.Plan.quantize(
-        _encoding(shape, option_of(element), groups, direction, scale_layout, transposed),
+        _encoding(shape, option_of(element), groups, direction, layout, transposed, form),
         dtype.option if isinstance(dtype, Dtype) else option_of(dtype),
         rule,
         next((name for name in (act, dact) if name is not None), "none"),
@@ -141,6 +157,7 @@ def quantize(
         row_weights=weighted,
         report_errors=report_errors,
         block=block,
+        given_scales=scaled,
     )
     return _describe(native, report_errors)
 
@@ -159,10 +176,10 @@ def matmul(a: Encoding, b: Encoding, dtype: object) -> Plan:
 
 
 def _native_encoding(encoding: Encoding) -> _native.Encoding:
-    shape, element, groups, direction, scale_layout, transposed = encoding
-    if element not in _dtypes.ELEMENTS:
+    shape, element, groups, direction, scale_layout, transposed, form = encoding
+    if element not in _dtypes.ELEMENTS and form not in FP4:
         raise not_fp8(element.name)
-    return _encoding(shape, element.option, groups, direction, scale_layout, transposed)
+    return _encoding(shape, element.option, groups, direction, scale_layout, transposed, form)
 
 
 def not_fp8(name: str) -> Exception:
@@ -172,7 +189,13 @@ def not_fp8(name: str) -> Exception:
 
 
 def _encoding(
-    shape: Shape, element: object, groups: Any, direction: Any, scale_layout: Any, transposed: bool
+    shape: Shape,
+    element: object,
+    groups: Any,
+    direction: Any,
+    scale_layout: Any,
+    transposed: bool,
+    form: Any,
 ) -> _native.Encoding:
     if not shape:
         raise InvalidArgumentError("a scalar has no blocks; reshape it to one dimension")
@@ -184,7 +207,7 @@ def _encoding(
         rows = groups or (0,)  # A plan has at least one group.
     try:
         return _native.Encoding(
-            shape, rows, element, direction, scale_layout, transposed, astuple(on_device)
+            shape, rows, form, element, direction, scale_layout, transposed, astuple(on_device)
         )
     except TypeError:
         raise InvalidArgumentError(

@@ -1,4 +1,4 @@
-"""A tensor in MXFP8."""
+"""A tensor in one of the block formats."""
 
 import asyncio
 import math
@@ -24,6 +24,7 @@ PARTS = (
     "colwise_scales",
     "dbias",
     "row_weights_gradient",
+    "tensor_scales",
 )
 
 
@@ -36,15 +37,19 @@ class QuantizedTensor(Generic[T]):
 
     Attributes:
         rowwise_data, colwise_data: FP8, in the tensor's shape. With `transpose_colwise`, the
-            second is [columns, rows].
-        rowwise_scales, colwise_scales: E8M0 as uint8. They are flat unless they are compact.
+            second is [columns, rows]. FP4 is uint8, with two values in each.
+        rowwise_scales, colwise_scales: E8M0 as uint8, e4m3 in NVFP4, or float32 in the formats
+            "fp8-channel" and "fp8-block". They are flat unless they are compact.
+        tensor_scales: NVFP4's scale for each group, as float32.
+        format: As in `quantize`.
         dbias: Each group's column sums, as float32 [groups, columns].
         row_weights_gradient: That of the `row_weights` of a gated `dact`, as float32.
         dtype: The original's type, as a dtype of the parts' library. It may be given by name.
         scale_layout: The order of the scales.
         groups: The rows of each group, DeviceGroups, or None if there are no groups. It may be
             given in any form that `quantize` takes.
-        original_shape: The tensor's, if it has only transposed data and is no matrix.
+        original_shape: The tensor's, if its data does not show it: one that is no matrix and has
+            only transposed data, or FP4 of an odd number of columns.
         rowwise_statistics, colwise_statistics: What quantizing found.
     """
 
@@ -54,6 +59,8 @@ class QuantizedTensor(Generic[T]):
     colwise_scales: T | None = None
     dbias: T | None = None
     row_weights_gradient: T | None = None
+    tensor_scales: T | None = None
+    format: str = "mxfp8"
     dtype: Any = "bf16"
     scale_layout: str = "compact"
     groups: Grouping = None
@@ -91,11 +98,16 @@ class QuantizedTensor(Generic[T]):
     def shape(self) -> tuple[int, ...]:
         if self.rowwise_data is None and self.transpose_colwise:
             return tuple(self.original_shape or self._data.shape[::-1])
+        if self.format in _plans.FP4 and self._data.shape:
+            *leading, pairs = self._data.shape
+            return tuple(self.original_shape or (*leading, 2 * pairs))
         return tuple(self._data.shape)
 
     @property
     def element(self) -> str:
-        """The FP8 type of the data, such as "e4m3"."""
+        """The type of the data's values, such as "e4m3"."""
+        if self.format in _plans.FP4:
+            return "e2m1"
         element = _dtypes.BY_NATIVE.get(self._data.dtype)
         if element not in _dtypes.ELEMENTS:
             raise _plans.not_fp8(_dtypes.name_of(self._data.dtype))
@@ -124,7 +136,9 @@ class QuantizedTensor(Generic[T]):
         rows, shape = self.check_groups(), self.shape
         if part == "row_weights_gradient" or (part == "colwise_data" and self.transpose_colwise):
             return [0, *accumulate((math.prod(shape[:-1]),) if rows is None else rows)]
-        recipe = Recipe(self.element, "rceil", self.direction, self.scale_layout, part == "dbias")
+        recipe = Recipe(
+            None, None, self.direction, self.scale_layout, part == "dbias", format=self.format
+        )
         plan = _plans.quantize((sum(rows), shape[-1]) if rows else shape, self.dtype, rows, recipe)
         (width,) = (output.dtype.width for output in plan.outputs if output.name == part)
         offsets = [offset // width for offset in plan.native.group_offsets(part)]
@@ -144,7 +158,8 @@ class QuantizedTensor(Generic[T]):
         if isinstance(self.groups, tuple):
             groups = f" in {len(self.groups)} groups"
         parts = ", ".join(self.parts)
-        return f"<QuantizedTensor {list(self.shape)}{groups}, {self.scale_layout}: {parts}>"
+        form = "" if self.format == "mxfp8" else f"{self.format} "
+        return f"<QuantizedTensor {form}{list(self.shape)}{groups}, {self.scale_layout}: {parts}>"
 
     def __enter__(self) -> Self:
         return self
@@ -185,6 +200,9 @@ def fields_of(
     original_shape = None
     if recipe.transpose_colwise and not has_rowwise:
         original_shape = (*shape[:-1], outputs[0].shape[0])
+    elif recipe.format in _plans.FP4:
+        original_shape = (*shape[:-1], recipe.cols_after(shape[-1]))
+    is_nvfp4 = recipe.format == "nvfp4"
     return {
         "rowwise_data": outputs[0] if has_rowwise else None,
         "rowwise_scales": outputs[1] if has_rowwise else None,
@@ -192,6 +210,8 @@ def fields_of(
         "colwise_scales": outputs[colwise + 1] if has_colwise else None,
         "dbias": dbias,
         "row_weights_gradient": outputs[sums + recipe.dbias] if has_gradient else None,
+        "tensor_scales": outputs[sums + recipe.dbias + has_gradient] if is_nvfp4 else None,
+        "format": recipe.format,
         "dtype": dtype,
         "scale_layout": recipe.scale_layout,
         "groups": groups,
@@ -241,14 +261,22 @@ class Side(NamedTuple):
     groups: Grouping
     direction: str
     scale_layout: str
-    transposed_from: tuple[int, ...] | None = None  # The tensor's shape, if the data is transposed.
+    shape: tuple[int, ...] | None = None  # The tensor's, if the data is transposed or FP4.
+    format: str = "mxfp8"
+    tensor_scales: Any = None
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.shape is not None and self.direction == "colwise"
 
 
 def side_of(q: QuantizedTensor[Any], direction: str) -> Side:
     if direction == "rowwise":
-        return Side(q.rowwise_data, q.rowwise_scales, q.groups, direction, q.scale_layout)
-    shape = q.shape if q.transpose_colwise else None
-    return Side(q.colwise_data, q.colwise_scales, q.groups, direction, q.scale_layout, shape)
+        data, scales, shows_shape = q.rowwise_data, q.rowwise_scales, q.format not in _plans.FP4
+    else:
+        data, scales, shows_shape = q.colwise_data, q.colwise_scales, not q.transpose_colwise
+    shape = None if shows_shape else q.shape
+    return Side(data, scales, q.groups, direction, q.scale_layout, shape, q.format, q.tensor_scales)
 
 
 def sides_of(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from mxq import _native
+from mxq import _dtypes, _native
 
 Found = tuple[int, float, float, int, int]  # As the engine gives them, in the fields' order.
 
@@ -66,6 +66,13 @@ class Deferred(DirectionStatistics):
             raise AttributeError(name)
         scales, report, is_colwise = self._outputs
         if report is None:
-            return int((scales == _native.NAN_SCALE).sum()) if name == "nonfinite_blocks" else None
+            return _count_nans(scales) if name == "nonfinite_blocks" else None
         report = report.cpu().numpy() if hasattr(report, "cpu") else report
         return _native.read_findings(report.tobytes())[is_colwise][_NAMES.index(name)]
+
+
+def _count_nans(scales: Any) -> int:
+    if _dtypes.BY_NATIVE[scales.dtype] is _dtypes.U8:
+        return int((scales == _native.NAN_SCALE).sum())
+    wide = scales.float() if hasattr(scales, "float") else scales
+    return int((wide != wide).sum())

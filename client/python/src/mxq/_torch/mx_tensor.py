@@ -30,6 +30,8 @@ def to_torchao(q: Any) -> Any:
 def _why_not_in_torchao(q: Any) -> str | None:
     if not isinstance(q.rowwise_data, torch.Tensor):
         return "it has no rowwise parts that are PyTorch's"
+    if q.format != "mxfp8":
+        return f"its format is {q.format}"
     if q.rowwise_data.dtype not in _ELEMENTS:
         return f"its element type is {q.element}"
     if q.shape[-1] % _native.BLOCK_SIZE:

@@ -13,7 +13,7 @@ import torch
 from mxq import _dtypes, _eager
 from mxq._errors import InvalidArgumentError, UnsupportedTensorError
 from mxq._groups import DeviceGroups, Grouping
-from mxq._plans import Recipe
+from mxq._plans import FP4, Recipe
 from mxq._quantized import Side
 from mxq._torch import shapes
 from mxq._torch.tensors import NATIVE
@@ -41,18 +41,23 @@ def is_watched() -> bool:
 
 
 def quantize(
-    x: Any, act_input: Any, row_weights: Any, groups: Grouping, recipe: Recipe
+    x: Any, act_input: Any, row_weights: Any, scales: Any, groups: Grouping, recipe: Recipe
 ) -> tuple[list[Any], Any]:
-    element = option_of(recipe.element)
-    _expect(str, rule=recipe.rule, direction=recipe.direction, scale_layout=recipe.scale_layout)
+    element = None if recipe.element is None else option_of(recipe.element)
+    _expect(str, format=recipe.format, direction=recipe.direction, scale_layout=recipe.scale_layout)
     _expect(str, block=recipe.block)
-    _expect((str, NoneType), act=recipe.act, dact=recipe.dact)
+    _expect((str, NoneType), rule=recipe.rule, act=recipe.act, dact=recipe.dact)
     _expect((torch.Tensor, NoneType), act_input=act_input, row_weights=row_weights)
     rows, counts, offsets = _flatten(groups)
-    tensors = row_weights, counts, offsets
-    outputs = list(torch.ops.mxq.quantize(x, act_input, rows, element, *recipe[1:], *tensors))
-    for index in (0, 2) if recipe.direction == "both" else (0,):
-        outputs[index] = outputs[index].view(ELEMENTS[element])
+    if scales is not None:
+        scales = torch.as_tensor(scales, dtype=torch.float32, device=x.device)
+    rest = *recipe[1:-1], row_weights, counts, offsets, recipe.format, scales
+    outputs = list(torch.ops.mxq.quantize(x, act_input, rows, element, *rest))
+    if recipe.format == "nvfp4":
+        outputs[1] = outputs[1].view(ELEMENTS["e4m3"])
+    elif recipe.format != "mxfp4":
+        for index in (0, 2) if recipe.direction == "both" else (0,):
+            outputs[index] = outputs[index].view(ELEMENTS[element or "e4m3"])
     return outputs, x
 
 
@@ -60,20 +65,24 @@ def dequantize(side: Side, dtype: object) -> Any:
     rows, counts, offsets = _flatten(side.groups)
     return torch.ops.mxq.dequantize(
         side.data.view(torch.uint8),
-        side.scales.view(torch.uint8),
+        _without_fp8(side.scales),
         rows,
         option_of(side.data.dtype),
         option_of(dtype),
         side.direction,
         side.scale_layout,
-        side.transposed_from,
+        side.shape,
         counts,
         offsets,
+        side.format,
+        side.tensor_scales,
     )
 
 
 def matmul(a: Side, b: Side, dtype: object) -> Any:
     _expect(torch.Tensor, a=a.data)
+    if a.format != "mxfp8":
+        raise InvalidArgumentError(f"matmul is not offered with an a in {a.format}")
     a_rows, counts, offsets = _flatten(a.groups)
     is_shared = a.direction == "colwise" and isinstance(a.groups, DeviceGroups)
     if isinstance(b.groups, DeviceGroups) != is_shared:
@@ -82,7 +91,7 @@ def matmul(a: Side, b: Side, dtype: object) -> Any:
         a.data if a.scales is None else a.data.view(torch.uint8),
         None if a.scales is None else a.scales.view(torch.uint8),
         b.data.view(torch.uint8),
-        b.scales.view(torch.uint8),
+        _without_fp8(b.scales),
         a_rows,
         _flatten(b.groups)[0],
         option_of(a.data.dtype),
@@ -91,11 +100,17 @@ def matmul(a: Side, b: Side, dtype: object) -> Any:
         a.direction if a.direction == b.direction else "mixed",
         a.scale_layout,
         b.scale_layout,
-        a.transposed_from,
-        b.transposed_from,
+        a.shape,
+        b.shape,
         counts,
         offsets,
+        b.format,
+        b.tensor_scales,
     )
+
+
+def _without_fp8(tensor: Any) -> Any:
+    return tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor
 
 
 def _flatten(groups: Grouping) -> tuple[Any, Any, Any]:
@@ -137,35 +152,44 @@ def _define(
 
 
 def _read_quantize(x: Any, act_input: Any, rows: Any, *rest: Any) -> tuple[Any, ...]:
-    *recipe, row_weights, counts, offsets = rest
-    return x, act_input, row_weights, _grouping(rows, counts, offsets), Recipe(*recipe)
+    *options, row_weights, counts, offsets, form, scales = rest
+    recipe = Recipe(*options)._replace(format=form)
+    return x, act_input, row_weights, scales, _grouping(rows, counts, offsets), recipe
 
 
 def _quantize(*arguments: Any) -> list[Any]:
-    x, act_input, row_weights, groups, recipe = arguments
-    outputs = _eager.quantize(x, act_input, row_weights, groups, recipe, may_alias=False)[0]
-    return [part.view(torch.uint8) if part.itemsize == 1 else part for part in outputs]
+    x, act_input, row_weights, scales, groups, recipe = arguments
+    outputs = _eager.quantize(x, act_input, row_weights, scales, groups, recipe, may_alias=False)[0]
+    return [_without_fp8(part) for part in outputs]
 
 
 def _read_dequantize(*arguments: Any) -> tuple[Side, str]:
-    data, scales, rows, element, dtype, direction, layout, shape, counts, offsets = arguments
-    groups = _grouping(rows, counts, offsets)
-    return Side(_as_fp8(data, element), scales, groups, direction, layout, _as_tuple(shape)), dtype
+    data, scales, rows, element, dtype, direction, layout, shape, counts, offsets = arguments[:10]
+    side = Side(
+        data, scales, _grouping(rows, counts, offsets), direction, layout, shape, *arguments[10:]
+    )
+    return _typed(side, element), dtype
 
 
 def _read_matmul(*arguments: Any) -> tuple[Side, Side, str]:
     a, a_scales, b, b_scales, a_rows, b_rows, a_element, b_element, dtype = arguments[:9]
-    direction, a_layout, b_layout, a_shape, b_shape, counts, offsets = arguments[9:]
+    direction, a_layout, b_layout, a_shape, b_shape, counts, offsets = arguments[9:16]
     a_way, b_way = ("rowwise", "colwise") if direction == "mixed" else (direction, direction)
     a_groups = _grouping(a_rows, counts, offsets)
     is_shared = a_way == "colwise" and isinstance(a_groups, DeviceGroups) and b_rows is None
     b_groups = a_groups if is_shared else _as_tuple(b_rows)
-    a = a if a_scales is None else _as_fp8(a, a_element)
-    return (
-        Side(a, a_scales, a_groups, a_way, a_layout, _as_tuple(a_shape)),
-        Side(_as_fp8(b, b_element), b_scales, b_groups, b_way, b_layout, _as_tuple(b_shape)),
-        dtype,
-    )
+    of_a = Side(a, a_scales, a_groups, a_way, a_layout, a_shape)
+    of_b = Side(b, b_scales, b_groups, b_way, b_layout, b_shape, *arguments[16:])
+    return of_a if a_scales is None else _typed(of_a, a_element), _typed(of_b, b_element), dtype
+
+
+def _typed(side: Side, element: str) -> Side:
+    """From an operator's arguments, whose FP8 is uint8."""
+    data, scales, shape = side.data, side.scales, _as_tuple(side.shape)
+    if side.format not in FP4:
+        return side._replace(data=_as_fp8(data, element), shape=shape)
+    scales = _as_fp8(scales, "e4m3") if side.format == "nvfp4" else scales
+    return side._replace(scales=scales, shape=shape or (*data.shape[:-1], 2 * data.shape[-1]))
 
 
 def _grouping(rows: Any, counts: Any, offsets: Any) -> Grouping:
@@ -192,11 +216,12 @@ def _as_tuple(sizes: Sequence[int] | None) -> tuple[int, ...] | None:
 
 if hasattr(torch.library, "register_fake"):  # Importing an older PyTorch must not fail.
     _GROUPS = "Tensor? counts=None, Tensor? offsets=None"
+    _FORMAT = "str format='mxfp8', Tensor? tensor_scales=None"
     _define(
-        "quantize(Tensor x, Tensor? act_input=None, SymInt[]? groups=None, str element='e4m3', "
-        "str rule='rceil', str direction='rowwise', str scale_layout='compact', bool dbias=False, "
+        "quantize(Tensor x, Tensor? act_input=None, SymInt[]? groups=None, str? element=None, "
+        "str? rule=None, str direction='rowwise', str scale_layout='compact', bool dbias=False, "
         "str? act=None, str? dact=None, bool report_errors=False, bool transpose_colwise=False, "
-        f"str block='1x32', Tensor? row_weights=None, {_GROUPS}) -> Tensor[]",
+        f"str block='1x32', Tensor? row_weights=None, {_GROUPS}, {_FORMAT}) -> Tensor[]",
         _read_quantize,
         _quantize,
         shapes.quantize,
@@ -204,7 +229,7 @@ if hasattr(torch.library, "register_fake"):  # Importing an older PyTorch must n
     _define(
         "dequantize(Tensor data, Tensor scales, SymInt[]? groups=None, str element='e4m3', "
         "str dtype='bf16', str direction='rowwise', str scale_layout='compact', "
-        f"SymInt[]? transposed_from=None, {_GROUPS}) -> Tensor",
+        f"SymInt[]? transposed_from=None, {_GROUPS}, {_FORMAT}) -> Tensor",
         _read_dequantize,
         _eager.dequantize,
         shapes.dequantize,
@@ -214,7 +239,8 @@ if hasattr(torch.library, "register_fake"):  # Importing an older PyTorch must n
         "SymInt[]? a_groups=None, SymInt[]? b_groups=None, str a_element='e4m3', "
         "str b_element='e4m3', str dtype='f32', str direction='rowwise', "
         "str a_scale_layout='compact', str b_scale_layout='compact', "
-        f"SymInt[]? a_transposed_from=None, SymInt[]? b_transposed_from=None, {_GROUPS}) -> Tensor",
+        f"SymInt[]? a_transposed_from=None, SymInt[]? b_transposed_from=None, {_GROUPS}, "
+        "str b_format='mxfp8', Tensor? b_tensor_scales=None) -> Tensor",
         _read_matmul,
         _eager.matmul,
         shapes.matmul,

@@ -1,0 +1,46 @@
+// A model's weight as elements and scales, and the values that those stand for.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mxq/checkpoint/safetensors/view.h"
+#include "mxq/kernels/format/block_format.h"
+
+namespace mxq::checkpoint {
+
+struct QuantizedWeight {
+  // The other functions require that this has passed.
+  absl::Status Check() const;
+
+  // The products, rounded to fp32 and then to `dtype`, which is that or bf16. In bf16 they are
+  // stored with no further check, so there a NaN or an Inf is an error.
+  View Decoded(Dtype dtype) const;
+
+  // Whether its elements could stay as they are in `target`. This may read the scales.
+  absl::StatusOr<bool> Fits(Format target) const;
+
+  // If so, these are the weight in that format. A NaN is an error.
+  View FiniteElements() const;
+  View ScalesIn(Format target) const;
+  absl::StatusOr<std::vector<float>> ReadTensorScales() const;
+
+  // An error if a value would decode to Inf in `dtype`. Rounding can carry one past the largest of
+  // its type. mxq saturates that on decoding, but engines do not.
+  absl::Status CheckFiniteIn(Dtype dtype) const;
+
+  // `elements`, `scales` and any `tensor_scales`.
+  std::vector<const StoredTensor*> tensors() const;
+
+  Format format;
+  std::vector<int64_t> shape;  // Of the values: one matrix or several, with blocks along the rows.
+  StoredTensor elements;
+  StoredTensor scales;                        // In U8 they are exponents, as in F8_E8M0.
+  BlockShape block;                           // That of block-FP8 may be any.
+  std::optional<StoredTensor> tensor_scales;  // For equal shares of all rows.
+  bool are_inverted = false;                  // Those are.
+};
+
+}  // namespace mxq::checkpoint
