@@ -32,8 +32,8 @@ absl::StatusOr<Plan> PlanOf(const WeightOrder& order) {
 Shape DataShape(const Scheme& scheme, const Plan& plan, Shape shape) {
   shape.back() = plan.cols(Part::kRowwiseData);
   if (scheme.shapes != Scheme::Shapes::kDataInBlocks) return shape;
-  shape.back() /= kBlockSize / 2;
-  shape.push_back(kBlockSize / 2);
+  shape.back() /= kBytesOfFp4Block;
+  shape.push_back(kBytesOfFp4Block);
   return shape;
 }
 

@@ -12,6 +12,9 @@ enum class Dialect : uint8_t { kCompressedTensors, kModelOpt, kFp8, kGptOss };
 
 inline constexpr char kModelOptConfigName[] = "hf_quant_config.json";
 
+// The last size of data that is in blocks.
+inline constexpr int64_t kBytesOfFp4Block = BlockFormatOf(Format::kMxfp4).block.cols / 2;
+
 // How a dialect stores a weight [N, K] in a format. Scales are compact, and FP8 is e4m3.
 struct Scheme {
   enum class Shapes : uint8_t {

@@ -127,9 +127,10 @@ std::vector<int64_t> WithoutOnes(std::vector<int64_t> shape) {
 // E8M0 scales for blocks of 32 are themselves a matrix under the weight's scales, whose elements
 // are all one.
 View RepeatedExponents(QuantizedWeight weight) {
-  const int64_t count = ValuesOf(weight) / kBlockSize;
-  weight.shape.back() /= kBlockSize;
-  weight.block.cols /= kBlockSize;
+  constexpr int64_t kBlock = BlockFormatOf(Format::kMxfp8).block.cols;
+  const int64_t count = ValuesOf(weight) / kBlock;
+  weight.shape.back() /= kBlock;
+  weight.block.cols /= kBlock;
   const auto read = [weight](int64_t at, std::span<std::byte> into) {
     std::vector<float> factors(into.size(), 1);
     MXQ_RETURN_IF_ERROR(Scale(weight, at, factors));
@@ -199,7 +200,7 @@ absl::StatusOr<bool> QuantizedWeight::Fits(Format target) const {
   const BlockFormat& wanted = BlockFormatOf(target);
   if (wanted.element_bits != BlockFormatOf(format).element_bits) return false;
   if (wanted.scale == ScaleType::kE8M0) {
-    if (block.cols % kBlockSize != 0) return false;
+    if (block.cols % wanted.block.cols != 0) return false;
     return AllScales(*this, [](float scale) { return NarrowToE8M0(scale).has_value(); });
   }
   if (block.rows != wanted.block.rows || block.cols != wanted.block.cols) return false;

@@ -94,7 +94,7 @@ class Gatherer {
   static absl::Status Unpack(QuantizedWeight& weight, bool in_blocks) {
     std::vector<int64_t>& shape = weight.shape;
     weight.block = BlockFormatOf(weight.format).block;
-    const bool fits = in_blocks ? shape.size() == 4 && shape[3] == kBlockSize / 2 &&
+    const bool fits = in_blocks ? shape.size() == 4 && shape[3] == kBytesOfFp4Block &&
                                       shape[1] <= kMaxTransposedRows
                                 : !shape.empty();
     if (!fits || weight.elements.bytes == 0) {

@@ -8,6 +8,9 @@
 namespace mxq::checkpoint {
 namespace {
 
+// A smaller matrix that the family does not know is taken for no Linear layer's.
+constexpr int64_t kLeastSide = 32;
+
 class Selector {
  public:
   Selector(const Family& family, Format format, Choices& choices)
@@ -26,7 +29,7 @@ class Selector {
       AddMatrix(tensor, std::move(name), shape);
       return absl::OkStatus();
     }
-    const bool is_large = std::min(shape.back(), shape[shape.size() - 2]) >= kBlockSize;
+    const bool is_large = std::min(shape.back(), shape[shape.size() - 2]) >= kLeastSide;
     if (split == nullptr && !(is_large && family_.IsRepeated(name.key))) return absl::OkStatus();
 
     Linear& linear = AddMatrix(tensor, std::move(name), shape);

@@ -79,7 +79,7 @@ Work WorkOf(const Plan& plan, const Buffers& buffers, const Matrix& matrix) {
   if (plan.plain()) return {};
   const bool quantizes = plan.operation() == Operation::kQuantize;
   const StripShape strips =
-      StripShape::For(plan.cols(), quantizes ? kLaneValues : 16 / SizeOf(matrix.dtype));
+      StripShape::For(plan.cols(), quantizes ? kFp4SlotValues : 16 / SizeOf(matrix.dtype));
   const Cut cut = CutOf(plan, matrix, strips);
   const bool has_table = plan.has_device_groups() || plan.group_count() > 1;
   return {cut,

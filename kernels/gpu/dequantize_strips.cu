@@ -10,7 +10,7 @@
 namespace mxq::gpu {
 namespace {
 
-template <Dtype kType, typename Codec, bool kIsFp4, bool kAligned>
+template <Dtype kType, typename Codec, bool kIsFp4, bool kAligned, bool kFlat = false>
 __global__ void __launch_bounds__(StripShape::kThreads)
     DequantizeKernel(const DequantizeArguments arguments) {
   constexpr int kSteps = StripShape::kSteps;
@@ -21,8 +21,8 @@ __global__ void __launch_bounds__(StripShape::kThreads)
   using Scale = std::conditional_t<kIsFp4, uint8_t, uint32_t>;
 
   AwaitEarlierKernels();
-  if (arguments.work.table.Lacks(Strip<kValues>::UnitOf(arguments.work))) return;
-  const Strip<kValues> strip(arguments.matrix, arguments.work, arguments.places);
+  const Strip<kValues, kFlat> strip(arguments.matrix, arguments.work, arguments.places);
+  if (!strip.exists()) return;
   Codes codes[kSteps];
   uint32_t scales[kSteps];
 #pragma unroll
@@ -64,6 +64,8 @@ auto* ChooseKernel(const DequantizeArguments& arguments) {
     return is_aligned ? DequantizeKernel<kType, Codec, false, true>
                       : DequantizeKernel<kType, IntegerCodec, false, false>;
   }
+  if (StripsAreFlat(arguments.matrix, arguments.work, arguments.data, /*packed=*/2))
+    return DequantizeKernel<kType, IntegerCodec, true, true, true>;
   return is_aligned ? DequantizeKernel<kType, IntegerCodec, true, true>
                     : DequantizeKernel<kType, IntegerCodec, true, false>;
 }
@@ -72,9 +74,8 @@ auto* ChooseKernel(const DequantizeArguments& arguments) {
 
 Error DequantizeStrips(const DequantizeArguments& arguments, Stream stream) {
   return Dispatch(arguments.matrix, [&]<typename Codec>(auto type, Codec) {
-    return Enqueue(ChooseKernel<type.value, Codec>(arguments),
-                   Strip<kLaneValues>::GridSize(arguments.work), StripShape::kThreads, stream,
-                   arguments);
+    return Enqueue(ChooseKernel<type.value, Codec>(arguments), CountStrips(arguments.work),
+                   StripShape::kThreads, stream, arguments);
   });
 }
 

@@ -36,6 +36,7 @@ struct Sharing {
 
 using Square = Sharing<true, 256, 8>;
 using ShortRow = Sharing<false, 128, 4>;
+using MiddlingRow = Sharing<false, 256, 4>;
 using LongRow = Sharing<false, 512, 4>;
 
 // The fp32 bits of the largest magnitude that any thread has.
@@ -59,7 +60,7 @@ __global__ void __launch_bounds__(Grid::kThreads)
   const int unit = blockIdx.x / Grid::Across(matrix);
   AwaitEarlierKernels();
   if (arguments.work.table.Lacks(unit)) return;
-  const auto [group, index] = Unit::Find(arguments.work.table, matrix.rows, unit);
+  const auto [group, index, group_index] = Unit::Find(arguments.work.table, matrix.rows, unit);
   const int64_t top = group.first_row + index * kHeight;
   const int left = (blockIdx.x - unit * Grid::Across(matrix)) * kBandRows;
   const int rows = group.rows - index * kHeight;
@@ -87,11 +88,7 @@ __global__ void __launch_bounds__(Grid::kThreads)
   for (int round = rounds - 1; round >= 0; --round) {
     load(round);
 #pragma unroll
-    for (const Values<kType>& values : held) {
-#pragma unroll
-      for (int i = 0; i < kLaneValues * SizeOf(kType) / 4; ++i)
-        largest.word[i] = Larger<kType>(largest.word[i], values.word[i]);
-    }
+    for (const Values<kType>& values : held) largest = Larger<kType>(largest, values);
   }
   const float scale = arguments.float_scaler(LargestOfThreads<Grid::kThreads>(
       LargestOfBlock<kType>(largest, /*block_lanes=*/1) & 0x7FFFFFFF));
@@ -138,8 +135,10 @@ Error Launch(const QuantizeArguments& arguments, Stream stream) {
 
 Error QuantizeFloatScaled(const QuantizeArguments& arguments, Stream stream) {
   if (arguments.work.cut.rows > 1) return Launch<Square>(arguments, stream);
-  return arguments.matrix.cols <= ShortRow::kRoundValues ? Launch<ShortRow>(arguments, stream)
-                                                         : Launch<LongRow>(arguments, stream);
+  const int64_t cols = arguments.matrix.cols;
+  if (cols <= ShortRow::kRoundValues) return Launch<ShortRow>(arguments, stream);
+  if (cols <= MiddlingRow::kRoundValues) return Launch<MiddlingRow>(arguments, stream);
+  return Launch<LongRow>(arguments, stream);
 }
 
 }  // namespace mxq::gpu

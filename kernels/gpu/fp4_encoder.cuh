@@ -1,4 +1,4 @@
-// From one thread's eight values to their FP4 codes, and the scale of their block.
+// From one thread's values to their FP4 codes, and the scale of their block.
 #pragma once
 
 #include <cstdint>
@@ -11,13 +11,18 @@ namespace mxq::gpu {
 
 static_assert(kSearchRun == kLaneValues);
 
-using Fp4Codes = Words<1, uint8_t>;
+// Consecutive values of a block, in runs of eight.
+template <Dtype kType, int kRuns>
+struct Runs {
+  Values<kType> at[kRuns];
+};
 
 // Only ever used by a whole warp, in a thread block of at least 256.
 class Fp4Encoder {
  public:
+  template <int kRuns>
   struct Encoded {
-    Fp4Codes codes;
+    Words<kRuns, uint8_t> codes;
     uint32_t scale;
   };
 
@@ -28,35 +33,56 @@ class Fp4Encoder {
     __syncthreads();
   }
 
-  MXQ_DEVICE int block_lanes() const { return scaler_.block_cols() / kLaneValues; }
+  MXQ_DEVICE int block_runs() const { return scaler_.block_cols() / kLaneValues; }
   MXQ_DEVICE bool IsNan(uint32_t scale) const { return scale == scaler_.nan_scale(); }
 
-  template <Dtype kType, typename Meter>
-  MXQ_DEVICE Encoded Encode(const Values<kType>& row, bool searches, Meter& meter) const {
-    uint32_t scale = scaler_.First(LargestOfBlock<kType>(row, block_lanes()) & 0x7FFFFFFF);
-    if (searches) scale = Search<kType>(scaler_, row, scale);
-    const ScaleFactors factors = table()[scale];
-    const Floats values = Widen<kType>(row);
-    Floats elements;
+  template <Dtype kType, int kRuns, typename Meter>
+  MXQ_DEVICE Encoded<kRuns> Encode(const Runs<kType, kRuns>& runs, bool searches,
+                                   Meter& meter) const {
+    Values<kType> largest = runs.at[0];
 #pragma unroll
-    for (int i = 0; i < kLaneValues; ++i) elements.at[i] = Round(values.at[i], factors);
-    if (!IsNan(scale)) meter.MeasureUnder(factors, E2M1().largest, values, elements);
-    return {{{IsNan(scale) ? 0 : Pack(elements) | SignsOf(values)}}, scale};
+    for (int run = 1; run < kRuns; ++run) largest = Larger<kType>(largest, runs.at[run]);
+    const uint32_t amax_bits = LargestOfBlock<kType>(largest, block_runs() / kRuns) & 0x7FFFFFFF;
+    uint32_t scale = scaler_.First(amax_bits);
+    if (searches) scale = Search(scaler_, runs, scale);
+    Encoded<kRuns> encoded = {{}, scale};
+    if (IsNan(scale)) return encoded;
+    const ScaleFactors factors = table()[scale];
+    Floats elements[kRuns];
+    const auto for_each_value = [&](const auto& visit) {
+#pragma unroll
+      for (int i = 0; i < kRuns * kLaneValues; ++i) {
+        const int run = i / kLaneValues;
+        visit(elements[run].at[i % kLaneValues], Widen<kType>(runs.at[run]).at[i % kLaneValues]);
+      }
+    };
+    for_each_value(
+        [&](float& element, float value) { element = Round(fabsf(value) * factors.inverse); });
+    // The usual rules never come here, and a minimum queues for the busiest unit.
+    if (__uint_as_float(amax_bits) * factors.inverse >= kFirstToOverflow)
+      for_each_value(
+          [](float& element, float) { element = fminf(fabsf(element), E2M1().largest); });
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      meter.MeasureUnder(factors, E2M1().largest, Widen<kType>(runs.at[run]), elements[run]);
+      encoded.codes.word[run] = Pack(elements[run]) | SignsOf<kType>(runs.at[run]);
+    }
+    return encoded;
   }
 
  private:
+  static constexpr float kFirstToOverflow = 7;
+
   static MXQ_DEVICE ScaleFactors* table() {
     __shared__ ScaleFactors of_scales[256];
     return of_scales;
   }
 
-  // The magnitude of an element. Adding a number whose last bit is one step of e2m1 rounds to that.
-  // Below 2, the step is that of 1.5. The sum is negative so that it never reaches a coarser
-  // binade.
-  static MXQ_DEVICE float Round(float value, ScaleFactors factors) {
-    const float saturated = fminf(fabsf(value) * factors.inverse, E2M1().largest);
-    const float binade = fmaxf(saturated, 1.5F);
-    return fmaf(binade, 0x1p22F, fmaf(binade, -0x1p22F, saturated));
+  // To e2m1, without saturating. Adding a number whose last bit is one step rounds to that. Below
+  // 2, the step is that of 1.5. The sum is negative so that it never reaches a coarser binade.
+  static MXQ_DEVICE float Round(float magnitude) {
+    const float binade = fmaxf(magnitude, 1.5F);
+    return fmaf(binade, 0x1p22F, fmaf(binade, -0x1p22F, magnitude));
   }
 
   // Times 2^-126, an element has its code in bits 22 to 24.
@@ -68,44 +94,60 @@ class Fp4Encoder {
     return TopBytes(pair(0), pair(2), pair(4), pair(6));
   }
 
-  static MXQ_DEVICE uint32_t SignsOf(const Floats& values) {
-    const auto of_every_other = [&](int first) {
-      const auto bits = [&](int i) { return __float_as_uint(values.at[first + i]); };
-      return TopBytes(bits(0), bits(2), bits(4), bits(6));
-    };
-    return (of_every_other(0) >> 4 & 0x08080808) | (of_every_other(1) & 0x80808080);
+  template <Dtype kType>
+  static MXQ_DEVICE uint32_t SignsOf(const Values<kType>& run) {
+    const uint32_t* word = run.word;
+    uint32_t even = 0;
+    uint32_t odd = 0;
+    if constexpr (kType == Dtype::kF32) {
+      even = TopBytes(word[0], word[2], word[4], word[6]);
+      odd = TopBytes(word[1], word[3], word[5], word[7]);
+    } else {
+      const uint32_t low = PickBytes<1, 5, 3, 7>(word[0], word[1]);
+      const uint32_t high = PickBytes<1, 5, 3, 7>(word[2], word[3]);
+      even = PickBytes<0, 1, 4, 5>(low, high);
+      odd = PickBytes<2, 3, 6, 7>(low, high);
+    }
+    return (even >> 4 & 0x08080808) | (odd & 0x80808080);
   }
 
   static MXQ_DEVICE uint32_t TopBytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
     return PickBytes<0, 1, 4, 5>(PickBytes<3, 7, 0, 0>(a, b), PickBytes<3, 7, 0, 0>(c, d));
   }
 
-  // That of the whole block, with each error times `unit`.
-  static MXQ_DEVICE float SquaredError(const Floats& values, ScaleFactors factors, float unit,
-                                       bool is_nvfp4) {
+  // With each error times `unit`.
+  static MXQ_DEVICE float SquaredError(const Floats& values, ScaleFactors factors, float unit) {
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < kLaneValues; ++i) {
-      const float error =
-          (fabsf(values.at[i]) - Round(values.at[i], factors) * factors.factor) * unit;
+      const float magnitude = fabsf(values.at[i]);
+      const float element = Round(fminf(magnitude * factors.inverse, E2M1().largest));
+      const float error = (magnitude - element * factors.factor) * unit;
       sum = i == 0 ? error * error : sum + error * error;
     }
-    sum += ShuffleXor(sum, 1);
-    return is_nvfp4 ? sum : sum + ShuffleXor(sum, 2);
+    return sum;
   }
 
   // Under the NaN scale, every error is NaN, and none wins.
-  template <Dtype kType>
-  static MXQ_SELDOM uint32_t Search(Fp4Scaler scaler, Values<kType> row, int first) {
+  template <Dtype kType, int kRuns>
+  static MXQ_SELDOM uint32_t Search(Fp4Scaler scaler, Runs<kType, kRuns> runs, int first) {
+    static_assert(kRuns <= 2);
     const SearchRange range = scaler.range();
-    const Floats values = Widen<kType>(row);
     const float unit = table()[first].inverse;
+    const auto error_of_block = [&](int scale) {
+      const auto of_run = [&](int run) {
+        return SquaredError(Widen<kType>(runs.at[run]), table()[scale], unit);
+      };
+      float sum = of_run(0);
+      sum += kRuns == 2 ? of_run(kRuns - 1) : ShuffleXor(sum, 1);
+      return scaler.is_nvfp4() ? sum : sum + ShuffleXor(sum, 2 / kRuns);
+    };
     int best = first;
-    float to_beat = SquaredError(values, table()[first], unit, scaler.is_nvfp4()) * kSearchMargin;
+    float to_beat = error_of_block(first) * kSearchMargin;
 #pragma unroll 1
     for (int step = -range.below; step <= range.above; step += step == -1 ? 2 : 1) {
       const int scale = range.Clamp(first + step);
-      const float error = SquaredError(values, table()[scale], unit, scaler.is_nvfp4());
+      const float error = error_of_block(scale);
       best = error < to_beat ? scale : best;
       to_beat = error < to_beat ? error : to_beat;
     }

@@ -97,11 +97,11 @@ class Fp4TileQuantizer : TileLoader<kType, kStep, kAligned> {
 
   MXQ_DEVICE void Quantize(const Fp4Encoder& encoder, Fp4TileScales& scales, Meter& meter) const {
     const QuantizedParts& out = arguments_.rowwise;
-    const bool starts_block = (threadIdx.x & (encoder.block_lanes() - 1)) == 0;
+    const bool starts_block = (threadIdx.x & (encoder.block_runs() - 1)) == 0;
     uint32_t nonfinite = 0;
     lane_.ForEachStep([&](int step) {
       const auto [codes, scale] =
-          encoder.Encode<kType>(rows_[step], arguments_.scaler.searches(), meter);
+          encoder.Encode(Runs<kType, 1>{rows_[step]}, arguments_.scaler.searches(), meter);
       const int values = lane_.template ValuesIn<kAligned>(step);
       codes.template Store<kAligned>(
           lane_.Find(out.data, (tile_.band.cols + 1) >> 1, step, lane_.tensor_col() / 2),

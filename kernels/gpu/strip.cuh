@@ -15,37 +15,45 @@ struct Slot {
   int values;  // What the row has from there on in this strip, which may be less than none.
 };
 
-template <int kValues>
+inline int64_t CountStrips(const Work& work) { return work.most_units * work.strips.across; }
+
+// Whether the rows of an FP4 strip can be taken for one, in every part.
+inline bool StripsAreFlat(const Matrix& matrix, const Work& work, const Input& input, int packed) {
+  return matrix.aligned && matrix.cols % kBlockSize == 0 &&
+         input.row_stride * packed == matrix.cols && work.cut.layout == ScaleLayout::kCompact;
+}
+
+template <int kValues, bool kFlat>
 class Strip {
  public:
-  static MXQ_DEVICE int UnitOf(const Work& work) { return blockIdx.x / work.strips.across; }
-
-  static int64_t GridSize(const Work& work) { return work.most_units * work.strips.across; }
-
-  // This thread block's, whose unit the table must have.
+  // This thread block's.
   MXQ_DEVICE Strip(const Matrix& matrix, const Work& work, const ScalePlaces& places)
-      : shape_(work.strips), places_(places), group_index_(work.table.GroupOf(UnitOf(work))) {
-    const auto [group, index] = Unit::Find(work.table, matrix.rows, UnitOf(work));
+      : shape_(work.strips), places_(places) {
+    uint32_t number = blockIdx.x;
+    if (shape_.across > 1) number /= shape_.across;
+    unit_ = Unit::Find(work.table, matrix.rows, number);
     const int width = shape_.row_slots * kValues;
-    first_row_ = group.first_row + index * shape_.rows;
-    first_col_ = int64_t{blockIdx.x - UnitOf(work) * shape_.across} * width;
-    slots_ = min(group.rows - index * shape_.rows, shape_.rows) * shape_.row_slots;
+    first_row_ = unit_.group.first_row + unit_.index * shape_.rows;
+    first_col_ = uint64_t{blockIdx.x - number * shape_.across} * width;
+    rows_ = min(unit_.group.rows - unit_.index * shape_.rows, shape_.rows);
     cols_ = static_cast<int>(min(matrix.cols - static_cast<int64_t>(first_col_), int64_t{width}));
-    group_ = group;
   }
 
-  MXQ_DEVICE int group_index() const { return group_index_; }
+  // A launch may have more strips than the groups turn out to.
+  MXQ_DEVICE bool exists() const { return unit_.group.rows > 0; }
+  MXQ_DEVICE int group_index() const { return unit_.group_index; }
 
   // Whether any thread of this warp has a slot at `step`.
   MXQ_DEVICE bool Reaches(int step) const {
-    return step * StripShape::kThreads + WarpIndex() * kWarpLanes < slots_;
+    return step * StripShape::kThreads + WarpIndex() * kWarpLanes < rows_ * shape_.row_slots;
   }
 
   MXQ_DEVICE Slot At(int step) const {
     const uint32_t slot = step * StripShape::kThreads + threadIdx.x;
-    const uint32_t row = shape_.RowOf(slot);
+    const uint32_t row = kFlat ? 0 : shape_.RowOf(slot);
     const uint32_t col = (slot - row * shape_.row_slots) * kValues;
-    return {row, col, slot < slots_ ? cols_ - static_cast<int>(col) : 0};
+    const int cols = kFlat ? rows_ * cols_ : (static_cast<int>(row) < rows_ ? cols_ : 0);
+    return {row, col, cols - static_cast<int>(col)};
   }
 
   // In a matrix whose items each hold `kPacked` values. A strip's rows have no more than
@@ -57,7 +65,12 @@ class Strip {
   }
 
   MXQ_DEVICE int64_t ScaleOffset(const Slot& slot) const {
-    return places_.Offset(group_, first_row_ - group_.first_row + slot.row, first_col_ + slot.col);
+    if constexpr (kFlat) {
+      return first_row_ * places_.grid().blocks() + places_.BlockOf(first_col_) +
+             places_.BlockOf(slot.col);
+    }
+    return places_.Offset(unit_.group, first_row_ - unit_.group.first_row + slot.row,
+                          first_col_ + slot.col);
   }
 
   // The same, quickly, for compact scales of blocks of `kBlock` in a row.
@@ -69,11 +82,10 @@ class Strip {
  private:
   const StripShape& shape_;
   const ScalePlaces& places_;
-  int group_index_;
-  Group group_;
+  Unit unit_;
   int first_row_;  // In the tensor.
   uint64_t first_col_;
-  uint32_t slots_;
+  int rows_;
   int cols_;
 };
 

@@ -17,7 +17,7 @@ inline constexpr int kTileThreads = kTileValues / (kLaneRows * kLaneValues);
 struct Tile {
   // This thread block's.
   static MXQ_DEVICE Tile Find(const Matrix& matrix, const Work& work) {
-    const auto [group, index] = Unit::Find(work.table, matrix.rows, blockIdx.x);
+    const auto [group, index, group_index] = Unit::Find(work.table, matrix.rows, blockIdx.x);
     const uint32_t across = work.cut.across;
     uint32_t band = index / across;
     uint32_t place = index - band * across;

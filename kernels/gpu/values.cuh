@@ -96,6 +96,14 @@ MXQ_DEVICE uint32_t Larger(uint32_t a, uint32_t b) {
   return max(a & 0x7FFFFFFF, b & 0x7FFFFFFF);
 }
 
+template <Dtype kType>
+MXQ_DEVICE Values<kType> Larger(Values<kType> a, const Values<kType>& b) {
+#pragma unroll
+  for (int i = 0; i < kLaneValues * SizeOf(kType) / 4; ++i)
+    a.word[i] = Larger<kType>(a.word[i], b.word[i]);
+  return a;
+}
+
 // The fp32 bits, with any sign, of the largest magnitude in a rowwise block, for each of its
 // `block_lanes` threads.
 template <Dtype kType>

@@ -11,6 +11,9 @@ namespace mxq::gpu {
 inline constexpr int kLaneValues = 8;
 inline constexpr int kLaneRows = 8;
 
+// FP4 with free blocks has this many, so that fewer threads work out each scale.
+inline constexpr int kFp4SlotValues = 2 * kLaneValues;
+
 // The longest row stride with which a thread's rows may be further apart than one.
 inline constexpr int64_t kMaxAlignedStride = UINT32_MAX / 4;
 
@@ -104,13 +107,14 @@ struct GroupTable {
 // A unit of a group. One that is past the last group's has a group of no rows.
 struct Unit {
   MXQ_HOST_DEVICE static constexpr Unit Find(const GroupTable& table, int64_t all_rows, int unit) {
-    if (table.groups == nullptr) return {{.rows = static_cast<int32_t>(all_rows)}, unit};
+    if (table.groups == nullptr) return {{.rows = static_cast<int32_t>(all_rows)}, unit, 0};
     const int group = table.GroupOf(unit);
-    return {table.groups[group], unit - table.first_units[group]};
+    return {table.groups[group], unit - table.first_units[group], group};
   }
 
   Group group;
   int index;  // In the group.
+  int group_index;
 };
 
 }  // namespace mxq::gpu

@@ -7,7 +7,7 @@ Entry = dict[str, Any]
 
 _START = "<!-- scripts/survey writes the rest of this page. -->\n"
 _TITLES = {"vllm": "vLLM", "transformers": "transformers", "sglang": "SGLang"}
-_LETTERS = {"compressed-tensors": "C", "fp8": "F", "modelopt": "M"}
+_FORMATS = ["mxfp8", "mxfp4", "nvfp4", "fp8-channel", "fp8-block"]
 
 
 def with_table(page: str, table: Entry) -> str:
@@ -23,9 +23,13 @@ def with_table(page: str, table: Entry) -> str:
 
 
 def _cell(support: Entry) -> str:
-    """The dialects in which an engine takes the experts too, if there are any."""
+    """The formats in which an engine takes the experts too, if there are any."""
     whole = (w for w in support.get("ways", []) if ".experts.#." not in str(w.get("stays")))
-    return " ".join(sorted({_LETTERS[way["dialect"]] for way in whole}))
+    taken = {name for way in whole for name in way["formats"]}
+    lacking = [name for name in _FORMATS if name not in taken]
+    if len(lacking) < len(taken):
+        return f"all but {', '.join(lacking)}" if lacking else "all"
+    return ", ".join(name for name in _FORMATS if name in taken)
 
 
 def _most_first(cells: tuple[str, ...]) -> tuple[object, ...]:

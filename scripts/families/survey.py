@@ -125,11 +125,10 @@ class Survey:
         model_type = cases.settings_of(self._model)["model_type"]
         family = self._structure | {"engines": {self._name: support | {"ways": [way]}}}
         flags = ["--for", self._name, "--format", way["formats"][0]]
-        for key in way["stays"]:
-            if (
-                ".experts.#." in key
-            ):  # mxq leaves most of a model unquantized only if it is told to.
-                flags += ["--skip", re.escape(key).replace(r"\#", r"\d+")]
+        # mxq leaves most of a model unquantized only if it is told to.
+        experts = [key for key in way["stays"] if ".experts.#." in key]
+        for key in experts and [*experts, *self._structure["unfit"]]:
+            flags += ["--skip", re.escape(key).replace(r"\#", r"\d+")]
         with tempfile.TemporaryDirectory() as scratch:
             table, out = Path(scratch, "table.json"), Path(scratch, "out")
             table.write_text(json.dumps({"version": 1, "families": {model_type: family}}))

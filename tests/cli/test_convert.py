@@ -225,8 +225,7 @@ def test_a_tokenizer_or_config_that_was_not_downloaded_is_an_error(embedded, ref
     assert 'tokenizer.model" is a Git LFS pointer' in refuse("convert", sharded)
     (sharded / "tokenizer.model").rename(sharded / "tokens.png")
     embedded.run("convert", sharded, out)
-    converted = out.rename(sharded.with_name("converted"))
-    assert "`mxq dequantize` gives a model that converts" in refuse("convert", converted)
+    out.rename(sharded.with_name("converted"))
     (sharded / "config.json").write_text(pointer)
     assert 'config.json" is a Git LFS pointer' in refuse("convert", sharded)
 

@@ -147,7 +147,10 @@ def with_nan(array):
             '"layers.5.mlp.up_proj.weight_scale_inv"',
         ),
         ({"scales": POWERS, "quantization_config": None}, "already quantized"),
-        ({"scales": POWERS, "quantization_config": FP8 | {"activation_scheme": "static"}}, "dyna"),
+        (
+            {"scales": POWERS, "quantization_config": FP8 | {"activation_scheme": "static"}},
+            "already quantized",
+        ),
     ],
 )
 def test_refuses(refuse, make_fp8, arguments, cause):

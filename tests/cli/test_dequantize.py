@@ -91,7 +91,7 @@ def test_without_metadata_guesses_nothing_else(refuse, save, parts, cause):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version":1', '"version":3', "format version 3 needs a newer mxq"),
+        ('"version":1', '"version":4', "format version 4 needs a newer mxq"),
         ('"compact"', '"spiral"', 'unknown scale layout "spiral"'),
         ('"compact"', '"swizzled"', "expected U8 [512]"),
         ('"e4m3"', '"e5m2"', "expected F8_E5M2"),
@@ -138,7 +138,7 @@ def test_a_converted_model(mxq, sharded, out, tmp_path, dialect):
 
 
 def test_a_model_that_is_damaged_or_plain_is_refused(embedded, refuse, sharded, tmp_path):
-    assert "neither MXFP8 nor block-FP8" in refuse("dequantize", sharded)
+    assert "none of mxq's formats" in refuse("dequantize", sharded)
     embedded.run("convert", sharded, tmp_path / "converted")
     flip_bit(tmp_path / "converted/model-00002-of-00002.safetensors", -1)
     assert "is damaged" in refuse("dequantize", tmp_path / "converted")

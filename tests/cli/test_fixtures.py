@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import compressed, models, reference, training
+from support import compressed, formats, models, reference, training
 from support.programs import REPOSITORY
 from support.tensors import DTYPES, assert_identical, load, load_metadata, sawtooth
 
@@ -90,3 +90,32 @@ def test_a_converted_model(embedded, make, out, dialect):
     embedded.run("dequantize", fixture, out.with_name("back"))
     want = WEIGHTS | {"layers.0.fc.weight": reference.round_trip(WEIGHTS["layers.0.fc.weight"])}
     assert_identical(models.load_weights(out.with_name("back")), want)
+
+
+@pytest.mark.parametrize("form", ["mxfp4", "nvfp4", "fp8-channel", "fp8-block"])
+def test_a_quantized_file_in_another_format(embedded, save, out, form):
+    fixture, values = FIXTURES / f"quantized-{form}-v3.safetensors", sawtooth(5, 37)
+    embedded.run("dequantize", fixture, out)
+    assert 0 < formats.relative_error(load(out)["x"].astype(np.float32), values) < 0.15
+    embedded.run("quantize", save({"x": values}), out, "--force", "--groups=2,3", "--format", form)
+    assert_identical(load(out), load(fixture))
+
+
+@pytest.mark.parametrize(
+    ("form", "dialect"), [each for each in formats.SCHEMES if each[0] != "mxfp8"]
+)
+def test_a_converted_model_in_another_format(embedded, make, out, form, dialect):
+    fixture, name = FIXTURES / f"converted-{dialect}-{form}-v1", "layers.0.mlp.down_proj.weight"
+    values = sawtooth(128, 128) if form == "fp8-block" else sawtooth(4, 64)
+    embedded.run("dequantize", fixture, out, "--dtype=f32")
+    assert_identical(models.load_weights(out), formats.decoded_weights(fixture))
+    embedded.run(
+        "convert",
+        make({name: values}),
+        again := out.with_name("again"),
+        "--format",
+        form,
+        "--dialect",
+        dialect,
+    )
+    assert_identical(models.load_weights(again), models.load_weights(fixture))

@@ -103,3 +103,17 @@ def test_refusals(embedded, save, out, flag, cause):
         in embedded.run("quantize", save({"x": gaussian(4, 33)}), out, flag, status=None).stderr
     )
     assert not out.exists()
+
+
+@pytest.mark.parametrize("form", ["mxfp4", "nvfp4"])
+def test_the_matmul_takes_fp4_weights(mxq, tmp_path, out, form):
+    x, w = gaussian(30, 96), gaussian(2, 24, 96, seed=1)
+    a, b = save_to(tmp_path / "a", {"x": x}), tmp_path / "b"
+    mxq.run("quantize", save_to(tmp_path / "w", {"x": w}), b, "--groups=leading", "--format", form)
+    mxq.run("matmul", a, b, out, "--groups=20,10")
+    x, w = x.astype(np.float64), decoded(mxq, b)
+    assert (
+        relative_error(load(out)["product"], np.concatenate([x[:20] @ w[0].T, x[20:] @ w[1].T]))
+        < 1e-5
+    )
+    assert "not offered" in mxq.error("matmul", b, b, tmp_path / "product")

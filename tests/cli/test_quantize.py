@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import reference
+from support import formats, reference
 from support.tensors import (
     BF16,
     DTYPES,
@@ -180,3 +180,63 @@ def test_refuses_its_own_output(embedded, refuse, save, tmp_path):
 def test_no_leading_groups_have_no_sums(embedded, save, out):
     embedded.run("quantize", save({"x": gaussian(0, 4, 32)}), out, "--groups=leading", "--dbias")
     assert load(out)["x.dbias"].shape == (0, 32)
+
+
+@pytest.mark.parametrize("form", ["mxfp4", "nvfp4", "fp8-channel", "fp8-block"])
+def test_the_other_formats_there_and_back(mxq, save, out, form):
+    inputs = {"odd": gaussian(2, 5, 99), "empty": gaussian(0, 64), "large": gaussian(1536, 4096)}
+    source, back = save(inputs), out.with_name("back")
+    result = mxq.json("quantize", source, out, "--format", form, "--report-errors")
+    manifest = json.loads(load_metadata(out)["mxq"])
+    assert (manifest["version"], manifest["tensors"]["odd"]["format"]) == (3, form)
+    mxq.run("dequantize", out, back, "--dtype=f32")
+    parts, decoded = load(out), load(back)
+    assert {name: each.shape for name, each in decoded.items()} == {
+        name: each.shape for name, each in inputs.items()
+    }
+    want = formats.decode(
+        parts["large.rowwise_data"],
+        parts["large.rowwise_scales"],
+        parts.get("large.tensor_scales", [1])[0],
+    )
+    np.testing.assert_array_equal(decoded["large"], want)
+    compared = mxq.json("inspect", out, "--original", source)
+    for name in "odd", "large":
+        error = formats.relative_error(decoded[name], inputs[name])
+        assert error < 0.13
+        for each, slack in (result, 1e-3), (compared, 0.02):  # inspect decodes to bf16.
+            assert each["tensors"][name]["rowwise"]["relative_rms_error"] == pytest.approx(
+                error, rel=slack
+            )
+
+
+def test_a_tensor_scale_is_given_or_found_for_each_group(mxq, save, out):
+    x = gaussian(3, 700, 2048, dtype=np.float32) * np.float32([1, 8, 0])[:, None, None]
+    mxq.run("quantize", save({"x": x}), out, "--format=nvfp4", "--groups=leading")
+    want = [*(abs(x[:2]).max((1, 2)) / np.float32(2688)), 1]
+    assert load(out)["x.tensor_scales"].tolist() == want
+    mxq.run(
+        "quantize",
+        save({"x": x}),
+        out,
+        "--format=nvfp4",
+        "--groups=leading",
+        "--tensor-scale=0.5",
+        "--force",
+    )
+    assert load(out)["x.tensor_scales"].tolist() == [0.5] * 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--format=nvfp4 --direction=both", "nvfp4 is not offered with the direction both"),
+        ("--format=mxfp4 --element=e4m3", "mxfp4 is not offered with the element type e4m3"),
+        ("--format=fp8-block --dbias", "fp8-block is not offered with dbias"),
+        ("--rule=search", "mxfp8 is not offered with the scale rule search"),
+        ("--tensor-scale=1", "mxfp8 is not offered with tensor scales"),
+        ("--format=nvfp4 --tensor-scale=0", "the tensor scale is 0"),
+    ],
+)
+def test_what_a_format_lacks_is_refused_by_name(refuse, save, flags, cause):
+    assert cause in refuse("quantize", save({"x": gaussian(2, 32)}), *flags.split(), status=2)

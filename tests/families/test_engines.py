@@ -39,6 +39,20 @@ def test_families(sweep, engine, cases):
     assert by_default >= {"vllm": 40, "sglang": 20}[engine]
 
 
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_formats(sweep, engine):
+    cases = ["llama", "phi3", "qwen3_moe", "glm4_moe", "deepseek_v3", "qwen2_5_vl", "gpt_oss"]
+    formats = ["mxfp4", "nvfp4", "fp8-channel", "fp8-block"]
+    found = sweep(engine, cases, *(f"--for {engine} --format {name}" for name in formats))
+    refused = {("gpt_oss", name) for name in formats[1:]}
+    if engine == "sglang":
+        refused |= {(case, "mxfp4") for case in ("qwen3_moe", "glm4_moe", "deepseek_v3")}
+    for case in cases:
+        for name, result in zip(formats, found[case], strict=True):
+            want = "refused" if (case, name) in refused else "right"
+            assert result["verdict"] == want, (case, name, result)
+
+
 def test_the_logits_of_a_real_model_in_vllm(embedded, python_with, tmp_path):
     source = download("HuggingFaceTB/SmolLM2-135M-Instruct")
     embedded.run("convert", source, tmp_path / "converted")

@@ -22,6 +22,17 @@ def test_a_few_families(sweep):
     assert (found["idefics3"][0]["ran"], found["whisper"][0]["ran"]) == ("an image", "a sound")
 
 
+def test_the_other_formats(sweep):
+    formats = ["mxfp4", "nvfp4", "fp8-channel", "fp8-block"]
+    calls = (f"--for transformers --format {name}" for name in formats)
+    found = sweep("transformers", ["llama", "qwen3_moe", "gpt_oss"], *calls)
+    assert {case: [each["verdict"] for each in found[case]] for case in found} == {
+        "llama": ["right"] * 4,
+        "qwen3_moe": ["right", "refused", "right", "right"],
+        "gpt_oss": ["right", "refused", "refused", "refused"],
+    }
+
+
 @pytest.mark.full
 def test_a_table_from_the_survey_teaches_mxq_a_family(embedded, python_with, work, tmp_path):
     python_with("transformers", "-m", "families", "--work", work, "build", "olmo2")
@@ -77,13 +88,16 @@ def test_the_manual_has_the_table_that_is_built_in():
 
 
 @pytest.mark.full
-def test_every_architecture(sweep):
-    found = {
-        case: each for case, (each,) in sweep("transformers", [], "--for transformers").items()
-    }
+@pytest.mark.parametrize(
+    ("form", "least"),
+    {"mxfp8": 285, "mxfp4": 240, "nvfp4": 190, "fp8-channel": 270, "fp8-block": 280}.items(),
+)
+def test_every_architecture(sweep, form, least):
+    call = f"--for transformers --format {form}"
+    found = {case: each for case, (each,) in sweep("transformers", [], call).items()}
     assert {
         case: each for case, each in found.items() if each["verdict"] not in ("right", "refused")
     } == {}
     types = [each for case, each in found.items() if "+" not in case]
     print(Counter(each["verdict"] for each in types), Counter(each.get("ran") for each in types))
-    assert sum(each["verdict"] == "right" for each in types) >= 285
+    assert sum(each["verdict"] == "right" for each in types) >= least

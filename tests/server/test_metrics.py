@@ -52,6 +52,19 @@ def test_series_start_at_zero_and_follow_the_calls(start_server):
     assert metric("mxq_requests_in_flight") == 0
 
 
+def test_bytes_are_counted_by_format(start_server, values):
+    server = start_server()
+    request = messages.QuantizeRequest(spec=spec(64, 64), values=operand(values.ravel()[:4096]))
+    request.spec.encoding.format = "FORMAT_NVFP4"
+    Stubs(server).quantization.Quantize(request)
+    wait_until_idle(server)
+    metric = Metrics(server)
+    assert (
+        metric("mxq_input_bytes_total", format="nvfp4") == metric("mxq_input_bytes_total") == 8192
+    )
+    assert metric("mxq_output_bytes_total", format="nvfp4") == 2048 + 256 + 4
+
+
 def test_resident_tensors_and_copies_are_counted(start_server, values):
     server = start_server()
     stubs = Stubs(server)

@@ -17,18 +17,21 @@ struct Decoding {
   static constexpr uint32_t kEachHalf = 0x00010001;
   static constexpr uint32_t kEachExponent = kEachHalf << kBf16MantissaBits;
 
-  explicit Decoding(const ElementFormat& element)
+  Decoding(const ElementFormat& element, bool has_e4m3_scales)
       : format(element),
         widen(1 << (kBf16MantissaBits - format.mantissa_bits)),
         kept_bits((0x8000 | 0x7F * widen) * kEachHalf),
         unbias((kF32Bias - format.bias) * kEachExponent),
-        headroom((0x7F - format.largest_code) * kEachByte) {}
+        headroom((0x7F - format.largest_code) * kEachByte),
+        most_scale(has_e4m3_scales ? FormatOf(Element::kE4M3).largest_code
+                                   : kF32Bias + format.bias) {}
 
   ElementFormat format;
   uint32_t widen;
   uint32_t kept_bits;
   uint32_t unbias;
   uint32_t headroom;
+  uint32_t most_scale;
 };
 
 // For any codes and scales.
@@ -62,8 +65,10 @@ class QuickDecoder {
 
   MXQ_DEVICE explicit QuickDecoder(const Decoding& decoding) : decoding_(decoding) {}
 
+  MXQ_DEVICE void Note(uint32_t scale) { largest_scale_ = max(largest_scale_, scale); }
+
   MXQ_DEVICE uint32_t Prepare(uint32_t scale) {
-    largest_scale_ = max(largest_scale_, scale);
+    Note(scale);
     return scale * Decoding::kEachExponent + decoding_.unbias;
   }
 
@@ -79,7 +84,7 @@ class QuickDecoder {
   // About all that it has decoded.
   MXQ_DEVICE bool was_right() const {
     return (nonfinite_ & kCodeSignBit * Decoding::kEachByte) == 0 &&
-           static_cast<int>(largest_scale_) <= kF32Bias + decoding_.format.bias;
+           largest_scale_ <= decoding_.most_scale;
   }
 
  private:

@@ -4,7 +4,9 @@
 
 #include <cstdint>
 
+#include <type_traits>
 #include "mxq/kernels/format/float_scale.h"
+#include "mxq/kernels/gpu/tensor_cores/decoders.cuh"
 #include "mxq/kernels/gpu/tensor_cores/staged_lines.cuh"
 
 namespace mxq::gpu::tensor_cores {
@@ -20,15 +22,19 @@ MXQ_DEVICE void OrderAsFp4(Fragment& first, Fragment& second) {
   }
 }
 
+// NVFP4's terms are summed so many binades too small, so that one factor both scales and unbiases.
+inline constexpr int kNvfp4Shortfall = 9;
+
 // As LaneBlocks: a lane's 32 values of each of its team's lines in one step.
-template <int kLines, Coding kCoding>
+template <int kLines, Coding kCoding, typename Decoder>
 class Fp4Blocks {
   using Staged = StagedLines<kLines, kCoding>;
   static constexpr int kTeamLines = Staged::kTeamLines;
   static constexpr int kScales = ScalesOf(kCoding);
 
  public:
-  MXQ_DEVICE Fp4Blocks(StagedLines<kLines, kCoding>& staged, int step, int length) {
+  MXQ_DEVICE Fp4Blocks(StagedLines<kLines, kCoding>& staged, int step, int length,
+                       Decoder& decoder) {
     const uint32_t first_line = Team() * kTeamLines;
     const uint32_t first_block = InTeam() * kScales;
 #pragma unroll
@@ -39,7 +45,7 @@ class Fp4Blocks {
       for (int i = 0; i < kScales; ++i) {
         const int depth = step * kStepCodes + (first_block + i) * (kBlockSize / kScales);
         const uint32_t byte = depth < length ? (first_block + i) % kTeamLanes : 4;
-        factors_[line][i] = FactorPair(__byte_perm(bytes, 0, 0x4440 | byte));
+        factors_[line][i] = FactorPair(__byte_perm(bytes, 0, 0x4440 | byte), decoder);
       }
     }
   }
@@ -62,20 +68,33 @@ class Fp4Blocks {
  private:
   static constexpr uint32_t kEachHalf = 0x00010001;
 
-  static MXQ_DEVICE uint32_t FactorPair(uint32_t scale) {
-    const float factor =
-        kCoding == Coding::kNvfp4 ? DecodeE4M3(scale) : __uint_as_float(ScaleBits(scale));
-    return PickBytes<2, 3, 2, 3>(__float_as_uint(factor), 0);
+  static constexpr bool kIsQuick = std::is_same_v<Decoder, QuickDecoder>;
+  static constexpr bool kUnbiasesApart = kCoding == Coding::kMxfp4 && !kIsQuick;
+
+  static MXQ_DEVICE uint32_t TimesPowerOfTwo(uint32_t pair, int exponent) {
+    return MultiplyBf16Pairs(pair, ((kF32Bias + exponent) << 7) * kEachHalf);
+  }
+
+  static MXQ_DEVICE uint32_t FactorPair(uint32_t scale, Decoder& decoder) {
+    if constexpr (!kIsQuick) {
+      const float factor = kUnbiasesApart ? __uint_as_float(ScaleBits(scale))
+                                          : DecodeE4M3(scale) * (0x1p126F / (1 << kNvfp4Shortfall));
+      return PickBytes<2, 3, 2, 3>(__float_as_uint(factor), 0);
+    } else if constexpr (kCoding == Coding::kMxfp4) {
+      return decoder.Prepare(scale);
+    } else {
+      decoder.Note(scale);
+      return TimesPowerOfTwo(TimesPowerOfTwo(scale * (kEachHalf << 4), 120), 126 - kNvfp4Shortfall);
+    }
   }
 
   // The product moves a code's magnitude and its sign to where a bf16 has them, as its value times
   // 2^-126.
   template <int kBit>
   static MXQ_DEVICE uint32_t Decode(uint32_t codes, uint32_t factor) {
-    constexpr uint32_t kUnbias = ((kF32Bias + 126) << 7) * kEachHalf;
     const uint32_t pair =
         (codes & (0xF << kBit) * kEachHalf) * (0x1040 >> kBit) & 0x81C0 * kEachHalf;
-    return MultiplyBf16Pairs(MultiplyBf16Pairs(pair, kUnbias), factor);
+    return MultiplyBf16Pairs(kUnbiasesApart ? TimesPowerOfTwo(pair, 126) : pair, factor);
   }
 
   Chunk codes_[kTeamLines];

@@ -41,10 +41,7 @@ class LineCopier {
     CopyCodes(step);
     codes_ += Staged::kStepBytes * (kRunDown ? lines_.factor.row_stride : 1);
     (kRunDown ? rows_left_ : cols_left_) -= Staged::kStepBytes;
-    if (step % kScaleSteps != 0) return;
-#pragma unroll
-    for (int word = 0; word < ScalesOf(kCoding); ++word)
-      CopyScales(step + InCrew() % kScaleSteps, word);
+    if (step % kScaleSteps == 0) CopyScales(step + InCrew() % kScaleSteps);
   }
 
  private:
@@ -71,28 +68,42 @@ class LineCopier {
     }
   }
 
-  MXQ_DEVICE void CopyScales(uint32_t step, int in_step) const {
-    constexpr int kBlock = kBlockSize / ScalesOf(kCoding);
+  // A tile starts at a multiple of its lines, so the offsets of its lines add up in any layout.
+  MXQ_DEVICE void CopyScales(uint32_t step) const {
+    constexpr int kWords = ScalesOf(kCoding);
+    constexpr int kBlock = kBlockSize / kWords;
+    constexpr int kLinesAtOnce = kCrew / kScaleSteps;
+    const uint32_t own = InCrew() / kScaleSteps;
+    if (own >= kLines) return;
     const Factor& factor = lines_.factor;
-    const uint32_t first_block = (step * ScalesOf(kCoding) + in_step) * kTeamLanes;
-    const uint8_t* of_step = factor.scales + factor.grid.BlockOffset(first_block);
-    const uint32_t block_stride = factor.grid.BlockOffset(1);
-#pragma unroll 1
-    for (uint32_t i = InCrew() / kScaleSteps; i < kLines; i += kCrew / kScaleSteps) {
-      const int line = lines_.first + i;
-      const int codes_left = line < factor.lines ? factor.depth - first_block * kBlock : 0;
-      const uint8_t* from = of_step + factor.grid.LineOffset(line);
-      uint32_t& to = staged_.scales(step, i, in_step);
-      if (lines_.aligned.scales) {
-        StartCopyOrZero(&to, from, codes_left > 0);
-        continue;
-      }
-      uint32_t word = 0;
+    const ScaleGrid grid = factor.grid;
+    const uint8_t* first =
+        factor.scales + grid.Offset(lines_.first + own, step * kWords * kTeamLanes);
+    const int lines = factor.lines - lines_.first - own;
+    const int codes = factor.depth - step * kStepCodes;
+    const auto copy = [&](int i, const auto& copy_word) {
+      const int down = i / kWords * kLinesAtOnce;
+      const int block = i % kWords * kTeamLanes;
+      copy_word(staged_.scales(step, own + down, i % kWords), first + grid.Offset(down, block),
+                down < lines ? codes - block * kBlock : 0);
+    };
+    constexpr int kCopies = CeilDiv(kLines, kLinesAtOnce) * kWords;
+    if (lines_.aligned.scales) {
 #pragma unroll
-      for (int block = 0; block < kTeamLanes; ++block) {
-        word |= (block * kBlock < codes_left ? from[block * block_stride] : 0U) << 8 * block;
-      }
-      to = word;
+      for (int i = 0; i < kCopies; ++i)
+        copy(i, [](uint32_t& to, const uint8_t* from, int left) {
+          StartCopyOrZero(&to, from, left > 0);
+        });
+      return;
+    }
+    const uint32_t block_stride = grid.BlockOffset(1);
+#pragma unroll 1
+    for (int i = 0; i < kCopies; ++i) {
+      copy(i, [&](uint32_t& to, const uint8_t* from, int left) {
+        to = Words<1, uint8_t>::Gather(CeilDiv(left, kBlock), [&](int block) {
+               return from + block * block_stride;
+             }).word[0];
+      });
     }
   }
 

@@ -184,7 +184,7 @@ OperandTraits TraitsOf(const ProductOperand& operand) {
   const bool scales_in_words = operand.layout == ScaleLayout::kSwizzled ||
                                (operand.layout == ScaleLayout::kCompact && !operand.colwise &&
                                 operand.FactorOf({}).grid.blocks() % kTeamLanes == 0);
-  return {.decoding = Decoding(operand.format),
+  return {.decoding = Decoding(operand.is_fp4() ? E2M1() : operand.format, operand.is_nvfp4()),
           .aligned = {.rows = operand.row_stride % sizeof(Chunk) == 0,
                       .scales = scales_in_words &&
                                 reinterpret_cast<uintptr_t>(operand.scales) % kTeamLanes == 0}};

@@ -140,7 +140,7 @@ class Multiplier {
       if (Decoder::kWordsAtOnce == 1) sums_.Await();
     };
     if constexpr (IsFp4(kB)) {
-      Fp4Blocks(shared.b, step, length).ForEachWord(add);
+      Fp4Blocks(shared.b, step, length, decoder).ForEachWord(add);
     } else {
       LaneBlocks(shared.b, step, length, decoder).ForEachWord(add);
     }
@@ -156,7 +156,9 @@ class Multiplier {
     for (int i = 0; i < 2 * Shared::kOctets; ++i) {
       FloatsOf<kQuad> quad;
 #pragma unroll
-      for (int line = 0; line < kQuad; ++line) quad.at[line] = sums_.at(line, i / 2, i % 2);
+      for (int line = 0; line < kQuad; ++line)
+        quad.at[line] =
+            sums_.at(line, i / 2, i % 2) * (kB == Coding::kNvfp4 ? 1 << kNvfp4Shortfall : 1);
       StoreQuad(product, band, first_a_line + Shared::LineAt(i / 2, InTeam() * 2 + i % 2),
                 first_b_line + Team() * kLaneLines, factor, quad);
     }

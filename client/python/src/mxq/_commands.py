@@ -57,7 +57,7 @@ def convert(
         for_: The engines that must load the result. By default, as many as can.
         dialect: How engines are told of the quantization. By default, as they need it.
         weights_only: Tell engines to leave activations unquantized.
-        rule: How scales are chosen. By default it is "search" for "nvfp4", and else as in `quantize`.
+        rule: How scales are chosen. The default is as in `quantize`, but "search" for "nvfp4".
         skip, only: Regular expressions for layers that stay unquantized, or that alone do not.
         guess: Convert an unknown model as the family that it is most like.
         table: A file of more families.
