@@ -81,7 +81,7 @@ void AddLimits(CLI::App& app, Flags& flags) {
 
 absl::StatusOr<std::optional<Flags>> ParseFlags(int argc, const char* const* argv) {
   Flags flags;
-  CLI::App app("Turns tensors into MXFP8 and back, over gRPC.", "mxq-server");
+  CLI::App app("Turns tensors into MXFP8 and its kin and back, over gRPC.", "mxq-server");
   app.option_defaults()->always_capture_default();
   app.set_version_flag("--version", std::string("mxq-server ") + Version());
   app.add_option("--device", flags.devices,

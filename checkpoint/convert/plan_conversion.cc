@@ -19,13 +19,13 @@ namespace mxq::checkpoint {
 namespace {
 
 // The config decides how experts and block scales are read.
-std::string RecipeOf(const FilePlan& plan, const ModelConfig& config,
-                     const Conversion& conversion) {
+std::string RecipeOf(const FilePlan& plan, const ModelConfig& config, const Conversion& conversion,
+                     const std::string& sharers) {
   // A rule that is named holds for quantized sources too, where the default does not.
   const bool is_named = conversion.options.rule != ScaleRule::kOfFormat && config.dialect &&
                         BlockFormatOf(conversion.options.wishes.format).has_float_scales();
   std::string text =
-      absl::StrCat(Version(), NameOf(conversion.rule), is_named ? "!" : "", config.text);
+      absl::StrCat(Version(), NameOf(conversion.rule), is_named ? "!" : "", config.text, sharers);
   for (const Task& task : plan.tasks) {
     for (const StoredTensor& output : task.outputs) {
       absl::StrAppend(&text, Quoted(output.name), output.TypeAndShape());
@@ -48,6 +48,7 @@ absl::Status AddShard(const Path& path, const ModelFolder& model,
   FilePlan plan = {.metadata = shard.metadata};
   MarkForPyTorch(plan.metadata);
   Origin origin;
+  std::string sharers;
   origin.sources.Add(*shard.file);
   for (const auto& [name, stored] : shard.tensors) {
     const auto found = tensors.find(name);
@@ -58,12 +59,13 @@ absl::Status AddShard(const Path& path, const ModelFolder& model,
     const ModelTensor& tensor = *found->second;
     MXQ_ASSIGN_OR_RETURN(plan.tasks.emplace_back(), AboutTensor(planner.PlanTensor(tensor), name));
     for (const SharedFile& file : planner.SourcesOf(tensor)) origin.sources.Add(*file);
+    sharers += planner.SharersOf(tensor);
   }
   if (std::ranges::all_of(plan.tasks, [](const Task& task) { return task.outputs.empty(); })) {
     std::ranges::move(plan.tasks, std::back_inserter(conversion.unsharded));
     return absl::OkStatus();
   }
-  origin.recipe = RecipeOf(plan, model.config, conversion);
+  origin.recipe = RecipeOf(plan, model.config, conversion, sharers);
   conversion.origins[path] = std::move(origin);
   conversion.shards[path] = std::move(plan);
   return absl::OkStatus();
@@ -168,7 +170,7 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
     return InvalidArgument("the output %s is the model's own folder", Quoted(destination.native()));
   }
   MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
-  MXQ_RETURN_IF_ERROR(CheckConvertible(tensors));
+  MXQ_RETURN_IF_ERROR(CheckConvertible(tensors, model.config));
   MXQ_ASSIGN_OR_RETURN(const FamilyTable table, FamilyTable::Load(options.table));
   MXQ_ASSIGN_OR_RETURN(const Family family,
                        FindFamily(table, tensors, model.config, options.guess));

@@ -116,7 +116,7 @@ absl::StatusOr<Reversal> PlanReversal(const Path& source, const Path& destinatio
     return InvalidArgument("%s is a model in none of mxq's formats", Quoted(source.native()));
   }
   MXQ_ASSIGN_OR_RETURN(const ModelTensors tensors, GatherTensors(model));
-  MXQ_RETURN_IF_ERROR(CheckAllRead(tensors));
+  MXQ_RETURN_IF_ERROR(CheckAllRead(tensors, model.config));
   Reversal reversal = {.source = source, .inputs = model.inputs};
   MXQ_RETURN_IF_ERROR(AddShards(model, tensors, dtype, reversal));
   MXQ_ASSIGN_OR_RETURN(reversal.side_files, ChooseSideFiles(model, destination));

@@ -100,12 +100,13 @@ void SharedScale::Add(const ModelTensor& tensor, View values) {
     pieces_.push_back({members_.size(), at});
   members_.push_back(std::move(values));
   files_.push_back(tensor.stored.file);
+  names_ += Quoted(tensor.stored.name);
   if (!tensor.quantized) return;
   for (const StoredTensor* part : quantized_.emplace_back(*tensor.quantized).tensors())
     files_.push_back(part->file);
 }
 
-absl::StatusOr<std::optional<float>> SharedScale::FindKept() const {
+absl::StatusOr<std::optional<float>> SharedScale::FindKept(bool inverted) const {
   if (quantized_.size() < members_.size()) return std::nullopt;
   std::optional<float> kept;
   for (const QuantizedWeight& weight : quantized_) {
@@ -116,11 +117,14 @@ absl::StatusOr<std::optional<float>> SharedScale::FindKept() const {
       kept = scale;
     }
   }
-  return kept;
+  if (!kept || !inverted) return kept;
+  // An inverse that is stored may not be the inverse of its inverse.
+  MXQ_ASSIGN_OR_RETURN(const auto inverses, quantized_.front().ReadTensorScales(inverted));
+  return inverses.front();
 }
 
-absl::StatusOr<float> SharedScale::Get() {
-  MXQ_ASSIGN_OR_RETURN(const std::optional<float> kept, FindKept());
+absl::StatusOr<float> SharedScale::Get(bool inverted) {
+  MXQ_ASSIGN_OR_RETURN(const std::optional<float> kept, FindKept(inverted));
   if (kept) return *kept;
   std::vector<std::byte> buffer;
   for (size_t piece = begun_++; piece < pieces_.size(); piece = begun_++) {
@@ -137,7 +141,8 @@ absl::StatusOr<float> SharedScale::Get() {
   MXQ_RETURN_IF_ERROR(status_);
   const bool is_mxfp4 = std::ranges::count(quantized_, Format::kMxfp4, &QuantizedWeight::format) ==
                         std::ssize(members_);
-  return is_mxfp4 ? PowerOfTwoScaleFor(largest_) : TensorScaleFor(largest_);
+  const float scale = is_mxfp4 ? PowerOfTwoScaleFor(largest_) : TensorScaleFor(largest_);
+  return inverted ? 1 / scale : scale;
 }
 
 absl::StatusOr<float> SharedScale::ReadLargest(const Piece& piece,

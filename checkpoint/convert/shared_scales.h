@@ -26,12 +26,13 @@ class SharedScale {
 
   // Where the set's tensors are stored.
   const std::vector<SharedFile>& files() const { return files_; }
+  const std::string& names() const { return names_; }
 
   // The one that all of its matrices have already, if there is such. This may read a little.
-  absl::StatusOr<std::optional<float>> FindKept() const;
+  absl::StatusOr<std::optional<float>> FindKept(bool inverted = false) const;
 
   // That, or else one for their largest magnitude. Threads that call at once share the reading.
-  absl::StatusOr<float> Get();
+  absl::StatusOr<float> Get(bool inverted = false);
 
  private:
   struct Piece {
@@ -44,6 +45,7 @@ class SharedScale {
   std::vector<View> members_;
   std::vector<QuantizedWeight> quantized_;  // Those of them that are.
   std::vector<SharedFile> files_;
+  std::string names_;
   std::vector<Piece> pieces_;
 
   std::atomic<size_t> begun_ = 0;

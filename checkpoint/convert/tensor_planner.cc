@@ -59,8 +59,8 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const 
       splits ? split->Headers(order.values.type)
              : std::vector<TensorHeader>{{stored.name, order.values.type, order.values.shape}};
   if (!scales_.empty()) order.scales = scales_.at(stored.name);
-  if (turns == tensor.is_turned && !(splits && split->interleaved > 1))
-    order.stored = tensor.quantized;
+  const bool keeps_order = turns == tensor.is_turned && !(splits && split->interleaved > 1);
+  if (keeps_order) order.stored = tensor.quantized;
 
   MXQ_ASSIGN_OR_RETURN(Task task, PlanWeight(stored, order));
   task.reason = split == nullptr ? "Linear"
@@ -83,6 +83,14 @@ std::vector<SharedFile> TensorPlanner::SourcesOf(const ModelTensor& tensor) cons
       files.insert(scale->files().begin(), scale->files().end());
   }
   return {files.begin(), files.end()};
+}
+
+std::string TensorPlanner::SharersOf(const ModelTensor& tensor) const {
+  std::string names;
+  if (const auto scales = scales_.find(tensor.stored.name); scales != scales_.end()) {
+    for (const auto& scale : scales->second) absl::StrAppend(&names, scale->names(), ";");
+  }
+  return names;
 }
 
 // Once a loader has met experts that are apart in one layer, it expects them so in all.

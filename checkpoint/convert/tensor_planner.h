@@ -31,6 +31,9 @@ class TensorPlanner {
   // All that its outputs depend on.
   std::vector<SharedFile> SourcesOf(const ModelTensor& tensor) const;
 
+  // Text that names the tensors with which it shares its tensor scales, if it has any.
+  std::string SharersOf(const ModelTensor& tensor) const;
+
  private:
   Task PlanKept(const ModelTensor& tensor, const ExpertSplit* split, std::string reason) const;
 

@@ -61,8 +61,7 @@ View ViewOfScales(const Scales& scales, bool inverts) {
   constexpr int64_t kWidth = sizeof(float);
   const auto read = [=](int64_t at, std::span<std::byte> into) {
     for (int64_t i = 0; i < std::ssize(into); i += kWidth) {
-      MXQ_ASSIGN_OR_RETURN(float scale, scales[(at + i) / kWidth]->Get());
-      if (inverts) scale = 1 / scale;
+      MXQ_ASSIGN_OR_RETURN(const float scale, scales[(at + i) / kWidth]->Get(inverts));
       std::memcpy(&into[i], &scale, kWidth);
     }
     return absl::OkStatus();

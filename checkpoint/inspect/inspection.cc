@@ -48,6 +48,8 @@ Held HeldWithScales(const ModelTensor& tensor) {
 }
 
 Kind KindOfModel(Format format) {
+  static_assert(static_cast<size_t>(Kind::kMxfp8Model) + std::size(kBlockFormats) ==
+                EnumNames<Kind>::kNames.size());
   return static_cast<Kind>(static_cast<int>(Kind::kMxfp8Model) + static_cast<int>(format));
 }
 

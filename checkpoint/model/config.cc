@@ -84,14 +84,17 @@ std::optional<Dialect> ModelOptIn(const Json& settings) {
   return Dialect::kModelOpt;
 }
 
+bool QuantizesKvCache(const Json& settings) {
+  return !Member(settings, "kv_cache_scheme").empty() ||
+         !Member(settings, "kv_cache_quant_algo").empty();
+}
+
 std::optional<Dialect> DialectOf(const Json& quantization) {
   const Json& method = Member(quantization, "quant_method");
   if (method == "compressed-tensors") {
     const Json& label = Member(quantization, "format");
-    // Weights that were rotated mean nothing without their rotations.
-    const bool is_read =
-        (IsLabel(Dialect::kCompressedTensors, label) || label == "mixed-precision") &&
-        Member(quantization, "transform_config").empty();
+    const bool is_read = IsLabel(Dialect::kCompressedTensors, label) ||
+                         label == "mixed-precision" || label == "naive-quantized";
     return is_read ? std::optional(Dialect::kCompressedTensors) : std::nullopt;
   }
   if (method == "modelopt" || method == "modelopt_fp4") return ModelOptIn(quantization);
@@ -168,12 +171,17 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string text) {
                      .text_model_type = StringMember(TextPart(json), "model_type").value_or(""),
                      .hidden_size = HiddenSizeOf(json),
                      .dialect = DialectOf(quantization),
-                     .fp8_block = Fp8BlockOf(quantization)};
+                     .fp8_block = Fp8BlockOf(quantization),
+                     .is_rotated = !Member(quantization, "transform_config").empty(),
+                     .quantizes_kv_cache = QuantizesKvCache(quantization)};
 }
 
-absl::StatusOr<std::optional<Dialect>> ParseModelOptConfig(const std::string& text) {
+absl::StatusOr<ModelConfig> WithModelOptConfig(ModelConfig config, const std::string& text) {
   MXQ_ASSIGN_OR_RETURN(const Json json, ParseObject(text));
-  return ModelOptIn(Member(json, "quantization"));
+  const Json& settings = Member(json, "quantization");
+  config.dialect = config.dialect ? config.dialect : ModelOptIn(settings);
+  config.quantizes_kv_cache |= QuantizesKvCache(settings);
+  return config;
 }
 
 std::string WithQuantizationConfig(std::string text, const std::string& json) {

@@ -22,13 +22,15 @@ struct ModelConfig {
   // How the model is said to be quantized, where mxq can read it.
   std::optional<Dialect> dialect;
   std::optional<BlockShape> fp8_block;  // Of block-FP8, where it is given.
+  bool is_rotated = false;
+  bool quantizes_kv_cache = false;
 };
 
 // Also takes Python's NaN and Infinity, which are not JSON.
 absl::StatusOr<ModelConfig> ParseModelConfig(std::string text);
 
-// That of a ModelOpt model whose own config does not say.
-absl::StatusOr<std::optional<Dialect>> ParseModelOptConfig(const std::string& text);
+// ModelOpt may leave all that to a file of its own, of which `text` is the text.
+absl::StatusOr<ModelConfig> WithModelOptConfig(ModelConfig config, const std::string& text);
 
 // These edit a config's text, and leave the rest letter for letter.
 std::string WithQuantizationConfig(std::string text, const std::string& json);

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include <functional>
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/model/index.h"
 #include "mxq/checkpoint/safetensors/file_kind.h"
@@ -82,10 +83,10 @@ absl::StatusOr<ModelFolder> OpenModelFolder(const Path& path) {
   ModelFolder model = {.path = path, .indexed = !has(kLoneShardName)};
   MXQ_RETURN_IF_ERROR(model.inputs.Add(path / kConfigName));
   MXQ_ASSIGN_OR_RETURN(model.config, ParseFile(path / kConfigName, ParseModelConfig));
-  if (!model.config.dialect && has(kModelOptConfigName)) {
+  if (has(kModelOptConfigName)) {
     // One that cannot be read says nothing, and any quantized tensors are then refused.
-    model.config.dialect =
-        ParseFile(path / kModelOptConfigName, ParseModelOptConfig).value_or(std::nullopt);
+    const auto parse = std::bind_front(WithModelOptConfig, model.config);
+    model.config = ParseFile(path / kModelOptConfigName, parse).value_or(model.config);
   }
   MXQ_RETURN_IF_ERROR(model.indexed ? OpenIndexedShards(model) : OpenShard(model, kLoneShardName));
   MXQ_RETURN_IF_ERROR(CheckNamesAreUnique(model));

@@ -119,57 +119,62 @@ absl::Status Store(std::span<const float> values, Dtype dtype, std::byte* to) {
   return absl::OkStatus();
 }
 
-std::vector<int64_t> WithoutOnes(std::vector<int64_t> shape) {
-  std::erase(shape, 1);
+// Not CeilDiv, which an empty tensor's sizes could overflow. An empty row is still a row.
+int64_t BlocksAlong(int64_t size, int64_t step) {
+  return step == kWholeRow ? 1 : size / step + (size % step > 0);
+}
+
+// For a weight of at least two dimensions.
+std::vector<int64_t> CountBlocks(std::vector<int64_t> shape, BlockShape block) {
+  shape.back() = BlocksAlong(shape.back(), block.cols);
+  shape[shape.size() - 2] = BlocksAlong(shape[shape.size() - 2], block.rows);
   return shape;
 }
 
-// E8M0 scales for blocks of 32 are themselves a matrix under the weight's scales, whose elements
+// The scales of smaller blocks are themselves a matrix under the weight's scales, whose elements
 // are all one.
-View RepeatedExponents(QuantizedWeight weight) {
-  constexpr int64_t kBlock = BlockFormatOf(Format::kMxfp8).block.cols;
-  const int64_t count = ValuesOf(weight) / kBlock;
-  weight.shape.back() /= kBlock;
-  weight.block.cols /= kBlock;
-  const auto read = [weight](int64_t at, std::span<std::byte> into) {
-    std::vector<float> factors(into.size(), 1);
-    MXQ_RETURN_IF_ERROR(Scale(weight, at, factors));
+View RepeatedScales(QuantizedWeight weight, const BlockFormat& format) {
+  weight.shape = CountBlocks(weight.shape, format.block);
+  weight.block = {weight.block.rows / format.block.rows, weight.block.cols / format.block.cols};
+  const TensorHeader header = {weight.scales.name,
+                               format.has_float_scales() ? StoredType::kF32 : StoredType::kU8,
+                               weight.shape};
+  const auto read = [weight, width = WidthOf(header.type)](int64_t at, std::span<std::byte> into) {
+    std::vector<float> factors(into.size() / width, 1);
+    MXQ_RETURN_IF_ERROR(Scale(weight, at / width, factors));
+    if (width > 1) return Store(factors, Dtype::kF32, into.data());
     std::ranges::transform(factors, into.begin(),
                            [](float factor) { return NarrowToE8M0(factor).value_or(std::byte()); });
     return absl::OkStatus();
   };
-  return {{weight.scales.name, StoredType::kU8, weight.shape}, count, read};
-}
-
-View WidenedScales(const QuantizedWeight& weight) {
-  constexpr int64_t kWidth = sizeof(float);
-  const auto read = [weight](int64_t at, std::span<std::byte> into) {
-    MXQ_ASSIGN_OR_RETURN(const auto scales, ReadFloats(weight.scales, TypeOfScales(weight),
-                                                       at / kWidth, std::ssize(into) / kWidth));
-    return Store(scales, Dtype::kF32, into.data());
-  };
-  const int64_t count = CountOf(weight.scales);
-  return {{weight.scales.name, StoredType::kF32, {count}}, count * kWidth, read, /*computed=*/true};
+  return {header, *header.CountBytes(), read, /*computed=*/true};
 }
 
 }  // namespace
 
-// Dialects differ in the dimensions of 1 that they give scales.
-absl::Status QuantizedWeight::Check() const {
-  std::vector<int64_t> blocks = shape;
-  if (shape.size() >= 2) {
-    // Not CeilDiv, which an empty tensor's sizes could overflow.
-    const auto along = [](int64_t size, int64_t step) { return size / step + (size % step > 0); };
-    blocks.back() = along(shape.back(), block.cols);
-    blocks[shape.size() - 2] = along(shape[shape.size() - 2], block.rows);
+// In any of Scheme::Shapes, or as one number for a whole matrix.
+bool QuantizedWeight::HasScaleForEachBlock() const {
+  if (shape.size() < 2) return false;
+  const std::vector<int64_t> usual = CountBlocks(shape, block);
+  if (block.rows == kWholeRow) return shape.size() == 2 && CountOf(scales) == 1;
+  std::vector<int64_t> other = usual;
+  if (block.cols == kWholeRow) {
+    other.pop_back();
+  } else {
+    other.insert(other.end() - 1, 1);
+    other.push_back(1);
   }
-  const bool is_nvfp4 = format == Format::kNvfp4;
-  if (shape.size() < 2 || WithoutOnes(scales.shape) != WithoutOnes(blocks) ||
-      !CanWiden(TypeOfScales(*this)) || (scales.type == StoredType::kF8E4M3) != is_nvfp4) {
-    return InvalidArgument(
-        "it is %s, so %s, which is %s, is not one scale for each block of %d by %d",
-        elements.TypeAndShape(), Quoted(scales.name), scales.TypeAndShape(), block.rows,
-        block.cols);
+  return scales.shape == usual || scales.shape == other;
+}
+
+absl::Status QuantizedWeight::Check() const {
+  if (!CanWiden(TypeOfScales(*this)) || !HasScaleForEachBlock() ||
+      (scales.type == StoredType::kF8E4M3) != (format == Format::kNvfp4)) {
+    return InvalidArgument("it is %s, so %s, which is %s, is not one scale for %s",
+                           elements.TypeAndShape(), Quoted(scales.name), scales.TypeAndShape(),
+                           block.cols == kWholeRow
+                               ? "each row or for all"
+                               : absl::StrFormat("each block of %d by %d", block.rows, block.cols));
   }
   if (!tensor_scales) return absl::OkStatus();
   const int64_t count = CountOf(*tensor_scales);
@@ -198,12 +203,13 @@ View QuantizedWeight::Decoded(Dtype dtype) const {
 
 absl::StatusOr<bool> QuantizedWeight::Fits(Format target) const {
   const BlockFormat& wanted = BlockFormatOf(target);
-  if (wanted.element_bits != BlockFormatOf(format).element_bits) return false;
-  if (wanted.scale == ScaleType::kE8M0) {
-    if (block.cols % wanted.block.cols != 0) return false;
-    return AllScales(*this, [](float scale) { return NarrowToE8M0(scale).has_value(); });
+  if (wanted.element_bits != BlockFormatOf(format).element_bits || elements.bytes == 0 ||
+      block.rows % wanted.block.rows != 0 || block.cols % wanted.block.cols != 0 ||
+      (wanted.has_tensor_scales() && format != target)) {
+    return false;
   }
-  if (block.rows != wanted.block.rows || block.cols != wanted.block.cols) return false;
+  if (wanted.scale == ScaleType::kE8M0)
+    return AllScales(*this, [](float scale) { return NarrowToE8M0(scale).has_value(); });
   return AllScales(*this, [](float scale) { return std::isfinite(scale) && scale >= 0; });
 }
 
@@ -220,16 +226,15 @@ View QuantizedWeight::FiniteElements() const {
 }
 
 View QuantizedWeight::ScalesIn(Format target) const {
-  const ScaleType type = BlockFormatOf(target).scale;
-  if (type == ScaleType::kE8M0) return RepeatedExponents(*this);
-  return type == ScaleType::kF32 ? WidenedScales(*this) : ViewOf(scales);
+  const BlockFormat& wanted = BlockFormatOf(target);
+  return wanted.has_tensor_scales() ? ViewOf(scales) : RepeatedScales(*this, wanted);
 }
 
-absl::StatusOr<std::vector<float>> QuantizedWeight::ReadTensorScales() const {
+absl::StatusOr<std::vector<float>> QuantizedWeight::ReadTensorScales(bool inverted) const {
   if (!tensor_scales) return std::vector{1.0F};
   MXQ_ASSIGN_OR_RETURN(std::vector<float> all,
                        ReadFloats(*tensor_scales, tensor_scales->type, 0, CountOf(*tensor_scales)));
-  for (float& scale : all) scale = are_inverted ? 1 / scale : scale;
+  for (float& scale : all) scale = are_inverted != inverted ? 1 / scale : scale;
   return all;
 }
 

@@ -12,7 +12,9 @@
 namespace mxq::checkpoint {
 
 struct QuantizedWeight {
-  // The other functions require that this has passed.
+  bool HasScaleForEachBlock() const;
+
+  // The functions after it require that this has passed.
   absl::Status Check() const;
 
   // The products, rounded to fp32 and then to `dtype`, which is that or bf16. In bf16 they are
@@ -25,7 +27,7 @@ struct QuantizedWeight {
   // If so, these are the weight in that format. A NaN is an error.
   View FiniteElements() const;
   View ScalesIn(Format target) const;
-  absl::StatusOr<std::vector<float>> ReadTensorScales() const;
+  absl::StatusOr<std::vector<float>> ReadTensorScales(bool inverted = false) const;
 
   // An error if a value would decode to Inf in `dtype`. Rounding can carry one past the largest of
   // its type. mxq saturates that on decoding, but engines do not.
@@ -38,7 +40,7 @@ struct QuantizedWeight {
   std::vector<int64_t> shape;  // Of the values: one matrix or several, with blocks along the rows.
   StoredTensor elements;
   StoredTensor scales;                        // In U8 they are exponents, as in F8_E8M0.
-  BlockShape block;                           // That of block-FP8 may be any.
+  BlockShape block;                           // That of block-FP8 may be any, or all.
   std::optional<StoredTensor> tensor_scales;  // For equal shares of all rows.
   bool are_inverted = false;                  // Those are.
 };

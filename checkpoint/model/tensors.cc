@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <ranges>
 #include "mxq/base/status.h"
 #include "re2/re2.h"
 
@@ -15,16 +16,12 @@ class Gatherer {
       : unclaimed_(std::move(tensors)), config_(config) {}
 
   absl::StatusOr<ModelTensors> Gather() && {
-    static const RE2 kOfActivations(R"(\.(input_(global_)?scale|[kv]_scale)$)");
+    static const RE2 kOfKvCache(R"(\.([qkv]|prob)_scale$)");
+    if (config_.quantizes_kv_cache)
+      std::erase_if(unclaimed_,
+                    [](auto& each) { return RE2::PartialMatch(each.first, kOfKvCache); });
     ModelTensors gathered;
-    for (const auto& [name, tensor] : TensorMap(config_.dialect ? unclaimed_ : TensorMap())) {
-      if (!unclaimed_.contains(name)) continue;
-      if (RE2::PartialMatch(name, kOfActivations)) unclaimed_.erase(name);
-      const Scheme* scheme = SchemeOf(tensor);
-      if (scheme == nullptr) continue;
-      MXQ_ASSIGN_OR_RETURN(ModelTensor weight, Claim(tensor, *scheme));
-      gathered[weight.stored.name] = weight;
-    }
+    if (config_.dialect) MXQ_RETURN_IF_ERROR(ClaimWeights(gathered));
     for (auto& [name, tensor] : unclaimed_) {
       if (gathered.try_emplace(name, std::move(tensor)).second) continue;
       return InvalidArgument("tensor %s is there both quantized and not", Quoted(name));
@@ -33,8 +30,23 @@ class Gatherer {
   }
 
  private:
+  // Last to first, so that a weight comes before the scales of its inputs.
+  absl::Status ClaimWeights(ModelTensors& gathered) {
+    for (const TensorMap all = unclaimed_; const auto& [name, tensor] : all | std::views::reverse) {
+      const Scheme* scheme = unclaimed_.contains(name) ? SchemeOf(tensor) : nullptr;
+      if (scheme == nullptr) continue;
+      MXQ_ASSIGN_OR_RETURN(ModelTensor weight, Claim(tensor, *scheme));
+      gathered[weight.stored.name] = weight;
+    }
+    return absl::OkStatus();
+  }
+
   static std::string WeightOf(const StoredTensor& elements, const Scheme& scheme) {
     return elements.name.substr(0, elements.name.size() - std::string_view(scheme.data).size());
+  }
+
+  static std::string Beside(const std::string& name, const char* leaf) {
+    return name.substr(0, name.rfind('.') + 1) + leaf;
   }
 
   // One that could have these elements. A dialect names the scales of all its FP8 formats alike.
@@ -58,7 +70,7 @@ class Gatherer {
   absl::StatusOr<StoredTensor> Claim(const StoredTensor& elements, const std::string& name) {
     auto found = unclaimed_.extract(name);
     // DeepSeek-V4 has "M.scale" for "M.weight".
-    if (found.empty()) found = unclaimed_.extract(name.substr(0, name.rfind('.') + 1) + "scale");
+    if (found.empty()) found = unclaimed_.extract(Beside(name, "scale"));
     if (!found.empty()) return std::move(found.mapped());
     return InvalidArgument("tensor %s is %s, but no shard holds its scales, %s",
                            Quoted(elements.name), NameOf(elements.type), Quoted(name));
@@ -75,6 +87,8 @@ class Gatherer {
     if (scheme.tensor_scale != nullptr) {
       MXQ_ASSIGN_OR_RETURN(weight.tensor_scales, Claim(elements, name + scheme.tensor_scale));
     }
+    for (const char* of_inputs : {"input_scale", "input_global_scale", "input_zero_point"})
+      unclaimed_.erase(Beside(name, of_inputs));
     const bool is_fp4 = BlockFormatOf(scheme.format).is_fp4();
     const bool in_blocks = scheme.shapes == Scheme::Shapes::kDataInBlocks;
     if (is_fp4) {
@@ -95,9 +109,9 @@ class Gatherer {
     std::vector<int64_t>& shape = weight.shape;
     weight.block = BlockFormatOf(weight.format).block;
     const bool fits = in_blocks ? shape.size() == 4 && shape[3] == kBytesOfFp4Block &&
-                                      shape[1] <= kMaxTransposedRows
-                                : !shape.empty();
-    if (!fits || weight.elements.bytes == 0) {
+                                      shape[1] <= kMaxTransposedRows && weight.elements.bytes > 0
+                                : !shape.empty() && shape.back() <= kMaxValues;
+    if (!fits) {
       return InvalidArgument("its elements are %s, which is no shape for %s",
                              weight.elements.TypeAndShape(), BlockFormatOf(weight.format).name);
     }
@@ -106,22 +120,19 @@ class Gatherer {
     return absl::OkStatus();
   }
 
-  // A model may mix formats, so each weight's scales tell its own.
+  // A model may mix formats, so the shape of each weight's scales tells its own.
   void TellFp8(QuantizedWeight& weight) const {
-    const StoredTensor& scales = weight.scales;
-    const bool are_floats = AsDtype(scales.type).has_value();
-    const int64_t cols = weight.shape.empty() ? 0 : weight.shape.back();
-    if (config_.dialect == Dialect::kFp8) {
-      weight.format = config_.fp8_block ? Format::kFp8Block : Format::kMxfp8;
-    } else if (!are_floats) {
-      weight.format = Format::kMxfp8;
-    } else {
-      const bool is_by_row =
-          cols > 0 && scales.bytes / WidthOf(scales.type) == weight.elements.bytes / cols;
-      weight.format = is_by_row ? Format::kFp8Channel : Format::kFp8Block;
-    }
-    weight.block = BlockFormatOf(weight.format).block;
-    if (weight.format == Format::kFp8Block) weight.block = config_.fp8_block.value_or(weight.block);
+    const auto take = [&](Format format, std::optional<BlockShape> block = std::nullopt) {
+      weight.format = format;
+      weight.block = block.value_or(BlockFormatOf(format).block);
+    };
+    if (config_.dialect == Dialect::kFp8)
+      return take(config_.fp8_block ? Format::kFp8Block : Format::kMxfp8, config_.fp8_block);
+    if (!AsDtype(weight.scales.type)) return take(Format::kMxfp8);
+    take(Format::kFp8Channel);
+    if (weight.HasScaleForEachBlock()) return;
+    const bool is_alone = weight.scales.shape.size() < 2;
+    take(Format::kFp8Block, is_alone ? BlockShape{kWholeRow, kWholeRow} : config_.fp8_block);
   }
 
   TensorMap unclaimed_;
@@ -130,7 +141,7 @@ class Gatherer {
 
 bool LooksQuantized(const TensorHeader& tensor) {
   static const RE2 kCompanion(
-      R"(\.(qweight|weight_(packed|scale|zero_point|g_idx)|pre_quant_scale)$|_scale_inv$)");
+      R"((\.(qweight|weight_(packed|zero_point|g_idx)|pre_quant_scale)|[._]weight_scale|_scale_inv)$)");
   const bool is_weight = tensor.name.ends_with(".weight") || tensor.name.ends_with("_blocks");
   return (is_weight && BitsOf(tensor.type) <= 8) || RE2::PartialMatch(tensor.name, kCompanion);
 }
@@ -167,7 +178,11 @@ std::optional<Format> MainFormatOf(const ModelTensors& tensors) {
   return std::ranges::max_element(bytes, {}, [](const auto& each) { return each.second; })->first;
 }
 
-absl::Status CheckAllRead(const ModelTensors& tensors) {
+absl::Status CheckAllRead(const ModelTensors& tensors, const ModelConfig& config) {
+  if (config.is_rotated) {
+    return InvalidArgument(
+        "the config has a transform_config, and the weights mean nothing without those rotations");
+  }
   for (const auto& [name, tensor] : tensors) {
     if (tensor.quantized || !LooksQuantized(tensor.stored)) continue;
     return InvalidArgument(

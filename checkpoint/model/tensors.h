@@ -35,6 +35,6 @@ std::map<std::string, const ModelTensor*> ByStoredName(const ModelTensors& tenso
 std::optional<Format> MainFormatOf(const ModelTensors& tensors);
 
 // An error if a tensor is quantized in a way that mxq does not read.
-absl::Status CheckAllRead(const ModelTensors& tensors);
+absl::Status CheckAllRead(const ModelTensors& tensors, const ModelConfig& config);
 
 }  // namespace mxq::checkpoint

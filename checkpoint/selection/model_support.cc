@@ -14,14 +14,14 @@ constexpr size_t kMaxNameBytes = 1024;
 
 }  // namespace
 
-absl::Status CheckConvertible(const ModelTensors& tensors) {
+absl::Status CheckConvertible(const ModelTensors& tensors, const ModelConfig& config) {
   for (const auto& [name, tensor] : tensors) {
     if (name.size() <= kMaxNameBytes) continue;
     return AboutTensor(
         InvalidArgument("its name has %d bytes; the limit is %d", name.size(), kMaxNameBytes),
         name);
   }
-  return CheckAllRead(tensors);
+  return CheckAllRead(tensors, config);
 }
 
 absl::StatusOr<Family> FindFamily(const FamilyTable& table, const ModelTensors& tensors,

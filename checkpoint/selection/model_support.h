@@ -9,7 +9,7 @@ namespace mxq::checkpoint {
 
 // It goes by what the tensors are, since a config may still name a quantization that is long
 // undone.
-absl::Status CheckConvertible(const ModelTensors& tensors);
+absl::Status CheckConvertible(const ModelTensors& tensors, const ModelConfig& config);
 
 // Without `guess`, it is an error if the table has neither the model's type nor any of its names.
 absl::StatusOr<Family> FindFamily(const FamilyTable& table, const ModelTensors& tensors,

@@ -187,7 +187,8 @@ class ShareCall {
     const auto all_sent = [this](Part part) { return inputs_.taken(part) == slab_[part].end(); };
     if (all_sent(first) && all_sent(second) && !cutter_->done()) slab_ = cutter_->Next().extents;
     ends[first] = all_sent(second) ? slab_[first].end() : inputs_.taken(first);
-    ends[second] = slab_[second].end();
+    // Rows of no values may have scales, and are in no slab.
+    ends[second] = cutter_->done() ? plan_.bytes(second) : slab_[second].end();
     return ends;
   }
 

@@ -181,6 +181,8 @@ def _make_consistent(config: Config) -> None:
     if config.get("qk_rope_head_dim") is not None:
         config.pop("qk_head_dim", None)
         config["num_key_value_heads"] = config.get("num_attention_heads")
+    if config.get("num_key_value_heads") and config.get("num_attention_heads") == 4:
+        config["num_key_value_heads"] = 4  # Fewer would be no whole block of 128 rows.
     if kinds := config.get("mlp_layer_types"):
         config["first_k_dense_replace"] = kinds.count("dense")
     if config.get("head_dim", 0) is None:

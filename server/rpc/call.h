@@ -118,8 +118,9 @@ class Call : public BidiReactor, public std::enable_shared_from_this<Call> {
   // Lets clients find a tensor that the call has made. It goes again if the reply cannot be sent.
   absl::Status Publish(const ResidentTensor& tensor);
 
-  // Bytes that move restart the idle timeout.
   void CountAs(Format format) { format_ = format; }
+
+  // Bytes that move restart the idle timeout.
   void CountInput(int64_t bytes);
   void CountOutput(int64_t bytes);
   void CountWork(const StageSeconds& seconds, const Statistics& statistics = {});

@@ -1,5 +1,6 @@
 #include "mxq/server/rpc/operand_set.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "mxq/base/status.h"
@@ -9,16 +10,16 @@ namespace mxq::server {
 
 absl::Status OperandSet::FindInputs(const google::protobuf::Message& request,
                                     std::span<const int> fields, const Payloads& payloads) {
-  size_t next = 0;
+  const std::span<const Operand> inputs = plan_.inputs();
   for (size_t slot = 0; slot < fields.size(); ++slot) {
     const v1::Operand& given = OperandAt(request, fields[slot]);
     Rope content = payloads.Of(given.content());
-    if (next == plan_.inputs().size() || plan_.inputs()[next].slot != slot) {
+    const size_t i = std::ranges::find(inputs, slot, &Operand::slot) - inputs.begin();
+    if (i == inputs.size()) {
       if (given.has_tensor() || !content.empty()) return UnreadInput(request, fields[slot]);
       continue;
     }
-    const size_t i = next++;
-    const Operand& input = plan_.inputs()[i];
+    const Operand& input = inputs[i];
     inline_[i] = std::move(content);
     if (given.has_tensor())
       MXQ_RETURN_IF_ERROR(WithContext(UseResident(i, given.tensor()), input.name));
@@ -33,7 +34,7 @@ absl::Status OperandSet::UseResident(size_t input, const std::string& name) {
     return InvalidArgument("a resident tensor holds %s, but the spec would read it as %s",
                            tensor.meaning->Text(), wanted.Text());
   }
-  for (size_t other = 0; other < input; ++other) {
+  for (size_t other = 0; other < plan_.inputs().size(); ++other) {
     if (resident_[other].memory == nullptr || resident_[other].device == tensor.device) continue;
     return absl::FailedPreconditionError(
         absl::StrFormat("it is on %s and %s on %s; write both to one device", tensor.info.device,

@@ -46,7 +46,7 @@ std::unique_ptr<Timer> NewCpuTimer();
 absl::StatusOr<std::unique_ptr<Timer>> NewGpuTimer(const std::string& device,
                                                    int64_t rotation_bytes);
 
-std::vector<std::string> ModeNames();
+std::vector<std::string> ModeNames(bool only_mxfp8);
 
 // A mode's plan for a shape, and Gaussian inputs for it.
 absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols, Dtype dtype,

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -29,6 +30,7 @@ Command = list[str | Path]
 
 LAYER_GIB = 13 * 4096 * 4096 * 2 / 2**30  # Of scripts/make_model.py, at a hidden size of 4096.
 TENSORS_PER_LAYER = 9
+FORMATS = ["mxfp8", "mxfp4", "nvfp4", "fp8-channel", "fp8-block"]
 
 
 @dataclass
@@ -148,6 +150,28 @@ def bench_convert(model: Path, work: Path, device: str, repeats: int) -> None:
     clear(out)
 
 
+def bench_formats(model: Path, work: Path, device: str, repeats: int) -> None:
+    """In turns, since a host's speed drifts. The CPU makes each output again, to check it."""
+    size, out, check = size_of(model), work / "out", work / "first"
+    runs: dict[str, list[Timing]] = {name: [] for name in FORMATS}
+    for turn in range(repeats):
+        for name, timings in runs.items():
+            convert = partial(mxq, "convert", model, f"--format={name}")
+            timings.append(measure(convert(out, f"--device={device}"), out, 1))
+            if turn == 0:
+                measure(convert(check, "--device=cpu"), check, 1)
+                check_same(check, out)
+    joined = {
+        name: Timing([each.median for each in own], max(each.peak_mib for each in own))
+        for name, own in runs.items()
+    }
+    for name, timing in joined.items():
+        note = f"{joined['mxfp8'].median / timing.median:.2f} of mxfp8"
+        show(f"convert --format {name}", size, timing, note)
+    clear(check)
+    clear(out)
+
+
 def bench_compress(model: Path, work: Path, repeats: int) -> None:
     size, packed, rounded, out = size_of(model), work / "first", work / "rounded", work / "out"
     for flags in ([], ["--lossy=."], ["--lossy=.", "--no-zstd"]):
@@ -192,6 +216,7 @@ def main() -> None:
     parser.add_argument("--gib", type=float, default=16, help="the model's least size")
     parser.add_argument("--shards", type=int, default=4)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only-formats", action="store_true")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir=args.folder) as name:
@@ -200,6 +225,9 @@ def main() -> None:
         shard_mib = int(layers * LAYER_GIB * 1024 / args.shards) + 96
         model = generate(work / "model", hidden_size=4096, layers=layers, shard_mib=shard_mib)
         print(f"{size_of(model) / 2**30:.1f} GiB of bf16, {os.cpu_count()} cores", flush=True)
+        bench_formats(model, work, args.device, args.repeats)
+        if args.only_formats:
+            return
         bench_convert(model, work, args.device, args.repeats)
         bench_compress(model, work, args.repeats)
         shutil.rmtree(model)

@@ -17,7 +17,7 @@
 using Names = std::vector<std::string>;
 
 ABSL_FLAG(std::string, device, "cpu", "cpu (one core) or cuda:N");
-ABSL_FLAG(Names, modes, mxq::bench::ModeNames(), "The modes to time");
+ABSL_FLAG(Names, modes, mxq::bench::ModeNames(/*only_mxfp8=*/true), "The modes to time");
 ABSL_FLAG(Names, shapes, {"8192x8192"}, "The shapes, each ROWSxCOLS");
 ABSL_FLAG(Names, dtypes, {"bf16"}, "The types of the unquantized values");
 ABSL_FLAG(Names, elements, {"e4m3"}, "The element types");

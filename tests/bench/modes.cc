@@ -141,9 +141,11 @@ std::vector<int64_t> Route(int64_t rows, int groups, Routing routing) {
 
 }  // namespace
 
-std::vector<std::string> ModeNames() {
+std::vector<std::string> ModeNames(bool only_mxfp8) {
   std::vector<std::string> names;
-  for (const Mode& mode : kModes) names.emplace_back(mode.name);
+  for (const Mode& mode : kModes) {
+    if (mode.format == kMxfp8 || !only_mxfp8) names.emplace_back(mode.name);
+  }
   return names;
 }
 
@@ -152,7 +154,7 @@ absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols
   const Mode* found = std::ranges::find(kModes, mode, &Mode::name);
   if (found == std::end(kModes)) {
     return InvalidArgument("unknown mode %s; expected one of %s", Quoted(mode),
-                           absl::StrJoin(ModeNames(), ", "));
+                           absl::StrJoin(ModeNames(/*only_mxfp8=*/false), ", "));
   }
   Encoding encoding = {.shape = {rows, cols},
                        .element = element,

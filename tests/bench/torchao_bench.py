@@ -65,7 +65,7 @@ def from_fp8(scales: torch.Tensor, data: torch.Tensor, dtype: torch.dtype) -> Te
     return ((data.float() * scales).to(dtype),)
 
 
-MODES: dict[str, Callable[..., Tensors]] = {
+MXFP8_MODES: dict[str, Callable[..., Tensors]] = {
     "rowwise": rowwise,
     "colwise": colwise,
     "rowwise-swizzled": lambda x: swizzled(rowwise(x)),
@@ -77,6 +77,8 @@ MODES: dict[str, Callable[..., Tensors]] = {
     "colwise-dbias": lambda x: with_dbias(x, colwise(x)),
     "both-swizzled-dbias": lambda x: with_dbias(x, both_swizzled(x)),
     "both-swizzled-dbias-dgelu": dgelu,
+}
+MODES = MXFP8_MODES | {
     "mxfp4": lambda x: to_mx(x, E2M1, 32, ScaleCalculationMode.EVEN),
     "nvfp4-given": lambda x: nvfp4_quantize(x, 16, x.new_full((), 0.002, dtype=torch.float32)),
     "fp8-channel": lambda x: fp8(x, (1,)),
@@ -107,7 +109,10 @@ class Case(NamedTuple):
 
 
 def fill_compile_cache(case: Case) -> None:
-    case.compile()(*case.draw_inputs())
+    try:
+        case.compile()(*case.draw_inputs())
+    except Exception as error:  # The compiler's own cannot be pickled.
+        raise RuntimeError(f"{case}: {error}") from None
 
 
 def replay(launch: Callable[[int], Tensors], sets: int) -> tuple[list[float], Tensors]:
@@ -156,7 +161,11 @@ def measure(case: Case, ceiling: float, rotation_bytes: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in {"shapes": ["8192x8192"], "dtypes": ["bf16"], "modes": MODES}.items():
+    for flag, default in {
+        "shapes": ["8192x8192"],
+        "dtypes": ["bf16"],
+        "modes": MXFP8_MODES,
+    }.items():
         parser.add_argument(f"--{flag}", type=lambda text: text.split(","), default=list(default))
     parser.add_argument("--rotation_gib", type=int, default=1)
     flags = parser.parse_args()

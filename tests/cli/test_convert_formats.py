@@ -301,3 +301,92 @@ def test_a_damaged_input_is_refused(refuse, convert, make, tmp_path, change, cau
     damaged = models.save(tmp_path / "damaged", weights, **models.load_config(source))
     for command in "convert", "dequantize":
         assert cause in refuse(command, damaged)
+
+
+def theirs(label, **more):
+    return {"quantization_config": {"quant_method": "compressed-tensors", "format": label} | more}
+
+
+@pytest.mark.parametrize("dialect", ["compressed-tensors", "modelopt"])
+@pytest.mark.parametrize("rows", [128, 256])
+def test_as_many_blocks_as_rows_are_still_blocks(embedded, convert, make, out, dialect, rows):
+    weight = gaussian(rows, 16384)
+    weight[:, :8192] *= BF16.type(4)
+    source, _ = convert(make({DOWN: weight}), "fp8-block", f"--dialect={dialect}")
+    embedded.run("dequantize", source, out, "--dtype=f32")
+    assert relative_error(models.load_weights(out)[DOWN], weight) < 0.03
+
+
+@pytest.mark.parametrize("form", ["fp8-channel", "fp8-block"])
+@pytest.mark.parametrize("label", ["float-quantized", "naive-quantized"])
+def test_one_scale_for_a_whole_weight_is_kept(convert, make, form, label):
+    elements, module = LAYER[Q].astype(E4M3), DOWN.removesuffix("weight")
+    weights = {DOWN: elements, f"{DOWN}_scale": np.float32([0.3])}
+    weights |= {
+        f"{module}input_scale": np.float32([1]),
+        f"{module}input_zero_point": np.zeros(1, E4M3),
+    }
+    out, result = convert(make(weights, **theirs(label)), form)
+    assert result["tensors"][DOWN]["action"] == "rescaled"
+    assert len(models.load_weights(out)) == 2
+    assert_identical(decoded_weights(out), {DOWN: elements.astype(np.float32) * np.float32(0.3)})
+
+
+@pytest.mark.parametrize("scheme", [None, {"num_bits": 8}])
+def test_scales_of_a_kv_cache_go_only_if_the_config_has_one(convert, make, scheme):
+    name = "model.layers.0.self_attn.k_scale"
+    model = make(LAYER | {name: np.float32([2])}, **theirs("dense", kv_cache_scheme=scheme))
+    assert (name in models.load_weights(convert(model, "mxfp8")[0])) == (scheme is None)
+
+
+def test_an_inverse_tensor_scale_is_kept_to_its_last_bit(convert, make):
+    weights = {
+        DOWN.replace(".0.", f".{i}."): gaussian(16, 32, dtype=np.float32, seed=i) for i in range(40)
+    }
+    source, _ = convert(make(weights), "nvfp4", "--dialect=compressed-tensors")
+    stored = models.load_weights(source)
+    for name in weights:
+        stored[f"{name}_global_scale"] = np.nextafter(stored[f"{name}_global_scale"], np.float32(0))
+    edited = models.save(source.with_name("edited"), stored, **models.load_config(source))
+    assert_identical(
+        models.load_weights(convert(edited, "nvfp4", "--dialect=compressed-tensors")[0]), stored
+    )
+
+
+def test_a_shard_is_made_again_if_other_weights_now_share_its_scale(
+    embedded, convert, tmp_path, out
+):
+    shards = [{Q: LAYER[Q], OUT: LAYER[OUT]}, {K: LAYER[K], V: LAYER[V]}]
+    model = models.save_sharded(tmp_path / "model", shards)
+    embedded.run(
+        "convert", model, out, "--format=nvfp4", "--for=transformers", "--skip=k_proj", "--part=0/2"
+    )
+    embedded.run("convert", model, out, "--format=nvfp4")
+    assert tensor_scales(out) == tensor_scales(convert(model, "nvfp4")[0])
+
+
+def test_rotated_weights_are_refused(refuse, make):
+    model = make(LAYER, **theirs("dense", transform_config={"config_groups": {"u": {}}}))
+    assert "transform_config" in refuse("convert", model)
+
+
+def test_fused_experts_in_a_layout_that_is_not_read_are_refused(refuse, make):
+    experts = "model.layers.0.feed_forward.experts.down_proj"
+    weights = {
+        experts: np.zeros((2, 32, 64), np.uint8),
+        f"{experts}_weight_scale": np.ones((2, 4, 64), E4M3),
+    }
+    settings = {"quant_method": "modelopt", "quant_algo": "NVFP4"}
+    model = make(weights, model_type="llama4", quantization_config=settings)
+    for command in "convert", "dequantize":
+        assert "already quantized" in refuse(command, model)
+
+
+@pytest.mark.parametrize("form", ERRORS)
+def test_empty_weights_come_back(embedded, convert, make, out, form):
+    weights = {Q: LAYER[Q], OUT: gaussian(0, 128), DOWN: gaussian(128, 0)}
+    source, _ = convert(make(weights), form)
+    embedded.run("dequantize", convert(source, form)[0], out)
+    assert {k: v.shape for k, v in models.load_weights(out).items()} == {
+        k: v.shape for k, v in weights.items()
+    }

@@ -1,8 +1,11 @@
 """MXFP4, NVFP4 and FP8 under float scales, against PyTorch, torchao and a GPU's own products."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.mx_tensor import to_mx
 from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize, per_tensor_amax_to_scale
@@ -118,6 +121,7 @@ def test_the_matmul_takes_fp4_weights(engine, device, form):
     for got, values in (
         (engine.matmul(a, weights), engine.dequantize(a)),
         (engine.matmul(x, weights, groups=[17, 0, 200]), x),
+        (engine.matmul(x, weights, offsets=torch.tensor([17, 17, 217], device=device)), x),
     ):
         rows = values.double().split([17, 0, 200])
         want = torch.cat([each @ matrix.T for each, matrix in zip(rows, decoded, strict=True)])
@@ -137,7 +141,7 @@ def test_resident_parts(client, form):
 
 @on_each_device
 @in_each_format
-def test_one_compiled_graph_takes_every_shape(device, form):
+def test_compiled_code_gives_the_same_at_every_shape(device, form):
     def round_trip(x):
         q = mxq.quantize(x, format=form, groups=[17, 0, x.shape[0] - 17])
         return q, mxq.dequantize(q)
@@ -201,3 +205,35 @@ def test_tensor_cores_take_fp8_block():
     got = fp8_product(a.rowwise_data.view(x.shape), b.rowwise_data, by_column, b.rowwise_scales.T)
     x, w = (mxq.dequantize(each, dtype=torch.float32).double() for each in (a, b))
     assert relative_error(got, x.flatten(1) @ w.T) < 2**-8
+
+
+def test_many_rows_of_no_columns(engine):
+    q = engine.quantize(np.zeros((800_000, 0), np.float32), format="fp8-channel")
+    assert engine.dequantize(q).shape == (800_000, 0)
+
+
+def test_a_resident_result_has_tensor_scales_of_its_own(client):
+    x = gaussian(8, 64)
+    want = mxq.dequantize(mxq.quantize(x, format="nvfp4", tensor_scales=0.01))
+    with client.upload(x) as resident, client.upload(np.float32([0.01])) as scale:
+        for given in scale, 0.01, scale:
+            with client.quantize(resident, format="nvfp4", tensor_scales=given) as q:
+                assert np.array_equal(mxq.dequantize(client.download(q)), want)
+
+
+def test_validate_checks_tensor_scales(client):
+    with pytest.raises(mxq.InvalidArgumentError, match="the tensor scale is -1"):
+        client.validate((4, 64), "bf16", format="nvfp4", tensor_scales=-1)
+
+
+def test_compiled_code_refuses_scales_of_another_type():
+    q = mxq.quantize(sample(4, 64), format="nvfp4")
+    wrong = replace(q, rowwise_scales=q.rowwise_scales.view(torch.float8_e5m2))
+    with pytest.raises(mxq.Error, match="e5m2"):
+        make_fx(lambda: mxq.dequantize(wrong))()
+
+
+def test_a_slice_of_the_parts_is_a_tensor():
+    q = mxq.quantize(sample(4, 64), format="mxfp4")
+    top = replace(q, rowwise_data=q.rowwise_data[:2], rowwise_scales=q.rowwise_scales[:2])
+    assert_same(mxq.dequantize(top), mxq.dequantize(q)[:2])

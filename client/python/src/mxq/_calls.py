@@ -102,7 +102,7 @@ def tensor_scales_of(given: Any, x: Any, groups: Grouping) -> Any:
     if not is_torch or given.is_cpu:
         try:
             given = np.array(given.detach().float() if is_torch else given, np.float32)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise InvalidArgumentError("tensor_scales must be numbers") from None
         for scale in given.flat:
             _native.check_tensor_scale(float(scale))

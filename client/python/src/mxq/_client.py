@@ -146,13 +146,18 @@ class Client:
             format,
         )
         grouping = grouping_of(groups, offsets, x, reads_gpus=False)
+        watch = self._session.begin(timeout_seconds)
+        if isinstance(tensor_scales, ResidentTensor):
+            tensor_scales = _resident.download(tensor_scales, None, None, watch)
         given = tensor_scales_of(tensor_scales, x, grouping)
         plan, inputs = _operands.planner.quantize(
             x, act_input, row_weights, given, grouping, recipe
         )
-        watch = self._session.begin(timeout_seconds)
-        parts, found = _operands.run(self._session, plan, inputs, ttl_seconds, watch)
-        parts += [] if given is None else [given]
+        if given is not None and isinstance(x, ResidentTensor):
+            parts, found = _operands.run_under_own_scales(plan, inputs, ttl_seconds, watch)
+        else:
+            parts, found = _operands.run(self._session, plan, inputs, ttl_seconds, watch)
+            parts += [] if given is None else [given]
         statistics = [_statistics.from_found(way, recipe.report_errors) for way in found]
         dtype, has_gradient = (
             plan.inputs[0].dtype.option,
@@ -252,7 +257,9 @@ class Client:
         if not isinstance(shape, Iterable):
             raise InvalidArgumentError(f"shape is {shape!r}; expected a sequence of sizes")
         x = SimpleNamespace(shape=tuple(shape))
-        key = _operands.planner.key_of(grouping_of(groups, offsets, x), x, x.shape, [])
+        grouping = grouping_of(groups, offsets, x)
+        key = _operands.planner.key_of(grouping, x, x.shape, [])
+        tensor_scales_of(tensor_scales, x, grouping)
         plan = _plans.quantize(
             x.shape, dtype, key, recipe, row_weights is not None, tensor_scales is not None
         )

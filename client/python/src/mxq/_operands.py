@@ -1,6 +1,8 @@
 """Has a server run a plan on a client's tensors."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from mxq import _resident, _tensors
@@ -51,6 +53,20 @@ def run(
     readables = [source.readable for source in sources]
     found = session.remote.run(plan.native, readables, addresses, sources, watch)
     return [home.bring(output) for output in outputs], found
+
+
+def run_under_own_scales(
+    plan: Plan, inputs: Sequence[Any], ttl_seconds: int | None, watch: Watch
+) -> tuple[list[Any], Sequence[Found]]:
+    """Quantizes a resident tensor. Its tensor scales are uploaded, and become the last output."""
+    x, at = inputs[0], [each.name for each in plan.inputs].index("tensor_scales")
+    session, ttl = x._place.session, ttl_seconds or x.ttl_seconds
+    (uploaded,) = _resident.upload(session, [inputs[at]], None, x, ttl, watch)
+    with ExitStack() as unless_it_succeeds:
+        scales = unless_it_succeeds.enter_context(replace(uploaded, _place=x._place))
+        outputs, found = run(session, plan, [*inputs[:at], scales, *inputs[at + 1 :]], ttl, watch)
+        unless_it_succeeds.pop_all()
+    return [*outputs, scales], found
 
 
 def multiply(

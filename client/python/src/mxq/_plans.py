@@ -184,7 +184,8 @@ def _native_encoding(encoding: Encoding) -> _native.Encoding:
 
 def not_fp8(name: str) -> Exception:
     return UnsupportedTensorError(
-        f"the data is {name}; view it as the FP8 type that it holds, such as float8_e4m3fn"
+        f"the data is {name}; view it as the FP8 type that it holds, such as float8_e4m3fn, or "
+        "give the format of FP4"
     )
 
 

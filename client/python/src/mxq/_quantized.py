@@ -200,7 +200,7 @@ def fields_of(
     original_shape = None
     if recipe.transpose_colwise and not has_rowwise:
         original_shape = (*shape[:-1], outputs[0].shape[0])
-    elif recipe.format in _plans.FP4:
+    elif recipe.format in _plans.FP4 and recipe.cols_after(shape[-1]) % 2:
         original_shape = (*shape[:-1], recipe.cols_after(shape[-1]))
     is_nvfp4 = recipe.format == "nvfp4"
     return {

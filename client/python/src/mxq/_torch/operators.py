@@ -65,7 +65,7 @@ def dequantize(side: Side, dtype: object) -> Any:
     rows, counts, offsets = _flatten(side.groups)
     return torch.ops.mxq.dequantize(
         side.data.view(torch.uint8),
-        _without_fp8(side.scales),
+        _scales_of(side),
         rows,
         option_of(side.data.dtype),
         option_of(dtype),
@@ -91,7 +91,7 @@ def matmul(a: Side, b: Side, dtype: object) -> Any:
         a.data if a.scales is None else a.data.view(torch.uint8),
         None if a.scales is None else a.scales.view(torch.uint8),
         b.data.view(torch.uint8),
-        _without_fp8(b.scales),
+        _scales_of(b),
         a_rows,
         _flatten(b.groups)[0],
         option_of(a.data.dtype),
@@ -107,6 +107,12 @@ def matmul(a: Side, b: Side, dtype: object) -> Any:
         b.format,
         b.tensor_scales,
     )
+
+
+def _scales_of(side: Side) -> Any:
+    if side.format == "nvfp4" and side.scales.dtype != ELEMENTS["e4m3"]:
+        raise InvalidArgumentError(f"the scales are {side.scales.dtype}; nvfp4 has float8_e4m3fn")
+    return _without_fp8(side.scales)
 
 
 def _without_fp8(tensor: Any) -> Any:
