@@ -74,6 +74,16 @@ class FactorMeter {
   Ints flushed_;
 };
 
+// The code of e2m1 is the least of four lines through its values, each rounded once by a sum.
+HWY_INLINE Ints EncodeE2M1(Floats magnitudes) {
+  const auto line = [&](float slope, float start) HWY_ATTR {
+    return BitsOf(hn::MulAdd(magnitudes, SplatFloat(slope), SplatFloat(0x1p23F + start)));
+  };
+  const Ints largest = BitsOf(SplatFloat(0x1p23F + 7));
+  return hn::And(hn::Min(hn::Min(line(2, 0), line(1, 2)), hn::Min(line(0.5, 4), largest)),
+                 Splat(7));
+}
+
 // The codes of finite values, with their signs in bit `kSignBit`.
 template <int kSignBit, bool kMeasures>
 HWY_INLINE Ints EncodeUnder(const ElementFormat& format, ScaleFactors scale, Floats values,
@@ -81,7 +91,8 @@ HWY_INLINE Ints EncodeUnder(const ElementFormat& format, ScaleFactors scale, Flo
   const SmallFloat element = SmallFloat::Of(format);
   const Floats magnitudes = hn::Abs(values);
   const Floats scaled = hn::Mul(magnitudes, SplatFloat(scale.inverse));
-  const Ints codes = element.Encode(hn::Min(scaled, SplatFloat(format.largest)));
+  const Ints codes = kSignBit == 3 ? EncodeE2M1(scaled)
+                                   : element.Encode(hn::Min(scaled, SplatFloat(format.largest)));
   if constexpr (kMeasures)
     meter.Measure(magnitudes, scaled, element.DecodeFinite(codes), scale.factor, format.largest);
   return hn::Or(codes,
