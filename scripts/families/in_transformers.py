@@ -17,7 +17,7 @@ from families import cases, engine, samples, weights
 from families.tracing import Marks, Module
 
 VERSION = transformers.__version__
-FORMATS = engine.FORMATS | {"modelopt": []}
+FORMATS = engine.FORMATS | {"modelopt": list[str]()}
 
 _MOST_OUTPUT_ERROR = 0.15
 
