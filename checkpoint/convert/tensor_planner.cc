@@ -59,7 +59,7 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const 
       splits ? split->Headers(order.values.type)
              : std::vector<TensorHeader>{{stored.name, order.values.type, order.values.shape}};
   if (!scales_.empty()) order.scales = scales_.at(stored.name);
-  const bool keeps_order = turns == tensor.is_turned && !(splits && split->interleaved > 1);
+  const bool keeps_order = turns == tensor.is_turned && (!splits || split->interleaved <= 1);
   if (keeps_order) order.stored = tensor.quantized;
 
   MXQ_ASSIGN_OR_RETURN(Task task, PlanWeight(stored, order));

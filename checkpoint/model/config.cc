@@ -177,7 +177,7 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string text) {
 }
 
 absl::StatusOr<ModelConfig> WithModelOptConfig(ModelConfig config, const std::string& text) {
-  MXQ_ASSIGN_OR_RETURN(const Json json, ParseObject(text));
+  MXQ_ASSIGN_OR_RETURN(const Json json, ParseObject(AsStrictJson(text)));
   const Json& settings = Member(json, "quantization");
   config.dialect = config.dialect ? config.dialect : ModelOptIn(settings);
   config.quantizes_kv_cache |= QuantizesKvCache(settings);

@@ -70,6 +70,13 @@ absl::Status CheckNamesAreUnique(const ModelFolder& model) {
   return absl::OkStatus();
 }
 
+bool HasScales(const ModelFolder& model) {
+  return std::ranges::any_of(model.shards, [](const auto& shard) {
+    return std::ranges::any_of(shard.second.tensors,
+                               [](const auto& each) { return each.first.ends_with("_scale"); });
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<ModelFolder> OpenModelFolder(const Path& path) {
@@ -83,13 +90,13 @@ absl::StatusOr<ModelFolder> OpenModelFolder(const Path& path) {
   ModelFolder model = {.path = path, .indexed = !has(kLoneShardName)};
   MXQ_RETURN_IF_ERROR(model.inputs.Add(path / kConfigName));
   MXQ_ASSIGN_OR_RETURN(model.config, ParseFile(path / kConfigName, ParseModelConfig));
-  if (has(kModelOptConfigName)) {
-    // One that cannot be read says nothing, and any quantized tensors are then refused.
-    const auto parse = std::bind_front(WithModelOptConfig, model.config);
-    model.config = ParseFile(path / kModelOptConfigName, parse).value_or(model.config);
-  }
   MXQ_RETURN_IF_ERROR(model.indexed ? OpenIndexedShards(model) : OpenShard(model, kLoneShardName));
   MXQ_RETURN_IF_ERROR(CheckNamesAreUnique(model));
+  // Beside a model that has no scales, it is only a leftover.
+  if (has(kModelOptConfigName) && HasScales(model)) {
+    const auto parse = std::bind_front(WithModelOptConfig, model.config);
+    MXQ_ASSIGN_OR_RETURN(model.config, ParseFile(path / kModelOptConfigName, parse));
+  }
   return model;
 }
 

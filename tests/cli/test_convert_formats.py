@@ -282,6 +282,8 @@ def test_a_model_of_modelopts_own_is_read(embedded, convert, make, tmp_path):
     embedded.run("dequantize", theirs, tmp_path / "back", "--dtype=f32")
     assert_identical(models.load_weights(tmp_path / "back"), decoded_weights(source))
     assert not (tmp_path / "back/hf_quant_config.json").exists()
+    (theirs / "hf_quant_config.json").write_text("{")
+    assert 'hf_quant_config.json": invalid JSON' in embedded.error("inspect", theirs)
 
 
 @pytest.mark.parametrize(

@@ -239,7 +239,7 @@ class Computing {
     };
     std::span<const Part> in_step = plan.inputs();
     ToProto(plan, *request.mutable_spec());
-    if (!IsMatrix(in_step.back())) {
+    while (!IsMatrix(in_step.back())) {
       set(in_step.back(), Piece(work.input(in_step.back())));
       in_step = in_step.first(in_step.size() - 1);
     }
