@@ -101,7 +101,7 @@ def tensor_scales_of(given: Any, x: Any, groups: Grouping) -> Any:
         return given
     if not is_torch or given.is_cpu:
         try:
-            given = np.array(given.detach().float() if is_torch else given, np.float32)
+            given = np.array(given.tolist() if is_torch else given, np.float32)
         except (TypeError, ValueError, OverflowError):
             raise InvalidArgumentError("tensor_scales must be numbers") from None
         for scale in given.flat:
