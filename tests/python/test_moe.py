@@ -123,7 +123,8 @@ def test_counts_may_be_resident(client):
     want = mxq.quantize(x, offsets=ENDS, transpose_colwise=True, **BOTH)
     with client.upload(x) as values, client.upload(torch.tensor(ROWS), beside=values) as counts:
         q = client.quantize(values, groups=counts, transpose_colwise=True, **BOTH)
-        assert_same(client.download(client.dequantize(q)), mxq.dequantize(want))
+        with client.dequantize(q) as decoded:
+            assert_same(client.download(decoded), mxq.dequantize(want))
         weights = mxq.quantize(w, groups="leading")
         assert relative_error(client.matmul(q, weights), mxq.matmul(want, weights)) < 1e-6
         fetched = client.download(q)
