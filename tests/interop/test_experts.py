@@ -161,7 +161,7 @@ def test_block_fp8_with_powers_of_two_keeps_its_logits(remote, tmp_path, flags):
     assert_same_bits(*(logits(load(CAUSAL, f), TOKENS) for f in (tmp_path / "out", source)))
 
 
-def test_other_block_fp8_has_the_error_that_the_warning_says(remote, tmp_path):
+def test_other_block_fp8_has_the_error_that_the_manual_says(remote, tmp_path):
     original = save_random(CAUSAL, "qwen3_moe", BLOCKS, tmp_path / "original")
     source = to_block_fp8(save_random(CAUSAL, "qwen3_moe", BLOCKS, tmp_path / "source"), False)
     (warning,) = remote.json("convert", source, tmp_path / "out", "--dialect=fp8")["warnings"]
@@ -169,4 +169,4 @@ def test_other_block_fp8_has_the_error_that_the_warning_says(remote, tmp_path):
         tensors = remote.json("inspect", folder, "--original", original)["tensors"]
         error = tensors["model.layers.0.self_attn.q_proj.weight"]["rowwise"]["relative_rms_error"]
         assert 100 * error == pytest.approx(percent, abs=0.1)
-        assert f"{percent}%" in warning
+    assert "rounded a second time" in warning
