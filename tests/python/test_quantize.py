@@ -69,7 +69,11 @@ def test_a_known_answer(engine):
     "options",
     [
         *({"element": name} for name in names(spec_pb2.Element)),
-        *({"rule": name} for name in names(spec_pb2.ScaleRule)[:5]),
+        *({"format": name} for name in names(spec_pb2.Format)),
+        *(
+            {"rule": name, "format": "nvfp4" if name in ("nearest", "search") else "mxfp8"}
+            for name in names(spec_pb2.ScaleRule)
+        ),
         *({"direction": name} for name in names(spec_pb2.Direction)),
         *({"act": name} for name in names(spec_pb2.Activation)),
         *(
@@ -84,7 +88,7 @@ def test_a_known_answer(engine):
 )
 def test_every_option(agree, options):
     q = agree(gaussian(7, 31, 70), **options)
-    for name in options.keys() & {"element", "direction", "scale_layout"}:
+    for name in options.keys() & {"format", "element", "direction", "scale_layout"}:
         assert getattr(q, name) == options[name]
 
 

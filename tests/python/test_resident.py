@@ -8,23 +8,8 @@ import pytest
 import mxq
 from support import reference
 from support.programs import DEVICE
-from support.server import Server
 from support.tensors import assert_identical, gaussian
 from support.wire import Metrics
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """These tests count its tensors, so it is not the one that other files share."""
-    own = Server(tmp_path_factory.mktemp("server") / "log")
-    yield own
-    assert own.stop() == 0, own.log()
-
-
-@pytest.fixture(scope="module")
-def client(server):
-    with mxq.Client(server.address) as opened:
-        yield opened
 
 
 def resident_count(server):
