@@ -61,7 +61,7 @@ class ScaleGrid {
       : layout_(layout),
         colwise_(colwise),
         lines_(CeilDiv(Pad(lines, PaddingOf(layout) - 1), block.rows)),
-        blocks_(Pad(CeilDiv(line_length, block.cols), (PaddingOf(layout) - 1) / kBlockSize)) {}
+        blocks_(Pad(CeilDiv(line_length, block.cols), (PaddingOf(layout) - 1U) / kBlockSize)) {}
 
   // A mask, because a GPU has no instruction to divide by a variable.
   MXQ_HOST_DEVICE static constexpr int64_t Pad(int64_t n, int64_t mask) {

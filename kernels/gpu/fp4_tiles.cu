@@ -57,8 +57,8 @@ class Fp4TileScales {
 
 // Format, rule and layout are data. The kernel that is not aligned serves all that is rare.
 template <Dtype kType, FusedStep kStep, bool kAligned>
-class Fp4TileQuantizer : TileLoader<kType, kStep, kAligned> {
-  using Loader = TileLoader<kType, kStep, kAligned>;
+class Fp4TileQuantizer : TileLoader<kType, kStep, kAligned, Fp4TileScales> {
+  using Loader = TileLoader<kType, kStep, kAligned, Fp4TileScales>;
   using Loader::arguments_, Loader::lane_, Loader::rows_, Loader::tile_;
 
  public:
@@ -68,7 +68,7 @@ class Fp4TileQuantizer : TileLoader<kType, kStep, kAligned> {
       : Loader(arguments, tile, /*keeps_runs=*/false) {}
 
   MXQ_DEVICE void Run() {
-    __shared__ Fp4TileScales scales;
+    Fp4TileScales& scales = Loader::shared();
     const int group = arguments_.work.table.GroupOf(blockIdx.x);
     const bool is_idle = lane_.warp_is_idle();
     is_idle ? this->LoadNothing() : this->Load();

@@ -14,11 +14,19 @@
 
 namespace mxq::gpu {
 
+template <FusedStep kStep, bool kAligned, typename Meter>
+struct TileResults {
+  Tile tile;  // Meanwhile it takes no registers.
+  TileScales scales[kStep == FusedStep::kPairedBackward ? 2 : 1];
+  typename Meter::template Board<kTileThreads> boards[2];
+  std::conditional_t<kAligned, Nothing, TileCodes[2]> codes;
+};
+
 // What a kernel is compiled for. Direction, layout, element type, rule and activation are data.
 template <Dtype kType, typename Codec, FusedStep kStep, bool kAligned, typename Meter>
-class TileQuantizer : TileLoader<kType, kStep, kAligned> {
-  using Loader = TileLoader<kType, kStep, kAligned>;
-  using Loader::arguments_, Loader::lane_, Loader::rows_, Loader::tile_;
+class TileQuantizer : TileLoader<kType, kStep, kAligned, TileResults<kStep, kAligned, Meter>> {
+  using Loader = TileLoader<kType, kStep, kAligned, TileResults<kStep, kAligned, Meter>>;
+  using Loader::arguments_, Loader::lane_, Loader::rows_, Loader::shared, Loader::tile_;
   using Loader::kHasSecond, Loader::kIsPaired, Loader::kParks;
 
   static constexpr bool kMeasures = !std::is_same_v<Meter, NoMeter>;
@@ -34,6 +42,11 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned> {
     return is_lean && !kHasSecond ? 4 : 3;
   }
 
+  // Shared memory comes out of the cache, so only launches that may gather columns have that room.
+  static size_t BytesOnDemand(const QuantizeArguments& arguments) {
+    return kGathersColumns && arguments.transposes ? sizeof(TileColumns) : 0;
+  }
+
   // A row that starts anywhere is best read beside those that are a multiple of 8 away.
   MXQ_DEVICE TileQuantizer(const QuantizeArguments& arguments, const Tile& tile)
       : Loader(arguments, tile, /*keeps_runs=*/!kAligned || arguments.transposes) {}
@@ -42,7 +55,7 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned> {
     if (threadIdx.x == 0) shared().tile = tile_;
     if (lane_.warp_is_idle()) {
       this->LoadNothing();
-      for (Board& board : shared().boards) board.Post({});
+      for (auto& board : shared().boards) board.Post({});
     } else {
       this->Load();
       QuantizeHalves();
@@ -53,22 +66,8 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned> {
   }
 
  private:
-  using Board = typename Meter::template Board<kTileThreads>;
   using Row = Values<kType>;
   static constexpr int kHalves = kIsPaired ? 2 : 1;
-
-  struct Shared {
-    Tile tile;  // Meanwhile it takes no registers.
-    TileScales scales[kHalves];
-    Board boards[2];
-    std::conditional_t<kAligned, Nothing, TileCodes[2]> codes;
-    std::conditional_t<kGathersColumns, TileColumns, Nothing> columns;
-  };
-
-  static MXQ_DEVICE Shared& shared() {
-    __shared__ Shared memory;
-    return memory;
-  }
 
   MXQ_DEVICE bool has_rowwise() const { return arguments_.rowwise.data != nullptr; }
   MXQ_DEVICE bool has_colwise() const { return arguments_.colwise.data != nullptr; }
@@ -175,7 +174,7 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned> {
     Transpose(codes);
     if constexpr (kGathersColumns) {
       if (TileColumns::AreNeeded(tile_, arguments_))
-        return shared().columns.Put(tile_, lane_, codes);
+        return SharedOnDemand<TileColumns>().Put(tile_, lane_, codes);
     }
     const int64_t stride = arguments_.matrix.rows;
     uint8_t* const first =
@@ -195,7 +194,8 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned> {
         shared().codes[1].Store(tile, arguments_.colwise.data);
     }
     if constexpr (kGathersColumns) {
-      if (TileColumns::AreNeeded(tile, arguments_)) shared().columns.Store(tile, arguments_);
+      if (TileColumns::AreNeeded(tile, arguments_))
+        SharedOnDemand<TileColumns>().Store(tile, arguments_);
     }
     this->StoreBandSums(tile);
     if (arguments_.report_errors && has_rowwise())
@@ -212,8 +212,9 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned> {
 
 template <Dtype kType, typename Codec, FusedStep kStep, bool kAligned, typename Meter>
 Error LaunchTiles(const QuantizeArguments& arguments, Stream stream) {
-  return Enqueue(QuantizeTileKernel<TileQuantizer<kType, Codec, kStep, kAligned, Meter>>,
-                 arguments.work.most_units, kTileThreads, stream, arguments);
+  using Quantizer = TileQuantizer<kType, Codec, kStep, kAligned, Meter>;
+  return Enqueue(QuantizeTileKernel<Quantizer>, arguments.work.most_units, kTileThreads, stream,
+                 arguments, Quantizer::BytesOnDemand(arguments));
 }
 
 // Fusions are many, so one kernel serves all that is rare with each: ragged rows, and a report.

@@ -11,7 +11,9 @@ namespace mxq::gpu {
 
 struct Nothing {};
 
-template <Dtype kType, FusedStep kStep, bool kAligned>
+// `More` is what else the kernel shares. In a second variable, that would cost each thread a
+// register for its address.
+template <Dtype kType, FusedStep kStep, bool kAligned, typename More>
 class TileLoader {
  protected:
   using Row = Values<kType>;
@@ -65,15 +67,7 @@ class TileLoader {
     }
   }
 
-  const QuantizeArguments& arguments_;
-  const Tile& tile_;
-  Lane lane_;
-  Row rows_[kLaneRows];
-
- private:
-  using Reader = RowReader<kType, kAligned>;
-
-  struct Shared {
+  struct Shared : More {
     std::conditional_t<kParks, Row[kLaneRows][kTileThreads], Nothing> parked;
     alignas(16) float lane_sums[kIsPaired ? 1 : kTileValues / kLaneRows];
   };
@@ -82,6 +76,14 @@ class TileLoader {
     __shared__ Shared memory;
     return memory;
   }
+
+  const QuantizeArguments& arguments_;
+  const Tile& tile_;
+  Lane lane_;
+  Row rows_[kLaneRows];
+
+ private:
+  using Reader = RowReader<kType, kAligned>;
 
   MXQ_DEVICE bool has_dbias() const { return !kIsPaired && arguments_.band_sums != nullptr; }
 
