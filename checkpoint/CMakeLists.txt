@@ -9,16 +9,19 @@ mxq_library(checkpoint
     quantized/dequantize_file.cc quantized/manifest.cc quantized/matmul_file.cc
     quantized/quantize_file.cc
     model/config.cc model/experts.cc model/family.cc model/family_table.cc
-    model/folder.cc model/guessing.cc model/index.cc model/quantized_weight.cc model/tensors.cc
+    model/folder.cc model/guessing.cc model/index.cc model/plain_tensors.cc
+    model/quantized_weight.cc model/tensors.cc
     compress/base_chooser.cc compress/bases.cc compress/chunk_encoder.cc compress/compressed_file.cc
     compress/compression.cc compress/contest.cc compress/decompression.cc compress/e8m3.cc
     compress/encodings.cc compress/exactness.cc compress/file_compressor.cc compress/folder.cc
     compress/format.cc compress/format_version_1.cc compress/frames.cc compress/manifest.cc
     compress/manifest_json.cc compress/moments.cc compress/plan_compression.cc compress/planes.cc
     compress/publishing.cc compress/saving.cc compress/treatment.cc compress/twins.cc
-    selection/audience.cc selection/description.cc selection/ignore_list.cc
-    selection/model_support.cc selection/selection.cc
-    convert/conversion_report.cc convert/journal.cc convert/model_part.cc convert/model_writer.cc
+    selection/audience.cc selection/description.cc selection/fused_sets.cc
+    selection/ignore_list.cc selection/layer_formats.cc selection/model_support.cc
+    selection/selection.cc
+    convert/calibration.cc convert/conversion_report.cc convert/journal.cc convert/model_part.cc
+    convert/model_writer.cc convert/plan_layers.cc
     convert/origin.cc convert/plan_conversion.cc convert/reversal.cc convert/run_conversion.cc
     convert/shards.cc convert/shared_scales.cc convert/side_files.cc convert/tensor_planner.cc
     convert/weight_task.cc

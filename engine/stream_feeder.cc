@@ -23,6 +23,7 @@ void ForEachRun(std::span<std::byte> ring, size_t offset, size_t bytes, const Co
 
 // A plan that cannot be cut is one slab, which has room for all of its inputs in any order.
 std::optional<Part> EarlyInputOf(const Plan& plan) {
+  if (plan.Reads(Part::kColumnWeights)) return Part::kColumnWeights;
   for (const Part part : plan.inputs()) {
     if (plan.can_be_cut() && !IsMatrix(part) && !IsOfGroups(part)) return part;
   }
@@ -85,8 +86,9 @@ absl::Status StreamFeeder::Feed() {
     }
     MXQ_RETURN_IF_ERROR(TakeTensorScales(*vacancy));
     if (early_) {
-      // Rows without columns have nothing that their weights could be late for.
-      if (pipeline_.plan().cols() == 0 && ring_end_ < vacancy->slab().extents[*early_].end()) break;
+      // Rows without columns, and groups without rows, have nothing that weights could be late for.
+      const bool may_wait = pipeline_.plan().cols() == 0 || (IsOfGroups(*early_) && hungry());
+      if (may_wait && ring_end_ < vacancy->slab().extents[*early_].end()) break;
       MXQ_RETURN_IF_ERROR(TakeEarly(*vacancy, *early_));
     }
     filled_ = {};
@@ -140,7 +142,8 @@ absl::Status StreamFeeder::TakeEarly(const SlabJob& vacancy, Part early) {
         "got %d bytes of %s, but the data so far takes %d; send %s no later than their data",
         ring_end_, NameOf(early), end, IsScales(early) ? "scales" : "weights");
   }
-  if (slab.ends_group() || !IsScales(early) || !HasStripedScales(slab.plan)) ring_begin_ = end;
+  const bool is_shared = IsOfGroups(early) || (IsScales(early) && HasStripedScales(slab.plan));
+  if (slab.ends_group() || !is_shared) ring_begin_ = end;
   return vacancy.Fill(early, [&](Part /*part*/, int64_t offset, std::span<std::byte> into) {
     ForEachRun(pipeline_.scratch(), offset, into.size(),
                [&](std::span<std::byte> run, size_t done) { CopyBytes(run, into.data() + done); });

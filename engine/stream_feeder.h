@@ -11,12 +11,12 @@
 
 namespace mxq {
 
-// How far row weights, or dequantize's scales, may run ahead of the first input, unless one group's
+// How far weights, or dequantize's scales, may run ahead of the first input, unless one group's
 // striped scales are more.
 inline constexpr int64_t kMaxScalesAhead = 32 << 20;
 
 // Inputs are copied straight into their slab, so an activation input must keep step with the
-// values. Scales and row weights come no later than their rows, and wait for them in a ring. Tensor
+// values. Scales and weights come no later than their rows, and wait for them in a ring. Tensor
 // scales come first. Input that breaks these rules is INVALID_ARGUMENT, never a deadlock.
 class StreamFeeder {
  public:

@@ -132,7 +132,8 @@ absl::StatusOr<Plan> PlanOf(const v1::QuantizeSpec& spec) {
   QuantizeSpec parsed = {.fusion = {.backward = spec.fusion().backward(),
                                     .dbias = spec.fusion().dbias(),
                                     .row_weights = spec.fusion().row_weights()},
-                         .report_errors = spec.report_errors()};
+                         .report_errors = spec.report_errors(),
+                         .column_weights = spec.column_weights()};
   MXQ_RETURN_IF_ERROR(FromWire(spec.encoding(), parsed.encoding));
   MXQ_RETURN_IF_ERROR(FromWire(spec.dtype(), parsed.dtype));
   if (spec.rule() != v1::SCALE_RULE_UNSPECIFIED) {
@@ -166,6 +167,7 @@ void ToProto(const Plan& plan, v1::QuantizeSpec& spec) {
   spec.set_dtype(ToWire<v1::Dtype>(plan.spec().dtype));
   spec.set_rule(ToWire<v1::ScaleRule>(plan.spec().rule));
   spec.set_report_errors(plan.spec().report_errors);
+  spec.set_column_weights(plan.spec().column_weights);
   if (plan.format().has_tensor_scales())
     spec.set_tensor_scales(ToWire<v1::TensorScales>(plan.spec().tensor_scales));
   if (plan.spec().block != ScaleBlock::k1x32) spec.set_block(ToWire<v1::Block>(plan.spec().block));

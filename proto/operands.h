@@ -19,14 +19,14 @@ struct QuantizeMessages {
   using StreamResponse = v1::StreamQuantizeResponse;
 
   static constexpr char kName[] = "Quantize";
-  static constexpr std::array<int, 5> kInputFields = {
-      Request::kValuesFieldNumber, Request::kActivationInputFieldNumber,
+  static constexpr std::array<int, 6> kInputFields = {
+      Request::kValuesFieldNumber,     Request::kActivationInputFieldNumber,
       Request::kRowWeightsFieldNumber, Request::kTensorScalesFieldNumber,
-      Request::kGroupsFieldNumber};
-  static constexpr std::array<int, 5> kStreamFields = {
-      StreamRequest::kValuesFieldNumber, StreamRequest::kActivationInputFieldNumber,
+      Request::kGroupsFieldNumber,     Request::kColumnWeightsFieldNumber};
+  static constexpr std::array<int, 6> kStreamFields = {
+      StreamRequest::kValuesFieldNumber,     StreamRequest::kActivationInputFieldNumber,
       StreamRequest::kRowWeightsFieldNumber, StreamRequest::kTensorScalesFieldNumber,
-      StreamRequest::kGroupsFieldNumber};
+      StreamRequest::kGroupsFieldNumber,     StreamRequest::kColumnWeightsFieldNumber};
   static constexpr std::array<int, 12> kOutputFields = {0,
                                                         0,
                                                         Response::kRowwiseDataFieldNumber,

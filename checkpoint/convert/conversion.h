@@ -28,6 +28,8 @@ struct ConvertOptions {
   bool guess = false;         // Convert a model that is in neither.
   bool force = false;         // Replace a folder that mxq wrote.
   Choices choices;
+  std::optional<Path> calibration;
+  std::optional<double> bits;     // The mean to fit, with some layers in kWideFormat.
   std::optional<ModelPart> part;  // Convert only its shards, and leave the rest to other processes.
   std::function<void()> on_wait = [] {};  // A part has to wait for another process.
 };
@@ -40,6 +42,7 @@ struct Conversion {
   ConvertOptions options;
   Dialect dialect = Dialect::kCompressedTensors;
   ScaleRule rule = ScaleRule::kRceil;
+  std::optional<double> bits;  // The mean, where layers may differ.
   std::vector<LoadingEngine> engines;
   Inputs inputs;
   // Files keep the names that they have in the source.
@@ -56,7 +59,7 @@ struct Conversion {
 std::set<Path> AllShards(const Conversion& conversion);
 std::set<Path> OwnShards(const Conversion& conversion);  // Its part's, if it has one.
 
-// Reads only headers, the index and the config.
+// Reads only headers, the index and the config, and with a calibration, a little of each tensor.
 absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destination,
                                           const ConvertOptions& options);
 

@@ -11,7 +11,10 @@ Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards
                              {Fact::kDialect, NameOf(conversion.dialect)},
                              {Fact::kRule, NameOf(conversion.rule)}},
                    .engines = conversion.engines,
-                   .warnings = conversion.warnings};
+                   .warnings = conversion.warnings,
+                   .bits = conversion.bits};
+  if (const auto& path = conversion.options.calibration)
+    report.facts[Fact::kCalibration] = path->filename();
   for (const Path& name : shards) report.Add(conversion.shards.at(name).tasks);
   const auto is_requantized = [](const Outcome* outcome) {
     return outcome->action == Action::kRequantized &&

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "mxq/base/status.h"
@@ -10,7 +9,6 @@
 #include "mxq/checkpoint/convert/tensor_planner.h"
 #include "mxq/checkpoint/model/folder.h"
 #include "mxq/checkpoint/model/index.h"
-#include "mxq/checkpoint/selection/description.h"
 #include "mxq/checkpoint/selection/model_support.h"
 #include "mxq/checkpoint/store/checksum.h"
 #include "mxq/kernels/plan/info.h"
@@ -93,29 +91,14 @@ absl::Status AddSideFiles(const ModelFolder& model, Conversion& conversion) {
   return absl::OkStatus();
 }
 
-// An engine that cannot be told what stays is not served after all.
-absl::StatusOr<Description> DescribeFor(Audience& audience, std::span<const Linear> linears,
-                                        const Family& family, const Wishes& wishes) {
-  Description description =
-      Describe(audience, ListSkipped(linears, family, audience.engines), wishes.weights_only);
-  if (!description.unclear_to_sglang) return description;
-  audience.engines.erase(InferenceEngine::kSglang);
-  if (audience.engines.empty() || wishes.engines.contains(InferenceEngine::kSglang)) {
-    return absl::UnimplementedError(absl::StrFormat(
-        "sglang cannot be told that %s stays, since that is part of a quantized module's name",
-        Quoted(*description.unclear_to_sglang)));
-  }
-  return description;
-}
-
 // Engines decode to the type that the config names, and but for one loader only bf16 works.
-std::string ConfigText(const ModelConfig& config, const Description& description,
-                       const Audience& audience, const ModelTensors& tensors,
-                       std::span<const Linear> linears) {
-  std::string text = WithQuantizationConfig(config.text, description.quantization_config);
+std::string ConfigText(const ModelConfig& config, const Layers& layers,
+                       const ModelTensors& tensors) {
+  const Audience& audience = layers.audience;
+  std::string text = WithQuantizationConfig(config.text, layers.description.quantization_config);
   const std::set alone = {InferenceEngine::kTransformers};
-  if (audience.scheme.dialect == Dialect::kFp8 && audience.engines == alone) return text;
-  const bool is_bf16 = std::ranges::none_of(linears, [&](const Linear& linear) {
+  if (audience.dialect == Dialect::kFp8 && audience.engines == alone) return text;
+  const bool is_bf16 = std::ranges::none_of(layers.linears, [&](const Linear& linear) {
     const StoredType type = tensors.at(linear.tensor).stored.type;
     return type == StoredType::kF16 || type == StoredType::kF32;
   });
@@ -132,20 +115,29 @@ Family AsFound(Family family, const ExpertSplits& splits) {
   return family;
 }
 
-void NoteAudience(const Audience& audience, const Family& family, const FamilyTable& table,
+std::string GpusFor(const EngineFacts& engine, const std::set<Format>& formats) {
+  std::vector<std::string> each;
+  std::set<std::string> different;
+  for (const Format format : formats) {
+    each.push_back(absl::StrCat(engine.of(format).gpus, " for ", NameOf(format)));
+    different.insert(engine.of(format).gpus);
+  }
+  return different.size() == 1 ? *different.begin() : absl::StrJoin(each, "; ");
+}
+
+void NoteAudience(const Layers& layers, const Family& family, const FamilyTable& table,
                   Conversion& conversion) {
-  conversion.dialect = audience.scheme.dialect;
-  absl::c_copy(audience.warnings, std::back_inserter(conversion.warnings));
+  conversion.dialect = layers.audience.dialect;
   if (!family.guess.empty()) {
     conversion.warnings.push_back("this is a guess, which no engine has been seen to load: " +
                                   family.guess);
     return;
   }
-  for (const InferenceEngine engine : audience.engines) {
+  const std::set<Format> formats = FormatsOf(layers.linears);
+  for (const InferenceEngine engine : layers.audience.engines) {
     const auto facts = table.engines.find(engine);
     const EngineFacts known = facts == table.engines.end() ? EngineFacts() : facts->second;
-    conversion.engines.push_back(
-        {NameOf(engine), known.version, known.of(audience.scheme.format).gpus});
+    conversion.engines.push_back({NameOf(engine), known.version, GpusFor(known, formats)});
   }
 }
 
@@ -176,34 +168,21 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
                        FindFamily(table, tensors, model.config, options.guess));
 
   const ExpertSplits splits = SplitExperts(tensors, family, model.config);
-  Choices choices = options.choices;
-  Wishes wishes = options.wishes;
-  const BlockFormat& format = BlockFormatOf(wishes.format);
-  wishes.weights_only &= !format.is_fp4();  // That is never anything else.
-  MXQ_ASSIGN_OR_RETURN(std::vector<Linear> linears,
-                       SelectLinears(tensors, splits, family, wishes.format, choices));
-  std::vector<std::string> warnings = choices.skip.Unused();
-  std::ranges::move(choices.only.Unused(), std::back_inserter(warnings));
-  absl::StatusOr<Audience> audience =
-      ChooseAudience(table, family, wishes, !splits.empty(), linears);
-  if (!audience.ok()) {
-    warnings.insert(warnings.begin(), std::string(audience.status().message()));
-    return absl::Status(audience.status().code(), absl::StrJoin(warnings, "; "));
-  }
-  MXQ_ASSIGN_OR_RETURN(const Description description,
-                       DescribeFor(*audience, linears, family, wishes));
-  absl::c_copy(description.warnings, std::back_inserter(warnings));
+  MXQ_ASSIGN_OR_RETURN(const Layers layers, PlanLayers(tensors, splits, table, family, options));
+  const Description& description = layers.description;
+  const TensorPlanner planner(layers, splits, options);
 
-  Conversion conversion = {
-      .source = source,
-      .destination = destination,
-      .options = options,
-      .rule = RuleOfConversion(wishes.format, options.rule),
-      .inputs = model.inputs,
-      .documents = {description.files.begin(), description.files.end()},
-      .config_text = ConfigText(model.config, description, *audience, tensors, linears),
-      .warnings = std::move(warnings)};
-  NoteAudience(*audience, family, table, conversion);
+  Conversion conversion = {.source = source,
+                           .destination = destination,
+                           .options = options,
+                           .rule = planner.RuleOf(options.wishes.format),
+                           .inputs = model.inputs,
+                           .documents = {description.files.begin(), description.files.end()},
+                           .config_text = ConfigText(model.config, layers, tensors),
+                           .warnings = layers.warnings};
+  if (layers.calibration) conversion.inputs.Add(*layers.calibration->file());
+  if (options.bits || layers.are_mixed()) conversion.bits = MeanBits(layers.linears);
+  NoteAudience(layers, family, table, conversion);
   const bool is_either_way = std::ranges::any_of(family.experts, [](const auto& each) {
     return each.second.k == ExpertLayout::Axis::kEither;
   });
@@ -211,9 +190,6 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
     conversion.documents[kExpertsTableName] =
         TableOfExperts(model.config.model_type, AsFound(family, splits));
   }
-  const SharedScales scales =
-      format.has_tensor_scales() ? ShareScales(linears, tensors, splits, family) : SharedScales();
-  const TensorPlanner planner(linears, splits, scales, *audience, options.rule);
   const auto by_stored_name = ByStoredName(tensors);
   for (const auto& [path, shard] : model.shards) {
     MXQ_RETURN_IF_ERROR(AddShard(path, model, by_stored_name, planner, conversion));

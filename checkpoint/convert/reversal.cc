@@ -4,9 +4,8 @@
 #include <utility>
 
 #include "mxq/base/status.h"
-#include "mxq/checkpoint/model/experts.h"
-#include "mxq/checkpoint/model/family_table.h"
 #include "mxq/checkpoint/model/index.h"
+#include "mxq/checkpoint/model/plain_tensors.h"
 #include "mxq/checkpoint/store/listing.h"
 #include "mxq/checkpoint/store/permissions.h"
 #include "mxq/checkpoint/store/staged_output.h"
@@ -46,12 +45,7 @@ Task PlanJoining(const ExpertJoin& join, const ModelTensors& tensors) {
 
 absl::Status AddShards(const ModelFolder& model, const ModelTensors& tensors, Dtype dtype,
                        Reversal& reversal) {
-  const Path own_table = model.path / kExpertsTableName;
-  MXQ_ASSIGN_OR_RETURN(const bool has_own, Exists(own_table));
-  MXQ_ASSIGN_OR_RETURN(const FamilyTable table,
-                       FamilyTable::Load(has_own ? std::optional(own_table) : std::nullopt));
-  MXQ_ASSIGN_OR_RETURN(const std::vector<ExpertJoin> joins,
-                       JoinExperts(tensors, table.Find(model.config).value_or(Family()), dtype));
+  MXQ_ASSIGN_OR_RETURN(const std::vector<ExpertJoin> joins, FindJoins(model, tensors, dtype));
   std::map<std::string, const ExpertJoin*> join_of;
   for (const ExpertJoin& join : joins) {
     for (const std::string& part : join.parts) join_of[part] = &join;

@@ -1,13 +1,12 @@
 #include "mxq/checkpoint/convert/shared_scales.h"
 
 #include <algorithm>
-#include <numeric>
-#include <tuple>
 #include <utility>
 
 #include "mxq/base/shortage.h"
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/safetensors/floats.h"
+#include "mxq/checkpoint/selection/fused_sets.h"
 #include "mxq/kernels/format/float_scale.h"
 
 namespace mxq::checkpoint {
@@ -21,76 +20,10 @@ float PowerOfTwoScaleFor(float largest) {
   return IsTensorScale(scale) ? scale : TensorScaleFor(largest);
 }
 
-class DisjointSets {
- public:
-  explicit DisjointSets(size_t count) : parents_(count) {
-    std::iota(parents_.begin(), parents_.end(), 0);
-  }
-
-  size_t Find(size_t item) {
-    while (parents_[item] != item) item = parents_[item] = parents_[parents_[item]];
-    return item;
-  }
-
-  void Join(size_t a, size_t b) { parents_[Find(a)] = Find(b); }
-
- private:
-  std::vector<size_t> parents_;
-};
-
-struct Matrix {
-  const Linear* linear;
-  const ModelTensor* tensor;
-  std::vector<int64_t> shape;
-  std::optional<int64_t> expert;  // In a tensor of fused ones.
-};
-
-std::vector<Matrix> ListMatrices(std::span<const Linear> linears, const ModelTensors& tensors,
-                                 const ExpertSplits& splits) {
-  std::vector<Matrix> matrices;
-  std::map<std::string_view, int64_t> seen;
-  for (const Linear& linear : linears) {
-    if (!linear.quantized()) continue;
-    const ModelTensor& tensor = tensors.at(linear.tensor);
-    Matrix& matrix = matrices.emplace_back(Matrix{&linear, &tensor, tensor.stored.shape});
-    if (const auto split = splits.find(linear.tensor); split != splits.end()) {
-      matrix.shape = split->second->shape;
-      const int64_t parts = std::ssize(split->second->modules) / tensor.stored.shape.front();
-      matrix.expert = seen[linear.tensor]++ / parts;
-    }
-  }
-  return matrices;
-}
-
-// A module that holds all experts has their downs too, which have another shape than their gates.
-DisjointSets FindFused(const std::vector<Matrix>& matrices, const Family& family) {
-  using Place = std::tuple<std::string, std::vector<std::string>, std::vector<int64_t>>;
-  DisjointSets sets(matrices.size());
-  std::map<Place, size_t> firsts;
-  for (size_t i = 0; i < matrices.size(); ++i) {
-    const ModuleName& name = matrices[i].linear->name;
-    const auto join = [&](Place place) {
-      sets.Join(i, firsts.try_emplace(std::move(place), i).first->second);
-    };
-    if (matrices[i].expert) join({matrices[i].linear->tensor, {}, {*matrices[i].expert}});
-    for (const auto& [engine, support] : family.engines) {
-      const auto modules = support.names.find(name.key);
-      if (modules == support.names.end()) continue;
-      for (const std::string& module : modules->second) {
-        const bool holds_experts = std::ranges::count(module, '#') < std::ssize(name.numbers);
-        join({NameOf(engine) + name.wrapping + module, name.numbers,
-              holds_experts ? matrices[i].shape : std::vector<int64_t>()});
-      }
-    }
-  }
-  return sets;
-}
-
-View ValuesOf(const Matrix& matrix) {
-  const ModelTensor& tensor = *matrix.tensor;
+View ValuesOf(const ModelTensor& tensor, std::optional<int64_t> expert) {
   View values = tensor.quantized ? tensor.quantized->Decoded(Dtype::kF32) : ViewOf(tensor.stored);
-  if (!matrix.expert) return values;
-  return SliceOf(values, *matrix.expert, {"", values.type, {values.shape[1], values.shape[2]}});
+  if (!expert) return values;
+  return SliceOf(values, *expert, {"", values.type, {values.shape[1], values.shape[2]}});
 }
 
 }  // namespace
@@ -154,19 +87,23 @@ absl::StatusOr<float> SharedScale::ReadLargest(const Piece& piece,
 }
 
 SharedScales ShareScales(std::span<const Linear> linears, const ModelTensors& tensors,
-                         const ExpertSplits& splits, const Family& family) {
-  const std::vector<Matrix> matrices = ListMatrices(linears, tensors, splits);
-  DisjointSets sets = FindFused(matrices, family);
-  std::vector<std::shared_ptr<SharedScale>> of_sets(matrices.size());
+                         const Family& family) {
+  std::vector<std::shared_ptr<SharedScale>> of_linears(linears.size());
+  for (const FusedSet& set : FindFusedSets(linears, family, Bond::kTensorScale)) {
+    if (!BlockFormatOf(linears[set.front()].format).has_tensor_scales()) continue;
+    const auto scale = std::make_shared<SharedScale>();
+    for (const Linear* last = nullptr; const size_t i : set) {
+      const Linear& linear = linears[i];
+      const ModelTensor& tensor = tensors.at(linear.tensor);
+      if (last == nullptr || last->tensor != linear.tensor || last->expert != linear.expert)
+        scale->Add(tensor, ValuesOf(tensor, linear.expert));
+      last = &linear;
+      of_linears[i] = scale;
+    }
+  }
   SharedScales scales;
-  for (size_t i = 0; i < matrices.size(); ++i) {
-    std::shared_ptr<SharedScale>& scale = of_sets[sets.Find(i)];
-    if (!scale) scale = std::make_shared<SharedScale>();
-    const Matrix& matrix = matrices[i];
-    const bool repeats_expert =
-        i > 0 && matrices[i - 1].tensor == matrix.tensor && matrices[i - 1].expert == matrix.expert;
-    if (!repeats_expert) scale->Add(*matrix.tensor, ValuesOf(matrix));
-    scales[matrix.linear->tensor].push_back(scale);
+  for (size_t i = 0; i < linears.size(); ++i) {
+    if (of_linears[i]) scales[linears[i].tensor].push_back(of_linears[i]);
   }
   return scales;
 }

@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mxq/checkpoint/model/experts.h"
 #include "mxq/checkpoint/model/tensors.h"
 #include "mxq/checkpoint/selection/linear.h"
 
@@ -56,12 +55,10 @@ class SharedScale {
   float largest_ = 0;
 };
 
-// For each tensor that is to be quantized: the scale of each of its matrices, in order.
-using SharedScales = std::map<std::string, std::vector<std::shared_ptr<SharedScale>>>;
-
-// It goes by all of the family's engines, so that the choice of one changes no byte. Each expert
+// For each tensor that is to be in NVFP4: the scale of each of its matrices, in order. Each expert
 // has scales of its own.
+using SharedScales = std::map<std::string, std::vector<std::shared_ptr<SharedScale>>>;
 SharedScales ShareScales(std::span<const Linear> linears, const ModelTensors& tensors,
-                         const ExpertSplits& splits, const Family& family);
+                         const Family& family);
 
 }  // namespace mxq::checkpoint

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/model/family_table.h"
 #include "mxq/checkpoint/model/index.h"
 #include "mxq/checkpoint/store/listing.h"
 #include "re2/re2.h"

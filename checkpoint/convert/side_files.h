@@ -10,8 +10,6 @@
 namespace mxq::checkpoint {
 
 inline constexpr char kReportName[] = "mxq-report.json";
-// For the way back, where the built-in table cannot say how the experts were fused.
-inline constexpr char kExpertsTableName[] = "mxq-experts.json";
 
 // Paths within the model's folder. With its config, index and shards, they account for all of
 // it, but for what mxq and macOS leave in folders.

@@ -3,35 +3,51 @@
 #include <set>
 #include <utility>
 
+#include <functional>
 #include "absl/strings/str_cat.h"
 #include "mxq/base/status.h"
-#include "mxq/checkpoint/convert/weight_task.h"
 #include "mxq/checkpoint/tasks/transfer.h"
 
 namespace mxq::checkpoint {
-namespace {
 
-// `wanted`, or else that of convert. Under scales that are powers of two, elements that had such
-// stay as they are, unless they are too small.
-ScaleRule RuleFor(const ModelTensor& tensor, Format format, ScaleRule wanted) {
+TensorPlanner::TensorPlanner(const Layers& layers, const ExpertSplits& splits,
+                             const ConvertOptions& options)
+    : layers_(layers),
+      splits_(splits),
+      options_(options),
+      names_formats_(options.bits || !options.choices.formats.empty()) {
+  for (const Linear& linear : layers.linears) first_linear_.emplace(linear.tensor, &linear);
+}
+
+bool TensorPlanner::HasOwnRule(Format format) const {
+  return options_.rule != ScaleRule::kOfFormat && format == options_.wishes.format;
+}
+
+ScaleRule TensorPlanner::RuleOf(Format format) const {
+  if (HasOwnRule(format)) return options_.rule;
+  const bool searches =
+      format == Format::kNvfp4 || (format == Format::kMxfp4 && layers_.calibration);
+  return searches ? ScaleRule::kSearch : BlockFormatOf(format).usual_rule;
+}
+
+// Under scales that are powers of two, elements that had such stay as they are, unless they are too
+// small. Those of block-FP8 often are such, and lose nothing by this if they are not.
+ScaleRule TensorPlanner::RuleFor(const ModelTensor& tensor, Format format) const {
+  if (!tensor.quantized || HasOwnRule(format) || !BlockFormatOf(format).has_float_scales())
+    return RuleOf(format);
+  const Format source = tensor.quantized->format;
   const bool has_exponents =
-      tensor.quantized && BlockFormatOf(tensor.quantized->format).scale == ScaleType::kE8M0;
-  if (wanted == ScaleRule::kOfFormat && has_exponents && BlockFormatOf(format).has_float_scales())
-    return ScaleRule::kCeil;
-  return RuleOfConversion(format, wanted);
+      BlockFormatOf(source).scale == ScaleType::kE8M0 || source == Format::kFp8Block;
+  return has_exponents ? ScaleRule::kCeil : RuleOf(format);
 }
 
-}  // namespace
-
-ScaleRule RuleOfConversion(Format format, ScaleRule wanted) {
-  if (wanted != ScaleRule::kOfFormat) return wanted;
-  return format == Format::kNvfp4 ? ScaleRule::kSearch : BlockFormatOf(format).usual_rule;
-}
-
-TensorPlanner::TensorPlanner(std::span<const Linear> linears, const ExpertSplits& splits,
-                             const SharedScales& scales, const Audience& audience, ScaleRule rule)
-    : splits_(splits), scales_(scales), audience_(audience), rule_(rule) {
-  for (const Linear& linear : linears) first_linear_.emplace(linear.tensor, &linear);
+void TensorPlanner::AddCalibration(const Linear& linear, WeightOrder& order) const {
+  const std::optional<Calibration>& calibration = layers_.calibration;
+  if (calibration && order.rule == ScaleRule::kSearch && calibration->Covers(linear.tensor))
+    order.column_weights = std::bind_front(&Calibration::ColumnWeights, &*calibration, linear);
+  if (const auto scale = layers_.input_scales.find(linear.tensor);
+      scale != layers_.input_scales.end())
+    order.input_scale = scale->second;
 }
 
 absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const {
@@ -41,14 +57,15 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const 
       fused != splits_.end() && fused->second.ok() ? &*fused->second : nullptr;
   const auto first = first_linear_.find(stored.name);
   if (first == first_linear_.end()) return PlanKept(tensor, split, "not a weight matrix");
-  if (!first->second->quantized()) return PlanKept(tensor, split, first->second->skipped);
+  const Linear& linear = *first->second;
+  if (!linear.quantized()) return PlanKept(tensor, split, linear.skipped);
 
-  const Scheme& scheme = audience_.scheme;
-  const bool splits = split != nullptr && audience_.splits_experts;
+  const Scheme& scheme = *FindScheme(layers_.audience.dialect, linear.format);
+  const bool splits = split != nullptr && layers_.audience.splits_experts;
   const bool turns = split != nullptr && split->transposed;
   if (turns && !splits && scheme.dialect != Dialect::kGptOss)
     return absl::UnimplementedError("its blocks would have to run along its middle axis");
-  WeightOrder order = {scheme, RuleFor(tensor, scheme.format, rule_), tensor.Values(Dtype::kF32)};
+  WeightOrder order = {scheme, RuleFor(tensor, scheme.format), tensor.Values(Dtype::kF32)};
   if (splits) {
     order.values = split->Stack(order.values);
   } else if (turns) {
@@ -58,9 +75,13 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const 
   order.matrices =
       splits ? split->Headers(order.values.type)
              : std::vector<TensorHeader>{{stored.name, order.values.type, order.values.shape}};
-  if (!scales_.empty()) order.scales = scales_.at(stored.name);
-  const bool keeps_order = turns == tensor.is_turned && (!splits || split->interleaved <= 1);
-  if (keeps_order) order.stored = tensor.quantized;
+  if (scheme.tensor_scale != nullptr) order.scales = layers_.scales.at(stored.name);
+  if (tensor.quantized && (!splits || split->interleaved <= 1)) {
+    order.turns_stored = turns != tensor.is_turned;
+    const bool is_packed = BlockFormatOf(tensor.quantized->format).is_fp4();
+    if (!order.turns_stored || !is_packed) order.stored = tensor.quantized;
+  }
+  AddCalibration(linear, order);
 
   MXQ_ASSIGN_OR_RETURN(Task task, PlanWeight(stored, order));
   task.reason = split == nullptr ? "Linear"
@@ -70,6 +91,10 @@ absl::StatusOr<Task> TensorPlanner::PlanTensor(const ModelTensor& tensor) const 
     task.action = Action::kRequantized;
     absl::StrAppend(&task.reason, ", from ", BlockFormatOf(tensor.quantized->format).name);
   }
+  if (names_formats_) {
+    task.format = linear.format;
+    absl::StrAppend(&task.reason, ", in ", NameOf(linear.format));
+  }
   return task;
 }
 
@@ -78,18 +103,22 @@ std::vector<SharedFile> TensorPlanner::SourcesOf(const ModelTensor& tensor) cons
   if (tensor.quantized) {
     for (const StoredTensor* part : tensor.quantized->tensors()) files.insert(part->file);
   }
-  if (const auto scales = scales_.find(tensor.stored.name); scales != scales_.end()) {
+  if (const auto scales = layers_.scales.find(tensor.stored.name); scales != layers_.scales.end()) {
     for (const auto& scale : scales->second)
       files.insert(scale->files().begin(), scale->files().end());
   }
+  if (layers_.calibration) files.insert(layers_.calibration->file());
   return {files.begin(), files.end()};
 }
 
 std::string TensorPlanner::SharersOf(const ModelTensor& tensor) const {
   std::string names;
-  if (const auto scales = scales_.find(tensor.stored.name); scales != scales_.end()) {
+  if (const auto scales = layers_.scales.find(tensor.stored.name); scales != layers_.scales.end()) {
     for (const auto& scale : scales->second) absl::StrAppend(&names, scale->names(), ";");
   }
+  if (const auto scale = layers_.input_scales.find(tensor.stored.name);
+      scale != layers_.input_scales.end())
+    absl::StrAppendFormat(&names, "%a;", scale->second);
   return names;
 }
 
@@ -97,7 +126,7 @@ std::string TensorPlanner::SharersOf(const ModelTensor& tensor) const {
 Task TensorPlanner::PlanKept(const ModelTensor& tensor, const ExpertSplit* split,
                              std::string reason) const {
   const View values = tensor.Values(Dtype::kBf16);
-  const bool splits = split != nullptr && audience_.splits_experts;
+  const bool splits = split != nullptr && layers_.audience.splits_experts;
   Task task = splits ? CopyTask(tensor.stored, split->Stack(values), split->Headers(values.type))
                      : CopyTask(tensor.stored, values, {values});
   if (splits) task.action = Action::kSplit;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/strings/strip.h"
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/tasks/transfer.h"
 
@@ -26,7 +27,8 @@ absl::StatusOr<Plan> PlanOf(const WeightOrder& order) {
       .dtype = *AsDtype(order.values.type),
       .rule = order.rule,
       .report_errors = true,
-      .tensor_scales = order.scales.empty() ? TensorScales::kFound : TensorScales::kGiven});
+      .tensor_scales = order.scales.empty() ? TensorScales::kFound : TensorScales::kGiven,
+      .column_weights = order.column_weights != nullptr});
 }
 
 Shape DataShape(const Scheme& scheme, const Plan& plan, Shape shape) {
@@ -69,7 +71,8 @@ View ViewOfScales(const Scales& scales, bool inverts) {
   return {{"", StoredType::kF32, {std::ssize(scales)}}, std::ssize(scales) * kWidth, read};
 }
 
-absl::StatusOr<bool> CanKeep(const QuantizedWeight& stored, Format format, const Scales& scales) {
+absl::StatusOr<bool> CanKeep(const QuantizedWeight& stored, const BlockFormat& format,
+                             const Scales& scales) {
   for (const auto& scale : scales) {
     MXQ_ASSIGN_OR_RETURN(const std::optional<float> kept, scale->FindKept());
     if (!kept) return false;
@@ -79,26 +82,32 @@ absl::StatusOr<bool> CanKeep(const QuantizedWeight& stored, Format format, const
 
 // For a task whose outputs are data for each of `count` matrices, and then scales for each.
 void KeepIfLossless(const WeightOrder& order, Task& task) {
-  task.cut = [stored = *order.stored, format = order.scheme.format, scales = order.scales,
+  BlockFormat format = BlockFormatOf(order.scheme.format);
+  if (order.turns_stored) std::swap(format.block.rows, format.block.cols);
+  const auto in_order = [turns = order.turns_stored](const View& view) {
+    return turns ? Transposed(view) : view;
+  };
+  task.cut = [stored = *order.stored, format, in_order, scales = order.scales,
               count = order.matrices.size(),
               requantize = std::move(task.cut)](Task& self) -> absl::StatusOr<Steps> {
     MXQ_ASSIGN_OR_RETURN(const bool is_lossless, CanKeep(stored, format, scales));
     if (!is_lossless) return requantize(self);
     self.action = Action::kRescaled;
     const std::span outputs = self.outputs;
-    Steps steps = ReadSteps(stored.FiniteElements(), WriterTo(outputs.first(count)));
-    std::ranges::move(ReadSteps(stored.ScalesIn(format), WriterTo(outputs.subspan(count, count))),
-                      std::back_inserter(steps));
+    Steps steps = ReadSteps(in_order(stored.FiniteElements()), WriterTo(outputs.first(count)));
+    std::ranges::move(
+        ReadSteps(in_order(stored.ScalesIn(format)), WriterTo(outputs.subspan(count, count))),
+        std::back_inserter(steps));
     return steps;
   };
 }
 
 // Likewise, with any tensor scales after those.
-absl::Status CheckFiniteInEngines(const Scheme& scheme, const Shape& shape, const Task& task) {
+absl::Status CheckFiniteInEngines(const Scheme& scheme, const Shape& shape, size_t count,
+                                  const Task& task) {
   if (const uint64_t blocks = task.statistics.nonfinite_blocks(); blocks > 0) {
     return InvalidArgument("NaN or Inf in %d of its blocks", blocks);
   }
-  const size_t count = task.outputs.size() / (scheme.tensor_scale != nullptr ? 3 : 2);
   for (size_t i = 0; i < count; ++i) {
     QuantizedWeight written = {.format = scheme.format,
                                .shape = shape,
@@ -112,6 +121,18 @@ absl::Status CheckFiniteInEngines(const Scheme& scheme, const Shape& shape, cons
   return absl::OkStatus();
 }
 
+void AddInputScales(const WeightOrder& order, float scale, Task& task) {
+  const bool inverts = order.scheme.inverts_tensor_scale();
+  std::vector<TensorHeader> headers;
+  for (const TensorHeader& matrix : order.matrices) {
+    std::string name(absl::StripSuffix(matrix.name, ".weight"));
+    name += matrix.name.ends_with(".weight") ? "." : "_";
+    headers.push_back(
+        {name + order.scheme.input_scale(), StoredType::kF32, inverts ? Shape{1} : Shape()});
+  }
+  AlsoCopy(ViewOfFloats(std::vector(headers.size(), inverts ? 1 / scale : scale)), headers, task);
+}
+
 }  // namespace
 
 absl::StatusOr<Task> PlanWeight(const StoredTensor& source, const WeightOrder& order) {
@@ -119,9 +140,13 @@ absl::StatusOr<Task> PlanWeight(const StoredTensor& source, const WeightOrder& o
   const Shape& shape = order.matrices.front().shape;
   MXQ_ASSIGN_OR_RETURN(const Plan plan, PlanOf(order));
   const auto type_of = [&](Part part) { return StoredTypeOf(plan.type(part)); };
+  std::map<Part, View> inputs = {{Part::kValues, order.values},
+                                 {Part::kTensorScales, ViewOfScales(order.scales, false)}};
+  if (order.column_weights) {
+    MXQ_ASSIGN_OR_RETURN(inputs[Part::kColumnWeights], order.column_weights(plan.group_count()));
+  }
   Task task = PlanTask(
-      source, plan,
-      {{Part::kValues, order.values}, {Part::kTensorScales, ViewOfScales(order.scales, false)}},
+      source, plan, std::move(inputs),
       {{Part::kRowwiseData,
         HeadersOf(order, scheme.data, type_of(Part::kRowwiseData), DataShape(scheme, plan, shape))},
        {Part::kRowwiseScales, HeadersOf(order, scheme.scales, type_of(Part::kRowwiseScales),
@@ -135,8 +160,9 @@ absl::StatusOr<Task> PlanWeight(const StoredTensor& source, const WeightOrder& o
         HeadersOf(order, scheme.tensor_scale, StoredType::kF32, is_scalar ? Shape() : Shape{each}),
         task);
   }
+  if (order.input_scale) AddInputScales(order, *order.input_scale, task);
   task.input_bytes = source.bytes;
-  task.finish = std::bind_front(CheckFiniteInEngines, scheme, shape);
+  task.finish = std::bind_front(CheckFiniteInEngines, scheme, shape, order.matrices.size());
   return task;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include <functional>
 #include "absl/status/statusor.h"
 #include "mxq/checkpoint/convert/shared_scales.h"
 #include "mxq/checkpoint/model/dialect.h"
@@ -18,7 +19,10 @@ struct WeightOrder {
   View values;                         // Each of `matrices` in turn.
   std::vector<TensorHeader> matrices;  // Of one shape. Experts that stay fused have three sizes.
   std::vector<std::shared_ptr<SharedScale>> scales;  // Equally many for each, or none.
-  std::optional<QuantizedWeight> stored;             // The same values, if they lie in that order.
+  std::optional<QuantizedWeight> stored;             // The same values, if they lie in that order,
+  bool turns_stored = false;                         // or would once they are transposed.
+  std::function<absl::StatusOr<View>(int64_t groups)> column_weights;  // May be null.
+  std::optional<float> input_scale;
 };
 
 // It keeps the stored elements where that loses nothing, which it finds out when it is cut.

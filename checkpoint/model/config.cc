@@ -79,7 +79,7 @@ bool IsLabel(Dialect dialect, const Json& label) {
 
 std::optional<Dialect> ModelOptIn(const Json& settings) {
   const Json& algorithm = Member(settings, "quant_algo");
-  const bool is_read = IsLabel(Dialect::kModelOpt, algorithm) || algorithm == "NVFP4";
+  const bool is_read = IsLabel(Dialect::kModelOpt, algorithm) || algorithm == kModelOptW4A4Label;
   if (!is_read || !Member(settings, "weight_scale_encoding").is_null()) return std::nullopt;
   return Dialect::kModelOpt;
 }
@@ -93,8 +93,8 @@ std::optional<Dialect> DialectOf(const Json& quantization) {
   const Json& method = Member(quantization, "quant_method");
   if (method == "compressed-tensors") {
     const Json& label = Member(quantization, "format");
-    const bool is_read = IsLabel(Dialect::kCompressedTensors, label) ||
-                         label == "mixed-precision" || label == "naive-quantized";
+    const bool is_read = IsLabel(Dialect::kCompressedTensors, label) || label == kMixedLabel ||
+                         label == "naive-quantized";
     return is_read ? std::optional(Dialect::kCompressedTensors) : std::nullopt;
   }
   if (method == "modelopt" || method == "modelopt_fp4") return ModelOptIn(quantization);

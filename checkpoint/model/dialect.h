@@ -12,6 +12,10 @@ enum class Dialect : uint8_t { kCompressedTensors, kModelOpt, kFp8, kGptOss };
 
 inline constexpr char kModelOptConfigName[] = "hf_quant_config.json";
 
+// Labels of whole models: in several formats, and in NVFP4 with quantized activations.
+inline constexpr char kMixedLabel[] = "mixed-precision";
+inline constexpr char kModelOptW4A4Label[] = "NVFP4";
+
 // The last size of data that is in blocks.
 inline constexpr int64_t kBytesOfFp4Block = BlockFormatOf(Format::kMxfp4).block.cols / 2;
 
@@ -32,6 +36,11 @@ struct Scheme {
   const char* scales;
   const char* tensor_scale = nullptr;
   Shapes shapes = Shapes::kUsual;
+
+  // Of NVFP4's activations. It stands in the place of "weight".
+  constexpr const char* input_scale() const {
+    return inverts_tensor_scale() ? "input_global_scale" : "input_scale";
+  }
 
   // compressed-tensors stores the inverse, and gives it a dimension.
   constexpr bool inverts_tensor_scale() const { return dialect == Dialect::kCompressedTensors; }

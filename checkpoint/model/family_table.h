@@ -12,6 +12,10 @@
 
 namespace mxq::checkpoint {
 
+// In a converted model: for the way back, where the built-in table cannot say how the experts were
+// fused.
+inline constexpr char kExpertsTableName[] = "mxq-experts.json";
+
 struct EngineFacts {
   struct OfFormat {
     std::string gpus;

@@ -201,11 +201,10 @@ View QuantizedWeight::Decoded(Dtype dtype) const {
           /*computed=*/true};
 }
 
-absl::StatusOr<bool> QuantizedWeight::Fits(Format target) const {
-  const BlockFormat& wanted = BlockFormatOf(target);
+absl::StatusOr<bool> QuantizedWeight::Fits(const BlockFormat& wanted) const {
   if (wanted.element_bits != BlockFormatOf(format).element_bits || elements.bytes == 0 ||
       block.rows % wanted.block.rows != 0 || block.cols % wanted.block.cols != 0 ||
-      (wanted.has_tensor_scales() && format != target)) {
+      (wanted.has_tensor_scales() && !BlockFormatOf(format).has_tensor_scales())) {
     return false;
   }
   if (wanted.scale == ScaleType::kE8M0)
@@ -225,8 +224,7 @@ View QuantizedWeight::FiniteElements() const {
   return {elements, elements.bytes, read};
 }
 
-View QuantizedWeight::ScalesIn(Format target) const {
-  const BlockFormat& wanted = BlockFormatOf(target);
+View QuantizedWeight::ScalesIn(const BlockFormat& wanted) const {
   return wanted.has_tensor_scales() ? ViewOf(scales) : RepeatedScales(*this, wanted);
 }
 
@@ -236,6 +234,14 @@ absl::StatusOr<std::vector<float>> QuantizedWeight::ReadTensorScales(bool invert
                        ReadFloats(*tensor_scales, tensor_scales->type, 0, CountOf(*tensor_scales)));
   for (float& scale : all) scale = are_inverted != inverted ? 1 / scale : scale;
   return all;
+}
+
+absl::StatusOr<std::optional<float>> QuantizedWeight::ReadInputScale() const {
+  if (!input_scales || !AsDtype(input_scales->type) || input_scales->bytes == 0)
+    return std::nullopt;
+  MXQ_ASSIGN_OR_RETURN(const std::vector<float> all,
+                       ReadFloats(*input_scales, input_scales->type, 0, CountOf(*input_scales)));
+  return are_inverted && tensor_scales ? 1 / std::ranges::min(all) : std::ranges::max(all);
 }
 
 // Few weights have a scale that is high enough for their elements to need reading.

@@ -21,13 +21,16 @@ struct QuantizedWeight {
   // stored with no further check, so there a NaN or an Inf is an error.
   View Decoded(Dtype dtype) const;
 
-  // Whether its elements could stay as they are in `target`. This may read the scales.
-  absl::StatusOr<bool> Fits(Format target) const;
+  // Whether its elements could stay as they are in `wanted`. This may read the scales.
+  absl::StatusOr<bool> Fits(const BlockFormat& wanted) const;
 
   // If so, these are the weight in that format. A NaN is an error.
   View FiniteElements() const;
-  View ScalesIn(Format target) const;
+  View ScalesIn(const BlockFormat& wanted) const;
   absl::StatusOr<std::vector<float>> ReadTensorScales(bool inverted = false) const;
+
+  // The largest of `input_scales`, as a factor for quantized activations.
+  absl::StatusOr<std::optional<float>> ReadInputScale() const;
 
   // An error if a value would decode to Inf in `dtype`. Rounding can carry one past the largest of
   // its type. mxq saturates that on decoding, but engines do not.
@@ -43,6 +46,7 @@ struct QuantizedWeight {
   BlockShape block;                           // That of block-FP8 may be any, or all.
   std::optional<StoredTensor> tensor_scales;  // For equal shares of all rows.
   bool are_inverted = false;                  // Those are.
+  std::optional<StoredTensor> input_scales;   // Fixed ones, for activations.
 };
 
 }  // namespace mxq::checkpoint

@@ -5,6 +5,7 @@
 
 #include <ranges>
 #include "mxq/base/status.h"
+#include "mxq/checkpoint/store/checksum.h"
 #include "re2/re2.h"
 
 namespace mxq::checkpoint {
@@ -87,8 +88,11 @@ class Gatherer {
     if (scheme.tensor_scale != nullptr) {
       MXQ_ASSIGN_OR_RETURN(weight.tensor_scales, Claim(elements, name + scheme.tensor_scale));
     }
-    for (const char* of_inputs : {"input_scale", "input_global_scale", "input_zero_point"})
-      unclaimed_.erase(Beside(name, of_inputs));
+    for (const char* of_inputs : {"input_scale", "input_global_scale"}) {
+      if (auto found = unclaimed_.extract(Beside(name, of_inputs)))
+        weight.input_scales = std::move(found.mapped());
+    }
+    unclaimed_.erase(Beside(name, "input_zero_point"));
     const bool is_fp4 = BlockFormatOf(scheme.format).is_fp4();
     const bool in_blocks = scheme.shapes == Scheme::Shapes::kDataInBlocks;
     if (is_fp4) {
@@ -176,6 +180,24 @@ std::optional<Format> MainFormatOf(const ModelTensors& tensors) {
   }
   if (bytes.empty()) return std::nullopt;
   return std::ranges::max_element(bytes, {}, [](const auto& each) { return each.second; })->first;
+}
+
+absl::StatusOr<std::string> FingerprintOf(const ModelTensors& tensors) {
+  constexpr int64_t kSampleBytes = 1024;
+  RunningChecksum checksum;
+  std::vector<std::byte> sample;
+  for (const auto& [name, tensor] : tensors) {
+    const StoredTensor& stored = tensor.stored;
+    const std::string header = name + stored.TypeAndShape();
+    checksum.Add(std::as_bytes(std::span(header)));
+    sample.resize(std::min(stored.bytes, kSampleBytes));
+    const int64_t last = stored.bytes - std::ssize(sample);
+    for (const int64_t at : {int64_t{0}, last / 2, last}) {
+      MXQ_RETURN_IF_ERROR(stored.Read(at, sample));
+      checksum.Add(sample);
+    }
+  }
+  return checksum.text();
 }
 
 absl::Status CheckAllRead(const ModelTensors& tensors, const ModelConfig& config) {

@@ -24,8 +24,8 @@ struct ModelTensor {
 
 using ModelTensors = std::map<std::string, ModelTensor>;
 
-// If the config has a dialect, scales are looked for, in any shard. Those of activations and of the
-// attention's cache are left out, since they suit only the model as it is.
+// If the config has a dialect, scales are looked for, in any shard. Those of the attention's cache
+// are left out, since they suit only the model as it is.
 absl::StatusOr<ModelTensors> GatherTensors(const ModelFolder& model);
 
 // By the name that a shard has for each: that of its elements, if it is quantized.
@@ -33,6 +33,9 @@ std::map<std::string, const ModelTensor*> ByStoredName(const ModelTensors& tenso
 
 // That of most quantized values, if there are any.
 std::optional<Format> MainFormatOf(const ModelTensors& tensors);
+
+// Of each tensor's name, shape and a few of its bytes. It does not depend on the shards.
+absl::StatusOr<std::string> FingerprintOf(const ModelTensors& tensors);
 
 // An error if a tensor is quantized in a way that mxq does not read.
 absl::Status CheckAllRead(const ModelTensors& tensors, const ModelConfig& config);

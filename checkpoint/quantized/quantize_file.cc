@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "mxq/base/json.h"
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/quantized/manifest.h"
@@ -27,14 +28,18 @@ using OtherInputs = std::map<Part, TensorMap>;
 
 absl::StatusOr<View> FindInput(const StoredTensor& tensor, const Plan& plan, Part part,
                                const TensorMap& file) {
-  const char* input = part == Part::kRowWeights ? "file of row weights" : "activation input";
+  const std::string input = absl::StrReplaceAll(NameOf(part), {{"_", " "}});
+  const bool is_weights = part != Part::kActivationInput;
   const auto found = file.find(tensor.name);
-  if (found == file.end()) return InvalidArgument("the %s lacks it", input);
-  const TensorHeader expected = HeaderOfPart(plan, part, tensor.name);
+  if (found == file.end())
+    return InvalidArgument("the %s%s lacks it", is_weights ? "file of " : "", input);
+  TensorHeader expected = HeaderOfPart(plan, part, tensor.name);
+  if (IsOfGroups(part) && plan.group_count() == 1 && found->second.shape.size() == 1)
+    expected.shape = {plan.cols()};
   if (found->second.type != expected.type || found->second.shape != expected.shape) {
-    return InvalidArgument("it is %s, but its %s is %s; expected %s", tensor.TypeAndShape(),
-                           part == Part::kRowWeights ? "tensor of row weights" : input,
-                           found->second.TypeAndShape(), expected.TypeAndShape());
+    return InvalidArgument("it is %s, but its %s%s is %s; expected %s", tensor.TypeAndShape(),
+                           is_weights ? "tensor of " : "", input, found->second.TypeAndShape(),
+                           expected.TypeAndShape());
   }
   return ViewOf(found->second);
 }
@@ -101,7 +106,8 @@ absl::StatusOr<FilePlan> PlanQuantize(const Path& input, const QuantizeOptions& 
   }
   OtherInputs others;
   for (const auto& [part, path] : {std::pair(Part::kActivationInput, options.activation_input),
-                                   std::pair(Part::kRowWeights, options.row_weights)}) {
+                                   std::pair(Part::kRowWeights, options.row_weights),
+                                   std::pair(Part::kColumnWeights, options.column_weights)}) {
     if (!path) continue;
     MXQ_ASSIGN_OR_RETURN(Safetensors file, OpenSafetensors(*path));
     others[part] = std::move(file.tensors);

@@ -18,6 +18,7 @@ struct QuantizeOptions {
   // For a backward activation, and for row weights: files with tensors of the same names.
   std::optional<Path> activation_input;
   std::optional<Path> row_weights;
+  std::optional<Path> column_weights;
   // For every group of NVFP4, in place of its own.
   std::optional<float> tensor_scale;
   // Let a block with a NaN or an Inf become all NaN, where it would be an error.

@@ -83,7 +83,9 @@ class Transposer {
         MXQ_RETURN_IF_ERROR(
             in_.read(first * width_, std::span(strip).subspan(row * pitch, row_bytes)));
       }
-      (turn.*(width_ == 2 ? &Turn::Copy<2> : &Turn::Copy<4>))(strip.data(), to + top * width_);
+      const auto copy =
+          width_ == 4 ? &Turn::Copy<4> : (width_ == 2 ? &Turn::Copy<2> : &Turn::Copy<1>);
+      (turn.*copy)(strip.data(), to + top * width_);
     }
     return absl::OkStatus();
   }

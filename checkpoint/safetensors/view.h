@@ -31,8 +31,8 @@ View SliceOf(const View& whole, int64_t index, const TensorHeader& part);
 // Transposed reads whole columns, so this bounds its memory.
 inline constexpr int64_t kMaxTransposedRows = int64_t{1} << 20;
 
-// Matrices [E, K, N] of bf16, f16 or f32, as [E, N, K]. With `interleaved` 2, each matrix's even
-// columns come first, and then its odd ones.
+// Matrices [E, K, N] with values of 1, 2 or 4 bytes, as [E, N, K]. With `interleaved` 2, each
+// matrix's even columns come first, and then its odd ones.
 View Transposed(const View& matrices, int64_t interleaved = 1);
 
 }  // namespace mxq::checkpoint

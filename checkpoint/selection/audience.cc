@@ -22,23 +22,36 @@ std::string Listed(const Engines& engines, const char* separator) {
                        [](std::string* out, InferenceEngine each) { *out += NameOf(each); });
 }
 
+std::string Listed(const std::set<Format>& formats) {
+  return absl::StrJoin(formats, " with ",
+                       [](std::string* out, Format each) { *out += NameOf(each); });
+}
+
+bool HasFormats(Dialect dialect, const std::set<Format>& formats) {
+  return dialect == Dialect::kCompressedTensors ||
+         (formats.size() == 1 && FindScheme(dialect, *formats.begin()) != nullptr);
+}
+
 // One output, and the engines that would load it.
 struct Candidate {
   bool Takes(const std::string& key) const {
-    return std::ranges::none_of(ways, [&](auto& each) { return each.second->stays.contains(key); });
+    return std::ranges::none_of(ways, [&](auto& each) { return each.second.stays.contains(key); });
   }
 
   Dialect dialect;
   bool splits_experts;
-  std::map<InferenceEngine, const Way*> ways;
+  std::map<InferenceEngine, Way> ways;
   double values = 0;  // That it would quantize.
 };
 
 class Chooser {
  public:
-  Chooser(const FamilyTable& table, const Family& family, Format format, bool has_fused_experts,
-          std::span<const Linear> linears)
-      : table_(table), family_(family), format_(format), has_fused_experts_(has_fused_experts) {
+  Chooser(const FamilyTable& table, const Family& family, std::set<Format> formats,
+          bool has_fused_experts, std::span<const Linear> linears)
+      : table_(table),
+        family_(family),
+        formats_(std::move(formats)),
+        has_fused_experts_(has_fused_experts) {
     for (const Linear& linear : linears) {
       expected_ += static_cast<double>(linear.expected);
       if (linear.quantized()) possible_[linear.name.key] += static_cast<double>(linear.expected);
@@ -101,13 +114,16 @@ class Chooser {
     std::vector<Candidate> all;
     for (const Scheme& scheme : kSchemes) {
       const Dialect dialect = scheme.dialect;
-      if (scheme.format != format_ || wishes.dialect.value_or(dialect) != dialect) continue;
+      if (scheme.format != *formats_.begin() || wishes.dialect.value_or(dialect) != dialect ||
+          !HasFormats(dialect, formats_)) {
+        continue;
+      }
       for (const bool splits : {true, false}) {
         std::vector<Candidate> subsets = {{dialect, splits}};
         for (const auto& [engine, support] : family_.engines) {
-          const Way* way = FindWay(engine, dialect, splits, wishes.weights_only);
-          for (size_t i = 0, count = subsets.size(); way != nullptr && i < count; ++i) {
-            subsets.emplace_back(subsets[i]).ways[engine] = way;
+          const std::optional<Way> way = JoinWays(engine, dialect, splits, wishes.weights_only);
+          for (size_t i = 0, count = subsets.size(); way && i < count; ++i) {
+            subsets.emplace_back(subsets[i]).ways[engine] = *way;
           }
         }
         std::ranges::move(subsets, std::back_inserter(all));
@@ -123,16 +139,29 @@ class Chooser {
     return all;
   }
 
-  const Way* FindWay(InferenceEngine engine, Dialect dialect, bool splits,
+  // What must stay in any of the formats does so in all.
+  std::optional<Way> JoinWays(InferenceEngine engine, Dialect dialect, bool splits,
+                              bool weights_only) const {
+    Way joined;
+    for (const Format format : formats_) {
+      const Way* way = FindWay(engine, dialect, format, splits, weights_only);
+      if (way == nullptr) return std::nullopt;
+      joined.decodes |= way->decodes;
+      joined.stays.insert(way->stays.begin(), way->stays.end());
+    }
+    return joined;
+  }
+
+  const Way* FindWay(InferenceEngine engine, Dialect dialect, Format format, bool splits,
                      bool weights_only) const {
     if (is_respelled_ && engine != InferenceEngine::kTransformers) return nullptr;
     const auto facts = table_.engines.find(engine);
     if (weights_only && dialect == Dialect::kCompressedTensors && facts != table_.engines.end() &&
-        !facts->second.of(format_).takes_weights_only) {
+        !facts->second.of(format).takes_weights_only) {
       return nullptr;
     }
     for (const Way& way : family_.engines.at(engine).ways) {
-      if (way.dialect == dialect && way.formats.contains(format_) &&
+      if (way.dialect == dialect && way.formats.contains(format) &&
           (way.splits_experts == splits || !has_fused_experts_))
         return &way;
     }
@@ -141,7 +170,7 @@ class Chooser {
 
   const FamilyTable& table_;
   const Family& family_;
-  const Format format_;
+  const std::set<Format> formats_;
   const bool has_fused_experts_;
   bool is_respelled_ = false;
   double expected_ = 0;
@@ -212,14 +241,15 @@ std::optional<Candidate> Choose(const Chooser& chooser, const Wishes& wishes) {
   return wishes.dialect ? chooser.Best({InferenceEngine::kSglang}, wishes) : std::nullopt;
 }
 
-absl::Status NoEngine(const Chooser& chooser, const Wishes& wishes) {
+absl::Status NoEngine(const Chooser& chooser, const Wishes& wishes,
+                      const std::set<Format>& formats) {
   std::string message = wishes.engines.empty() ? "no engine that is served by default loads"
                         : wishes.engines.size() == 1
                             ? Listed(wishes.engines, "") + " does not load"
                             : Listed(wishes.engines, " and ") + " load no one output of";
   if (wishes.engines.empty() && wishes.dialect) message = "no engine loads";
   absl::StrAppend(&message, " this model");
-  if (wishes.format != Format::kMxfp8) absl::StrAppend(&message, " as ", NameOf(wishes.format));
+  if (formats != std::set{Format::kMxfp8}) absl::StrAppend(&message, " as ", Listed(formats));
   if (wishes.dialect) absl::StrAppend(&message, " in the dialect ", NameOf(*wishes.dialect));
   if (wishes.weights_only) absl::StrAppend(&message, " with --weights-only");
 
@@ -244,24 +274,23 @@ double ValuesQuantized(std::span<const Linear> linears) {
 }  // namespace
 
 absl::StatusOr<Audience> ChooseAudience(const FamilyTable& table, const Family& family,
-                                        const Wishes& wishes, bool has_fused_experts,
-                                        std::span<Linear> linears) {
-  if (wishes.dialect && FindScheme(*wishes.dialect, wishes.format) == nullptr) {
-    return InvalidArgument("%s is not offered in the dialect %s", NameOf(wishes.format),
+                                        const Wishes& wishes, const std::set<Format>& formats,
+                                        bool has_fused_experts, std::span<Linear> linears) {
+  if (wishes.dialect && !HasFormats(*wishes.dialect, formats)) {
+    return InvalidArgument("%s is not offered in the dialect %s", Listed(formats),
                            NameOf(*wishes.dialect));
   }
-  const Chooser chooser(table, family, wishes.format, has_fused_experts, linears);
+  const Chooser chooser(table, family, formats, has_fused_experts, linears);
   if (!chooser.IsEnough(ValuesQuantized(linears))) return TooFewQuantized(linears);
   const std::optional<Candidate> best = Choose(chooser, wishes);
-  if (!best) return NoEngine(chooser, wishes);
+  if (!best) return NoEngine(chooser, wishes, formats);
 
-  Audience audience = {.scheme = *FindScheme(best->dialect, wishes.format),
-                       .splits_experts = best->splits_experts};
+  Audience audience = {.dialect = best->dialect, .splits_experts = best->splits_experts};
   for (const auto& [engine, way] : best->ways) {
     audience.engines.insert(engine);
-    audience.decodes |= way->decodes;
+    audience.decodes |= way.decodes;
     for (Linear& linear : linears) {
-      if (!linear.quantized() || !way->stays.contains(linear.name.key)) continue;
+      if (!linear.quantized() || !way.stays.contains(linear.name.key)) continue;
       linear.skipped = absl::StrCat(NameOf(engine), " takes it only unquantized");
     }
   }

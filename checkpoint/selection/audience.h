@@ -23,17 +23,17 @@ struct Wishes {
 
 struct Audience {
   std::set<InferenceEngine> engines;
-  Scheme scheme;
+  Dialect dialect;
   bool splits_experts = true;
   bool decodes = false;  // Tell transformers to decode the weights as it loads them.
   std::vector<std::string> warnings;
 };
 
 // Skips those of `linears` that the engines cannot take, or that they fuse with one that stays.
-// No engine is served with most of what is expected left unquantized. An error says what would
-// work.
+// An engine must take each of `formats`. None is served with most of what is expected left
+// unquantized. An error says what would work.
 absl::StatusOr<Audience> ChooseAudience(const FamilyTable& table, const Family& family,
-                                        const Wishes& wishes, bool has_fused_experts,
-                                        std::span<Linear> linears);
+                                        const Wishes& wishes, const std::set<Format>& formats,
+                                        bool has_fused_experts, std::span<Linear> linears);
 
 }  // namespace mxq::checkpoint

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "mxq/base/json.h"
+#include "mxq/checkpoint/selection/ignore_list.h"
 #include "mxq/kernels/plan/info.h"
 #include "re2/re2.h"
 
@@ -23,20 +24,41 @@ std::set<std::string> UnwrappedNames(const IgnoreList& ignore) {
   return all;
 }
 
-// In Python's syntax, to be matched from the start of a name.
-std::vector<std::string> PatternsOf(const IgnoreList& ignore) {
-  const auto any_of = [](const std::set<std::string>& names) {
-    return absl::StrJoin(names, "|",
-                         [](std::string* out, auto& name) { *out += RE2::QuoteMeta(name); });
+// In Python's syntax, to be matched from the start of a name. It is one pattern for all: Python
+// caches only 512, and would compile more anew for every module.
+std::string PatternOf(const std::set<std::string>& names, const std::set<std::string>& wrappers) {
+  const auto any_of = [](const std::set<std::string>& words) {
+    return absl::StrJoin(words, "|",
+                         [](std::string* out, auto& word) { *out += RE2::QuoteMeta(word); });
   };
+  return absl::StrCat("((", any_of(wrappers), R"()\.)*()", any_of(names), R"()(\..*)?$)");
+}
+
+std::vector<std::string> PatternsOf(const IgnoreList& ignore) {
   // Whatever is in no numbered layer, such as the head of another task than was surveyed.
   std::vector<std::string> patterns = {R"((?!(.*\.)?\d+\.).*$)"};
-  // One pattern for all: Python caches only 512, and would compile more anew for every module.
-  if (const std::set<std::string> names = UnwrappedNames(ignore); !names.empty()) {
-    patterns.push_back(
-        absl::StrCat("((", any_of(ignore.wrappers), R"()\.)*()", any_of(names), R"()(\..*)?$)"));
-  }
+  if (const std::set<std::string> names = UnwrappedNames(ignore); !names.empty())
+    patterns.push_back(PatternOf(names, ignore.wrappers));
   return patterns;
+}
+
+// For the layers in `format`, as the files and each engine name them.
+std::string PatternOfFormat(Format format, std::span<const Linear> linears, const Family& family,
+                            const std::set<InferenceEngine>& engines) {
+  std::set<std::string> all;
+  for (const Linear& linear : linears) {
+    if (!linear.quantized() || linear.format != format) continue;
+    all.insert(linear.name.Fill(linear.name.key));
+    for (const InferenceEngine engine : engines) {
+      for (std::string& name : linear.NamesIn(family.engines.at(engine)))
+        all.insert(std::move(name));
+    }
+  }
+  std::set<std::string> outermost;
+  for (const std::string& name : all) {
+    if (outermost.empty() || !name.starts_with(*outermost.rbegin() + ".")) outermost.insert(name);
+  }
+  return PatternOf(outermost, family.wrappers);
 }
 
 std::optional<std::string> UnclearToSglang(const IgnoreList& ignore, Overlap from) {
@@ -63,20 +85,24 @@ Json ArgumentsOf(const BlockFormat& format, bool of_activations) {
   } else {
     arguments["group_size"] = format.block.cols;
   }
+  if (of_activations && format.has_tensor_scales()) arguments["dynamic"] = "local";
   if (!format.has_float_scales())
     arguments["scale_dtype"] = format.has_tensor_scales() ? "torch.float8_e4m3fn" : "torch.uint8";
   return arguments;
 }
 
-// Its list takes exact names, and patterns after "re:".
-Description CompressedTensors(const Scheme& scheme, const IgnoreList& ignore, bool weights_only) {
-  const BlockFormat& format = BlockFormatOf(scheme.format);
-  Json group = {{"targets", {"Linear"}},
-                {"format", scheme.label},
+Json GroupOf(Format name, const std::string& target, const Activations& activations) {
+  const BlockFormat& format = BlockFormatOf(name);
+  Json group = {{"targets", {target}},
+                {"format", FindScheme(Dialect::kCompressedTensors, name)->label},
                 {"weights", ArgumentsOf(format, /*of_activations=*/false)}};
-  if (!weights_only && !format.is_fp4())
+  if (activations.AreQuantizedIn(name))
     group["input_activations"] = ArgumentsOf(format, /*of_activations=*/true);
+  return group;
+}
 
+// Its lists take exact names, patterns after "re:", and classes, which count last.
+Description CompressedTensors(const Json& groups, const IgnoreList& ignore) {
   Json ignored = ignore.modules;
   for (const std::string& pattern : PatternsOf(ignore)) ignored.push_back("re:" + pattern);
 
@@ -84,9 +110,9 @@ Description CompressedTensors(const Scheme& scheme, const IgnoreList& ignore, bo
   // model. generate() calls an encoder before that.
   return {Dump({{"quant_method", "compressed-tensors"},
                 {"dequantize", true},
-                {"format", scheme.label},
+                {"format", groups.size() > 1 ? Json(kMixedLabel) : groups.front()["format"]},
                 {"quantization_status", "compressed"},
-                {"config_groups", {{"group_0", group}}},
+                {"config_groups", groups},
                 {"ignore", ignored}},
                kIndent)};
 }
@@ -94,7 +120,10 @@ Description CompressedTensors(const Scheme& scheme, const IgnoreList& ignore, bo
 // vLLM reads its list as substrings and as wildcards, and SGLang as names between dots.
 // "mlp.gat[e]" is a wildcard for "mlp.gate" alone, and unlike that name is no substring of
 // "mlp.gate_proj".
-Description ModelOpt(const Scheme& scheme, const IgnoreList& ignore) {
+Description ModelOpt(const Scheme& scheme, const IgnoreList& ignore,
+                     const Activations& activations) {
+  const bool is_w4a4 = scheme.format == Format::kNvfp4 && activations.have_scales;
+  const char* const label = is_w4a4 ? kModelOptW4A4Label : scheme.label;
   std::set<std::string> names = UnwrappedNames(ignore);
   names.insert(ignore.modules.begin(), ignore.modules.end());
   std::vector<std::string> excluded;
@@ -112,12 +141,11 @@ Description ModelOpt(const Scheme& scheme, const IgnoreList& ignore) {
   }
   const Json producer = {{"name", "mxq"}, {"version", Version()}};
   Json config = {{"quant_method", "modelopt"},
-                 {"quant_algo", scheme.label},
+                 {"quant_algo", label},
                  {"ignore", excluded},
                  {"producer", producer}};
-  Json quantization = {{"quant_algo", scheme.label},
-                       {"kv_cache_quant_algo", nullptr},
-                       {"exclude_modules", excluded}};
+  Json quantization = {
+      {"quant_algo", label}, {"kv_cache_quant_algo", nullptr}, {"exclude_modules", excluded}};
   const BlockFormat& format = BlockFormatOf(scheme.format);
   if (!format.has_float_scales()) quantization["group_size"] = format.block.cols;
   if (format.is_fp4()) config["group_size"] = format.block.cols;
@@ -163,15 +191,26 @@ Description GptOss(const Scheme& scheme, const IgnoreList& ignore) {
 
 }  // namespace
 
-Description Describe(const Audience& audience, const IgnoreList& ignore, bool weights_only) {
-  const Scheme& scheme = audience.scheme;
-  const Dialect dialect = scheme.dialect;
-  if (dialect == Dialect::kCompressedTensors)
-    return CompressedTensors(scheme, ignore, weights_only);
+Description Describe(const Audience& audience, std::span<const Linear> linears,
+                     const Family& family, const Activations& activations) {
+  const IgnoreList ignore = ListSkipped(linears, family, audience.engines);
+  const std::set<Format> formats = FormatsOf(linears);
+  const Dialect dialect = audience.dialect;
+  if (dialect == Dialect::kCompressedTensors) {
+    Json groups = Json::object();
+    for (const Format format : formats) {
+      const std::string target =
+          groups.empty() ? "Linear"
+                         : "re:" + PatternOfFormat(format, linears, family, audience.engines);
+      groups.emplace(absl::StrCat("group_", groups.size()), GroupOf(format, target, activations));
+    }
+    return CompressedTensors(groups, ignore);
+  }
+  const Scheme& scheme = *FindScheme(dialect, *formats.begin());
   if (dialect == Dialect::kGptOss) return GptOss(scheme, ignore);
-  Description description = dialect == Dialect::kModelOpt ? ModelOpt(scheme, ignore)
+  Description description = dialect == Dialect::kModelOpt ? ModelOpt(scheme, ignore, activations)
                                                           : Fp8(scheme, ignore, audience.decodes);
-  if (weights_only) {
+  if (activations.weights_only) {
     description.warnings.push_back(absl::StrFormat(
         "the %s dialect cannot say --weights-only: the engine decides", NameOf(dialect)));
   }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <span>
 #include "mxq/checkpoint/selection/audience.h"
-#include "mxq/checkpoint/selection/ignore_list.h"
 
 namespace mxq::checkpoint {
 
@@ -20,6 +20,18 @@ struct Description {
   std::optional<std::string> unclear_to_sglang;
 };
 
-Description Describe(const Audience& audience, const IgnoreList& ignore, bool weights_only);
+struct Activations {
+  bool AreQuantizedIn(Format format) const {
+    if (format == Format::kNvfp4) return have_scales;
+    return !weights_only && !BlockFormatOf(format).is_fp4();
+  }
+
+  bool weights_only;  // They were asked to stay, where they would not.
+  bool have_scales;   // From a calibration.
+};
+
+// At least one of `linears` must be quantized.
+Description Describe(const Audience& audience, std::span<const Linear> linears,
+                     const Family& family, const Activations& activations);
 
 }  // namespace mxq::checkpoint

@@ -5,6 +5,9 @@
 #include <string>
 #include <vector>
 
+#include <optional>
+#include <set>
+#include <span>
 #include "mxq/checkpoint/model/family.h"
 
 namespace mxq::checkpoint {
@@ -28,6 +31,19 @@ struct Linear {
   // Its values, if a user would expect them quantized. A router's, or what --skip names, are not.
   int64_t expected = 0;
   std::string skipped;  // Why it stays unquantized. Empty if it does not.
+  Format format = Format::kMxfp8;
+  bool is_format_fixed = false;  // The user chose it for this layer.
+  std::vector<int64_t> shape;
+  std::optional<int64_t> expert;  // In a tensor of fused ones.
 };
+
+// Those that any is to be quantized to.
+inline std::set<Format> FormatsOf(std::span<const Linear> linears) {
+  std::set<Format> formats;
+  for (const Linear& linear : linears) {
+    if (linear.quantized()) formats.insert(linear.format);
+  }
+  return formats;
+}
 
 }  // namespace mxq::checkpoint

@@ -20,7 +20,10 @@ class Selector {
     const StoredTensor& stored = tensor.stored;
     const std::vector<int64_t>& shape = stored.shape;
     if (split != nullptr && split->ok()) {
-      for (const ModuleName& module : (*split)->modules) AddMatrix(tensor, module, (*split)->shape);
+      const std::vector<ModuleName>& modules = (*split)->modules;
+      const int64_t parts = std::ssize(modules) / shape.front();
+      for (int64_t i = 0; i < std::ssize(modules); ++i)
+        AddMatrix(tensor, modules[i], (*split)->shape).expert = i / parts;
       return absl::OkStatus();
     }
     if (shape.size() < 2) return absl::OkStatus();
@@ -50,6 +53,8 @@ class Selector {
     linear.module = name.wrapping + name.Fill(name.key);
     linear.tensor = tensor.stored.name;
     linear.name = std::move(name);
+    linear.format = format_;
+    linear.shape = shape;
     const bool is_repeated = family_.IsRepeated(linear.name.key);
     if (const auto usual = family_.spellings.find(linear.name.key);
         usual != family_.spellings.end()) {
@@ -69,24 +74,17 @@ class Selector {
       linear.skipped = "does not match --only";
     } else {
       linear.expected = *TensorHeader{"", StoredType::kU8, shape}.CountBytes();
-      linear.skipped = WhyNotPossible(tensor, linear.name.key, shape);
+      linear.skipped = WhyNotPossible(tensor, linear.name.key);
     }
     return linear;
   }
 
-  std::string WhyNotPossible(const ModelTensor& tensor, const std::string& key,
-                             const std::vector<int64_t>& shape) const {
+  std::string WhyNotPossible(const ModelTensor& tensor, const std::string& key) const {
     if (const auto unfit = family_.unfit.find(key); unfit != family_.unfit.end()) {
       return unfit->second;
     }
     if (!family_.linears.contains(key)) return "not known in this family";
     if (!tensor.quantized && !AsDtype(tensor.stored.type)) return "not bf16, f16 or f32";
-    // Engines misread short blocks, or join matrices across them.
-    const auto [height, width] = BlockFormatOf(format_).block;
-    if (width != kWholeRow && shape.back() % width != 0)
-      return absl::StrFormat("columns not a multiple of %d", width);
-    if (shape[shape.size() - 2] % height != 0)
-      return absl::StrFormat("rows not a multiple of %d", height);
     return "";
   }
 
@@ -96,18 +94,36 @@ class Selector {
   std::vector<Linear> linears_;
 };
 
+// Engines misread short blocks, or join matrices across them.
+std::string WhyNotInBlocks(const Linear& linear) {
+  const auto [height, width] = BlockFormatOf(linear.format).block;
+  if (width != kWholeRow && linear.shape.back() % width != 0)
+    return absl::StrFormat("columns not a multiple of %d", width);
+  if (linear.shape.front() % height != 0)
+    return absl::StrFormat("rows not a multiple of %d", height);
+  return "";
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Linear>> SelectLinears(const ModelTensors& tensors,
                                                   const ExpertSplits& splits, const Family& family,
-                                                  Format format, Choices& choices) {
+                                                  Format format, Choices& choices,
+                                                  std::vector<std::string>& warnings) {
   Selector selector(family, format, choices);
   for (const auto& [name, tensor] : tensors) {
     const auto split = splits.find(name);
     MXQ_RETURN_IF_ERROR(
         AboutTensor(selector.Add(tensor, split == splits.end() ? nullptr : &split->second), name));
   }
-  return std::move(selector).Take();
+  for (const Patterns* patterns : {&choices.skip, &choices.only})
+    std::ranges::move(patterns->Unused(), std::back_inserter(warnings));
+  std::vector<Linear> linears = std::move(selector).Take();
+  MXQ_RETURN_IF_ERROR(AssignFormats(choices.formats, family, linears, warnings));
+  for (Linear& linear : linears) {
+    if (linear.quantized()) linear.skipped = WhyNotInBlocks(linear);
+  }
+  return linears;
 }
 
 }  // namespace mxq::checkpoint

@@ -46,6 +46,7 @@ Json TensorJson(const Outcome& outcome, int digits) {
   json["action"] = NameOf(outcome.action);
   json["dtype"] = NameOf(outcome.tensor.type);
   json["shape"] = outcome.tensor.shape;
+  if (outcome.format) json["format"] = NameOf(*outcome.format);
   if (!outcome.reason.empty()) json["reason"] = outcome.reason;
   if (outcome.yardstick) {
     json[KeyOf(*outcome.yardstick)] =
@@ -94,6 +95,7 @@ std::string ReportJson(const Report& report, int digits) {
     json["input_file_bytes"] = report.file_bytes->input;
     json["output_file_bytes"] = report.file_bytes->output;
   }
+  if (report.bits) json["bits_per_weight"] = Rounded(*report.bits, digits);
   if (report.seconds) json["seconds"] = *report.seconds;
   json["warnings"] = report.warnings;
   // A line for each tensor suits grep, and spares holding them all as a tree.

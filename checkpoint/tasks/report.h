@@ -35,6 +35,7 @@ enum class Fact : uint8_t {
   kFormat,
   kDialect,
   kRule,
+  kCalibration,
   kFingerprint,
   kPart,
   kChecksums
@@ -66,6 +67,7 @@ struct Report {
   std::optional<Sizes> file_bytes;  // Of all files, whole, where there may be more than tensors.
   std::map<FileFate, std::vector<Path>> files;
   std::vector<std::string> warnings;
+  std::optional<double> bits;  // The mean of the quantized weights, if they may differ.
   std::optional<double> seconds;
   int64_t timed_bytes = 0;  // The input that was read in that time.
 };
@@ -79,6 +81,6 @@ absl::StatusOr<std::vector<LoadingEngine>> EnginesIn(const std::string& report_j
 }  // namespace mxq::checkpoint
 
 MXQ_ENUM_NAMES(mxq::checkpoint::Fact, "fact", "output", "path", "base", "kind", "model_type",
-               "format", "dialect", "rule", "fingerprint", "part", "checksums");
+               "format", "dialect", "rule", "calibration", "fingerprint", "part", "checksums");
 MXQ_ENUM_NAMES(mxq::checkpoint::FileFate, "fate", "assigned", "copied", "linked", "omitted",
                "other", "packed", "pending", "resumed", "unreached");

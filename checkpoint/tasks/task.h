@@ -39,6 +39,7 @@ struct Outcome {
   Path file;  // Set where several files may use one name: the path within their folder.
   Action action = Action::kCopied;
   std::string reason;
+  std::optional<Format> format;  // Set where tensors may differ in it.
   int64_t input_bytes = 0;
   int64_t output_bytes = 0;
   std::optional<Direction> counted;  // The directions that have statistics.

@@ -8,4 +8,4 @@ mxq_library(commands
 # Flags are parsed once, and CLI11 takes far longer to optimize than to run.
 set_source_files_properties(arguments.cc file_arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
 
-mxq_program(mxq SOURCES main.cc process.cc LINK mxq::commands)
+mxq_program(mxq SOURCES main.cc process.cc python_commands.cc LINK mxq::commands)

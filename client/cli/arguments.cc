@@ -8,20 +8,13 @@
 #include "mxq/client/cli/bench.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/parser.h"
+#include "mxq/client/cli/python_commands.h"
 #include "mxq/kernels/plan/info.h"
 
 namespace mxq::cli {
 namespace {
 
-// CLI::Range would let NaN through.
-CLI::Validator SecondsFrom(double least) {
-  const auto complaint = [least](const std::string& text) {
-    double seconds = 0;
-    const bool valid = absl::SimpleAtod(text, &seconds) && seconds >= least && seconds <= 1e6;
-    return valid ? "" : absl::StrFormat("expected %g to 1000000, not %s", least, Quoted(text));
-  };
-  return {complaint, ""};
-}
+constexpr double kMostSeconds = 1e6;
 
 void AddServerFlags(CLI::App& command, EngineFlags& flags) {
   for (CLI::Option* option : {
@@ -39,11 +32,11 @@ void AddServerFlags(CLI::App& command, EngineFlags& flags) {
            command
                .add_option("--retry-seconds", flags.retry_seconds,
                            "How long to retry work that servers drop (default: 20)")
-               ->check(SecondsFrom(0)),
+               ->check(NumberFrom(0, kMostSeconds)),
            command
                .add_option("--timeout-seconds", flags.timeout_seconds,
                            "Fail if one call takes longer (default: no limit)")
-               ->check(SecondsFrom(0.001)),
+               ->check(NumberFrom(0.001, kMostSeconds)),
        }) {
     option->group("With a server")->excludes("--device");
   }
@@ -66,7 +59,7 @@ void AddBench(Parser& parser) {
   app.add_option("--concurrency", flags->concurrency, "Calls at a time (default: 4)")
       ->check(CLI::Range(1, 1024));
   app.add_option("--seconds", flags->seconds, "How long to go on (default: 5)")
-      ->check(SecondsFrom(0));
+      ->check(NumberFrom(0, kMostSeconds));
   parser.Bind(app, Bench, flags);
 }
 
@@ -83,6 +76,7 @@ absl::StatusOr<Command> Parse(int argc, const char* const* argv, Console& consol
   app.set_version_flag("--version", std::string("mxq ") + Version());
   app.require_subcommand(0, 1);
   AddFileCommands(parser);
+  for (const auto& [name, help] : kPythonCommands) app.add_subcommand(name, help);
   AddInfo(parser);
   AddBench(parser);
   try {
@@ -101,6 +95,15 @@ absl::StatusOr<Command> Parse(int argc, const char* const* argv, Console& consol
 }
 
 }  // namespace
+
+CLI::Validator NumberFrom(double least, double most) {
+  const auto complaint = [=](const std::string& text) {
+    double number = 0;
+    const bool valid = absl::SimpleAtod(text, &number) && number >= least && number <= most;
+    return valid ? "" : absl::StrFormat("expected %g to %.0f, not %s", least, most, Quoted(text));
+  };
+  return {complaint, ""};
+}
 
 CLI::App& Parser::AddCommand(const std::string& name, const std::string& help) {
   CLI::App& added = *app.add_subcommand(name, help);

@@ -63,6 +63,17 @@ void AddPatterns(CLI::App& app, const std::string& flag, checkpoint::Patterns& t
       ->allow_extra_args(false);
 }
 
+void AddLayerFormats(CLI::App& app, std::vector<checkpoint::LayerFormat>& target) {
+  const auto parse = [&target](const std::vector<std::string>& texts) {
+    for (const auto& text : texts)
+      target.push_back(Valid("", checkpoint::LayerFormat::Parse(text)));
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--layer-format", parse, "Another format for these layers (repeatable; the first counts)")
+      ->type_name("REGEX=FORMAT")
+      ->allow_extra_args(false);
+}
+
 void AddPart(CLI::App& app, std::optional<checkpoint::ModelPart>& target) {
   const auto parse = [&target](const std::string& text) {
     target = Valid("--part", checkpoint::ModelPart::Parse(text));
@@ -100,6 +111,12 @@ void AddConvert(Parser& parser) {
   app.add_flag("--weights-only", options.wishes.weights_only,
                "Tell engines to leave activations unquantized");
   AddFormat(app, options.wishes.format, options.rule, "search");
+  AddFile(app, "--calibration", options.calibration,
+          "From calibrate: makes FP4 more accurate, and quantizes nvfp4's activations");
+  app.add_option("--bits", options.bits, "Give the most sensitive layers 8 bits, up to this mean")
+      ->check(NumberFrom(4, 16))
+      ->type_name("B");
+  AddLayerFormats(app, options.choices.formats);
   AddPatterns(app, "--skip", options.choices.skip, "Also leave these layers unquantized");
   AddPatterns(app, "--only", options.choices.only, "Leave all but these layers unquantized");
   app.add_flag("--guess", options.guess,
@@ -198,6 +215,8 @@ void AddQuantize(Parser& parser) {
   app.add_option("--tensor-scale", flags->options.tensor_scale,
                  "That of nvfp4, for every group (default: found for each)")
       ->type_name("T");
+  AddText(app, "--column-weights", "FILE", flags->options.column_weights,
+          "Search for FP4 scales by these f32 weights, which have the tensors' names");
   AddChoice(app, "--direction", spec.encoding.direction, "Which way blocks run");
   AddChoice(app, "--scale-layout", spec.encoding.scale_layout, "The order of the scales");
   AddChoice(app, "--block", spec.block, "What a scale is chosen for");

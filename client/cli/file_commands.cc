@@ -7,6 +7,7 @@
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/compress/decompression.h"
+#include "mxq/checkpoint/convert/plan_layers.h"
 #include "mxq/checkpoint/convert/reversal.h"
 #include "mxq/checkpoint/inspect/inspection.h"
 #include "mxq/client/cli/commands.h"
@@ -52,6 +53,7 @@ absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
   checkpoint::QuantizeOptions options = flags.options;
   options.spec.fusion.backward = options.activation_input.has_value();
   options.spec.fusion.row_weights = options.row_weights.has_value();
+  options.spec.column_weights = options.column_weights.has_value();
   options.spec.encoding.element = flags.element.value_or(Element::kE4M3);
   if (options.tensor_scale) options.spec.tensor_scales = TensorScales::kGiven;
   if (flags.element) MXQ_RETURN_IF_ERROR(WrongCall(CheckNamedElement(options.spec.encoding)));
@@ -63,8 +65,9 @@ absl::Status Quantize(const Call& call, const QuantizeFlags& flags) {
     MXQ_ASSIGN_OR_RETURN(options.spec.encoding.group_rows, GroupRowsOf(flags.groups, inputs));
   }
   MXQ_RETURN_IF_ERROR(inputs.Add(call.input));
-  if (options.activation_input) MXQ_RETURN_IF_ERROR(inputs.Add(*options.activation_input));
-  if (options.row_weights) MXQ_RETURN_IF_ERROR(inputs.Add(*options.row_weights));
+  for (const auto& path : {options.activation_input, options.row_weights, options.column_weights}) {
+    if (path) MXQ_RETURN_IF_ERROR(inputs.Add(*path));
+  }
   MXQ_ASSIGN_OR_RETURN(checkpoint::FilePlan plan, checkpoint::PlanQuantize(call.input, options));
   return WriteFile(call, std::move(plan), inputs);
 }
@@ -97,6 +100,7 @@ absl::Status Matmul(const Call& call, const MatmulFlags& flags) {
 absl::Status Convert(const Call& call, const ConvertFlags& flags) {
   MXQ_RETURN_IF_ERROR(CheckCombination(
       {.encoding = {.format = flags.options.wishes.format}, .rule = flags.options.rule}));
+  MXQ_RETURN_IF_ERROR(WrongCall(checkpoint::CheckOptions(flags.options)));
   if (call.output.path.empty() && !flags.dry_run) {
     return WrongCall(InvalidArgument("OUT_DIR is required"));
   }

@@ -6,6 +6,7 @@
 #include "mxq/client/cli/arguments.h"
 #include "mxq/client/cli/exit_status.h"
 #include "mxq/client/cli/process.h"
+#include "mxq/client/cli/python_commands.h"
 #include "mxq/proto/tuning.h"
 
 namespace mxq::cli {
@@ -33,7 +34,8 @@ class Terminal final : public Console {
   Progress progress_;
 };
 
-absl::Status Run(int argc, const char* const* argv) {
+absl::Status Run(int argc, char** argv) {
+  MXQ_RETURN_IF_ERROR(HandOverToPython(argc, argv));
   Terminal terminal;
   MXQ_ASSIGN_OR_RETURN(const Command command, ParseArguments(argc, argv, terminal));
   PrepareProcess();

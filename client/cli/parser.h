@@ -26,6 +26,9 @@ struct Parser {
   Command command;  // Set by the callback of the command that was named.
 };
 
+// CLI::Range would let NaN through.
+CLI::Validator NumberFrom(double least, double most);
+
 // The commands that read and write files.
 void AddFileCommands(Parser& parser);
 

@@ -112,7 +112,8 @@ std::string ErrorLines(const Report& report, Direction direction) {
 std::string FactLine(Fact fact, const std::string& value) {
   if (fact == Fact::kFingerprint) return "";
   if (fact == Fact::kOutput) return Line("wrote", Quoted(value));
-  const bool is_users = fact == Fact::kPath || fact == Fact::kBase || fact == Fact::kModelType;
+  const bool is_users = fact == Fact::kPath || fact == Fact::kBase || fact == Fact::kModelType ||
+                        fact == Fact::kCalibration;
   return Line(NameOf(fact), is_users ? Quoted(value) : value);
 }
 
@@ -137,6 +138,8 @@ std::string ReportText(const Report& report, Detail detail) {
   for (const auto& [key, value] : report.facts) text += FactLine(key, value);
   if (report.engines) text += EngineLines(*report.engines);
   text += FateLines(report) + SizeLine(report);
+  if (report.bits)
+    text += Line("bits", absl::StrFormat("%.2f a quantized weight, with its scales", *report.bits));
   if (report.total.measured) {
     if (HasRowwise(*report.total.counted)) text += ErrorLines(report, Direction::kRowwise);
     if (HasColwise(*report.total.counted)) text += ErrorLines(report, Direction::kColwise);

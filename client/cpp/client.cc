@@ -24,7 +24,8 @@ absl::Status CheckInputs(const Plan& plan, const InputBytes& inputs) {
   }
   // An input that goes unread means a spec that is not what its caller thinks.
   if (plan.operation() == Operation::kDequantize) return absl::OkStatus();
-  for (const Part part : {Part::kActivationInput, Part::kRowWeights, Part::kGroups}) {
+  for (const Part part :
+       {Part::kActivationInput, Part::kRowWeights, Part::kGroups, Part::kColumnWeights}) {
     MXQ_RETURN_IF_ERROR(plan.CheckBytes(part, std::ssize(inputs[part])));
   }
   if (plan.Reads(Part::kTensorScales) || inputs[Part::kTensorScales].empty())

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include <vector>
 #include "mxq/base/status.h"
 #include "mxq/client/cpp/responses.h"
 #include "mxq/client/cpp/slices.h"
@@ -20,8 +21,8 @@ namespace {
 constexpr int64_t kMaxUnaryBytes = 3 << 20;
 constexpr size_t kMaxUnaryGroups = 4096;
 
-// How far dequantize's scales run ahead: those of this many bytes of input and output. With
-// one of the server's slabs, it must be within Limits.max_scales_ahead_bytes.
+// How far column weights run ahead, and dequantize's scales: those of this many bytes of input and
+// output. With one of the server's slabs, it must be within Limits.max_scales_ahead_bytes.
 constexpr int64_t kScalesStep = 16 << 20;
 
 // A share's inputs, each read once from its start.
@@ -181,7 +182,7 @@ class ShareCall {
     const Part first = plan_.inputs().front();
     PerPart<int64_t> ends;
     for (const Part part : {Part::kGroups, Part::kTensorScales}) ends[part] = plan_.bytes(part);
-    if (plan_.operation() == Operation::kQuantize) return InStep(ends);
+    if (plan_.operation() == Operation::kQuantize) return BehindWeights(InStep(ends));
     const Part second = plan_.inputs()[1];
     if (!cutter_) cutter_.emplace(plan_, kScalesStep);
     const auto all_sent = [this](Part part) { return inputs_.taken(part) == slab_[part].end(); };
@@ -205,6 +206,22 @@ class ShareCall {
     return ends;
   }
 
+  // A group's values wait for its column weights.
+  PerPart<int64_t> BehindWeights(PerPart<int64_t> ends) {
+    constexpr Part kWeights = Part::kColumnWeights;
+    if (plan_.bytes(kWeights) == 0) return ends;
+    if (group_starts_.empty()) group_starts_ = plan_.GroupOffsets(Part::kValues);
+    const int64_t each = plan_.GroupBytes(kWeights, /*rows=*/0);
+    const int64_t with_weights = inputs_.taken(kWeights) / each;
+    const int64_t with_values =
+        std::ranges::upper_bound(group_starts_, inputs_.taken(Part::kValues)) -
+        group_starts_.begin() - 1;
+    ends[kWeights] =
+        std::min(plan_.bytes(kWeights), std::min(with_weights, with_values) * each + kScalesStep);
+    ends[Part::kValues] = std::min(ends[Part::kValues], group_starts_[with_weights]);
+    return ends;
+  }
+
   absl::Status OnResponse(grpc::ByteBuffer& message) {
     typename Messages::StreamResponse response;
     MXQ_ASSIGN_OR_RETURN(const Payloads payloads,
@@ -225,7 +242,8 @@ class ShareCall {
   bool spec_sent_ = false;
   std::optional<int64_t> window_bytes_;  // From the header.
   std::optional<SlabCutter> cutter_;
-  PerPart<Extent> slab_;  // Of the one that is being sent.
+  PerPart<Extent> slab_;               // Of the one that is being sent.
+  std::vector<int64_t> group_starts_;  // In the values.
 };
 
 }  // namespace

@@ -14,7 +14,7 @@ find_package(nanobind 3.1 CONFIG REQUIRED)
 nanobind_add_module(mxq_python
   BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_DOMAIN mxq NB_SUPPRESS_WARNINGS NOMINSIZE
   native/call.cc native/checkpoints.cc native/commands.cc native/dlpack.cc native/errors.cc
-  native/host_memory.cc native/kernels.cc native/module.cc native/plans.cc
+  native/host_memory.cc native/kernels.cc native/models.cc native/module.cc native/plans.cc
   native/protobuf_statics.cc native/remote.cc native/remote_calls.cc native/url_storage.cc)
 mxq_configure(mxq_python)
 set_target_properties(mxq_python PROPERTIES OUTPUT_NAME _native)

@@ -40,13 +40,16 @@ HWY_INLINE Floats RoundToE2M1(Floats magnitudes) {
   return hn::Add(hn::Sub(saturated, big), big);
 }
 
-// Under the scales from `least` on, for `kCount` magnitudes. Each error is multiplied by `unit`.
-template <int kCount>
+// Under the scales from `least` on, for `kCount` magnitudes. Each error is multiplied by `unit`,
+// and its square by any weight.
+template <int kCount, bool kWeighs>
 HWY_INLINE Floats SquaredErrors(const Fp4Table& table, int least, float unit,
-                                const float* magnitudes) {
+                                const float* magnitudes, const float* weights) {
   if constexpr (kCount > kSearchRun) {
-    return hn::Add(SquaredErrors<kCount / 2>(table, least, unit, magnitudes),
-                   SquaredErrors<kCount / 2>(table, least, unit, magnitudes + kCount / 2));
+    constexpr int kHalf = kCount / 2;
+    return hn::Add(SquaredErrors<kHalf, kWeighs>(table, least, unit, magnitudes, weights),
+                   SquaredErrors<kHalf, kWeighs>(table, least, unit, magnitudes + kHalf,
+                                                 weights + (kWeighs ? kHalf : 0)));
   } else {
     const Floats inverses = hn::LoadU(FloatTag(), table.inverses + least);
     const Floats factors = hn::LoadU(FloatTag(), table.values + least);
@@ -55,15 +58,16 @@ HWY_INLINE Floats SquaredErrors(const Fp4Table& table, int least, float unit,
       const Floats x = SplatFloat(magnitudes[i]);
       const Floats decoded = hn::Mul(RoundToE2M1(hn::Mul(x, inverses)), factors);
       const Floats error = hn::Mul(hn::Sub(x, decoded), SplatFloat(unit));
-      sums = hn::Add(sums, hn::Mul(error, error));
+      const Floats square = hn::Mul(error, error);
+      sums = hn::Add(sums, kWeighs ? hn::Mul(square, SplatFloat(weights[i])) : square);
     }
     return sums;
   }
 }
 
-template <Dtype kType, int kBlock>
+template <Dtype kType, int kBlock, bool kWeighs>
 HWY_INLINE int SearchScale(const SearchRange& range, const Fp4Table& table, int first,
-                           const Stored<kType>* block) {
+                           const Stored<kType>* block, const float* weights) {
   HWY_ALIGN_MAX float magnitudes[kBlock];
   for (int i = 0; i < kBlock; i += kFloatLanes)
     hn::Store(hn::Abs(LoadFloats<kType>(block + i)), FloatTag(), magnitudes + i);
@@ -71,7 +75,8 @@ HWY_INLINE int SearchScale(const SearchRange& range, const Fp4Table& table, int 
   const int count = range.Clamp(first + range.above) - least + 1;
   HWY_ALIGN_MAX float errors[16];
   for (int i = 0; i < count; i += kFloatLanes) {
-    hn::Store(SquaredErrors<kBlock>(table, least + i, table.inverses[first], magnitudes),
+    hn::Store(SquaredErrors<kBlock, kWeighs>(table, least + i, table.inverses[first], magnitudes,
+                                             weights),
               FloatTag(), errors + i);
   }
   int best = first;

@@ -59,15 +59,22 @@ class Fp4Quantizer {
         buffers_(buffers),
         tile_(tile),
         blocks_(CeilDiv(tile.cols, kBlock)),
-        scaler_(Fp4Scaler(kScale, plan.spec().rule).Under(tensor_scale)),
+        scaler_(
+            Fp4Scaler(kScale, plan.spec().rule, plan.spec().column_weights).Under(tensor_scale)),
         table_(scaler_),
-        rows_(plan, buffers, tile) {}
+        rows_(plan, buffers, tile) {
+    if (!plan.Reads(Part::kColumnWeights)) return;
+    const auto* all = static_cast<const float*>(buffers.inputs[Part::kColumnWeights]);
+    std::copy_n(all + tile.group_index * plan.cols() + tile.first_col, tile.cols, weights_);
+    std::fill(weights_ + tile.cols, weights_ + blocks_ * kBlock, 0);
+  }
 
   Statistics Quantize() {
     for (int row = 0; row < tile_.rows; ++row) {
       const Value* values = rows_.Read(row);
       ChooseScales(values);
-      if (scaler_.searches()) Search(values);
+      if (scaler_.searches())
+        plan_.spec().column_weights ? Search<true>(values) : Search<false>(values);
       plan_.spec().report_errors ? Encode<true>(row, values) : Encode<false>(row, values);
       StoreScales(row);
     }
@@ -99,11 +106,13 @@ class Fp4Quantizer {
     for (int block = 0; block < blocks; ++block) scales_[block] = scaler.First(largest[block]);
   }
 
+  template <bool kWeighs>
   void Search(const Value* values) {
     for (int block = 0; block < blocks_; ++block) {
       if (scales_[block] == scaler_.nan_scale()) continue;
-      scales_[block] = SearchScale<kType, kBlock>(scaler_.As(kScale).range(), table_,
-                                                  scales_[block], values + block * kBlock);
+      scales_[block] =
+          SearchScale<kType, kBlock, kWeighs>(scaler_.As(kScale).range(), table_, scales_[block],
+                                              values + block * kBlock, weights_ + block * kBlock);
     }
   }
 
@@ -159,6 +168,7 @@ class Fp4Quantizer {
   const Fp4Table table_;
   TileRows<kType> rows_;
   uint8_t scales_[kTileCols / kBlock] = {};
+  float weights_[kTileCols];  // Unset unless the plan has them.
   DirectionStatistics statistics_;
 };
 

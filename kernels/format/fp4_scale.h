@@ -28,9 +28,10 @@ struct SearchRange {
 
 class Fp4Scaler {
  public:
-  constexpr Fp4Scaler(ScaleType type, ScaleRule rule)
+  constexpr Fp4Scaler(ScaleType type, ScaleRule rule, bool has_weights = false)
       : type_(type),
         searches_(rule == ScaleRule::kSearch),
+        has_weights_(has_weights),
         formula_(FormulaOf(searches_ ? ScaleRule::kRceil : rule, E2M1())) {}
 
   // The same for one group. A tensor scale that is out of range makes all of its blocks NaN.
@@ -53,7 +54,9 @@ class Fp4Scaler {
   MXQ_HOST_DEVICE constexpr uint32_t nan_scale() const { return is_nvfp4() ? 0x7F : kNanScale; }
 
   MXQ_HOST_DEVICE constexpr SearchRange range() const {
-    return is_nvfp4() ? SearchRange{2, 6, 0x08, 0x7E} : SearchRange{2, 1, 0, 253};
+    if (!is_nvfp4()) return {2, 1, 0, 253};
+    // A value that counts for little is worth clipping.
+    return has_weights_ ? SearchRange{8, 7, 0x08, 0x7E} : SearchRange{2, 6, 0x08, 0x7E};
   }
 
   // The rule's scale, or the one that a search starts from. `amax_bits` are as in ScaleFormula.
@@ -74,6 +77,7 @@ class Fp4Scaler {
  private:
   ScaleType type_;
   bool searches_;
+  bool has_weights_;
   ScaleFormula formula_;
   float tensor_scale_ = 1;
 };

@@ -151,9 +151,12 @@ QuantizeArguments LaunchArguments::ForQuantizing() const {
       .band_sums = SumsFor(plan_, buffers_, Part::kDbias),
       .gradient_sums = SumsFor(plan_, buffers_, Part::kRowWeightsGradient),
       .places = plan_.scale_places(),
-      .scaler = {plan_.format().scale, spec.rule},
+      .scaler = {plan_.format().scale, spec.rule, spec.column_weights},
       .float_scaler = FloatScaler(spec.rule),
-      .tensor_scales = TensorScalesOf(plan_, buffers_)};
+      .tensor_scales = TensorScalesOf(plan_, buffers_),
+      .column_weights = spec.column_weights
+                            ? static_cast<const float*>(buffers_.inputs[Part::kColumnWeights])
+                            : nullptr};
 }
 
 QuantizeArguments LaunchArguments::ForFindingMaxima() const {

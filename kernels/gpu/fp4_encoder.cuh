@@ -17,6 +17,12 @@ struct Runs {
   Values<kType> at[kRuns];
 };
 
+// Those of the columns of some runs, of which the row has the first `count`.
+struct ColumnWeights {
+  const float* first;
+  int count;
+};
+
 // Only ever used by a whole warp, in a thread block of at least 256.
 class Fp4Encoder {
  public:
@@ -37,14 +43,17 @@ class Fp4Encoder {
   MXQ_DEVICE bool IsNan(uint32_t scale) const { return scale == scaler_.nan_scale(); }
 
   template <Dtype kType, int kRuns, typename Meter>
-  MXQ_DEVICE Encoded<kRuns> Encode(const Runs<kType, kRuns>& runs, bool searches,
-                                   Meter& meter) const {
+  MXQ_DEVICE Encoded<kRuns> Encode(const Runs<kType, kRuns>& runs, bool searches, Meter& meter,
+                                   ColumnWeights weights = {}) const {
     Values<kType> largest = runs.at[0];
 #pragma unroll
     for (int run = 1; run < kRuns; ++run) largest = Larger<kType>(largest, runs.at[run]);
     const uint32_t amax_bits = LargestOfBlock<kType>(largest, block_runs() / kRuns) & 0x7FFFFFFF;
     uint32_t scale = scaler_.First(amax_bits);
-    if (searches) scale = Search(scaler_, runs, scale);
+    if (searches) {
+      scale = weights.first != nullptr ? Search<true>(scaler_, runs, scale, weights)
+                                       : Search<false>(scaler_, runs, scale, {});
+    }
     Encoded<kRuns> encoded = {{}, scale};
     if (IsNan(scale)) return encoded;
     const ScaleFactors factors = table()[scale];
@@ -115,28 +124,40 @@ class Fp4Encoder {
     return PickBytes<0, 1, 4, 5>(PickBytes<3, 7, 0, 0>(a, b), PickBytes<3, 7, 0, 0>(c, d));
   }
 
-  // With each error times `unit`.
-  static MXQ_DEVICE float SquaredError(const Floats& values, ScaleFactors factors, float unit) {
+  // With each error times `unit`, and its square times any weight.
+  template <bool kWeighs>
+  static MXQ_DEVICE float SquaredError(const Floats& values, const Floats& weights,
+                                       ScaleFactors factors, float unit) {
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < kLaneValues; ++i) {
       const float magnitude = fabsf(values.at[i]);
       const float element = Round(fminf(magnitude * factors.inverse, E2M1().largest));
       const float error = (magnitude - element * factors.factor) * unit;
-      sum = i == 0 ? error * error : sum + error * error;
+      const float term = kWeighs ? error * error * weights.at[i] : error * error;
+      sum = i == 0 ? term : sum + term;
     }
     return sum;
   }
 
   // Under the NaN scale, every error is NaN, and none wins.
-  template <Dtype kType, int kRuns>
-  static MXQ_SELDOM uint32_t Search(Fp4Scaler scaler, Runs<kType, kRuns> runs, int first) {
+  template <bool kWeighs, Dtype kType, int kRuns>
+  static MXQ_SELDOM uint32_t Search(Fp4Scaler scaler, Runs<kType, kRuns> runs, int first,
+                                    ColumnWeights of_columns) {
     static_assert(kRuns <= 2);
+    Floats weights[kRuns] = {};
+#pragma unroll
+    for (int run = 0; run < kRuns && kWeighs; ++run) {
+      weights[run] = Widen<Dtype::kF32>(Values<Dtype::kF32>::Load<false>(
+          reinterpret_cast<const Stored<Dtype::kF32>*>(of_columns.first) + run * kLaneValues,
+          of_columns.count - run * kLaneValues));
+    }
     const SearchRange range = scaler.range();
     const float unit = table()[first].inverse;
     const auto error_of_block = [&](int scale) {
       const auto of_run = [&](int run) {
-        return SquaredError(Widen<kType>(runs.at[run]), table()[scale], unit);
+        return SquaredError<kWeighs>(Widen<kType>(runs.at[run]), weights[run], table()[scale],
+                                     unit);
       };
       float sum = of_run(0);
       sum += kRuns == 2 ? of_run(kRuns - 1) : ShuffleXor(sum, 1);

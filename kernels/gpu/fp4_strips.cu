@@ -34,7 +34,7 @@ MXQ_DEVICE void Load(const Fp4Strip<kFlat>& strip, const Input& input,
 }
 
 // Flat strips have a kernel with the search and one without, which takes fewer registers. One more
-// serves all that is rare: rows that are ragged or have gaps, and a report.
+// serves all that is rare: rows that are ragged or have gaps, a report, and column weights.
 enum class Variant : uint8_t { kFlat, kFlatSearch, kRare };
 
 template <Dtype kType, ScaleType kScale, Variant kVariant>
@@ -58,7 +58,12 @@ __global__ void MXQ_OCCUPANCY(kThreads, kVariant == Variant::kFlat && kType != D
   for (int step = 0; step < kSteps; ++step) {
     if (!strip.Reaches(step)) break;
     const Slot slot = strip.At(step);
-    const auto [codes, scale] = encoder.Encode(slots[step], searches, meter);
+    ColumnWeights weights = {};
+    if (!kFlat && arguments.column_weights != nullptr) {
+      weights = {strip.FindOfGroup(arguments.column_weights, arguments.matrix.cols, slot),
+                 slot.values};
+    }
+    const auto [codes, scale] = encoder.Encode(slots[step], searches, meter, weights);
     codes.template Store<kFlat>(
         strip.template Find<2>(out.data, (arguments.matrix.cols + 1) >> 1, slot),
         (slot.values + 1) >> 1);
@@ -95,8 +100,8 @@ __global__ void __launch_bounds__(kThreads) GroupsKernel(const MaximaArguments a
 }
 
 template <Dtype kType, ScaleType kScale>
-auto* ChooseQuantizer(bool is_usual, bool searches) {
-  if (!is_usual) return QuantizeKernel<kType, kScale, Variant::kRare>;
+auto* ChooseQuantizer(bool is_flat, bool searches) {
+  if (!is_flat) return QuantizeKernel<kType, kScale, Variant::kRare>;
   return searches ? QuantizeKernel<kType, kScale, Variant::kFlatSearch>
                   : QuantizeKernel<kType, kScale, Variant::kFlat>;
 }
@@ -109,8 +114,9 @@ auto* ChooseKernel(const QuantizeArguments& arguments) {
   if (arguments.maxima != nullptr)
     return is_usual ? MaximaKernel<kType, true> : MaximaKernel<kType, false>;
   const bool searches = arguments.scaler.searches();
-  return arguments.scaler.is_nvfp4() ? ChooseQuantizer<kType, ScaleType::kE4M3>(is_usual, searches)
-                                     : ChooseQuantizer<kType, ScaleType::kE8M0>(is_usual, searches);
+  const bool is_flat = is_usual && arguments.column_weights == nullptr;
+  return arguments.scaler.is_nvfp4() ? ChooseQuantizer<kType, ScaleType::kE4M3>(is_flat, searches)
+                                     : ChooseQuantizer<kType, ScaleType::kE8M0>(is_flat, searches);
 }
 
 }  // namespace

@@ -81,7 +81,8 @@ struct QuantizeArguments {
   ScalePlaces places;
   Fp4Scaler scaler;
   FloatScaler float_scaler;
-  const float* tensor_scales;  // Null unless the format has them.
+  const float* tensor_scales;   // Null unless the format has them.
+  const float* column_weights;  // May be null.
   uint32_t* maxima;  // If set, the kernel only raises these fp32 bits, one for each group.
 };
 

@@ -64,6 +64,11 @@ class Strip {
     return corner + (uint64_t{slot.row} * static_cast<uint32_t>(stride) + slot.col / kPacked);
   }
 
+  // In a matrix with a row for each group. The strip must not be flat.
+  MXQ_DEVICE const float* FindOfGroup(const float* matrix, int64_t cols, const Slot& slot) const {
+    return matrix + (group_index() * cols + first_col_ + slot.col);
+  }
+
   MXQ_DEVICE int64_t ScaleOffset(const Slot& slot) const {
     if constexpr (kFlat) {
       return first_row_ * places_.grid().blocks() + places_.BlockOf(first_col_) +

@@ -22,16 +22,17 @@ void AddFeatures(const char* option, std::vector<std::string>& features) {
 const char* Version() { return MXQ_VERSION; }
 
 ServerInfo DescribeBuild(std::vector<DeviceInfo> devices) {
-  ServerInfo info = {.version = Version(),
-                     .devices = std::move(devices),
-                     .limits = {.max_rank = kMaxRank,
-                                .max_values = kMaxValues,
-                                .max_groups = kMaxGroups,
-                                .max_tiled_rows = kMaxTiledRows,
-                                .max_tiled_cols = kMaxTiledCols},
-                     .features = {"operation:quantize", "operation:dequantize", "operation:matmul",
-                                  "encoding:transpose_colwise", "encoding:device_groups",
-                                  "fusion:row_weights", "matmul:mixed", "matmul:a_unquantized"}};
+  ServerInfo info = {
+      .version = Version(),
+      .devices = std::move(devices),
+      .limits = {.max_rank = kMaxRank,
+                 .max_values = kMaxValues,
+                 .max_groups = kMaxGroups,
+                 .max_tiled_rows = kMaxTiledRows,
+                 .max_tiled_cols = kMaxTiledCols},
+      .features = {"operation:quantize", "operation:dequantize", "operation:matmul",
+                   "encoding:transpose_colwise", "encoding:device_groups", "fusion:row_weights",
+                   "matmul:mixed", "matmul:a_unquantized", "search:column_weights"}};
   AddFeatures<Format>("format", info.features);
   AddFeatures<Dtype>("dtype", info.features);
   AddFeatures<Element>("element", info.features);

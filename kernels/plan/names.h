@@ -19,5 +19,5 @@ MXQ_ENUM_NAMES(mxq::ScaleBlock, "block", "1x32", "32x32");
 MXQ_ENUM_NAMES(mxq::IndexType, "index type", "i32", "i64");
 MXQ_ENUM_NAMES(mxq::Part, "part", "values", "activation_input", "rowwise_data", "rowwise_scales",
                "colwise_data", "colwise_scales", "dbias", "row_weights", "row_weights_gradient",
-               "groups", "tensor_scales", "maxima");
+               "groups", "tensor_scales", "maxima", "column_weights");
 MXQ_ENUM_NAMES(mxq::TensorScales, "source of tensor scales", "found", "given", "maxima");

@@ -19,12 +19,13 @@ absl::Status Operand::CheckBuffer(const void* buffer) const {
 }
 
 Operand OperandOf(const Plan& plan, Part part) {
-  // Only the last three can come after one that the plan lacks.
+  // Only the last four can come after one that the plan lacks.
   const size_t of_scales = plan.operation() == Operation::kQuantize ? 3 : 2;
   size_t slot = part == plan.inputs().front() ? 0 : 1;
   if (part == Part::kRowWeights) slot = 2;
   if (part == Part::kTensorScales) slot = of_scales;
   if (part == Part::kGroups) slot = of_scales + 1;
+  if (part == Part::kColumnWeights) slot = of_scales + 2;
   return {NameOf(part), &plan, part, slot};
 }
 

@@ -47,6 +47,7 @@ std::string FindUnoffered(const QuantizeSpec& spec) {
   const BlockFormat& format = BlockFormatOf(encoding.format);
   if (spec.tensor_scales != TensorScales::kFound && !format.has_tensor_scales())
     return "tensor scales";
+  if (spec.column_weights && !format.is_fp4()) return "column weights";
   if (encoding.format == Format::kMxfp8) return "";
   if (encoding.element != Element::kE4M3)
     return absl::StrCat("the element type ", NameOf(encoding.element));
@@ -59,6 +60,18 @@ std::string FindUnoffered(const QuantizeSpec& spec) {
   if (spec.fusion.activation != Activation::kNone)
     return absl::StrCat("the activation ", NameOf(spec.fusion.activation));
   return spec.fusion.dbias ? "dbias" : "";
+}
+
+absl::Status CheckColumnWeights(const QuantizeSpec& spec) {
+  if (spec.rule != ScaleRule::kSearch) {
+    return InvalidArgument("column weights need the scale rule search, not %s", NameOf(spec.rule));
+  }
+  if (spec.encoding.scale_layout == ScaleLayout::kCompact && spec.fusion == Fusion{} &&
+      spec.encoding.device_groups.count == 0) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(
+      "column weights are not offered with padded scales, fusions or device groups");
 }
 
 }  // namespace
@@ -77,7 +90,10 @@ absl::Status CheckTensorScale(float scale) {
 absl::Status ResolveOptions(QuantizeSpec& spec) {
   const Encoding& encoding = spec.encoding;
   MXQ_RETURN_IF_ERROR(CheckKnown(encoding.format));
-  if (spec.rule == ScaleRule::kOfFormat) spec.rule = BlockFormatOf(encoding.format).usual_rule;
+  if (spec.rule == ScaleRule::kOfFormat) {
+    spec.rule =
+        spec.column_weights ? ScaleRule::kSearch : BlockFormatOf(encoding.format).usual_rule;
+  }
   MXQ_RETURN_IF_ERROR(CheckAllKnown(encoding.element, encoding.direction, encoding.scale_layout,
                                     spec.dtype, spec.rule, spec.fusion.activation, spec.block,
                                     encoding.device_groups.type, spec.tensor_scales));
@@ -85,6 +101,7 @@ absl::Status ResolveOptions(QuantizeSpec& spec) {
     return InvalidArgument("%s is not offered with %s", NameOf(encoding.format), option);
   }
   MXQ_RETURN_IF_ERROR(CheckRule(spec));
+  if (spec.column_weights) MXQ_RETURN_IF_ERROR(CheckColumnWeights(spec));
   if (spec.fusion.backward && spec.fusion.activation == Activation::kNone) {
     return InvalidArgument("a backward fusion needs an activation");
   }

@@ -24,13 +24,15 @@ enum class Part : uint8_t {
   kGroups,              // See DeviceGroups.
   kTensorScales,        // f32, one for each group.
   kMaxima,              // Likewise: the largest finite magnitude.
+  kColumnWeights,       // f32 [groups, columns]: how much an error counts in a search.
 };
 
 inline constexpr std::array kAllParts = {
     Part::kValues,        Part::kActivationInput, Part::kRowwiseData,
     Part::kRowwiseScales, Part::kColwiseData,     Part::kColwiseScales,
     Part::kDbias,         Part::kRowWeights,      Part::kRowWeightsGradient,
-    Part::kGroups,        Part::kTensorScales,    Part::kMaxima};
+    Part::kGroups,        Part::kTensorScales,    Part::kMaxima,
+    Part::kColumnWeights};
 
 constexpr bool IsData(Part part) {
   return part == Part::kRowwiseData || part == Part::kColwiseData;
@@ -43,7 +45,7 @@ constexpr bool IsScales(Part part) {
 // Whether a group has as much of it whatever its rows.
 constexpr bool IsOfGroups(Part part) {
   return part == Part::kDbias || part == Part::kGroups || part == Part::kTensorScales ||
-         part == Part::kMaxima;
+         part == Part::kMaxima || part == Part::kColumnWeights;
 }
 
 // Whether it has a value for each column of each row, and so may have a row stride.

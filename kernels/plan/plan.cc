@@ -24,6 +24,8 @@ bool HasFreeBlocks(const QuantizeSpec& spec) {
          spec.block == ScaleBlock::k1x32 && spec.encoding.device_groups.count == 0;
 }
 
+bool IsOfColumns(Part part) { return part == Part::kDbias || part == Part::kColumnWeights; }
+
 int64_t FoldedRows(const std::vector<int64_t>& shape) {
   return std::reduce(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies<>());
 }
@@ -74,14 +76,17 @@ absl::Status OddColumns(const Fusion& fusion, int64_t cols) {
 
 absl::Status CheckSides(const QuantizeSpec& spec, int64_t rows, int64_t cols) {
   const Format format = spec.encoding.format;
-  const bool is_free = HasFreeBlocks(spec);
+  const bool is_free = HasFreeBlocks(spec) && !spec.column_weights;
   if (is_free && format == Format::kMxfp8) return absl::OkStatus();
   const int64_t most_cols = is_free ? kMaxFp4Cols : kMaxTiledCols;
   if (rows <= kMaxTiledRows && cols <= most_cols) return absl::OkStatus();
   const bool is_formats_own = is_free || BlockFormatOf(format).has_float_scales();
   return InvalidArgument(
       "%d rows by %d columns is too large for %s; the limits are %d rows and %d columns", rows,
-      cols, is_formats_own ? NameOf(format) : "colwise blocks, padded scales or fusions",
+      cols,
+      is_formats_own
+          ? NameOf(format)
+          : (spec.column_weights ? "column weights" : "colwise blocks, padded scales or fusions"),
       kMaxTiledRows, most_cols);
 }
 
@@ -162,6 +167,7 @@ void Plan::ListParts() {
         operation_ == Operation::kQuantize && spec_.tensor_scales == TensorScales::kFound;
     (finds ? outputs_ : inputs_).push_back(Part::kTensorScales);
   }
+  if (spec_.column_weights) inputs_.push_back(Part::kColumnWeights);
   if (has_device_groups()) inputs_.push_back(Part::kGroups);
 }
 
@@ -202,7 +208,7 @@ int Plan::value_bits(Part part) const {
 
 std::vector<int64_t> Plan::shape(Part part) const {
   std::vector<int64_t> shape = encoding().shape;
-  if (part == Part::kDbias) return {group_count(), cols()};
+  if (IsOfColumns(part)) return {group_count(), cols()};
   if (IsOfGroups(part)) return {group_count()};
   if (part == Part::kColwiseData && encoding().transpose_colwise) return {cols(), rows()};
   if (!IsScales(part)) {
@@ -230,7 +236,7 @@ int64_t Plan::cols(Part part) const {
 }
 
 int64_t Plan::GroupValues(Part part, int64_t rows) const {
-  if (IsOfGroups(part)) return part == Part::kDbias ? cols() : 1;
+  if (IsOfGroups(part)) return IsOfColumns(part) ? cols() : 1;
   if (IsMatrix(part)) return rows * (part == Part::kColwiseData ? cols() : cols(part));
   if (!IsScales(part) || format().block.cols == kWholeRow) return rows;
   const auto grid = part == Part::kRowwiseScales ? ScaleGrid::Rowwise : ScaleGrid::Colwise;
@@ -286,12 +292,14 @@ Plan Plan::ForPiece(std::vector<int64_t> group_rows, int64_t cols) const {
            .fusion = spec_.fusion,
            .report_errors = spec_.report_errors,
            .block = spec_.block,
-           .tensor_scales = spec_.tensor_scales}};
+           .tensor_scales = spec_.tensor_scales,
+           .column_weights = spec_.column_weights}};
 }
 
 Plan Plan::With(TensorScales source) const {
   QuantizeSpec spec = spec_;
   spec.tensor_scales = source;
+  spec.column_weights &= source != TensorScales::kMaxima;
   return {operation_, std::move(spec)};
 }
 

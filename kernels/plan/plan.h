@@ -18,7 +18,8 @@ inline constexpr int kMaxRank = 32;
 inline constexpr int64_t kMaxValues = int64_t{1} << 48;
 inline constexpr int64_t kMaxGroups = 65536;
 inline constexpr int64_t kMaxRowStride = INT32_MAX;
-// These two bind matmuls, and plans that are not plain. FP4 with free blocks has the third instead.
+// These two bind matmuls, and plans that are not plain. FP4 with free blocks and no column
+// weights has the third instead.
 inline constexpr int64_t kMaxTiledRows = int64_t{1} << 30;
 inline constexpr int64_t kMaxTiledCols = int64_t{1} << 20;
 inline constexpr int64_t kMaxFp4Cols = int64_t{1} << 35;
@@ -60,7 +61,7 @@ class Plan {
   int64_t cols() const { return encoding().shape.back(); }
 
   // Quantize reads values, then any activation input and row weights. Dequantize reads data, then
-  // scales. Any tensor scales follow, and device groups come last.
+  // scales. Any tensor scales follow, and last, column weights or device groups.
   std::span<const Part> inputs() const { return inputs_; }
   std::span<const Part> outputs() const { return outputs_; }
 

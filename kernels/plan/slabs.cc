@@ -48,7 +48,8 @@ SlabCutter::SlabCutter(const Plan& plan, int64_t target_bytes, Cuts cuts)
       target_bytes_(target_bytes),
       total_bytes_(plan.total_bytes()),
       row_step_(RowStep(plan, cuts)),
-      cuts_blocks_(plan.has_free_blocks() && row_step_ != kNeverCut),
+      cuts_blocks_(plan.has_free_blocks() && row_step_ != kNeverCut &&
+                   !plan.Reads(Part::kColumnWeights)),
       max_slab_bytes_(total_bytes_) {
   if (!plan.can_be_cut()) return;
   const int64_t block = plan.format().block.cols;

@@ -63,6 +63,7 @@ struct QuantizeSpec {
   bool report_errors = false;
   ScaleBlock block = ScaleBlock::k1x32;  // Only MXFP8 has a choice.
   TensorScales tensor_scales = TensorScales::kFound;
+  bool column_weights = false;  // The search of an FP4 format goes by the input of that name.
 
   bool operator==(const QuantizeSpec&) const = default;
 };

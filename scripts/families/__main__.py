@@ -27,6 +27,14 @@ def build(arguments: argparse.Namespace, case: str) -> Result:
     return {}
 
 
+def calibrate(arguments: argparse.Namespace, case: str) -> Result:
+    import mxq  # The engines' environment lacks it.
+
+    build(arguments, case)
+    out = arguments.work / case / "statistics.safetensors"
+    return mxq.calibrate(out.with_name("model"), out, tokens=128, context=8, force=True)
+
+
 def model_of(arguments: argparse.Namespace, case: str) -> Path:
     """Only transformers builds models, so that all engines get those of one version of it."""
     if arguments.engine == "transformers":
@@ -53,7 +61,12 @@ def sweep_case(arguments: argparse.Namespace, running: engine.Engine, case: str)
     for flags in arguments.flags or [""]:
         with tempfile.TemporaryDirectory() as out:
             try:
-                report = convert(arguments.mxq, model, Path(out), *flags.split())
+                report = convert(
+                    arguments.mxq,
+                    model,
+                    Path(out),
+                    *(each.format(case=model.parent) for each in flags.split()),
+                )
                 is_served = arguments.engine in report["engines"]
                 seen = original.check(Path(out)) if is_served else {}
                 results.append({"verdict": "right" if is_served else "not served"} | seen)
@@ -90,7 +103,8 @@ def run_sweep(arguments: argparse.Namespace) -> None:
 
 
 def run_builds(arguments: argparse.Namespace) -> None:
-    for case, result in isolation.run_each(partial(build, arguments), arguments.cases, jobs=1):
+    work = partial(calibrate if arguments.calibrate else build, arguments)
+    for case, result in isolation.run_each(work, arguments.cases, jobs=1):
         print(case, result.get("problem", "built"))
 
 
@@ -110,7 +124,7 @@ def main() -> None:
     commands = parser.add_subparsers(required=True)
     survey = commands.add_parser("survey", help="learn what an engine loads; transformers first")
     sweep = commands.add_parser("sweep", help="convert as a user would, and load the results")
-    sweep.add_argument("--flags", action="append", help="for mxq convert; may be repeated")
+    sweep.add_argument("--flags", action="append", help="for convert, where {case} is its folder")
     for command, run in (survey, run_survey), (sweep, run_sweep):
         command.add_argument("engine", choices=engine.NAMES)
         command.add_argument("cases", nargs="*", help="model types (default: all)")
@@ -125,6 +139,7 @@ def main() -> None:
     joining.set_defaults(run=write_table)
     building = commands.add_parser("build", help="only make the tiny models, with transformers")
     building.add_argument("cases", nargs="+")
+    building.add_argument("--calibrate", action="store_true", help="and their statistics")
     building.set_defaults(run=run_builds, like=None)
     arguments = parser.parse_args()
     arguments.run(arguments)

@@ -12,6 +12,7 @@ _E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4,
 
 # Rounding gives 0.027 in FP8, 0.081 in NVFP4 and 0.113 in MXFP4.
 _MOST_ERRORS = {"nvfp4": 0.1, "mxfp4": 0.14}
+_GROWTH_BY_CALIBRATION = 1.4  # It gives more error to the channels that count for little.
 _MOST_ERROR_OF_FP8 = 0.04
 
 
@@ -73,6 +74,7 @@ def check(got: Weights, want: Weights, converted: Path) -> int:
     """Raises if a parameter is lost or wrong. Gives the number that are rounded."""
     report = json.loads((converted / "mxq-report.json").read_text())
     most = _MOST_ERRORS.get(report["format"], _MOST_ERROR_OF_FP8)
+    most *= _GROWTH_BY_CALIBRATION if "calibration" in report else 1
     errors = {name: distance(got[name], want[name]) if name in got else 1.0 for name in want}
     if wrong := [name for name, error in errors.items() if not error <= most]:
         raise ValueError(f"{len(wrong)} parameters load wrongly, such as {wrong[0]}")

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include <cmath>
 #include "absl/strings/str_join.h"
 #include "mxq/base/status.h"
 #include "mxq/engine/devices/cpu_device.h"
@@ -30,6 +31,7 @@ struct Mode {
   Format format = Format::kMxfp8;
   ScaleRule rule = ScaleRule::kOfFormat;
   TensorScales tensor_scales = TensorScales::kFound;
+  bool column_weights = false;
 };
 
 using enum Direction;
@@ -59,6 +61,12 @@ constexpr Mode In(Format format, Mode mode, TensorScales tensor_scales = TensorS
   mode.format = format;
   mode.tensor_scales = tensor_scales;
   mode.rule = rule;
+  return mode;
+}
+
+constexpr Mode Weighted(Format format, const char* name, TensorScales tensor_scales) {
+  Mode mode = In(format, {name, kRowwise, kCompact}, tensor_scales, ScaleRule::kSearch);
+  mode.column_weights = true;
   return mode;
 }
 
@@ -113,6 +121,8 @@ constexpr Mode kModes[] = {
     In(kNvfp4, {"nvfp4-given-swizzled", kRowwise, kSwizzled}, kGiven),
     In(kNvfp4, {"nvfp4-found", kRowwise, kCompact}),
     In(kNvfp4, {"nvfp4-given-search", kRowwise, kCompact}, kGiven, ScaleRule::kSearch),
+    Weighted(kNvfp4, "nvfp4-given-weighted", kGiven),
+    Weighted(kMxfp4, "mxfp4-weighted", kFound),
     In(kFp8Channel, {"fp8-channel", kRowwise, kCompact}),
     In(kFp8Block, {"fp8-block", kRowwise, kCompact}),
     In(kMxfp4, Decoding("dequantize-mxfp4")),
@@ -171,7 +181,8 @@ absl::StatusOr<Plan> PlanFor(const std::string& mode, int64_t rows, int64_t cols
     return Plan::Create(DequantizeSpec{encoding, dtype});
   }
   return Plan::Create(QuantizeSpec{encoding, dtype, found->rule, found->fusion,
-                                   found->report_errors, found->block, found->tensor_scales});
+                                   found->report_errors, found->block, found->tensor_scales,
+                                   found->column_weights});
 }
 
 absl::StatusOr<test::Parts> GaussianInputs(const Plan& plan) {
@@ -183,6 +194,11 @@ absl::StatusOr<test::Parts> GaussianInputs(const Plan& plan) {
                                        Route(plan.rows(), plan.group_count(), Routing::kRagged));
     } else if (part == Part::kTensorScales) {
       inputs[part] = reference::EncodeValues(Dtype::kF32, {reference::TensorScaleOf(5.5)});
+    } else if (part == Part::kColumnWeights) {
+      std::vector weights =
+          reference::DecodeValues(Dtype::kF32, test::Gaussian(Dtype::kF32, plan.cols(), seed++));
+      for (double& weight : weights) weight = std::exp(2 * weight);
+      inputs[part] = reference::EncodeValues(Dtype::kF32, weights);
     } else {
       const Dtype dtype = part == Part::kRowWeights ? Dtype::kF32 : quantize.spec().dtype;
       inputs[part] = test::Gaussian(dtype, quantize.bytes(part) / SizeOf(dtype), seed++);

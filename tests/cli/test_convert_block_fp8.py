@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import models, reference
+from support import formats, models, reference
 from support.tensors import BF16, E4M3, E8M0, assert_identical, gaussian
 
 FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
@@ -108,6 +108,21 @@ def test_fused_experts_lose_nothing_either(embedded, make, out):
         name = f"{experts}.{e}.down_proj.weight"
         values = reference.dequantize(got[name], got[f"{name}_scale"], np.float32)
         np.testing.assert_array_equal(values, want.T)
+
+
+@pytest.mark.parametrize(("form", "factor"), [("fp8-block", 1.3), ("fp8-channel", 1)])
+def test_nor_do_they_under_float_scales(embedded, make, out, form, factor):
+    elements = np.stack([ELEMENTS[:128, :384], ELEMENTS[72:, :384]])
+    scales = np.stack([POWERS[:1, :3], POWERS[1:, :3]]) * np.float32(factor)
+    experts = "model.layers.0.mlp.experts"
+    weights = {f"{experts}.down_proj": elements, f"{experts}.down_proj_scale_inv": scales}
+    model = make(weights, quantization_config=FP8, model_type="qwen3_vl_moe", hidden_size=384)
+    embedded.run("convert", model, out, "--format", form)
+    got = formats.decoded_weights(out)
+    for e, want in enumerate(decode(elements, scales)):
+        np.testing.assert_allclose(
+            got[f"{experts}.{e}.down_proj.weight"], want.T, atol=2**-19, rtol=0
+        )
 
 
 def test_no_old_quantization_config_is_left(embedded, make_fp8, out):

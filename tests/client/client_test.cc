@@ -119,7 +119,8 @@ TEST_P(Clients, GiveTheBytesOfOneLaunchInEveryModeFromManyThreads) {
       for (int i = 0; i < 25; ++i) {
         const QuantizeSpec spec = RandomSpec(random, 4, 700, 500);
         ExpectOneLaunch(MakePlan(RandomWholeSpec(random, 4, 700, 500)));
-        if (spec.fusion.row_weights || spec.tensor_scales != TensorScales::kFound) {
+        if (spec.fusion.row_weights || spec.column_weights ||
+            spec.tensor_scales != TensorScales::kFound) {
           ExpectOneLaunch(MakePlan(spec));
           continue;
         }

@@ -36,7 +36,9 @@ def sweep(python_with, work):
         return python_with(engine, "-m", "families", "--work", work, *arguments)
 
     def run(engine, cases, *calls):
-        if engine != "transformers":
+        if any("--calibration" in call for call in calls):
+            families("transformers", "build", "--calibrate", *cases)
+        elif engine != "transformers":
             families("transformers", "build", *cases)
         flags = [f"--flags={call}" for call in calls]
         printed = families(engine, "sweep", engine, *cases, "--mxq", program("mxq"), *flags)

@@ -5,9 +5,14 @@ from pathlib import Path
 
 import pytest
 
+import mxq
 from support.loading import download
+from support.programs import REPOSITORY
 
 pytestmark = pytest.mark.full
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PASSAGE = REPOSITORY / "tests/interop/passage.txt"
 
 IN_BOTH = [
     "llama", "mistral", "qwen2", "qwen3", "phi3", "gemma2",
@@ -53,16 +58,64 @@ def test_formats(sweep, engine):
             assert result["verdict"] == want, (case, name, result)
 
 
-def test_the_logits_of_a_real_model_in_vllm(embedded, python_with, tmp_path):
-    source = download("HuggingFaceTB/SmolLM2-135M-Instruct")
-    embedded.run("convert", source, tmp_path / "converted")
-    embedded.run("dequantize", tmp_path / "converted", tmp_path / "rounded")
-    here = Path(__file__).parent
-    folders = [source, tmp_path / "rounded", tmp_path / "converted"]
-    printed = python_with(
-        "vllm", here / "vllm_logits.py", here.parent / "interop/passage.txt", *folders
-    )
-    found = json.loads(printed.splitlines()[-1])
-    print(f"\n{found}")
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_calibrated_and_mixed_models(sweep, engine):
+    cases = [
+        "llama",
+        "phi3",
+        "gemma3",
+        "qwen3_moe",
+        "mixtral",
+        "glm4_moe",
+        "deepseek_v3",
+        "qwen3_next",
+        "qwen2_5_vl",
+    ]
+    flags = f"--for {engine} --calibration {{case}}/statistics.safetensors --format nvfp4"
+    calls = [
+        "",
+        "--dialect modelopt",
+        "--bits 6",
+        "--bits 6 --weights-only",
+        r"--layer-format \.1\.=fp8-block",
+    ]
+    found = sweep(engine, cases, *(f"{flags} {each}" for each in calls))
+    for case in cases:
+        for call, result in zip(calls, found[case], strict=True):
+            allowed = (
+                ["right", "refused"] if "modelopt" in call and engine == "sglang" else ["right"]
+            )
+            assert result["verdict"] in allowed, (case, call, result)
+
+
+@pytest.fixture
+def in_vllm(embedded, python_with, tmp_path):
+    """in_vllm(*flags) converts a real model, and gives its KL divergences there."""
+
+    def run(*flags):
+        embedded.run("convert", download(SMOLLM), tmp_path / "converted", *flags)
+        embedded.run("dequantize", tmp_path / "converted", tmp_path / "rounded")
+        folders = [download(SMOLLM), tmp_path / "rounded", tmp_path / "converted"]
+        printed = python_with("vllm", Path(__file__).with_name("vllm_logits.py"), PASSAGE, *folders)
+        print(f"\n{printed.splitlines()[-1]}")
+        return json.loads(printed.splitlines()[-1])
+
+    return run
+
+
+def test_the_logits_of_a_real_model_in_vllm(in_vllm):
+    found = in_vllm()
     assert found["kl_from_rounded"] < found["kl_from_original"] / 4
     assert 0.001 < found["kl_from_original"] < 0.05
+
+
+def test_vllm_quantizes_nvfp4s_activations_as_evaluate_does(in_vllm, tmp_path):
+    statistics = tmp_path / "statistics.safetensors"
+    mxq.calibrate(download(SMOLLM), statistics, text=REPOSITORY / "docs/format.md", tokens=1024)
+    found = in_vllm("--format=nvfp4", "--calibration", statistics)
+    (ours,) = mxq.evaluate(download(SMOLLM), tmp_path / "converted", text=PASSAGE, tokens=256)[
+        "models"
+    ]
+    print(ours)
+    assert found["kl_from_rounded"] > found["kl_from_original"] / 3
+    assert found["kl_from_original"] == pytest.approx(ours["kl"], rel=0.2)

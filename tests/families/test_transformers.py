@@ -33,6 +33,19 @@ def test_the_other_formats(sweep):
     }
 
 
+def test_calibrated_and_mixed_models(sweep):
+    flags = "--for transformers --calibration {case}/statistics.safetensors"
+    calls = (
+        f"{flags} {each}"
+        for each in ["--format nvfp4", "--format nvfp4 --bits 6", "--format mxfp4 --bits 6"]
+    )
+    found = sweep("transformers", ["llama", "qwen3_moe"], *calls)
+    assert {case: [each["verdict"] for each in found[case]] for case in found} == {
+        "llama": ["right"] * 3,
+        "qwen3_moe": ["refused", "refused", "right"],
+    }
+
+
 @pytest.mark.full
 def test_a_table_from_the_survey_teaches_mxq_a_family(embedded, python_with, work, tmp_path):
     python_with("transformers", "-m", "families", "--work", work, "build", "olmo2")

@@ -1,6 +1,6 @@
 """usage: vllm_logits.py TEXT ORIGINAL ROUNDED CONVERTED
 
-Runs the three models in vLLM, with its emulation of MXFP8 and with PyTorch's attention.
+Runs the three models in vLLM, with its emulation of MXFP8 and NVFP4, and with PyTorch's attention.
 """
 
 import json
@@ -13,8 +13,10 @@ from families import in_vllm  # First, since it sets vLLM up for a CPU.
 import torch
 import transformers
 from vllm.config import set_current_vllm_config
+from vllm.model_executor.kernels import linear
 from vllm.model_executor.layers.attention import Attention
 from vllm.model_executor.layers.linear import LinearBase, UnquantizedLinearMethod
+from vllm.platforms import PlatformEnum
 
 
 def attend(self, query, key, value):
@@ -43,6 +45,7 @@ def divergence(want, got):
     return (want.exp() * (want - got)).sum(-1).mean().item()
 
 
+linear._POSSIBLE_NVFP4_KERNELS[PlatformEnum.CPU] = [linear.EmulationNvFp4LinearKernel]
 Attention.forward = attend
 UnquantizedLinearMethod.process_weights_after_loading = lambda *_: None
 UnquantizedLinearMethod.apply = lambda _, layer, x, bias=None: torch.nn.functional.linear(

@@ -61,6 +61,17 @@ Bytes RandomTensorScales(int64_t count, uint64_t seed) {
   return reference::EncodeValues(Dtype::kF32, scales);
 }
 
+// They are as uneven as a model's channels, and a few are not weights at all.
+Bytes RandomColumnWeights(int64_t count, uint64_t seed) {
+  Random random(seed);
+  std::vector<double> weights(count);
+  for (double& weight : weights) {
+    weight = std::lognormal_distribution(0.0, 3.0)(random);
+    if (random() % 200 == 0) weight = std::array<double, 4>{0, -1, INFINITY, NAN}[random() % 4];
+  }
+  return reference::EncodeValues(Dtype::kF32, weights);
+}
+
 // Takes out of `spec` what its format does not offer.
 void FitToFormat(QuantizeSpec& spec, Random& random) {
   Encoding& encoding = spec.encoding;
@@ -72,7 +83,9 @@ void FitToFormat(QuantizeSpec& spec, Random& random) {
   encoding.element = Element::kE4M3;
   encoding.direction = Direction::kRowwise;
   spec.block = ScaleBlock::k1x32;
-  if (format.is_fp4()) return;
+  spec.column_weights = format.is_fp4() && random() % 3 == 0;
+  if (spec.column_weights) spec.rule = ScaleRule::kSearch;
+  if (format.is_fp4() && !spec.column_weights) return;
   encoding.scale_layout = ScaleLayout::kCompact;
   spec.fusion = {};
 }
@@ -145,6 +158,8 @@ Parts InputsFor(const Plan& plan, uint64_t seed) {
       inputs[part] = RandomGroups(plan, seed++);
     } else if (part == Part::kTensorScales) {
       inputs[part] = RandomTensorScales(plan.group_count(), seed++);
+    } else if (part == Part::kColumnWeights) {
+      inputs[part] = RandomColumnWeights(plan.group_count() * plan.cols(), seed++);
     } else if (plan.operation() == Operation::kDequantize) {
       inputs[part] = RandomBytes(plan.bytes(part), seed++);
     } else {
@@ -190,6 +205,7 @@ QuantizeSpec RandomWholeSpec(Random& random, int max_groups, int64_t max_rows, i
   Encoding& encoding = spec.encoding;
   encoding.transpose_colwise = HasColwise(encoding.direction) && random() % 2 == 0;
   if (!encoding.transpose_colwise || random() % 2 == 0) {
+    spec.column_weights = false;
     encoding.device_groups = {std::ssize(std::exchange(encoding.group_rows, {})), random() % 2 == 0,
                               Any<IndexType>(random)};
   }
@@ -201,7 +217,7 @@ std::string Describe(const Plan& plan) {
   const std::span<const int64_t> groups = spec.encoding.group_rows;
   return absl::StrFormat(
       "%s %s [%s] in %d groups (%s), %s, tensor scales %s, %s, %s, %s, %s, %s blocks, activation "
-      "%s%s%s%s%s%s%s",
+      "%s%s%s%s%s%s%s%s",
       plan.operation() == Operation::kQuantize ? "quantize" : "dequantize", NameOf(spec.dtype),
       absl::StrJoin(spec.encoding.shape, ", "), plan.group_count(),
       absl::StrJoin(groups.first(std::min<size_t>(groups.size(), 12)), ", "),
@@ -209,7 +225,7 @@ std::string Describe(const Plan& plan) {
       NameOf(spec.rule), NameOf(spec.encoding.direction), NameOf(spec.encoding.scale_layout),
       NameOf(spec.block), NameOf(spec.fusion.activation), spec.fusion.backward ? " backward" : "",
       spec.fusion.dbias ? ", dbias" : "", spec.report_errors ? ", report" : "",
-      spec.fusion.row_weights ? ", weights" : "",
+      spec.fusion.row_weights ? ", weights" : "", spec.column_weights ? ", column weights" : "",
       spec.encoding.transpose_colwise ? ", transposed" : "",
       plan.has_device_groups() ? ", device groups" : "");
 }

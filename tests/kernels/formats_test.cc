@@ -97,6 +97,27 @@ TEST_P(Formats, TakeEveryRuleLayoutAndSourceOfTensorScales) {
   }
 }
 
+TEST_P(Formats, SearchByEachGroupsColumnWeights) {
+  for (const Format format : {kMxfp4, kNvfp4}) {
+    for (const Dtype dtype : Every<Dtype>()) {
+      for (const int64_t cols : {1, 17, 192, 1003, 16'400}) {
+        const int64_t rows = cols > 2000 ? 1 : 20;
+        const Plan plan = MakePlan({.encoding = {.shape = {3 * rows, cols},
+                                                 .group_rows = {rows, 0, 2 * rows},
+                                                 .format = format},
+                                    .dtype = dtype,
+                                    .rule = ScaleRule::kSearch,
+                                    .report_errors = cols == 192,
+                                    .column_weights = true});
+        Parts inputs = InputsFor(plan, cols);
+        ExpectConforms(plan, inputs);
+        inputs[Part::kValues] = Gaussian(dtype, 3 * rows * cols, cols);
+        ExpectConforms(plan, inputs);
+      }
+    }
+  }
+}
+
 TEST_P(Formats, TakeBuffersAtAnyAddressAndRowsWithGaps) {
   for (const Format format : kFormats) {
     for (const Skew skew : {Skew{1}, Skew{4}, Skew{.row_gap = 1}, Skew{.row_gap = 24}}) {

@@ -15,7 +15,7 @@ import pytest
 
 import mxq
 from support import models, tensors
-from support.programs import DEVICE, REPOSITORY
+from support.programs import DEVICE, REPOSITORY, Mxq
 from support.server import wait_until
 from support.tensors import gaussian
 from support.wire import Metrics
@@ -41,6 +41,17 @@ def test_every_flag_is_an_option(command):
     names = {name.rstrip("_").replace("_", "-") for name in [*options, *engine.__annotations__]}
     assert "device" in flags
     assert flags - names <= {"help", "json", "no-zstd"}
+
+
+@pytest.mark.parametrize("command", ["calibrate", "evaluate"])
+def test_so_is_every_flag_of_the_commands_in_python(command):
+    promised = (REPOSITORY / "tests" / "fixtures" / "program-names.txt").read_text()
+    flags = set(re.findall(rf"^mxq {command} --(.*)", promised, re.MULTILINE))
+    assert flags == set(re.findall(r"\[--([a-z-]+)", Mxq().run(command, "--help").stdout))
+    options = {
+        name.replace("_", "-") for name in inspect.signature(getattr(mxq, command)).parameters
+    }
+    assert flags - options == {"json"}
 
 
 def test_convert(model, embedded, tmp_path):

@@ -237,3 +237,37 @@ def test_a_slice_of_the_parts_is_a_tensor():
     q = mxq.quantize(sample(4, 64), format="mxfp4")
     top = replace(q, rowwise_data=q.rowwise_data[:2], rowwise_scales=q.rowwise_scales[:2])
     assert_same(mxq.dequantize(top), mxq.dequantize(q)[:2])
+
+
+@on_each_device
+@in_fp4
+@pytest.mark.parametrize("groups", [[3, 0, 2497], [1, 0] * 2500], ids=["large", "many"])
+def test_each_group_is_searched_by_its_column_weights(engine, device, form, groups):
+    x = sample(2500, 2064, device=device)
+    weights = sample(len(groups), 2064, device=device).float().mul(2).exp()
+    q = engine.quantize(x, format=form, groups=groups, column_weights=weights)
+    last = mxq.quantize(
+        x[-groups[2] :].cpu(), format=form, column_weights=weights[-1 if groups[-1] else -2].cpu()
+    )
+    assert_same(q.rowwise_scales[-groups[2] :], last.rowwise_scales)
+    assert_same(q, mxq.quantize(x.cpu(), format=form, groups=groups, column_weights=weights.cpu()))
+    assert not torch.equal(
+        q.rowwise_data, mxq.quantize(x, format=form, groups=groups, rule="search").rowwise_data
+    )
+
+
+def test_column_weights_in_a_trace_and_where_they_are_not_offered(engine):
+    x, weights = sample(4, 64), sample(64).float().exp()
+
+    def quantize(x, weights):
+        return mxq.quantize(x, format="nvfp4", column_weights=weights).rowwise_data
+
+    assert_same(make_fx(quantize)(x, weights.flip(0))(x, weights), quantize(x, weights))
+    for options, cause in [
+        ({"format": "mxfp8"}, "not offered with column weights"),
+        ({"rule": "nearest"}, "need the scale rule search"),
+        ({"scale_layout": "swizzled"}, "not offered with padded scales"),
+        ({"groups": [2, 2]}, r"column_weights .*\[2, 64\]"),
+    ]:
+        with pytest.raises(mxq.InvalidArgumentError, match=cause):
+            engine.quantize(x, **{"format": "nvfp4", "column_weights": weights} | options)

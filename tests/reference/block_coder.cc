@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cfloat>
+#include <utility>
 #include <vector>
 
 namespace mxq::reference {
@@ -24,22 +25,25 @@ float TensorScaleOf(double largest) {
   return scale < kLeastScale ? 1 : scale;
 }
 
-uint32_t BlockCoder::ChooseScale(ScaleRule rule, double amax,
-                                 std::span<const double> values) const {
+uint32_t BlockCoder::ChooseScale(ScaleRule rule, double amax, std::span<const double> values,
+                                 std::span<const double> weights) const {
   const bool is_nan = std::isinf(amax);
   const bool searches = rule == ScaleRule::kSearch;
   if (format_ == Format::kMxfp8) return is_nan ? 255 : reference::ChooseScale(rule, element_, amax);
   if (format_ == Format::kMxfp4) {
     if (is_nan) return 255;
     const int first = ChooseE2M1Scale(searches ? ScaleRule::kRceil : rule, amax);
-    return searches ? Search(first, std::max(first - 2, 0), std::min(first + 1, 253), values)
-                    : first;
+    return searches
+               ? Search(first, std::max(first - 2, 0), std::min(first + 1, 253), values, weights)
+               : first;
   }
   if (format_ == Format::kNvfp4) {
     if (is_nan || !IsValid()) return 0x7F;
     const int first = EncodeElement(
         Element::kE4M3, std::max(static_cast<float>(amax) / 6 / tensor_scale_, 0x1p-6F));
-    return searches ? Search(first, std::max(first - 2, 0x08), std::min(first + 6, 0x7E), values)
+    const auto [below, above] = weights.empty() ? std::pair(2, 6) : std::pair(8, 7);
+    return searches ? Search(first, std::max(first - below, 0x08), std::min(first + above, 0x7E),
+                             values, weights)
                     : first;
   }
   return is_nan ? 0x7FFFFFFF : FloatScaleOf(rule, static_cast<float>(amax));
@@ -94,13 +98,16 @@ double BlockCoder::Scaled(double value, uint32_t scale) const {
                                    : static_cast<float>(value) * Inverse(scale);
 }
 
-uint32_t BlockCoder::Search(int first, int least, int most, std::span<const double> values) const {
+uint32_t BlockCoder::Search(int first, int least, int most, std::span<const double> values,
+                            std::span<const double> weights) const {
   std::vector<double> block(values.begin(), values.end());
   block.resize(format_ == Format::kNvfp4 ? 16 : 32);
+  std::vector<double> counts(weights.begin(), weights.end());
+  counts.resize(block.size(), weights.empty() ? 1 : 0);
   int best = first;
-  float to_beat = SquaredError(first, Inverse(first), block) * (1 - 0x1p-16F);
+  float to_beat = SquaredError(first, Inverse(first), block, counts) * (1 - 0x1p-16F);
   for (int scale = least; scale <= most; ++scale) {
-    const float error = SquaredError(scale, Inverse(first), block);
+    const float error = SquaredError(scale, Inverse(first), block, counts);
     if (!(error < to_beat)) continue;
     best = scale;
     to_beat = error;
@@ -108,17 +115,18 @@ uint32_t BlockCoder::Search(int first, int least, int most, std::span<const doub
   return best;
 }
 
-float BlockCoder::SquaredError(uint32_t scale, float unit, std::span<const double> values) const {
+float BlockCoder::SquaredError(uint32_t scale, float unit, std::span<const double> values,
+                               std::span<const double> weights) const {
   if (const size_t half = values.size() / 2; half >= 8) {
-    return SquaredError(scale, unit, values.first(half)) +
-           SquaredError(scale, unit, values.last(half));
+    return SquaredError(scale, unit, values.first(half), weights.first(half)) +
+           SquaredError(scale, unit, values.last(half), weights.last(half));
   }
   float sum = 0;
-  for (const double value : values) {
+  for (size_t i = 0; const double value : values) {
     const float decoded =
         static_cast<float>(ElementOf(Encode(value, scale))) * static_cast<float>(Factor(scale));
     const float error = (static_cast<float>(value) - decoded) * unit;
-    sum += error * error;
+    sum += error * error * static_cast<float>(weights[i++]);
   }
   return sum;
 }

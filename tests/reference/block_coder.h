@@ -23,8 +23,9 @@ class BlockCoder {
   explicit BlockCoder(const Encoding& encoding, float tensor_scale = 1)
       : format_(encoding.format), element_(encoding.element), tensor_scale_(tensor_scale) {}
 
-  // `amax` is Inf if a value is not finite.
-  uint32_t ChooseScale(ScaleRule rule, double amax, std::span<const double> values) const;
+  // `amax` is Inf if a value is not finite. `weights` is empty, or has one for each value.
+  uint32_t ChooseScale(ScaleRule rule, double amax, std::span<const double> values,
+                       std::span<const double> weights) const;
 
   bool IsNan(uint32_t scale) const { return std::isnan(Factor(scale)); }
   uint8_t Encode(double value, uint32_t scale) const;
@@ -37,8 +38,10 @@ class BlockCoder {
   double Factor(uint32_t scale) const;
   float Inverse(uint32_t scale) const;
   double Scaled(double value, uint32_t scale) const;
-  uint32_t Search(int first, int least, int most, std::span<const double> values) const;
-  float SquaredError(uint32_t scale, float unit, std::span<const double> values) const;
+  uint32_t Search(int first, int least, int most, std::span<const double> values,
+                  std::span<const double> weights) const;
+  float SquaredError(uint32_t scale, float unit, std::span<const double> values,
+                     std::span<const double> weights) const;
 
   Format format_;
   Element element_;

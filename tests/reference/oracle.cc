@@ -174,12 +174,15 @@ std::vector<BlockCoder> CodersOf(const Encoding& encoding, const Bytes& tensor_s
 }
 
 uint32_t QuantizeBlock(const QuantizeSpec& spec, const BlockCoder& coder,
-                       const std::vector<double>& values, double amax, const Block& block,
-                       Bytes& codes, DirectionStatistics& statistics) {
+                       const std::vector<double>& values, std::span<const double> weights,
+                       double amax, const Block& block, Bytes& codes,
+                       DirectionStatistics& statistics) {
   if (block.count == 0 && spec.encoding.format != Format::kFp8Channel) return 0;
   std::vector<double> own(block.count);
   for (int64_t i = 0; i < block.count; ++i) own[i] = values[block[i]];
-  const uint32_t scale = coder.ChooseScale(spec.rule, amax, own);
+  if (const int64_t cols = spec.encoding.shape.back(); !weights.empty())
+    weights = weights.subspan(block.group * cols + block.first % cols, block.count);
+  const uint32_t scale = coder.ChooseScale(spec.rule, amax, own, weights);
   statistics.nonfinite_blocks += coder.IsNan(scale) ? 1 : 0;
   for (int64_t i = 0; i < block.count; ++i) {
     codes[block[i]] = coder.Encode(own[i], scale);
@@ -273,6 +276,7 @@ Quantized Quantize(const QuantizeSpec& spec, const Parts& inputs) {
   }
   const std::vector<BlockCoder> coders =
       CodersOf(encoding, (finds ? result.parts : inputs)[Part::kTensorScales]);
+  const std::vector<double> weights = DecodeValues(Dtype::kF32, inputs[Part::kColumnWeights]);
   const std::vector<double> sizes =
       spec.block == ScaleBlock::k32x32 ? SpreadOverSquares(encoding, values) : values;
   for (const Direction direction : DirectionsOf(encoding.direction)) {
@@ -280,7 +284,7 @@ Quantized Quantize(const QuantizeSpec& spec, const Parts& inputs) {
     DirectionStatistics& statistics =
         direction == Direction::kRowwise ? result.statistics.rowwise : result.statistics.colwise;
     for (const Block& block : BlocksOf(encoding, direction)) {
-      const uint32_t scale = QuantizeBlock(spec, coders[block.group], values,
+      const uint32_t scale = QuantizeBlock(spec, coders[block.group], values, weights,
                                            LargestIn(sizes, block), block, codes, statistics);
       for (int i = 0; i < ScaleBytesOf(encoding.format); ++i)
         result.parts[ScalesOf(direction)].push_back(scale >> 8 * i);

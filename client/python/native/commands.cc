@@ -4,7 +4,6 @@
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-#include <sys/resource.h>
 
 #include <string>
 #include <vector>
@@ -16,6 +15,7 @@
 #include "mxq/client/cli/hub.h"
 #include "mxq/client/python/native/call.h"
 #include "mxq/client/python/native/errors.h"
+#include "mxq/client/python/native/more_open_files.h"
 
 namespace mxq::python {
 namespace {
@@ -43,27 +43,6 @@ class PythonConsole final : public cli::Console {
  private:
   Call& call_;
   std::string json_;
-};
-
-// A command keeps all of a model's shards open. The limit is put back when the last one ends.
-// This needs the GIL.
-class MoreOpenFiles {
- public:
-  MoreOpenFiles() {
-    if (count_++ > 0) return;
-    getrlimit(RLIMIT_NOFILE, &usual_);
-    const rlimit most = {.rlim_cur = usual_.rlim_max, .rlim_max = usual_.rlim_max};
-    setrlimit(RLIMIT_NOFILE, &most);
-  }
-  MoreOpenFiles(const MoreOpenFiles&) = delete;
-  MoreOpenFiles& operator=(const MoreOpenFiles&) = delete;
-  ~MoreOpenFiles() {
-    if (--count_ == 0) setrlimit(RLIMIT_NOFILE, &usual_);
-  }
-
- private:
-  static inline int count_ = 0;
-  static inline rlimit usual_ = {};
 };
 
 // As paths, the arguments are encoded as a shell's would be. Gives the JSON of the result.

@@ -15,5 +15,6 @@ NB_MODULE(_native, module) {
   mxq::python::BindRemote(module);
   mxq::python::BindCheckpoints(module);
   mxq::python::BindCommands(module);
+  mxq::python::BindModels(module);
   mxq::python::UseFsspec();
 }

@@ -15,6 +15,7 @@ void BindDlpack(nb::module_& module);
 void BindRemote(nb::module_& module);
 void BindCheckpoints(nb::module_& module);
 void BindCommands(nb::module_& module);
+void BindModels(nb::module_& module);
 
 // From now on, paths may be URLs.
 void UseFsspec();

@@ -48,13 +48,14 @@ Encoding NewEncoding(Sizes shape, Sizes group_rows, nb::handle format, nb::handl
 // The encoding has the shape of the values.
 OwnedPlan PlanQuantize(Encoding encoding, nb::handle dtype, nb::handle rule, nb::handle activation,
                        bool backward, bool dbias, bool row_weights, bool report_errors,
-                       nb::handle block, bool given_scales) {
+                       nb::handle block, bool given_scales, bool column_weights) {
   const Fusion fusion = {Choose<Activation>(activation), backward, dbias, row_weights};
   encoding.shape = OrRaise(ShapeAfter(fusion, encoding.shape));
-  return {OrRaise(Plan::Create(QuantizeSpec{
-      std::move(encoding), Choose<Dtype>(dtype),
-      rule.is_none() ? ScaleRule::kOfFormat : Choose<ScaleRule>(rule), fusion, report_errors,
-      Choose<ScaleBlock>(block), given_scales ? TensorScales::kGiven : TensorScales::kFound}))};
+  return {OrRaise(Plan::Create(
+      QuantizeSpec{std::move(encoding), Choose<Dtype>(dtype),
+                   rule.is_none() ? ScaleRule::kOfFormat : Choose<ScaleRule>(rule), fusion,
+                   report_errors, Choose<ScaleBlock>(block),
+                   given_scales ? TensorScales::kGiven : TensorScales::kFound, column_weights}))};
 }
 
 OwnedPlan PlanDequantize(const Encoding& encoding, nb::handle dtype) {
@@ -132,7 +133,7 @@ void BindPlans(nb::module_& module) {
   nb::class_<OwnedPlan>(module, "Plan")
       .def_static("quantize", PlanQuantize, "encoding"_a, "dtype"_a.none(), "rule"_a.none(),
                   "activation"_a.none(), "backward"_a, "dbias"_a, "row_weights"_a,
-                  "report_errors"_a, "block"_a.none(), "given_scales"_a)
+                  "report_errors"_a, "block"_a.none(), "given_scales"_a, "column_weights"_a)
       .def_static("dequantize", PlanDequantize, "encoding"_a, "dtype"_a.none())
       .def_static("matmul", PlanMatmul, "a"_a, "b"_a, "dtype"_a.none(), "a_unquantized"_a)
       .def("inputs", [](const OwnedPlan& plan) { return Describe(plan.any().inputs()); })

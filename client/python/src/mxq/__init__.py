@@ -2,13 +2,15 @@
 
 `quantize`, `dequantize` and `matmul` work where their tensors are, and `grouped_linear` and
 `grouped_mlp` train with them. `convert`, `compress`, `decompress` and `inspect` work on files, and
-`save`, `load`, `Checkpoints` and `dcp` on a training state. `Client` and `AsyncClient` do the work
-on tensors through mxq-server, which `local_server` starts.
+`save`, `load`, `Checkpoints` and `dcp` on a training state. `calibrate` and `evaluate` run a model,
+to make its conversion better and to judge it. `Client` and `AsyncClient` do the work on tensors
+through mxq-server, which `local_server` starts.
 """
 
 import importlib as _importlib
 
 from mxq import _frameworks, _native
+from mxq._accuracy import calibrate, evaluate
 from mxq._async_client import AsyncClient
 from mxq._checkpoint.loading import load
 from mxq._checkpoint.saving import SaveReport, save
@@ -64,10 +66,12 @@ __all__ = [
     "UnauthenticatedError",
     "UnavailableError",
     "UnsupportedTensorError",
+    "calibrate",
     "compress",
     "convert",
     "decompress",
     "dequantize",
+    "evaluate",
     "grouped_linear",
     "grouped_mlp",
     "inspect",

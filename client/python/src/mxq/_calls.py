@@ -26,6 +26,7 @@ class Planner(NamedTuple):
         act_input: Any,
         row_weights: Any,
         scales: Any,
+        column_weights: Any,
         groups: Grouping,
         recipe: Recipe,
     ) -> tuple[Plan, list[Any]]:
@@ -33,9 +34,8 @@ class Planner(NamedTuple):
         inputs = [self.adopt(x, "x")]
         numbers: list[Any] = []
         dtype, key = self.dtype_of(inputs[0], "x"), self.key_of(groups, x, inputs[0].shape, numbers)
-        plan = _plans.quantize(
-            inputs[0].shape, dtype, key, recipe, row_weights is not None, scales is not None
-        )
+        has = row_weights is not None, scales is not None, column_weights is not None
+        plan = _plans.quantize(inputs[0].shape, dtype, key, recipe, *has)
         if (recipe.dact is None) != (act_input is None):
             raise InvalidArgumentError("dact and act_input must be given together")
         if act_input is not None:
@@ -44,6 +44,8 @@ class Planner(NamedTuple):
             inputs.append(self.adopt(_as_f32(row_weights, len(inputs[0].shape)), "row_weights"))
         if scales is not None:
             inputs.append(self.adopt(scales, "tensor_scales"))
+        if column_weights is not None:
+            inputs.append(self.adopt(column_weights, "column_weights"))
         return plan, self._checked(plan, inputs, 1) + numbers
 
     def dequantize(self, side: Side, dtype: object) -> tuple[Plan, list[Any]]:

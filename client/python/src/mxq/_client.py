@@ -111,6 +111,7 @@ class Client:
         element: object = None,
         rule: str | None = None,
         tensor_scales: Any = None,
+        column_weights: T | None = None,
         direction: str = "rowwise",
         scale_layout: str = "compact",
         groups: Groups = None,
@@ -151,7 +152,7 @@ class Client:
             tensor_scales = _resident.download(tensor_scales, None, None, watch)
         given = tensor_scales_of(tensor_scales, x, grouping)
         plan, inputs = _operands.planner.quantize(
-            x, act_input, row_weights, given, grouping, recipe
+            x, act_input, row_weights, given, column_weights, grouping, recipe
         )
         if given is not None and isinstance(x, ResidentTensor):
             parts, found = _operands.run_under_own_scales(plan, inputs, ttl_seconds, watch)
@@ -227,6 +228,7 @@ class Client:
         element: object = None,
         rule: str | None = None,
         tensor_scales: Any = None,
+        column_weights: T | None = None,
         direction: str = "rowwise",
         scale_layout: str = "compact",
         groups: Groups = None,
@@ -260,9 +262,8 @@ class Client:
         grouping = grouping_of(groups, offsets, x)
         key = _operands.planner.key_of(grouping, x, x.shape, [])
         tensor_scales_of(tensor_scales, x, grouping)
-        plan = _plans.quantize(
-            x.shape, dtype, key, recipe, row_weights is not None, tensor_scales is not None
-        )
+        has = row_weights is not None, tensor_scales is not None, column_weights is not None
+        plan = _plans.quantize(x.shape, dtype, key, recipe, *has)
         self._session.remote.validate(plan.native, self._session.begin(timeout_seconds))
         return {part.name: math.prod(part.shape) * part.dtype.width for part in plan.outputs}
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 from mxq import _native, _places
@@ -38,6 +39,9 @@ def convert(
     dialect: str | None = None,
     weights_only: bool = False,
     rule: str | None = None,
+    calibration: StrPath | None = None,
+    bits: float | None = None,
+    layer_format: Mapping[str, str] | Names = None,
     skip: Names = None,
     only: Names = None,
     guess: bool = False,
@@ -58,6 +62,10 @@ def convert(
         dialect: How engines are told of the quantization. By default, as they need it.
         weights_only: Tell engines to leave activations unquantized.
         rule: How scales are chosen. The default is as in `quantize`, but "search" for "nvfp4".
+        calibration: A file from `calibrate`. It makes FP4 more accurate, and lets "nvfp4" quantize
+            activations.
+        bits: With that, the mean to fit, by giving the most sensitive layers 8 bits.
+        layer_format: Other formats for some layers, as {REGEX: FORMAT}. The first match counts.
         skip, only: Regular expressions for layers that stay unquantized, or that alone do not.
         guess: Convert an unknown model as the family that it is most like.
         table: A file of more families.
@@ -66,10 +74,8 @@ def convert(
         force: Replace a folder that mxq wrote.
         engine: `device`, or `server` and the options of a connection.
     """
-    if isinstance(model, str) and _native.is_on_hub(_text_of("a path", model)):
-        from mxq import _hub
-
-        model, revision = _hub.download(model, revision), None
+    if downloaded := download_if_on_hub(model, revision):
+        model, revision = downloaded, None
     elif isinstance(model, os.PathLike):
         model = os.path.join(os.curdir, model)  # noqa: PTH118 - Never a name on the Hub.
     options: dict[str, object] = {
@@ -79,6 +85,9 @@ def convert(
         "dialect": dialect,
     }
     options |= {"rule": rule, "skip": skip, "only": only, "table": table, "part": part}
+    if isinstance(layer_format, Mapping):
+        layer_format = [f"{layers}={name}" for layers, name in layer_format.items()]
+    options |= {"calibration": calibration, "bits": bits, "layer_format": layer_format}
     switches = {"weights_only": weights_only, "guess": guess, "dry_run": dry_run, "force": force}
     paths = [model] if out_dir is None else [model, out_dir]
     return _run("convert", paths, options, switches, engine)
@@ -147,6 +156,14 @@ def inspect(
     return _run("inspect", [path], options, {"tensors": tensors}, engine)
 
 
+def download_if_on_hub(model: StrPath, revision: str | None) -> Path | None:
+    if not isinstance(model, str) or not _native.is_on_hub(_text_of("a path", model)):
+        return None
+    from mxq import _hub
+
+    return _hub.download(model, revision)
+
+
 def _write(
     command: str,
     source: StrPath,
@@ -197,7 +214,7 @@ def _values_of(name: str, given: object) -> Iterator[str]:
         return
     if name == "device":  # It may be PyTorch's, which takes "cuda" for the first.
         yield "cuda:0" if str(given) == "cuda" else _text_of(name, str(given))
-    elif isinstance(given, int | float) and name.endswith(("_seconds", "connections")):
+    elif isinstance(given, int | float) and name.endswith(("_seconds", "connections", "bits")):
         yield str(given)
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
         values = [_text_of(name, value) for value in given]

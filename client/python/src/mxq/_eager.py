@@ -24,13 +24,16 @@ def quantize(
     act_input: Any,
     row_weights: Any,
     tensor_scales: Any,
+    column_weights: Any,
     groups: Grouping,
     recipe: Recipe,
     may_alias: bool = True,
 ) -> tuple[list[Any], Any]:
     """Gives the parts and then any report of errors, and the values as they were read."""
     given = None if tensor_scales is None else tensor_scales_of(tensor_scales, x, groups)
-    plan, inputs = _planner.quantize(x, act_input, row_weights, given, groups, recipe)
+    plan, inputs = _planner.quantize(
+        x, act_input, row_weights, given, column_weights, groups, recipe
+    )
     values = inputs[0]
     is_alike = (
         recipe.block == "32x32" and recipe.direction == "both" and not recipe.transpose_colwise

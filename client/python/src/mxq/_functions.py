@@ -26,6 +26,7 @@ def quantize(
     element: object = None,
     rule: str | None = None,
     tensor_scales: Any = None,
+    column_weights: Any = None,
     direction: str = "rowwise",
     scale_layout: str = "compact",
     block: str = "1x32",
@@ -53,6 +54,8 @@ def quantize(
             for FP4 "search". By default it is "rceil", but "even" for "mxfp4" and "nearest" for
             "nvfp4".
         tensor_scales: For "nvfp4": one number, or one for each group. By default each is found.
+        column_weights: For FP4: search for scales, with each column's squared error times its
+            weight. They are float32, [columns] or [groups, columns].
         direction: Which way blocks of 32 values run: "rowwise", "colwise" or "both".
         scale_layout: "compact", "swizzled" (cuBLAS, CUTLASS) or "gfx950" (AMD).
         block: "1x32", or "32x32" for one scale to each square, so that both directions have the
@@ -85,7 +88,9 @@ def quantize(
     )
     kernels = _kernels_for(x)
     grouping = grouping_of(groups, offsets, x)
-    outputs, values = kernels.quantize(x, act_input, row_weights, tensor_scales, grouping, recipe)
+    outputs, values = kernels.quantize(
+        x, act_input, row_weights, tensor_scales, column_weights, grouping, recipe
+    )
     report = outputs[-1] if recipe.report_errors else None
     statistics = [Deferred(outputs[1], report, direction == "colwise")]
     if direction == "both":

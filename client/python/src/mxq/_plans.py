@@ -79,6 +79,8 @@ class Operand(NamedTuple):
     def check(self, dtype: Dtype, shape: Shape) -> None:
         if dtype is self.dtype and shape == self.shape:
             return
+        if self.name == "column_weights" and dtype is self.dtype and (1, *shape) == self.shape:
+            return
         # Other libraries give padded scales, which are flat here, various shapes. Compact ones that
         # have only the right size are most likely in another layout.
         if (
@@ -136,6 +138,7 @@ def quantize(
     recipe: Recipe,
     weighted: bool = False,
     scaled: bool = False,
+    has_column_weights: bool = False,
 ) -> Plan:
     if isinstance(dtype, Dtype) and dtype not in _dtypes.FLOATS:
         raise UnsupportedTensorError(
@@ -158,6 +161,7 @@ def quantize(
         report_errors=report_errors,
         block=block,
         given_scales=scaled,
+        column_weights=has_column_weights,
     )
     return _describe(native, report_errors)
 

@@ -10,7 +10,7 @@ FOLDER = Path(__file__).parent
 
 
 def run_mxq() -> NoReturn:
-    # mxq-hub is beside this script, even if the environment was never activated.
+    # mxq-hub and mxq-accuracy are beside this script, even if the environment was never activated.
     beside = str(Path(sys.argv[0]).resolve().parent)
     os.environ["PATH"] = os.pathsep.join([beside, *os.get_exec_path()])
     _become("mxq")

@@ -41,17 +41,28 @@ def is_watched() -> bool:
 
 
 def quantize(
-    x: Any, act_input: Any, row_weights: Any, scales: Any, groups: Grouping, recipe: Recipe
+    x: Any,
+    act_input: Any,
+    row_weights: Any,
+    scales: Any,
+    column_weights: Any,
+    groups: Grouping,
+    recipe: Recipe,
 ) -> tuple[list[Any], Any]:
     element = None if recipe.element is None else option_of(recipe.element)
     _expect(str, format=recipe.format, direction=recipe.direction, scale_layout=recipe.scale_layout)
     _expect(str, block=recipe.block)
     _expect((str, NoneType), rule=recipe.rule, act=recipe.act, dact=recipe.dact)
-    _expect((torch.Tensor, NoneType), act_input=act_input, row_weights=row_weights)
+    _expect(
+        (torch.Tensor, NoneType),
+        act_input=act_input,
+        row_weights=row_weights,
+        column_weights=column_weights,
+    )
     rows, counts, offsets = _flatten(groups)
     if scales is not None:
         scales = torch.as_tensor(scales, dtype=torch.float32, device=x.device)
-    rest = *recipe[1:-1], row_weights, counts, offsets, recipe.format, scales
+    rest = *recipe[1:-1], row_weights, counts, offsets, recipe.format, scales, column_weights
     outputs = list(torch.ops.mxq.quantize(x, act_input, rows, element, *rest))
     if recipe.format == "nvfp4":
         outputs[1] = outputs[1].view(ELEMENTS["e4m3"])
@@ -158,14 +169,21 @@ def _define(
 
 
 def _read_quantize(x: Any, act_input: Any, rows: Any, *rest: Any) -> tuple[Any, ...]:
-    *options, row_weights, counts, offsets, form, scales = rest
+    *options, row_weights, counts, offsets, form, scales, column_weights = rest
     recipe = Recipe(*options)._replace(format=form)
-    return x, act_input, row_weights, scales, _grouping(rows, counts, offsets), recipe
+    return (
+        x,
+        act_input,
+        row_weights,
+        scales,
+        column_weights,
+        _grouping(rows, counts, offsets),
+        recipe,
+    )
 
 
 def _quantize(*arguments: Any) -> list[Any]:
-    x, act_input, row_weights, scales, groups, recipe = arguments
-    outputs = _eager.quantize(x, act_input, row_weights, scales, groups, recipe, may_alias=False)[0]
+    outputs = _eager.quantize(*arguments, may_alias=False)[0]  # type: ignore[misc]
     return [_without_fp8(part) for part in outputs]
 
 
@@ -227,7 +245,8 @@ if hasattr(torch.library, "register_fake"):  # Importing an older PyTorch must n
         "quantize(Tensor x, Tensor? act_input=None, SymInt[]? groups=None, str? element=None, "
         "str? rule=None, str direction='rowwise', str scale_layout='compact', bool dbias=False, "
         "str? act=None, str? dact=None, bool report_errors=False, bool transpose_colwise=False, "
-        f"str block='1x32', Tensor? row_weights=None, {_GROUPS}, {_FORMAT}) -> Tensor[]",
+        f"str block='1x32', Tensor? row_weights=None, {_GROUPS}, {_FORMAT}, "
+        "Tensor? column_weights=None) -> Tensor[]",
         _read_quantize,
         _quantize,
         shapes.quantize,

@@ -18,7 +18,13 @@ from mxq._torch.tensors import NATIVE
 
 
 def quantize(
-    x: Any, _act_input: Any, row_weights: Any, _tensor_scales: Any, groups: Grouping, recipe: Recipe
+    x: Any,
+    _act_input: Any,
+    row_weights: Any,
+    _tensor_scales: Any,
+    _column_weights: Any,
+    groups: Grouping,
+    recipe: Recipe,
 ) -> list[Any]:
     plan = _plans.quantize((0,) * x.ndim, dtype_of(x, "x"), None, recipe, row_weights is not None)
     *leading, cols = x.shape
