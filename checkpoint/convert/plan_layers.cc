@@ -33,12 +33,29 @@ absl::Status DropUnclear(const Description& description, const Wishes& wishes, A
       Quoted(*description.unclear_to_sglang)));
 }
 
+absl::Status Widen(double bits, const Calibration& calibration, const Family& family,
+                   Layers& layers) {
+  const std::set<std::string>& untaken = layers.audience.untaken[kWideFormat];
+  std::vector<const Linear*> narrow;
+  for (Linear& linear : layers.linears) {
+    if (!linear.quantized() || linear.is_format_fixed || !untaken.contains(linear.name.key))
+      continue;
+    linear.is_format_fixed = true;
+    narrow.push_back(&linear);
+  }
+  if (!narrow.empty()) {
+    layers.warnings.push_back(
+        absl::StrFormat("weights that keep 4 bits, since an engine does not take them in %s with "
+                        "these flags: %d, such as %s",
+                        NameOf(kWideFormat), narrow.size(), Quoted(narrow.front()->module)));
+  }
+  return FitBits(bits, std::bind_front(&Calibration::SensitivityOf, &calibration), family,
+                 layers.linears);
+}
+
 absl::Status Calibrate(const Calibration& calibration, const Family& family,
                        const ConvertOptions& options, Layers& layers) {
-  if (options.bits) {
-    const Sensitivity sensitivity_of = std::bind_front(&Calibration::SensitivityOf, &calibration);
-    MXQ_RETURN_IF_ERROR(FitBits(*options.bits, sensitivity_of, family, layers.linears));
-  }
+  if (options.bits) MXQ_RETURN_IF_ERROR(Widen(*options.bits, calibration, family, layers));
   if (!options.wishes.weights_only) {
     MXQ_ASSIGN_OR_RETURN(layers.input_scales, calibration.FindInputScales(layers.linears, family));
   }

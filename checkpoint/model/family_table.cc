@@ -77,6 +77,7 @@ EngineFacts::OfFormat ParseFacts(const Json& json) {
   EngineFacts::OfFormat facts;
   Read(json, "gpus", facts.gpus);
   Read(json, "weights_only", facts.takes_weights_only);
+  Read(json, "weights_only_experts", facts.takes_weights_only_experts);
   return facts;
 }
 

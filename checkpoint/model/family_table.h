@@ -20,6 +20,7 @@ struct EngineFacts {
   struct OfFormat {
     std::string gpus;
     bool takes_weights_only = true;
+    bool takes_weights_only_experts = true;
   };
 
   const OfFormat& of(Format format) const {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "mxq/base/status.h"
@@ -13,6 +14,7 @@ namespace mxq::checkpoint {
 namespace {
 
 using Engines = std::set<InferenceEngine>;
+using Ways = std::map<Format, Way>;
 
 // By default an engine joins if what must stay for it is no more than this share of the rest.
 constexpr double kPriceOfAnEngine = 0.1;
@@ -32,15 +34,21 @@ bool HasFormats(Dialect dialect, const std::set<Format>& formats) {
          (formats.size() == 1 && FindScheme(dialect, *formats.begin()) != nullptr);
 }
 
+bool IsOfExperts(const std::string& key) { return absl::StrContains(key, ".experts.#."); }
+
 // One output, and the engines that would load it.
 struct Candidate {
-  bool Takes(const std::string& key) const {
-    return std::ranges::none_of(ways, [&](auto& each) { return each.second.stays.contains(key); });
+  // The first that takes it only unquantized, or not in this format.
+  std::optional<InferenceEngine> FindAgainst(const std::string& key, Format format) const {
+    for (const auto& [engine, by_format] : ways) {
+      if (by_format.at(format).stays.contains(key)) return engine;
+    }
+    return std::nullopt;
   }
 
   Dialect dialect;
   bool splits_experts;
-  std::map<InferenceEngine, Way> ways;
+  std::map<InferenceEngine, Ways> ways;
   double values = 0;  // That it would quantize.
 };
 
@@ -54,7 +62,8 @@ class Chooser {
         has_fused_experts_(has_fused_experts) {
     for (const Linear& linear : linears) {
       expected_ += static_cast<double>(linear.expected);
-      if (linear.quantized()) possible_[linear.name.key] += static_cast<double>(linear.expected);
+      if (linear.quantized())
+        possible_[{linear.name.key, linear.format}] += static_cast<double>(linear.expected);
       is_respelled_ |= linear.respelled;
     }
   }
@@ -102,9 +111,11 @@ class Chooser {
   // A pattern for --skip that matches what `candidate` does not take, such as "mlp.experts".
   std::string Untaken(const Candidate& candidate) const {
     std::set<std::string> modules;
-    for (const auto& [key, values] : possible_) {
+    for (const auto& [kind, values] : possible_) {
+      const auto& [key, format] = kind;
       const std::string in_layer = key.substr(key.find(".#.") + 3);
-      if (!candidate.Takes(key)) modules.insert(in_layer.substr(0, in_layer.find('#')));
+      if (candidate.FindAgainst(key, format))
+        modules.insert(in_layer.substr(0, in_layer.find('#')));
     }
     return absl::StrJoin(modules, "|");
   }
@@ -121,16 +132,17 @@ class Chooser {
       for (const bool splits : {true, false}) {
         std::vector<Candidate> subsets = {{dialect, splits}};
         for (const auto& [engine, support] : family_.engines) {
-          const std::optional<Way> way = JoinWays(engine, dialect, splits, wishes.weights_only);
-          for (size_t i = 0, count = subsets.size(); way && i < count; ++i) {
-            subsets.emplace_back(subsets[i]).ways[engine] = *way;
+          const Ways ways = FindWays(engine, dialect, splits, wishes.weights_only);
+          for (size_t i = 0, count = subsets.size(); !ways.empty() && i < count; ++i) {
+            subsets.emplace_back(subsets[i]).ways[engine] = ways;
           }
         }
         std::ranges::move(subsets, std::back_inserter(all));
       }
     }
     for (Candidate& each : all) {
-      for (const auto& [key, values] : possible_) each.values += each.Takes(key) ? values : 0;
+      for (const auto& [kind, values] : possible_)
+        each.values += each.FindAgainst(kind.first, kind.second) ? 0 : values;
     }
     std::erase_if(all, [&](const Candidate& each) {
       const auto serves = [&](InferenceEngine engine) { return each.ways.contains(engine); };
@@ -139,33 +151,27 @@ class Chooser {
     return all;
   }
 
-  // What must stay in any of the formats does so in all.
-  std::optional<Way> JoinWays(InferenceEngine engine, Dialect dialect, bool splits,
-                              bool weights_only) const {
-    Way joined;
+  // None, unless it has one for each format.
+  Ways FindWays(InferenceEngine engine, Dialect dialect, bool splits, bool weights_only) const {
+    Ways ways;
     for (const Format format : formats_) {
-      const Way* way = FindWay(engine, dialect, format, splits, weights_only);
-      if (way == nullptr) return std::nullopt;
-      joined.decodes |= way->decodes;
-      joined.stays.insert(way->stays.begin(), way->stays.end());
+      const std::vector<Way>& all = family_.engines.at(engine).ways;
+      const auto way = std::ranges::find_if(all, [&](const Way& each) {
+        return each.dialect == dialect && each.formats.contains(format) &&
+               (each.splits_experts == splits || !has_fused_experts_);
+      });
+      if (way == all.end()) return {};
+      ways[format] = *way;
+      const auto facts = table_.engines.find(engine);
+      if (!weights_only || dialect != Dialect::kCompressedTensors || facts == table_.engines.end())
+        continue;
+      if (!facts->second.of(format).takes_weights_only) return {};
+      for (const std::string& key : family_.linears) {
+        if (IsOfExperts(key) && !facts->second.of(format).takes_weights_only_experts)
+          ways[format].stays.insert(key);
+      }
     }
-    return joined;
-  }
-
-  const Way* FindWay(InferenceEngine engine, Dialect dialect, Format format, bool splits,
-                     bool weights_only) const {
-    if (is_respelled_ && engine != InferenceEngine::kTransformers) return nullptr;
-    const auto facts = table_.engines.find(engine);
-    if (weights_only && dialect == Dialect::kCompressedTensors && facts != table_.engines.end() &&
-        !facts->second.of(format).takes_weights_only) {
-      return nullptr;
-    }
-    for (const Way& way : family_.engines.at(engine).ways) {
-      if (way.dialect == dialect && way.formats.contains(format) &&
-          (way.splits_experts == splits || !has_fused_experts_))
-        return &way;
-    }
-    return nullptr;
+    return is_respelled_ && engine != InferenceEngine::kTransformers ? Ways() : ways;
   }
 
   const FamilyTable& table_;
@@ -174,7 +180,8 @@ class Chooser {
   const bool has_fused_experts_;
   bool is_respelled_ = false;
   double expected_ = 0;
-  std::map<std::string, double> possible_;  // The values that could be quantized, by key.
+  // The values that could be quantized, by key and format.
+  std::map<std::pair<std::string, Format>, double> possible_;
 };
 
 // Those that are to be quantized, but that the engines hold in one module with one that stays. Such
@@ -286,13 +293,17 @@ absl::StatusOr<Audience> ChooseAudience(const FamilyTable& table, const Family& 
   if (!best) return NoEngine(chooser, wishes, formats);
 
   Audience audience = {.dialect = best->dialect, .splits_experts = best->splits_experts};
-  for (const auto& [engine, way] : best->ways) {
+  for (const auto& [engine, ways] : best->ways) {
     audience.engines.insert(engine);
-    audience.decodes |= way.decodes;
-    for (Linear& linear : linears) {
-      if (!linear.quantized() || !way.stays.contains(linear.name.key)) continue;
-      linear.skipped = absl::StrCat(NameOf(engine), " takes it only unquantized");
+    for (const auto& [format, way] : ways) {
+      audience.decodes |= way.decodes;
+      audience.untaken[format].insert(way.stays.begin(), way.stays.end());
     }
+  }
+  for (Linear& linear : linears) {
+    if (!linear.quantized()) continue;
+    if (const auto engine = best->FindAgainst(linear.name.key, linear.format))
+      linear.skipped = absl::StrCat(NameOf(*engine), " takes it only unquantized");
   }
   const bool user_skips = std::ranges::any_of(linears, [&](const Linear& linear) {
     return linear.expected == 0 && family.linears.contains(linear.name.key);
@@ -312,7 +323,7 @@ absl::StatusOr<Audience> ChooseAudience(const FamilyTable& table, const Family& 
   }
   const auto is_whole = [&](const Linear& linear) {
     return linear.quantized() || !family.linears.contains(linear.name.key) ||
-           !best->Takes(linear.name.key);
+           best->FindAgainst(linear.name.key, linear.format);
   };
   if (best->dialect == Dialect::kGptOss && !std::ranges::all_of(linears, is_whole)) {
     return absl::UnimplementedError(

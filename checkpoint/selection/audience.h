@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "absl/status/statusor.h"
 #include "mxq/checkpoint/model/family_table.h"
 #include "mxq/checkpoint/selection/linear.h"
@@ -26,6 +27,7 @@ struct Audience {
   Dialect dialect;
   bool splits_experts = true;
   bool decodes = false;  // Tell transformers to decode the weights as it loads them.
+  std::map<Format, std::set<std::string>> untaken;  // The keys that cannot be in each format.
   std::vector<std::string> warnings;
 };
 

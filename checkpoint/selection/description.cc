@@ -198,7 +198,10 @@ Description Describe(const Audience& audience, std::span<const Linear> linears,
   const Dialect dialect = audience.dialect;
   if (dialect == Dialect::kCompressedTensors) {
     Json groups = Json::object();
-    for (const Format format : formats) {
+    std::vector<Format> in_order(formats.begin(), formats.end());
+    // SGLang looks for the size of blocks in the group that is for all other layers.
+    std::ranges::stable_partition(in_order, [](Format each) { return each == Format::kFp8Block; });
+    for (const Format format : in_order) {
       const std::string target =
           groups.empty() ? "Linear"
                          : "re:" + PatternOfFormat(format, linears, family, audience.engines);

@@ -126,7 +126,7 @@ absl::Status FitBits(double bits, const Sensitivity& sensitivity_of, const Famil
   }
   std::vector<Offer> offers;
   for (FusedSet& set : FindFusedSets(linears, family, Bond::kFormat)) {
-    if (linears[set.front()].is_format_fixed) continue;
+    if (std::ranges::any_of(set, [&](size_t i) { return linears[i].is_format_fixed; })) continue;
     MXQ_ASSIGN_OR_RETURN(offers.emplace_back(), OfferOf(std::move(set), linears, sensitivity_of));
   }
   std::erase_if(offers, [](const Offer& offer) { return offer.bits <= 0; });

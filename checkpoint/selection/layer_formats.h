@@ -34,7 +34,7 @@ double MeanBits(std::span<const Linear> linears);
 using Sensitivity = std::function<absl::StatusOr<double>(const std::string& tensor)>;
 
 // Widens those that gain most for their size, for as long as the mean stays within `bits`. It
-// leaves those that AssignFormats chose.
+// leaves those whose format is fixed.
 absl::Status FitBits(double bits, const Sensitivity& sensitivity_of, const Family& family,
                      std::span<Linear> linears);
 

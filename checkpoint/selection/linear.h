@@ -32,7 +32,7 @@ struct Linear {
   int64_t expected = 0;
   std::string skipped;  // Why it stays unquantized. Empty if it does not.
   Format format = Format::kMxfp8;
-  bool is_format_fixed = false;  // The user chose it for this layer.
+  bool is_format_fixed = false;  // By the user, or because engines take no wider one.
   std::vector<int64_t> shape;
   std::optional<int64_t> expert;  // In a tensor of fused ones.
 };

@@ -186,13 +186,6 @@ Error Enqueue(void (*kernel)(Arguments), int64_t blocks, int threads, Stream str
   return cudaLaunchKernelEx(&config, kernel, arguments);
 }
 
-// In the `shared_bytes` of the launch.
-template <typename T>
-MXQ_DEVICE T& SharedOnDemand() {
-  extern __shared__ uint4 on_demand[];
-  return reinterpret_cast<T&>(on_demand);
-}
-
 #else
 
 #define MXQ_GRID_CONSTANT
@@ -323,18 +316,11 @@ MXQ_DEVICE float ApproximateReciprocal(float x) { return __builtin_amdgcn_rcpf(x
 
 template <typename Arguments>
 Error Enqueue(void (*kernel)(Arguments), int64_t blocks, int threads, Stream stream,
-              const Arguments& arguments, size_t /*shared_bytes*/ = 0) {
+              const Arguments& arguments) {
   if (blocks * threads > UINT32_MAX) return hipErrorInvalidConfiguration;
   static_cast<void>(hipGetLastError());  // An earlier call's error would pass for this one's.
   hipLaunchKernelGGL(kernel, dim3(blocks), dim3(threads), 0, stream, arguments);
   return hipGetLastError();
-}
-
-// Here shared memory takes nothing from a cache, so every launch has it.
-template <typename T>
-MXQ_DEVICE T& SharedOnDemand() {
-  __shared__ T memory;
-  return memory;
 }
 
 #endif

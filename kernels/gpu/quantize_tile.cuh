@@ -14,23 +14,26 @@
 
 namespace mxq::gpu {
 
-template <FusedStep kStep, bool kAligned, typename Meter>
+template <FusedStep kStep, bool kAligned, typename Meter, bool kGathersColumns>
 struct TileResults {
   Tile tile;  // Meanwhile it takes no registers.
   TileScales scales[kStep == FusedStep::kPairedBackward ? 2 : 1];
   typename Meter::template Board<kTileThreads> boards[2];
   std::conditional_t<kAligned, Nothing, TileCodes[2]> codes;
+  std::conditional_t<kGathersColumns, TileColumns, Nothing> columns;
 };
 
 // What a kernel is compiled for. Direction, layout, element type, rule and activation are data.
-template <Dtype kType, typename Codec, FusedStep kStep, bool kAligned, typename Meter>
-class TileQuantizer : TileLoader<kType, kStep, kAligned, TileResults<kStep, kAligned, Meter>> {
-  using Loader = TileLoader<kType, kStep, kAligned, TileResults<kStep, kAligned, Meter>>;
+template <Dtype kType, typename Codec, FusedStep kStep, bool kAligned, typename Meter,
+          bool kGathersColumns>
+class TileQuantizer
+    : TileLoader<kType, kStep, kAligned, TileResults<kStep, kAligned, Meter, kGathersColumns>> {
+  using Loader =
+      TileLoader<kType, kStep, kAligned, TileResults<kStep, kAligned, Meter, kGathersColumns>>;
   using Loader::arguments_, Loader::lane_, Loader::rows_, Loader::shared, Loader::tile_;
-  using Loader::kHasSecond, Loader::kIsPaired, Loader::kParks;
+  using Loader::kHasSecond, Loader::kIsPaired;
 
   static constexpr bool kMeasures = !std::is_same_v<Meter, NoMeter>;
-  static constexpr bool kGathersColumns = kAligned && !kParks;  // The others have no room.
   static constexpr bool kHasInstructions = std::is_base_of_v<InstructionCodec, Codec>;
 
  public:
@@ -40,11 +43,6 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned, TileResults<kStep, kAli
     if (kMeasures) return kAligned ? 3 : 2;
     const bool is_lean = kAligned && kType == Dtype::kBf16 && kHasInstructions;
     return is_lean && !kHasSecond ? 4 : 3;
-  }
-
-  // Shared memory comes out of the cache, so only launches that may gather columns have that room.
-  static size_t BytesOnDemand(const QuantizeArguments& arguments) {
-    return kGathersColumns && arguments.transposes ? sizeof(TileColumns) : 0;
   }
 
   // A row that starts anywhere is best read beside those that are a multiple of 8 away.
@@ -174,7 +172,7 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned, TileResults<kStep, kAli
     Transpose(codes);
     if constexpr (kGathersColumns) {
       if (TileColumns::AreNeeded(tile_, arguments_))
-        return SharedOnDemand<TileColumns>().Put(tile_, lane_, codes);
+        return shared().columns.Put(tile_, lane_, codes);
     }
     const int64_t stride = arguments_.matrix.rows;
     uint8_t* const first =
@@ -194,8 +192,7 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned, TileResults<kStep, kAli
         shared().codes[1].Store(tile, arguments_.colwise.data);
     }
     if constexpr (kGathersColumns) {
-      if (TileColumns::AreNeeded(tile, arguments_))
-        SharedOnDemand<TileColumns>().Store(tile, arguments_);
+      if (TileColumns::AreNeeded(tile, arguments_)) shared().columns.Store(tile, arguments_);
     }
     this->StoreBandSums(tile);
     if (arguments_.report_errors && has_rowwise())
@@ -212,9 +209,16 @@ class TileQuantizer : TileLoader<kType, kStep, kAligned, TileResults<kStep, kAli
 
 template <Dtype kType, typename Codec, FusedStep kStep, bool kAligned, typename Meter>
 Error LaunchTiles(const QuantizeArguments& arguments, Stream stream) {
-  using Quantizer = TileQuantizer<kType, Codec, kStep, kAligned, Meter>;
-  return Enqueue(QuantizeTileKernel<Quantizer>, arguments.work.most_units, kTileThreads, stream,
-                 arguments, Quantizer::BytesOnDemand(arguments));
+  constexpr bool kHasRoom = kAligned && !Parks(kType, kStep, kAligned);
+  auto* kernel = QuantizeTileKernel<TileQuantizer<kType, Codec, kStep, kAligned, Meter, kHasRoom>>;
+  // Gathering costs 1 or 2% even where it is not needed, so the usual kernels have twins without
+  // it.
+  if constexpr (kType == Dtype::kBf16 && std::is_same_v<Codec, HardwareCodec> &&
+                std::is_same_v<Meter, NoMeter>) {
+    if (!arguments.transposes)
+      kernel = QuantizeTileKernel<TileQuantizer<kType, Codec, kStep, kAligned, Meter, false>>;
+  }
+  return Enqueue(kernel, arguments.work.most_units, kTileThreads, stream, arguments);
 }
 
 // Fusions are many, so one kernel serves all that is rare with each: ragged rows, and a report.

@@ -11,6 +11,14 @@ namespace mxq::gpu {
 
 struct Nothing {};
 
+// Whether a fusion's second runs wait in shared memory, so that all of them are in flight at once.
+// That pays only with a third input.
+constexpr bool Parks(Dtype dtype, FusedStep step, bool aligned) {
+  using enum FusedStep;
+  return (step == kPairedBackward || step == kGatedBackward || step == kOssBackward) && aligned &&
+         dtype != Dtype::kF32;
+}
+
 // `More` is what else the kernel shares. In a second variable, that would cost each thread a
 // register for its address.
 template <Dtype kType, FusedStep kStep, bool kAligned, typename More>
@@ -20,11 +28,7 @@ class TileLoader {
 
   static constexpr bool kIsPaired = kStep == FusedStep::kPairedBackward;
   static constexpr bool kHasSecond = kStep > FusedStep::kActivation;
-  // Whether a fusion's second runs wait in shared memory, so that all of them are in flight at
-  // once. That pays only with a third input.
-  static constexpr bool kParks =
-      (kIsPaired || kStep == FusedStep::kGatedBackward || kStep == FusedStep::kOssBackward) &&
-      kAligned && kType != Dtype::kF32;
+  static constexpr bool kParks = Parks(kType, kStep, kAligned);
 
   MXQ_DEVICE TileLoader(const QuantizeArguments& arguments, const Tile& tile, bool keeps_runs)
       : arguments_(arguments), tile_(tile), lane_(tile, keeps_runs) {}

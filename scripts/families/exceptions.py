@@ -49,7 +49,10 @@ FORMER_TEXT_TYPES = {"deepseek_v3": ["kimi_k2"], "exaone4": ["exaone4_5_text"]}
 
 # No GPU takes part in the survey, so what each engine needs of one is read from its source.
 _FROM_AMPERE = {"gpus": "NVIDIA from sm_80"}
-_FROM_ADA = {"gpus": "NVIDIA from sm_89, or from sm_80 with unquantized activations"}
+_FROM_ADA = {
+    "gpus": "NVIDIA from sm_89, or from sm_80 with unquantized activations",
+    "weights_only_experts": False,
+}
 ENGINES: dict[str, dict[str, Any]] = {
     "vllm": {
         "gpus": "NVIDIA from sm_100, or from sm_80 with unquantized activations",

@@ -58,6 +58,7 @@ FORMATS = engine.FORMATS | {"modelopt": ["mxfp8", "nvfp4"]}
 # As on a GPU that has every format, but with no repacking for its kernels.
 compressed_tensors.CompressedTensorsConfig._check_scheme_supported = lambda *_, **__: True
 compressed_tensors._is_cpu = False
+compressed_tensors.CompressedTensorsW4A4Nvfp4MoE.requires_blackwell = False
 modelopt_quant.get_moe_runner_backend = lambda: modelopt_quant.MoeRunnerBackend.MARLIN
 factory.get_rope_cpu = lambda *arguments: factory.get_rope(*arguments[:-1])
 update_config.may_get_weight_block_size = lambda *_: None

@@ -73,7 +73,8 @@ def distance(got: torch.Tensor, want: torch.Tensor) -> float:
 def check(got: Weights, want: Weights, converted: Path) -> int:
     """Raises if a parameter is lost or wrong. Gives the number that are rounded."""
     report = json.loads((converted / "mxq-report.json").read_text())
-    most = _MOST_ERRORS.get(report["format"], _MOST_ERROR_OF_FP8)
+    formats = {each.get("format", report["format"]) for each in report["tensors"].values()}
+    most = max(_MOST_ERRORS.get(each, _MOST_ERROR_OF_FP8) for each in formats)
     most *= _GROWTH_BY_CALIBRATION if "calibration" in report else 1
     errors = {name: distance(got[name], want[name]) if name in got else 1.0 for name in want}
     if wrong := [name for name, error in errors.items() if not error <= most]:

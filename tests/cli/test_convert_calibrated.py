@@ -198,7 +198,7 @@ def test_bits_go_where_they_gain_most(convert, changed):
     fixed = formats_in(convert(*flags, "--bits=7", "--layer-format=o_proj=nvfp4")[1])
     assert fixed[OUT] == "nvfp4"
     for bits, want in (4.55, {"nvfp4"}), (6, {"nvfp4", "fp8-channel"}), (16, {"fp8-channel"}):
-        out, result = convert(*CALIBRATED, f"--bits={bits}", "--weights-only")
+        out, result = convert(*CALIBRATED, f"--bits={bits}")
         got, stored = formats_in(result), models.load_weights(out)
         assert set(got.values()) == want
         assert got[Q] == got[K] == got[V]
@@ -211,6 +211,17 @@ def test_bits_go_where_they_gain_most(convert, changed):
             8 * size / sum(WEIGHTS[name].size for name in got)
         )
         assert result["bits_per_weight"] <= bits
+
+
+def test_experts_are_not_widened_to_what_engines_lack(convert, refuse):
+    _, result = convert(*CALIBRATED, "--bits=16", "--weights-only")
+    assert {(".experts." in name, form) for name, form in formats_in(result).items()} == {
+        (True, "nvfp4"),
+        (False, "fp8-channel"),
+    }
+    assert "keep 4 bits" in result["warnings"][0]
+    flags = "--format=fp8-channel", "--weights-only", "--for=vllm"
+    assert "vllm does not load" in refuse("convert", MODEL, *flags)
 
 
 @pytest.mark.parametrize(

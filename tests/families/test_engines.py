@@ -82,10 +82,19 @@ def test_calibrated_and_mixed_models(sweep, engine):
     found = sweep(engine, cases, *(f"{flags} {each}" for each in calls))
     for case in cases:
         for call, result in zip(calls, found[case], strict=True):
-            allowed = (
-                ["right", "refused"] if "modelopt" in call and engine == "sglang" else ["right"]
-            )
+            # SGLang has some families only in a dialect that cannot mix formats.
+            allowed = ["right", "refused"] if engine == "sglang" and case != "llama" else ["right"]
             assert result["verdict"] in allowed, (case, call, result)
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_weights_alone(sweep, engine):
+    calls = (f"--weights-only --format {name}" for name in ["mxfp8", "fp8-channel", "fp8-block"])
+    for case, results in sweep(
+        engine, ["llama", "qwen3_moe"], *(f"--for {engine} {each}" for each in calls)
+    ).items():
+        verdicts = {each["verdict"] for each in results}
+        assert {"right"} <= verdicts <= {"right", "refused"}, (case, results)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import mxq
-from support import formats, language_models, models
+from support import formats, language_models, models, tensors
 from support.language_models import plain, tokens_of
 from support.programs import DEVICE, REPOSITORY, Mxq
 
@@ -129,6 +129,28 @@ def test_calibration_and_more_bits_each_help(convert, evaluate, llama, statistic
     assert mixed["kl"] < calibrated["kl"] + share * (wide["kl"] - calibrated["kl"])
     (on_text,) = evaluate(llama, outs[2])["models"]
     assert on_text["kl"] == pytest.approx(figures(llama, outs[2])["kl"], rel=0.05)
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gpt2"])
+def test_a_model_that_is_too_large_to_stay_gives_the_same(
+    evaluate, tmp_path, monkeypatch, text, family
+):
+    from mxq._accuracy import memory, streaming, vocabulary
+
+    model, other = (language_models.save(tmp_path / str(seed), family, seed) for seed in (0, 1))
+
+    def measure():
+        mxq.calibrate(model, tmp_path / "stats", text=text, context=50, force=True, device="cpu")
+        (got,) = evaluate(model, other, context=50, device="cpu")["models"]
+        found = tensors.load(tmp_path / "stats")
+        return [got["kl"], got["perplexity"], *(found[name].sum() for name in sorted(found))]
+
+    want = measure()
+    monkeypatch.setattr(memory, "_BYTES_OF_A_SMALL_MODEL", 0)
+    monkeypatch.setattr(streaming, "_LEAST_VALUES_OF_A_STAGE", 0)
+    monkeypatch.setattr(vocabulary, "_VALUES_AT_ONCE", 1000)
+    assert measure() == pytest.approx(want, rel=0.1)  # Other batches draw other tokens.
+    assert measure()[:2] == pytest.approx(want[:2], rel=1e-5)
 
 
 def test_its_own_text_is_never_that_of_calibrate(llama, tmp_path, monkeypatch):

@@ -19,11 +19,11 @@ from mxq import _native
 from mxq._accuracy import skeleton
 from mxq._accuracy.memory import Room
 from mxq._accuracy.products import Tap, Tapping
+from mxq._accuracy.vocabulary import FromTheFile
 from mxq._accuracy.weights import Weights
 
 # Outside the layers, a smaller matrix stays in memory.
 _LEAST_VALUES_OF_A_STAGE = 1 << 24
-_HEAD_VALUES_AT_ONCE = 1 << 24
 
 
 @dataclass(eq=False)
@@ -130,33 +130,29 @@ class StreamedModel:
         return checkpoint(again, *given, use_reentrant=True, preserve_rng_state=False)
 
     def _run(self, stage: Stage, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if stage.module is self._head and not self._keeps and self._is_plain_matrix(stage):
-            result = self._multiply_from_the_file(stage, *args)
+        if source := self._source_to_stream(stage):
+            self._unload_all()
+            mode: Any = FromTheFile(self.weights, source, stage.module.weight)
         else:
             weights = self._load(stage)
-            with Tapping(weights, self.tap) if self.tap else contextlib.nullcontext():
-                result = forward(*args, **kwargs)
+            mode = Tapping(weights, self.tap) if self.tap else contextlib.nullcontext()
+        with mode:
+            result = forward(*args, **kwargs)
         self.on_stage()
         return result
 
-    def _is_plain_matrix(self, stage: Stage) -> bool:
-        return (
-            type(stage.module) is torch.nn.Linear
-            and len(stage.targets) == 1
-            and self.weights.is_as_stored(stage.targets[0])
-        )
-
-    def _multiply_from_the_file(self, head: Stage, x: torch.Tensor) -> torch.Tensor:
-        """Models that are compared are all at their heads at once, and a head is large."""
-        self._unload_all()
-        (source,) = self.weights.sources_of(head.targets[0])
-        words = range(self._head.out_features)
-        step = max(_HEAD_VALUES_AT_ONCE // x.shape[-1], 1)
-        logits = x.new_empty(*x.shape[:-1], len(words))
-        for first in words[::step]:
-            rows = self.weights.read(source.name, x.dtype, words[first : first + step])
-            logits[..., first : first + step] = x @ rows.T
-        return logits
+    def _source_to_stream(self, stage: Stage) -> str | None:
+        module, (target, *others) = stage.module, stage.targets
+        is_simple = isinstance(module, torch.nn.Embedding) or type(module) is torch.nn.Linear
+        if (
+            self._keeps
+            or others
+            or stage.is_layer
+            or not is_simple
+            or not self.weights.is_as_stored(target)
+        ):
+            return None
+        return self.weights.sources_of(target)[0].name
 
     def _load(self, stage: Stage) -> dict[str, torch.Tensor]:
         if stage not in self._loaded:

@@ -1,10 +1,11 @@
 """A model's files, as the tensors that its class in transformers has."""
 
 import copy
+import itertools
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -95,24 +96,27 @@ class Weights:
             )
         return loaded
 
-    def read(self, name: str, dtype: torch.dtype, rows: range | None = None) -> torch.Tensor:
+    def read(
+        self, name: str, dtype: torch.dtype, runs: Sequence[range] | None = None
+    ) -> torch.Tensor:
+        """All of it, or those runs of a matrix's rows."""
         stored = self.stored[name]
-        shape = stored.shape if rows is None else [len(rows), *stored.shape[1:]]
+        shape = stored.shape if runs is None else [sum(map(len, runs)), stored.shape[1]]
         host = torch.empty(
             shape, dtype=_DTYPES[stored.dtype], pin_memory=self._device.type != "cpu"
         )
-        start = 0 if rows is None else rows.start * host[0].nbytes
         row_bytes = max(math.prod(shape[-1:]) * host.itemsize, 1)
-        step = max(_PIECE_BYTES // row_bytes, 1) * row_bytes
-        address, end = host.data_ptr(), host.nbytes
-        pieces = [
-            self._readers.submit(stored.read, start + at, address + at, min(step, end - at))
-            for at in range(0, end, step)
-        ]
-        for piece in pieces:  # Each keeps the memory that it writes to, even after an interrupt.
-            piece.add_done_callback(lambda _: host)
-        for piece in pieces:
-            piece.result()
+        step = max(_PIECE_BYTES // row_bytes, 1)
+
+        def fill(rows: range, first: int) -> None:
+            stored.read(
+                rows.start * row_bytes, host.data_ptr() + first * row_bytes, len(rows) * row_bytes
+            )
+
+        runs = runs or [range(host.nbytes // row_bytes)]
+        pieces = [run[at : at + step] for run in runs for at in range(0, len(run), step)]
+        each = self._readers.map if len(runs) == 1 else map  # Single rows are not worth a thread.
+        list(each(fill, pieces, itertools.accumulate(map(len, pieces), initial=0)))
         return host.to(self._device, non_blocking=True).to(dtype)
 
     def _dtype_of(self, target: str) -> torch.dtype:
