@@ -10,6 +10,7 @@ namespace mxq {
 struct Progress {
   std::atomic<int64_t> total = 0;
   std::atomic<int64_t> done = 0;
+  std::atomic<int64_t> made = 0;  // The output's bytes, once that is whole.
 };
 
 }  // namespace mxq

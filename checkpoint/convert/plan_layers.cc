@@ -59,6 +59,11 @@ absl::Status Calibrate(const Calibration& calibration, const Family& family,
   if (!options.wishes.weights_only) {
     MXQ_ASSIGN_OR_RETURN(layers.input_scales, calibration.FindInputScales(layers.linears, family));
   }
+  if (options.rule != ScaleRule::kOfFormat && options.rule != ScaleRule::kSearch) {
+    layers.warnings.push_back(
+        absl::StrFormat("--rule %s does not search, so the calibration does not weigh its scales",
+                        NameOf(options.rule)));
+  }
   const auto is_unreached = [&](const Linear& linear) {
     return linear.quantized() && IsFp4(linear.format) && !calibration.Covers(linear.tensor);
   };

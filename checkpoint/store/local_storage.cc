@@ -94,6 +94,7 @@ class LocalFile final : public File {
   }
 
   absl::Status Write(int64_t offset, std::span<const std::byte> bytes) const override {
+    const int64_t first = offset;
     while (!bytes.empty()) {
       const ssize_t count =
           TEMP_FAILURE_RETRY(pwrite(descriptor_.number, bytes.data(), bytes.size(), offset));
@@ -101,6 +102,7 @@ class LocalFile final : public File {
       offset += count;
       bytes = bytes.subspan(count);
     }
+    StartWriteback(first, offset);
     return absl::OkStatus();
   }
 
@@ -109,6 +111,16 @@ class LocalFile final : public File {
   }
 
  private:
+  // Or else the disk would idle until Sync. A page that a neighbouring write shares is left out,
+  // since that write might have to wait for it.
+  void StartWriteback(int64_t begin, int64_t end) const {
+    constexpr int64_t kLargestPage = 64 << 10;
+    const int64_t from = (begin + kLargestPage - 1) / kLargestPage * kLargestPage;
+    const int64_t to = end / kLargestPage * kLargestPage;
+    if (to - from >= 8 * kLargestPage)
+      sync_file_range(descriptor_.number, from, to - from, SYNC_FILE_RANGE_WRITE);
+  }
+
   const Descriptor descriptor_;
 };
 

@@ -117,6 +117,17 @@ CLI::App& Parser::AddCommand(const std::string& name, const std::string& help) {
   return added;
 }
 
+Command Parser::Reporting(Command plain) const {
+  JobMetrics metrics = call.metrics;
+  metrics.command = app.get_subcommands().front()->get_name();
+  std::error_code ignored;
+  // More of a URL could hold a secret.
+  metrics.output = call.destination ? call.destination->filename()
+                                    : absolute(call.output.path, ignored).lexically_normal();
+  return std::bind_front(RunReporting, std::move(metrics), std::ref(*call.console),
+                         std::move(plain));
+}
+
 absl::StatusOr<Command> ParseArguments(int argc, const char* const* argv, Console& console) {
   absl::StatusOr<Command> command = Parse(argc, argv, console);
   if (!command.ok()) return WrongCall(command.status());

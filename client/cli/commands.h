@@ -11,6 +11,7 @@
 #include "mxq/checkpoint/quantized/matmul_file.h"
 #include "mxq/checkpoint/quantized/quantize_file.h"
 #include "mxq/client/cli/engine.h"
+#include "mxq/client/cli/job_metrics.h"
 
 namespace mxq::cli {
 
@@ -21,6 +22,7 @@ struct Call {
   checkpoint::Output output;
   std::optional<checkpoint::Path> destination;  // Where the caller will move that to, if anywhere.
   bool json = false;
+  JobMetrics metrics;
   Console* console = nullptr;
 };
 
@@ -60,7 +62,7 @@ struct InspectFlags : DecompressFlags {
 absl::Status Quantize(const Call& call, const QuantizeFlags& flags);
 absl::Status Dequantize(const Call& call, const checkpoint::DequantizeOptions& options);
 absl::Status Matmul(const Call& call, const MatmulFlags& flags);
-absl::Status Convert(const Call& call, const ConvertFlags& flags);
+absl::Status Convert(Call call, const ConvertFlags& flags);
 absl::Status Compress(Call call, const checkpoint::CompressOptions& options);
 absl::Status Decompress(Call call, const DecompressFlags& flags);
 absl::Status Inspect(Call call, const InspectFlags& flags);

@@ -7,6 +7,7 @@
 #include "mxq/base/status.h"
 #include "mxq/base/time.h"
 #include "mxq/client/cli/exit_status.h"
+#include "mxq/client/cli/on_demand_gpu.h"
 #include "mxq/client/cpp/credentials.h"
 #include "mxq/client/cpp/embedded.h"
 
@@ -67,9 +68,10 @@ absl::StatusOr<RemoteOptions> RemoteOptionsOf(const EngineFlags& flags) {
 absl::StatusOr<std::unique_ptr<Client>> Connect(const EngineFlags& flags, Console& console) {
   const bool is_remote =
       !flags.device && (flags.servers || !FlagOrVariable({}, "MXQ_SERVER").empty());
+  const std::string device = flags.device.value_or("auto");
+  if (!is_remote && device == "auto" && flags.may_change_device) return NewOnDemandGpuClient();
   absl::StatusOr<std::unique_ptr<Client>> client =
-      is_remote ? ConnectRemote(flags, console)
-                : NewEmbeddedClient({.device = flags.device.value_or("auto")});
+      is_remote ? ConnectRemote(flags, console) : NewEmbeddedClient({.device = device});
   // Flags that make no client are a wrong call, unlike a server or a device that is not there.
   if (absl::IsInvalidArgument(client.status())) return WrongCall(client.status());
   return client;

@@ -14,6 +14,7 @@ namespace mxq::cli {
 struct EngineFlags {
   std::optional<std::string> servers;  // Separated by commas.
   std::optional<std::string> device;
+  bool may_change_device = false;  // Under "auto", in the middle of the work.
 
   // For servers. Each of these that is unset is taken from its variable, as MXQ_TLS_CA.
   std::optional<bool> tls;

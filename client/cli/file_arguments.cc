@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "mxq/client/cli/parser.h"
 #include "mxq/kernels/plan/names.h"
+#include "re2/re2.h"
 
 namespace mxq::cli {
 namespace {
@@ -74,9 +75,10 @@ void AddLayerFormats(CLI::App& app, std::vector<checkpoint::LayerFormat>& target
       ->allow_extra_args(false);
 }
 
-void AddPart(CLI::App& app, std::optional<checkpoint::ModelPart>& target) {
-  const auto parse = [&target](const std::string& text) {
+void AddPart(CLI::App& app, std::optional<checkpoint::ModelPart>& target, std::string& label) {
+  const auto parse = [&target, &label](const std::string& text) {
     target = Valid("--part", checkpoint::ModelPart::Parse(text));
+    label = target->Text();
   };
   app.add_option_function<std::string>(
          "--part", parse, "Convert share I of N, from 0; the last to finish completes the model")
@@ -92,6 +94,23 @@ void AddEngines(CLI::App& app, std::set<InferenceEngine>& target) {
          "An engine that must load the result (repeatable; default: as many as can)")
       ->type_name(absl::StrJoin(EnumNames<InferenceEngine>::kNames, "|"))
       ->allow_extra_args(false);
+}
+
+CLI::Validator Matching(const char* pattern, const char* expected) {
+  return {[=](const std::string& text) {
+            return RE2::FullMatch(text, RE2(pattern, RE2::Latin1))
+                       ? ""
+                       : std::string("expected ") + expected;
+          },
+          ""};
+}
+
+// The file is replaced unasked, so its name must show what it is.
+void AddMetrics(CLI::App& app, JobMetrics& metrics) {
+  AddText(app, "--metrics-file", "FILE", metrics.file, "Keep the progress there, for node_exporter")
+      ->check(Matching(R"((?s).+\.prom)", "a name that ends in .prom"));
+  AddText(app, "--metrics-push", "URL", metrics.gateway, "Send the progress to this Pushgateway")
+      ->check(Matching("https?://.+", "http://HOST:PORT or https://HOST:PORT"));
 }
 
 void AddConvert(Parser& parser) {
@@ -122,7 +141,8 @@ void AddConvert(Parser& parser) {
   app.add_flag("--guess", options.guess,
                "Convert an unknown model as the family that it is most like");
   AddText(app, "--table", "FILE", options.table, "More families, from scripts/survey");
-  AddPart(app, options.part);
+  AddPart(app, options.part, parser.call.metrics.part);
+  AddMetrics(app, parser.call.metrics);
   app.add_flag("--dry-run", flags->dry_run,
                "Read only headers, write nothing, and give each tensor's fate");
   parser.Bind(app, Convert, flags);
@@ -151,6 +171,7 @@ void AddCompress(Parser& parser) {
   AddPatterns(app, "--lossy", options.lossy, "Round these tensors to MXFP8, where that is safe");
   AddPatterns(app, "--keep", options.keep, "Keep these tensors exact even so");
   AddDestination(parser, app);
+  AddMetrics(app, parser.call.metrics);
   parser.Bind(app, Compress, flags);
 }
 
@@ -167,6 +188,7 @@ void AddDecompress(Parser& parser) {
   SayCpuIsDefault(app);
   AddBase(app, flags->base);
   AddDestination(parser, app);
+  AddMetrics(app, parser.call.metrics);
   parser.Bind(app, Decompress, flags);
 }
 

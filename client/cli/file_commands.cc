@@ -97,7 +97,7 @@ absl::Status Matmul(const Call& call, const MatmulFlags& flags) {
   return WriteFile(call, std::move(plan), inputs);
 }
 
-absl::Status Convert(const Call& call, const ConvertFlags& flags) {
+absl::Status Convert(Call call, const ConvertFlags& flags) {
   MXQ_RETURN_IF_ERROR(CheckCombination(
       {.encoding = {.format = flags.options.wishes.format}, .rule = flags.options.rule}));
   MXQ_RETURN_IF_ERROR(WrongCall(checkpoint::CheckOptions(flags.options)));
@@ -106,6 +106,7 @@ absl::Status Convert(const Call& call, const ConvertFlags& flags) {
   }
   checkpoint::ConvertOptions options = flags.options;
   options.force = call.output.force;
+  call.engine.may_change_device = true;
   options.on_wait = [&call] {
     call.console->Tell("waiting for another mxq that is writing to " +
                        Quoted(call.output.path.native()));
@@ -125,6 +126,7 @@ absl::Status Compress(Call call, const checkpoint::CompressOptions& options) {
   MXQ_ASSIGN_OR_RETURN(checkpoint::Compression compression,
                        checkpoint::PlanCompression(call.input, destination, options));
   MXQ_RETURN_IF_ERROR(CheckDestination(call, compression.inputs));
+  call.engine.may_change_device = true;
   if (!options.NeedsEngine()) call.engine = CpuByDefault(call.engine);
   return WriteOutput(
       call, std::bind_front(checkpoint::RunCompression, std::ref(compression), call.output));

@@ -18,8 +18,11 @@ struct Parser {
   // If `added` is the command that is named, it will be `run(call, *flags...)`.
   template <typename Function, typename... Flags>
   void Bind(CLI::App& added, Function run, const std::shared_ptr<Flags>&... flags) {
-    added.callback([=, this] { command = std::bind_front(run, call, *flags...); });
+    added.callback([=, this] { command = Reporting(std::bind_front(run, call, *flags...)); });
   }
+
+  // `plain`, with the call's metrics.
+  Command Reporting(Command plain) const;
 
   CLI::App app{"Turns tensors and models into MXFP8 and its kin, and back.", "mxq"};
   Call call;

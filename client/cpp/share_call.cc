@@ -21,6 +21,10 @@ namespace {
 constexpr int64_t kMaxUnaryBytes = 3 << 20;
 constexpr size_t kMaxUnaryGroups = 4096;
 
+// A thread that sleeps for so short a call's reply takes about as long again to wake.
+constexpr int64_t kTinyCallBytes = 64 << 10;
+constexpr std::chrono::microseconds kTinyCallSpin{300};
+
 // How far column weights run ahead, and dequantize's scales: those of this many bytes of input and
 // output. With one of the server's slabs, it must be within Limits.max_scales_ahead_bytes.
 constexpr int64_t kScalesStep = 16 << 20;
@@ -121,7 +125,8 @@ class ShareCall {
     const Conversation conversation = {
         std::bind_front(unary ? &ShareCall::WholeRequest : &ShareCall::NextRequest, this),
         std::bind_front(unary ? &ShareCall::OnWholeResponse : &ShareCall::OnResponse, this),
-        std::bind_front(&ShareCall::MaySend, this)};
+        std::bind_front(&ShareCall::MaySend, this),
+        plan_.total_bytes() <= kTinyCallBytes ? kTinyCallSpin : std::chrono::microseconds()};
     const std::string method = std::string(unary ? "" : "Stream") + Messages::kName;
     MXQ_RETURN_IF_ERROR(connection_.Call(QuantizationMethod(method), conversation, options));
     return outputs_.Complete();

@@ -42,6 +42,10 @@ class Timing:
     def median(self) -> float:
         return statistics.median(self.seconds)
 
+    @classmethod
+    def of(cls, turns: list["Timing"]) -> "Timing":
+        return cls([each.median for each in turns], max(each.peak_mib for each in turns))
+
 
 def run_together(commands: list[Command]) -> tuple[float, float]:
     """Gives the seconds until all have ended, and the largest one's peak memory in MiB."""
@@ -98,6 +102,12 @@ def generate(folder: Path, **settings: int) -> Path:
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
     run_together([[sys.executable, programs.REPOSITORY / "scripts/make_model.py", folder, *flags]])
     return folder
+
+
+def sized_model(folder: Path, gib: float, shards: int) -> Path:
+    layers = int(gib / LAYER_GIB) + 1
+    shard_mib = int(layers * LAYER_GIB * 1024 / shards) + 96
+    return generate(folder, hidden_size=4096, layers=layers, shard_mib=shard_mib)
 
 
 def mxq(*arguments: str | Path) -> list[Command]:
@@ -161,10 +171,7 @@ def bench_formats(model: Path, work: Path, device: str, repeats: int) -> None:
             if turn == 0:
                 measure(convert(check, "--device=cpu"), check, 1)
                 check_same(check, out)
-    joined = {
-        name: Timing([each.median for each in own], max(each.peak_mib for each in own))
-        for name, own in runs.items()
-    }
+    joined = {name: Timing.of(own) for name, own in runs.items()}
     for name, timing in joined.items():
         note = f"{joined['mxfp8'].median / timing.median:.2f} of mxfp8"
         show(f"convert --format {name}", size, timing, note)
@@ -221,9 +228,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory(dir=args.folder) as name:
         work = Path(name)
-        layers = int(args.gib / LAYER_GIB) + 1
-        shard_mib = int(layers * LAYER_GIB * 1024 / args.shards) + 96
-        model = generate(work / "model", hidden_size=4096, layers=layers, shard_mib=shard_mib)
+        model = sized_model(work / "model", args.gib, args.shards)
         print(f"{size_of(model) / 2**30:.1f} GiB of bf16, {os.cpu_count()} cores", flush=True)
         bench_formats(model, work, args.device, args.repeats)
         if args.only_formats:

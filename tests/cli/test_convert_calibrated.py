@@ -54,6 +54,11 @@ def weighted_error(folder):
     )
 
 
+def test_a_rule_that_does_not_search_is_warned_of(convert):
+    (warning,) = convert(*CALIBRATED, "--rule=nearest")[1]["warnings"]
+    assert "--rule nearest does not search" in warning
+
+
 @pytest.mark.parametrize(("form", "most"), [("nvfp4", 0.7), ("mxfp4", 0.99)])
 def test_the_search_goes_by_it_here_and_on_a_server(convert, remote, form, most):
     out, result = convert(*CALIBRATED, form=form)

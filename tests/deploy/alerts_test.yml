@@ -99,3 +99,21 @@ tests:
           - exp_labels: {severity: warning, job: mxq, instance: a}
             exp_annotations: {summary: "Clients of a sent NaN or Inf, and those blocks became all NaN."}
       - {alertname: MxqNonFiniteBlocks, eval_time: 20m}
+
+  - name: a job stalls, one goes on, and one has ended
+    interval: 1m
+    input_series:
+      - {series: 'mxq_job_last_progress_time_seconds{command="convert", output="a"}', values: 0+60x5 300x1500}
+      - {series: 'mxq_job_running{command="convert", output="a"}', values: 1x1505}
+      - {series: 'mxq_job_last_progress_time_seconds{command="convert", output="b"}', values: 0+60x30}
+      - {series: 'mxq_job_running{command="convert", output="b"}', values: 1x30}
+      - {series: 'mxq_job_last_progress_time_seconds{command="compress", output="c"}', values: 0x30}
+      - {series: 'mxq_job_running{command="compress", output="c"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: MxqJobStalled, eval_time: 14m}
+      - alertname: MxqJobStalled
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, command: convert, output: a}
+            exp_annotations: {summary: mxq convert to a has made no progress for 10 minutes.}
+      - {alertname: MxqJobStalled, eval_time: 25h}

@@ -123,6 +123,8 @@ def test_alerts_are_confined_to_the_release(namespace, tmp_path):
     objects = chart.render(namespace, EVERYTHING)
     rules = objects["PrometheusRule"]["spec"]
     for rule in rules["groups"][0]["rules"]:
+        if rule["alert"] == "MxqJobStalled":  # A job belongs to no release.
+            continue
         confined = rule["expr"].count('namespace="ml", service="fleet-mxq"')
         assert rule["expr"].count("{") == confined > 0
     (tmp_path / "rules.yml").write_text(yaml.dump(rules))

@@ -1,4 +1,4 @@
-"""What can be known of the images and the compose files without a container engine."""
+"""The images and the compose files, without a container engine."""
 
 import json
 import os

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 import yaml
 
-from support import tensors
+from support import models, tensors
 from support.checkout import ALERTS, DASHBOARD
+from support.object_store import Relay
 from support.programs import Mxq
-from support.prometheus import Prometheus
+from support.prometheus import Gateway, Prometheus
 from support.server import Server, wait_until
 from support.tools import tool
 from support.wire import Stubs, messages, refusal, spec
@@ -33,6 +34,21 @@ def load(server):
     stubs.quantize(np.full((1, 32), np.nan, tensors.BF16))
     refusal(lambda: stubs.quantization.Dequantize(messages.DequantizeRequest()))
     Mxq("--server", server.address).run("bench", "--size=32MiB", "--concurrency=8", "--seconds=2")
+
+
+def run_a_job(server, gateway, prometheus, folder):
+    """Its link stands still halfway, until Prometheus has seen it at work."""
+    shapes = {f"model.layers.{i}.mlp.down_proj.weight": [1024, 1024] for i in range(64)}
+    model, seen = models.save(folder / "model", {}), threading.Event()
+    half = tensors.save_zeros(model / "model.safetensors", shapes).stat().st_size // 2
+    with Relay(int(server.address.rpartition(":")[2])) as link:
+        link.drops = lambda passed: passed > half and not seen.wait(60)
+        flags = "--format=mxfp4", f"--server=127.0.0.1:{link.port}", "--metrics-push", gateway.url
+        with Mxq().start("convert", model, folder / "out", *flags) as job:
+            wait_until(lambda: prometheus.history("rate(mxq_job_input_bytes_total[2s]) > 0"))
+            seen.set()
+            assert job.wait() == 0
+    wait_until(lambda: prometheus.history("mxq_job_output_bytes > 0"))
 
 
 @contextlib.contextmanager
@@ -59,7 +75,11 @@ def prometheus(tmp_path_factory):
     """It has watched a server work, and then die with a long queue."""
     server = Server(tmp_path_factory.mktemp("server") / "log", "--staging-mib=64")
     try:
-        with Prometheus(tmp_path_factory.mktemp("prometheus"), server) as watching:
+        with (
+            Gateway(tmp_path_factory.mktemp("gateway")) as gateway,
+            Prometheus(tmp_path_factory.mktemp("prometheus"), server, gateway) as watching,
+        ):
+            run_a_job(server, gateway, watching, tmp_path_factory.mktemp("job"))
             load(server)
             with long_queue(server):
                 well_past_the_alert = "avg_over_time(mxq_requests_queued[5m]) > 12"
@@ -82,12 +102,19 @@ def test_every_query_of_the_dashboard_shows_the_load(prometheus, title):
         lines = draw(prometheus, target)
         assert any(0 < value < np.inf for _, values in lines for value in values), target["expr"]
         legend = re.findall(r"{{(\w+)}}", target["legendFormat"])
-        assert len({tuple(labels[name] for name in legend) for labels, _ in lines}) == len(lines)
+        assert len({tuple(labels.get(name) for name in legend) for labels, _ in lines}) == len(
+            lines
+        )
 
 
-def test_the_dashboard_has_the_ratio_of_mxfp8_to_bf16(prometheus):
-    taken, given = (sum(draw(prometheus, *PANELS[title])[0][1]) for title in ("In", "Out"))
-    assert given / taken == pytest.approx(33 / 64, rel=0.05)
+def test_the_dashboard_has_each_formats_ratio_to_bf16(prometheus):
+    lines = draw(prometheus, *PANELS["Output for each byte of input"])
+    ratios = {
+        labels["format"]: np.median(values)
+        for labels, values in lines
+        if labels["operation"] == "quantize"
+    }
+    assert ratios == pytest.approx({"mxfp8": 8.25 / 16, "mxfp4": 4.25 / 16}, rel=0.1)
 
 
 def test_the_dashboard_offers_the_server(prometheus):

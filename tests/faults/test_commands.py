@@ -2,6 +2,7 @@
 looks complete, and works when it is run again. To sweep another command, add it to JOBS."""
 
 import shutil
+import signal
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -108,7 +109,7 @@ def set_up(job: Job, inputs: Path) -> tuple[list, Path]:
 
 
 def visible(files: dict[str, bytes]) -> dict[str, bytes]:
-    return {name: content for name, content in files.items() if "/.mxq-" not in name}
+    return {name: content for name, content in files.items() if ".mxq-" not in name}
 
 
 def sweeps():
@@ -153,6 +154,37 @@ def test_each_call_fails(inputs, job, call):
             assert (left, set(outputs.rglob("*"))) == (before, entries_before)
         CPU.run(*arguments)
         assert models.contents(outputs) == whole
+
+    assert sweep(call, inputs, attempt) > 0
+
+
+@pytest.mark.parametrize("call", ["write", "sync", "rename", "mkdir", "remove"])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[] if name in QUICK_JOBS else [pytest.mark.full]) for name in JOBS],
+)
+def test_a_kill_at_each_call_that_changes_anything(inputs, name, call):
+    job = JOBS[name]
+    arguments, outputs = set_up(job, inputs)
+    before = visible(models.contents(outputs))
+    CPU.run(*arguments)
+    whole = models.contents(outputs)
+
+    def attempt(fault):
+        set_up(job, inputs)
+        result = FAULTY.run(*arguments, status=None, env=fault.environment | {"MXQ_FAIL_KILLS": ""})
+        assert result.returncode == (-signal.SIGKILL if fault.fired else 0), result.stderr
+        left = visible(models.contents(outputs))
+        assert left.items() <= before.items() | whole.items()
+        if left != before and left != whole:  # Files go into a folder one by one.
+            assert "out/config.json" not in left
+            assert CPU.run("decompress", outputs / "out", outputs / "other", status=1)
+            if job.command != "convert":  # Only that resumes.
+                assert "is not empty" in CPU.error(*arguments)
+                shutil.rmtree(outputs / "out")
+        if left != whole:
+            CPU.run(*arguments)
+            assert visible(models.contents(outputs)) == whole
 
     assert sweep(call, inputs, attempt) > 0
 

@@ -1,7 +1,7 @@
 # One program holds every target. Other builds know its sources only for clang-tidy's sake.
 add_executable(fuzzer EXCLUDE_FROM_ALL
-  checks.cc chunk_target.cc files.cc main.cc manifest_target.cc model_target.cc payload_target.cc
-  safetensors_target.cc spec_target.cc text_target.cc)
+  checks.cc chunk_target.cc files.cc main.cc manifest_target.cc model_target.cc options_target.cc
+  payload_target.cc safetensors_target.cc spec_target.cc text_target.cc)
 mxq_configure(fuzzer)
 
 # Parsers whose own libraries would take long to build, and the messages without the services.

@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 
+#include "absl/strings/numbers.h"
 #include "mxq/checkpoint/tasks/report.h"
 #include "mxq/tests/fuzz/checks.h"
 #include "mxq/tests/fuzz/hollow_worker.h"
@@ -50,6 +51,26 @@ Path Put(const Path& path, std::string_view bytes) {
 std::string WithLength(std::string_view header) {
   const uint64_t length = header.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)).append(header);
+}
+
+std::vector<checkpoint::TensorHeader> TensorsOf(std::string_view lines) {
+  std::vector<checkpoint::TensorHeader> tensors;
+  while (!lines.empty()) {
+    std::string_view line = TakeUntil('\n', lines);
+    checkpoint::TensorHeader& tensor = tensors.emplace_back();
+    tensor.name = TakeUntil(' ', line);
+    tensor.type =
+        Parse<checkpoint::StoredType>(TakeUntil(' ', line)).value_or(checkpoint::StoredType::kBf16);
+    for (int64_t size = 0; absl::SimpleAtoi(std::string(TakeUntil(' ', line)), &size);) {
+      tensor.shape.push_back(std::max<int64_t>(size, 0));
+    }
+  }
+  // The writer would mend such names, and perhaps make two alike.
+  std::erase_if(tensors, [](const auto& tensor) {
+    return !std::ranges::all_of(tensor.name, [](uint8_t c) { return c < 0x80; }) &&
+           !IsPlainLine(tensor.name);
+  });
+  return tensors;
 }
 
 bool PutTensors(const Path& path, const std::vector<checkpoint::TensorHeader>& headers,

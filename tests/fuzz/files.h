@@ -22,6 +22,9 @@ checkpoint::Path Put(const checkpoint::Path& path, std::string_view bytes);
 // A safetensors file's start.
 std::string WithLength(std::string_view header);
 
+// Each is a line such as "fc.weight BF16 2 32".
+std::vector<checkpoint::TensorHeader> TensorsOf(std::string_view lines);
+
 // A safetensors file of zeros. False if the tensors make no file, or too large a one.
 bool PutTensors(const checkpoint::Path& path, const std::vector<checkpoint::TensorHeader>& headers,
                 const checkpoint::Metadata& metadata);

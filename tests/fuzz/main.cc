@@ -14,13 +14,10 @@ using Target = void (*)(std::string_view input);
 
 // libFuzzer leaves flags with two dashes alone.
 constexpr std::pair<const char*, Target> kTargets[] = {
-    {"--chunk", mxq::fuzz::FuzzChunk},
-    {"--manifest", mxq::fuzz::FuzzManifest},
-    {"--model", mxq::fuzz::FuzzModel},
-    {"--payload", mxq::fuzz::FuzzPayload},
-    {"--safetensors", mxq::fuzz::FuzzSafetensors},
-    {"--spec", mxq::fuzz::FuzzSpec},
-    {"--text", mxq::fuzz::FuzzText},
+    {"--chunk", mxq::fuzz::FuzzChunk},     {"--manifest", mxq::fuzz::FuzzManifest},
+    {"--model", mxq::fuzz::FuzzModel},     {"--options", mxq::fuzz::FuzzOptions},
+    {"--payload", mxq::fuzz::FuzzPayload}, {"--safetensors", mxq::fuzz::FuzzSafetensors},
+    {"--spec", mxq::fuzz::FuzzSpec},       {"--text", mxq::fuzz::FuzzText},
 };
 
 Target chosen = nullptr;

@@ -1,12 +1,11 @@
 // The input is a config, an index that may be empty, and the one shard's tensors, with zero bytes
-// between the three. Each tensor is a line such as "fc.weight BF16 2 32".
+// between the three.
 
 #include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "mxq/checkpoint/convert/conversion.h"
 #include "mxq/checkpoint/convert/reversal.h"
 #include "mxq/checkpoint/inspect/inspection.h"
@@ -22,26 +21,6 @@ namespace {
 using checkpoint::Dialect;
 using checkpoint::ModelConfig;
 using checkpoint::Path;
-
-std::vector<checkpoint::TensorHeader> TensorsOf(std::string_view lines) {
-  std::vector<checkpoint::TensorHeader> tensors;
-  while (!lines.empty()) {
-    std::string_view line = TakeUntil('\n', lines);
-    checkpoint::TensorHeader& tensor = tensors.emplace_back();
-    tensor.name = TakeUntil(' ', line);
-    tensor.type =
-        Parse<checkpoint::StoredType>(TakeUntil(' ', line)).value_or(checkpoint::StoredType::kBf16);
-    for (int64_t size = 0; absl::SimpleAtoi(std::string(TakeUntil(' ', line)), &size);) {
-      tensor.shape.push_back(std::max<int64_t>(size, 0));
-    }
-  }
-  // The writer would mend such names, and perhaps make two alike.
-  std::erase_if(tensors, [](const auto& tensor) {
-    return !std::ranges::all_of(tensor.name, [](uint8_t c) { return c < 0x80; }) &&
-           !IsPlainLine(tensor.name);
-  });
-  return tensors;
-}
 
 // The config is edited as text, so read the result again.
 void CheckEditing(const ModelConfig& config) {
@@ -65,9 +44,11 @@ bool CheckIndex(const std::string& text) {
   return true;
 }
 
-void Convert(const Path& model, size_t tensors, Dialect dialect) {
-  auto conversion = checkpoint::PlanConversion(model, model / "out",
-                                               {.wishes = {.dialect = dialect}, .guess = true});
+void Convert(const Path& model, size_t tensors, const checkpoint::Scheme& scheme) {
+  const Dialect dialect = scheme.dialect;
+  auto conversion = checkpoint::PlanConversion(
+      model, model / "out",
+      {.wishes = {.dialect = dialect, .format = scheme.format}, .guess = true});
   if (!Accepted(conversion)) return;
   MXQ_REQUIRE(Must(checkpoint::ParseModelConfig(conversion->config_text)).dialect == dialect);
   MXQ_REQUIRE(std::ranges::all_of(conversion->warnings, IsPlainLine));
@@ -82,7 +63,7 @@ void Convert(const Path& model, size_t tensors, Dialect dialect) {
 }  // namespace
 
 void FuzzModel(std::string_view input) {
-  const auto dialect = static_cast<Dialect>(input.size() % 3);
+  const auto& scheme = checkpoint::kSchemes[input.size() % std::size(checkpoint::kSchemes)];
   const std::string config_text(TakeUntil('\0', input));
   const std::string index(TakeUntil('\0', input));
   const auto config = checkpoint::ParseModelConfig(config_text);
@@ -101,7 +82,7 @@ void FuzzModel(std::string_view input) {
     }
     std::filesystem::remove(model / "out");
   }
-  Convert(model, tensors.size(), dialect);
+  Convert(model, tensors.size(), scheme);
 }
 
 }  // namespace mxq::fuzz

@@ -154,6 +154,26 @@ def model():
         yield folder(config, "layers.0.fc.weight F8_E4M3 1 32", "layers.0.fc.weight_scale U8 1 1")
 
 
+def options():
+    built_in = json.loads((REPOSITORY / "checkpoint/model/families.json").read_text())
+    family = built_in["families"]["qwen3_moe"]
+    family["engines"] = {"vllm": family["engines"]["vllm"]}
+    yield compact({"version": 1, "families": {"qwen3_moe": family}})
+    yield compact({"version": 1, "engines": built_in["engines"], "families": {}})
+    yield b"\0(q|k)_proj$=mxfp8"
+    weights = {"self_attn.q_proj.weight": "", "self_attn.k_proj.weight": ""}
+    weights |= {"mlp.experts.gate_up_proj": " 2", "mlp.experts.down_proj": " 2"}
+    measures = {"mean_squares": " 32", "largest": "", "tokens": "", "sensitivity": ""}
+    tensors = "\n".join(
+        f"layers.0.{name}.{what} F32{experts}{cols}"
+        for name, experts in weights.items()
+        for what, cols in measures.items()
+    )
+    for layers in b"", b"experts=fp8-channel":
+        mark = compact({"version": 1, "model": "@"})
+        yield b"\0".join([b"", layers, mark, tensors.encode(), struct.pack("<f", 1.7) * 210])
+
+
 def payload():
     spec = "spec { encoding { shape: [2, 32] group_rows: [1, 1] } dtype: DTYPE_BF16 }"
     # By their places among the requests and responses.
@@ -196,7 +216,7 @@ def dictionary(seeds: list[bytes]) -> str:
 
 
 def main(folder: Path) -> None:
-    for target in (chunk, manifest, model, payload, safetensors, spec, text):
+    for target in (chunk, manifest, model, options, payload, safetensors, spec, text):
         seeds = list(target())
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         (folder / f"{target.__name__}.dict").write_text(dictionary(seeds))

@@ -8,6 +8,7 @@ namespace mxq::fuzz {
 void FuzzChunk(std::string_view input);
 void FuzzManifest(std::string_view input);
 void FuzzModel(std::string_view input);
+void FuzzOptions(std::string_view input);
 void FuzzPayload(std::string_view input);
 void FuzzSafetensors(std::string_view input);
 void FuzzSpec(std::string_view input);

@@ -1,6 +1,6 @@
 """The other formats beside llm-compressor's, and in transformers.
 
-`pytest tests/interop/test_formats.py -s` prints the figures that docs/convert.md gives.
+`-s` prints how far each moves a real model.
 """
 
 from pydoc_data.topics import topics

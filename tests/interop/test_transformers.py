@@ -1,6 +1,6 @@
 """Converted models, loaded by transformers and compressed-tensors.
 
-`pytest tests/interop -k answers -s` prints the figures that docs/convert.md gives.
+`pytest tests/interop -k answers -s` prints how far MXFP8 moves a real model.
 """
 
 from pathlib import Path

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 import numpy as np
@@ -148,6 +149,7 @@ def test_a_file_from_windows_is_read_as_any_other(calibrate, llama, text):
     [
         ("", "has no text"),
         (b"caf\xe9", "not UTF-8"),
+        (TEXT[:40].encode("utf-16-le"), "not UTF-8"),
         ('{"text": "fine"}\n{"text": ', "line 2 of"),
         ('{"question": "which?"}', 'expected {"text"'),
     ],
@@ -171,14 +173,30 @@ def test_its_own_text_follows_the_seed_and_needs_no_tokenizer(calibrate, tmp_pat
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_a_tokenizer_with_no_vocabulary_is_refused(calibrate, tmp_path):
+    model = language_models.save(tmp_path / "model", "gemma2")
+    (model / "tokenizer.json").unlink()
+    (model / "tokenizer_config.json").write_text('{"tokenizer_class": "GemmaTokenizer"}')
+    with pytest.raises(mxq.InvalidArgumentError, match="no tokenizer"):
+        calibrate(model)
+
+
+def test_a_long_first_line_is_still_json(calibrate, llama):
+    line = json.dumps({"id": "x" * 3000, "text": "hello"})
+    assert calibrate(llama, line, tokens=64)["model.layers.0.mlp.up_proj.weight.tokens"] == 6
+
+
 def test_no_file_is_replaced_unasked_and_no_input_at_all(llama, tmp_path):
     (text := tmp_path / "text").write_text(TEXT)
     (out := tmp_path / "out").write_text("mine")
     with pytest.raises(FileExistsError, match="--force"):
         mxq.calibrate(llama, out, text=text)
-    for each in text, llama / "model.safetensors":
+    model = shutil.copytree(llama, tmp_path / "model")
+    for each in text, *model.iterdir():
         with pytest.raises(mxq.InvalidArgumentError, match="is an input"):
-            mxq.calibrate(llama, each, text=text, force=True)
+            mxq.calibrate(model, each, text=text, force=True)
+    for _ in range(2):
+        mxq.calibrate(model, model / "statistics.safetensors", text=text, force=True)
     assert (out.read_text(), text.read_text()) == ("mine", TEXT)
 
 

@@ -115,6 +115,21 @@ def test_the_dialect_does_not_matter(convert, evaluate, llama, statistics):
             assert got["kl"] == pytest.approx(by_format.setdefault(form, got["kl"]), rel=0.15)
 
 
+def test_activations_are_never_left_out_quietly(convert, evaluate, llama, statistics):
+    def respelt(dialect, **settings):
+        out = convert(llama, format="nvfp4", dialect=dialect, calibration=statistics)
+        config = models.load_config(out)
+        config["quantization_config"].pop("quant_algo", None)
+        config["quantization_config"] |= settings
+        (out / "config.json").write_text(json.dumps(config))
+        (out / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4"}}')
+        return out
+
+    assert evaluate(llama, respelt("modelopt"))["models"][0]["quantized_activations"]
+    with pytest.raises(mxq.InvalidArgumentError, match="spell out the activations of 'NVFP4'"):
+        evaluate(llama, respelt("compressed-tensors", config_groups={"NVFP4": ["Linear"]}))
+
+
 def test_calibration_and_more_bits_each_help(convert, evaluate, llama, statistics):
     options = {"format": "nvfp4", "weights_only": True}
     outs = [convert(llama, **options), convert(llama, calibration=statistics, **options)]

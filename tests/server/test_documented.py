@@ -1,4 +1,4 @@
-"""The examples of docs/server.md, run as they stand."""
+"""The examples of docs/server.md, today's and the first release's, run as they stand."""
 
 import json
 import os
@@ -8,14 +8,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.programs import REPOSITORY
 from support.tools import tool
 
 
-def examples(language, server):
-    page = (REPOSITORY / "docs" / "server.md").read_text()
-    blocks = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
-    return [block.replace("127.0.0.1:50051", server.address) for block in blocks]
+@pytest.fixture(params=["docs", "tests/fixtures/manual-v1"])
+def examples(request, server):
+    """examples(language) gives the page's blocks."""
+    page = (REPOSITORY / request.param / "server.md").read_text()
+    page = page.replace("127.0.0.1:50051", server.address)
+    return lambda language: re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
 
 
 def output_of(*command, cwd, folder):
@@ -23,8 +27,8 @@ def output_of(*command, cwd, folder):
     return subprocess.check_output(command, cwd=cwd, env=env, text=True, timeout=120)
 
 
-def test_grpcurl(server, tmp_path):
-    (example,) = [block for block in examples("sh", server) if "grpcurl" in block]
+def test_grpcurl(examples, tmp_path):
+    (example,) = [block for block in examples("sh") if "grpcurl" in block]
     reply = json.loads(
         output_of("bash", "-ec", example, cwd=tmp_path, folder=tool("grpcurl").parent)
     )
@@ -32,10 +36,10 @@ def test_grpcurl(server, tmp_path):
     assert reply["rowwise_scales"] == {"content": "eA=="}  # 120.
 
 
-def test_grpcio(server, tmp_path):
+def test_grpcio(examples, tmp_path):
     shutil.copytree(REPOSITORY / "proto" / "mxq", tmp_path / "proto" / "mxq")
-    (generate,) = [block for block in examples("sh", server) if "grpc_tools" in block]
+    (generate,) = [block for block in examples("sh") if "grpc_tools" in block]
     python = {"cwd": tmp_path, "folder": Path(sys.executable).parent}
     output_of("bash", "-ec", generate, **python)
-    printed = output_of(sys.executable, "-c", "\n".join(examples("python", server)), **python)
+    printed = output_of(sys.executable, "-c", "\n".join(examples("python")), **python)
     assert printed == "16777216 524288\nTrue\n[2, 3] {32.0}\n"

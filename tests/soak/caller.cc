@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "mxq/base/random_name.h"
 #include "mxq/proto/mapping.h"
 
@@ -116,6 +117,8 @@ bool Caller::IsExcused(const absl::Status& status, const Mishap& mishap,
       return may_have_expired;
     case absl::StatusCode::kCancelled:
       return may_have_expired || mishap.kind == kCancellation;
+    case absl::StatusCode::kUnavailable:
+      return absl::EndsWith(status.message(), "an injected fault");
     case absl::StatusCode::kNotFound:
       return Clock::now() - scenario_start_ >= kTimeToLive;
     default:

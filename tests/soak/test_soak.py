@@ -1,9 +1,11 @@
 """Mixed calls from 64 clients, of which some misbehave. scripts/soak runs a long one."""
 
 import os
+import signal
 import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from support.programs import program
 from support.wire import Metrics, wait_until_idle
@@ -14,6 +16,7 @@ WARM_UP_CALLS = CALLS // 10
 LEAST_WARM_UP_CALLS = 50_000
 MOST_GROWTH_MIB = 50
 MOST_REFUSED_SHARE = 0.05
+SECONDS_BETWEEN_FAULTS = 0.1
 
 # Tight, so that calls queue, and some may be refused.
 LIMITS = ["--staging-mib=64", "--resident-mib=32", "--max-streams=32", "--max-queued-calls=16"]
@@ -23,7 +26,11 @@ def load(server, calls: int, seed: int) -> Counter:
     """Counts the calls by (method, mishap, code). Ends with every gauge back at zero."""
     port = server.address.rpartition(":")[2]
     command = [program("tests/soak_load"), f"--port={port}", f"--calls={calls}", f"--seed={seed}"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(subprocess.run, command, capture_output=True, text=True)
+        while not wait([running], SECONDS_BETWEEN_FAULTS).done:
+            server.process.send_signal(signal.SIGUSR2)  # Its device fails the next job.
+    result = running.result()
     assert server.process.poll() is None, server.log()
     assert result.returncode == 0, result.stderr
     wait_until_idle(server, "resident_bytes", "resident_tensors", "device_bytes")
@@ -46,7 +53,8 @@ def print_table(endings: Counter, column: int) -> None:
 
 
 def test_soak(start_server):
-    server = start_server(*LIMITS, "--max-idle-seconds=2")  # As caller.h expects.
+    idle = "--max-idle-seconds=2"  # As caller.h expects.
+    server = start_server(*LIMITS, idle, name="tests/faulty_server")
     load(server, WARM_UP_CALLS, seed=0)
     warm_mib, start = server.resident_memory() >> 20, time.monotonic()
     refused_before = refused_by(server)
@@ -75,5 +83,12 @@ def test_soak(start_server):
     assert total(endings, "stalled-writer", "OK")
     assert queue_seconds > 0
     assert total(endings, "INVALID_ARGUMENT")
+    assert total(endings, "UNAVAILABLE")
+    moved = [each for each in metric.samples if each.name == "mxq_input_bytes_total"]
+    unused = {
+        (each.labels["operation"], each.labels.get("format")) for each in moved if not each.value
+    }
+    # A read has no input, and those two are not offered.
+    assert unused == {("read", None), ("matmul", "fp8-channel"), ("matmul", "fp8-block")}
     assert WARM_UP_CALLS < LEAST_WARM_UP_CALLS or end_mib - warm_mib < MOST_GROWTH_MIB
     assert server.stop() == 0

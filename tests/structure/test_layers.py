@@ -49,7 +49,7 @@ CONFINED = {
     r"grpc|google/protobuf": ("proto/", "server/", "client/cpp/"),
     r"cuda|hip/": ("kernels/gpu/runtime.h", "kernels/gpu/intrinsics.cuh"),
     r"hwy/": ("kernels/cpu/",),
-    r"prometheus/": ("server/",),
+    r"prometheus/|curl/": ("server/", "client/cli/job_metrics.cc"),
     r"nanobind/": ("client/python/",),
 }
 

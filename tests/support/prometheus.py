@@ -17,16 +17,49 @@ from support.tools import tool
 _INTERVAL = "200ms"
 
 
+def _address_in(log: Path) -> str:
+    listening = re.compile(r'"Listening on" address=(\S+)\s')
+    return wait_until(lambda: listening.search(log.read_text()), log.read_text)[1]
+
+
+def _fetch(url: str) -> str:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(url, timeout=30) as response:
+        return response.read().decode()
+
+
+class Gateway:
+    """A real Pushgateway."""
+
+    def __init__(self, folder: Path):
+        flags = "--web.listen-address=127.0.0.1:0", "--persistence.file="
+        with (folder / "log").open("w") as log:
+            self._process = subprocess.Popen([tool("prometheus-pushgateway"), *flags], stderr=log)
+        self.url = f"http://{_address_in(folder / 'log')}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._process.kill()
+        self._process.wait()
+
+    def text(self) -> str:
+        return _fetch(f"{self.url}/metrics")
+
+
 class Prometheus:
     """It has scraped the server once it is entered."""
 
-    def __init__(self, folder: Path, server):
+    def __init__(self, folder: Path, server, gateway: Gateway):
         config = yaml.safe_load((DEPLOY / "prometheus.yml").read_text())
         config["global"] = {"evaluation_interval": _INTERVAL}
         config["rule_files"] = [str(DEPLOY / name) for name in config["rule_files"]]
-        (job,) = config["scrape_configs"]
-        job["scrape_interval"] = _INTERVAL
-        job["static_configs"] = [{"targets": [urllib.parse.urlsplit(server.metrics_url).netloc]}]
+        for job, url in zip(
+            config["scrape_configs"], (server.metrics_url, gateway.url), strict=True
+        ):
+            job["scrape_interval"] = _INTERVAL
+            job["static_configs"] = [{"targets": [urllib.parse.urlsplit(url).netloc]}]
         (folder / "prometheus.yml").write_text(yaml.dump(config))
 
         self._log = folder / "log"
@@ -39,9 +72,10 @@ class Prometheus:
     def __enter__(self):
         try:
             wait_until(lambda: "Server is ready" in self._log.read_text(), self._log.read_text)
-            listening = re.compile(r'"Listening on" address=(\S+)\s')  # It may be logged second.
-            self._address = wait_until(lambda: listening.search(self._log.read_text()))[1]
-            wait_until(lambda: self.get("query", query="up == 1")["result"], self._log.read_text)
+            self._address = _address_in(self._log)  # It may be logged second.
+            wait_until(
+                lambda: self.get("query", query="up{job='mxq'} == 1")["result"], self._log.read_text
+            )
         except BaseException:
             self.__exit__()
             raise
@@ -53,10 +87,8 @@ class Prometheus:
 
     def get(self, path: str, **parameters):
         """The data of a call to its HTTP API."""
-        url = f"http://{self._address}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(url, timeout=30) as response:
-            return json.load(response)["data"]
+        query = urllib.parse.urlencode(parameters)
+        return json.loads(_fetch(f"http://{self._address}/api/v1/{path}?{query}"))["data"]
 
     def history(self, query: str) -> list[tuple[dict, list[float]]]:
         """Each series' labels, and its values over the last minute."""

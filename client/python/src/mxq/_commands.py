@@ -29,6 +29,13 @@ class Engine(TypedDict, total=False):
     timeout_seconds: float | None
 
 
+class Job(Engine, total=False):
+    """Those, and where a command that writes tells Prometheus of its progress."""
+
+    metrics_file: StrPath | None
+    metrics_push: str | None
+
+
 def convert(
     model: StrPath,
     out_dir: StrPath | None = None,
@@ -49,7 +56,7 @@ def convert(
     part: str | None = None,
     dry_run: bool = False,
     force: bool = False,
-    **engine: Unpack[Engine],
+    **engine: Unpack[Job],
 ) -> dict[str, Any]:
     """Converts a Hugging Face model for inference, as `mxq convert` does.
 
@@ -103,7 +110,7 @@ def compress(
     lossy: Names = None,
     keep: Names = None,
     force: bool = False,
-    **engine: Unpack[Engine],
+    **engine: Unpack[Job],
 ) -> dict[str, Any]:
     """Shrinks a file or a folder, as `mxq compress` does. By default it loses nothing.
 
@@ -126,7 +133,7 @@ def decompress(
     *,
     base: StrPath | None = None,
     force: bool = False,
-    **engine: Unpack[Engine],
+    **engine: Unpack[Job],
 ) -> dict[str, Any]:
     """Restores a compressed file or folder, as `mxq decompress` does.
 
@@ -188,7 +195,7 @@ def _run(
     switches: Mapping[str, object],
     engine: Mapping[str, Any],
 ) -> dict[str, Any]:
-    if unknown := engine.keys() - Engine.__annotations__:
+    if unknown := engine.keys() - (Engine if command == "inspect" else Job).__annotations__:
         raise InvalidArgumentError(f"{command}() has no option {min(unknown)!r}")
     options = {**options, **engine}
     arguments = [command, *(_flag(name) for name, is_on in switches.items() if is_on)]

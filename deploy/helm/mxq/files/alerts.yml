@@ -1,4 +1,4 @@
-# Prometheus alerts for mxq-servers that are scraped as the job mxq.
+# Prometheus alerts for mxq-servers that are scraped as the job mxq, and for commands' progress.
 groups:
   - name: mxq
     rules:
@@ -75,3 +75,13 @@ groups:
           severity: warning
         annotations:
           summary: "Clients of {{ $labels.instance }} sent NaN or Inf, and those blocks became all NaN."
+
+      # A job that was killed says for good that it runs, so after a day it is let go.
+      - alert: MxqJobStalled
+        expr: |
+          (time() - mxq_job_last_progress_time_seconds{command!=""} > 600 < 86400)
+          and mxq_job_running == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "mxq {{ $labels.command }} to {{ $labels.output }} has made no progress for 10 minutes."

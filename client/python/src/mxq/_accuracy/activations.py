@@ -24,7 +24,7 @@ class Rounder:
 
     def __init__(self, model: StreamedModel) -> None:
         self._model = model
-        self._settings = model.quantization or _modelopt_settings(model)
+        self._settings = _modelopt_settings(model) | model.quantization
         self.roundings: dict[str, list[Rounding]] = {}  # One for all experts, or one for each.
         for stage in model.stages:
             for target in stage.targets:
@@ -78,11 +78,12 @@ class Rounder:
                 for name in names
             )
 
-        groups = [
-            each
-            for each in self._settings.get("config_groups", {}).values()
-            if isinstance(each, dict)
-        ]
+        groups = []
+        for name, group in self._settings.get("config_groups", {}).items():
+            if isinstance(group, dict):
+                groups.append(group)
+            elif not name.upper().endswith("A16"):  # A preset, which only its targets follow.
+                raise self._refusal(f"its config does not spell out the activations of {name!r}")
         fitting = list(filter(fits, groups)) or groups
         by_class = [each for each in fitting if "Linear" in each.get("targets", ())]
         named = list(filter(names_it, fitting)) if len(fitting) > 1 else []
@@ -121,7 +122,8 @@ class Rounder:
 
 def _modelopt_settings(model: StreamedModel) -> dict[str, Any]:
     path = model.folder / "hf_quant_config.json"
-    return dict(json.loads(path.read_bytes()).get("quantization", {})) if path.exists() else {}
+    settings = json.loads(path.read_bytes()).get("quantization") if path.exists() else None
+    return settings if isinstance(settings, dict) else {}
 
 
 def _round(x: torch.Tensor, **options: Any) -> torch.Tensor:

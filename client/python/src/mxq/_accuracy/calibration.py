@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 
 from mxq import _native
-from mxq._accuracy import files, memory, progress, sensitivity, texts
+from mxq._accuracy import files, memory, progress, sensitivity, skeleton, texts
 from mxq._accuracy.options import Options
 from mxq._accuracy.streaming import StreamedModel
 from mxq._accuracy.usage import Recorder, Usage
@@ -24,14 +24,16 @@ def calibrate(name: StrPath, out: StrPath, options: Options) -> dict[str, Any]:
     start = time.monotonic()
     device = memory.choose_device(options.device_name)
     folder = files.find_model(name, options.revision)
-    inputs = [options.text, *files.files_of_model(folder)]
+    # Earlier statistics may lie beside the model.
+    inputs = [options.text, *([] if _is_statistics(Path(out)) else files.files_of_models(folder))]
     warnings = []
     with files.writing(Path(out), options.force, inputs) as file:
         dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
         model = StreamedModel(folder, device, dtype, options.trust_remote_code)
         sequences = texts.sequences_for(model, options, "calibrate")
         with model.keeping():
-            usages = _record(model, sequences)
+            with skeleton.blaming(folder, "run it"):
+                usages = _record(model, sequences)
             try:
                 sensitivities = sensitivity.measure(model, sequences, usages, options.seed)
             except torch.OutOfMemoryError:
@@ -56,6 +58,16 @@ def calibrate(name: StrPath, out: StrPath, options: Options) -> dict[str, Any]:
         "seconds": time.monotonic() - start,
         "warnings": warnings,
     }
+
+
+def _is_statistics(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return _native.CALIBRATION_KEY in (file.metadata() or {})
+    except safetensors.SafetensorError:
+        return False
 
 
 def _record(model: StreamedModel, sequences: list[texts.Tokens]) -> dict[str, Usage]:

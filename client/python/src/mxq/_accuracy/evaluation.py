@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from mxq._accuracy import files, memory, page, progress, texts
+from mxq._accuracy import files, memory, page, progress, skeleton, texts
 from mxq._accuracy.activations import Rounder
 from mxq._accuracy.options import Options
 from mxq._accuracy.scores import Scores
@@ -38,12 +38,10 @@ def evaluate(
     names = [os.fspath(each) for each in (name, *others)]
     with contextlib.ExitStack() as stack:
         if html is not None:
-            inputs = [
-                options.text,
-                *(path for each in folders for path in files.files_of_model(each)),
-            ]
-            may_replace = options.force or page.is_page(Path(html))
-            file = stack.enter_context(files.writing(Path(html), may_replace, inputs))
+            is_earlier = page.is_page(Path(html))  # It may lie beside a model.
+            inputs = [options.text, *([] if is_earlier else files.files_of_models(*folders))]
+            writing = files.writing(Path(html), options.force or is_earlier, inputs)
+            file = stack.enter_context(writing)
         models = [
             StreamedModel(each, device, torch.float32, options.trust_remote_code)
             for each in folders
@@ -58,7 +56,8 @@ def evaluate(
             models[0].tap = lambda product, x, multiply: recorder(
                 product, x, lambda x: rounders[0](product, x, multiply)
             )
-        scores = _score(models, sequences)
+        with skeleton.blaming(folders[0], "run it and its conversions"):
+            scores = _score(models, sequences)
 
         sizes = [
             {"path": path, **_size_of(model), "quantized_activations": bool(rounder.roundings)}

@@ -49,6 +49,5 @@ def writing(path: Path, may_replace: bool, inputs: Iterable[StrPath | None]) -> 
         staged.unlink(missing_ok=True)
 
 
-def files_of_model(folder: Path) -> list[Path]:
-    """Those that no output may replace. Earlier statistics may lie beside them."""
-    return [*folder.glob("*.json"), *folder.glob("model*.safetensors"), *folder.glob("tokenizer*")]
+def files_of_models(*folders: Path) -> list[Path]:
+    return [path for folder in folders for path in folder.glob("*")]

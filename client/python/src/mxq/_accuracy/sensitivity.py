@@ -37,6 +37,7 @@ def measure(
         model.module.get_input_embeddings().register_forward_hook(_start_a_graph),
         progress.showing("measuring sensitivity", [model], 2 * len(batches)),
         torch.enable_grad(),
+        torch.autograd.set_multithreading_enabled(False),  # Stages are loaded by one thread.
     ):
         for batch in batches:
             logits = model.forward(batch).flatten(0, 1)

@@ -18,7 +18,7 @@ def blaming(folder: Path, what: str) -> Iterator[None]:
     """What transformers raises for a model's files is of any type."""
     try:
         yield
-    except (Error, torch.OutOfMemoryError):
+    except (Error, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]

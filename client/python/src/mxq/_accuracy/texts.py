@@ -23,13 +23,14 @@ T = TypeVar("T")
 
 _MOST_CHARACTERS_OF_A_TOKEN = 32  # On average. This bounds what is read of a plain file.
 _LINE_SUFFIXES = ".jsonl", ".ndjson", ".json"
+_KEYS_OF_THE_LONGEST_CONTEXT = "max_position_embeddings", "max_seq_len", "max_target_positions"
 
 
 def sequences_for(model: StreamedModel, options: Options, purpose: Purpose) -> list[Tokens]:
     tokens = options.tokens or defaults.TOKENS
     usual = defaults.CONTEXT_OF_OWN_TEXT if options.text is None else defaults.CONTEXT_OF_A_FILE
-    most = getattr(model.config, "max_position_embeddings", None)
-    most = most if isinstance(most, int) and most > 1 else None
+    limits = (getattr(model.config, key, None) for key in _KEYS_OF_THE_LONGEST_CONTEXT)
+    most = next((each for each in limits if isinstance(each, int) and each > 1), None)
     if most and options.context and options.context > most:
         raise InvalidArgumentError(f"context is {options.context}; the model takes {most} tokens")
     context = min(options.context or usual, most or tokens, tokens)
@@ -41,15 +42,15 @@ def sequences_for(model: StreamedModel, options: Options, purpose: Purpose) -> l
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             model.folder.absolute(), trust_remote_code=options.trust_remote_code
         )
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # transformers makes up such a one.
+        raise InvalidArgumentError(f"{str(model.folder)!r} has no tokenizer with a vocabulary")
     path = Path(options.text)
     try:
         sequences = _take(_cut(_read(path, tokenizer, tokens), context, tokenizer), tokens)
     except UnicodeDecodeError as error:
         raise InvalidArgumentError(f"{str(path)!r} is not UTF-8 text: {error.reason}") from None
     if not sequences:
-        raise InvalidArgumentError(
-            f"{str(path)!r} has no text of two tokens or more, or the model has no tokenizer"
-        )
+        raise InvalidArgumentError(f"{str(path)!r} has no text of two tokens or more")
     if (last := max(map(max, sequences))) >= model.config.vocab_size:
         raise InvalidArgumentError(f"the tokenizer gives token {last}, which the model lacks")
     return sequences
@@ -85,10 +86,14 @@ def _read(path: Path, tokenizer: Any, tokens: int) -> Iterator[Tokens]:
     most = tokens * _MOST_CHARACTERS_OF_A_TOKEN
     with path.open(encoding="utf-8-sig") as file:
         start = file.read(most)
+        if "\0" in start:
+            raise InvalidArgumentError(f"{str(path)!r} is not UTF-8 text: it has NUL bytes")
+        if start.lstrip().startswith("{") or path.suffix.lower() in _LINE_SUFFIXES:
+            start += file.readline()
         if path.suffix.lower() not in _LINE_SUFFIXES and not _starts_with_an_object(start):
-            yield tokenizer(start, verbose=False).input_ids
+            yield tokenizer(start[:most], verbose=False).input_ids
             return
-        lines = itertools.chain((start + file.readline()).split("\n"), file)
+        lines = itertools.chain(start.removesuffix("\n").split("\n"), file)
         for number, line in enumerate(lines, 1):
             if not line.strip():
                 continue
