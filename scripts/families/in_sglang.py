@@ -70,6 +70,17 @@ runtime_context.publish(
 )
 
 
+def _put_gate_first(layer: torch.nn.Module) -> None:
+    """For some kernels SGLang loads up before gate, which it does not for the original."""
+    if isinstance(layer, FusedMoE) and getattr(
+        layer.quant_method, "load_up_proj_weight_first", False
+    ):
+        for name, parameter in layer.named_parameters():
+            if name.startswith("w13_") and parameter.ndim == 3:
+                first, second = parameter.data.chunk(2, 1)
+                parameter.data = torch.cat([second, first], 1)
+
+
 class Original(serving.ServedOriginal):
     _quantization_class = compressed_tensors.CompressedTensorsConfig
 
@@ -85,9 +96,12 @@ class Original(serving.ServedOriginal):
         config, loading = ModelConfig(str(folder)), LoadConfig()
         update_config.adjust_config_with_unaligned_cpu_tp(config, loading, tp_size=1)
         if weights:
-            return get_model(
+            model = get_model(
                 model_config=config, load_config=loading, device_config=DeviceConfig("cpu")
             )
+            for layer in model.modules():
+                _put_gate_first(layer)
+            return model
         quantization = loader._get_quantization_config(config, loading)
         return loader._initialize_model(config, loading, quantization)
 

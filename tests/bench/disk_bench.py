@@ -37,8 +37,8 @@ print(time.perf_counter() - start)
 """
 
 
-def plain_writes(like: Path, out: Path):
-    flags = "if=/dev/zero", "bs=4M", "iflag=count_bytes", "conv=fsync", "status=none"
+def plain_writes(like: Path, out: Path, *more: str):
+    flags = "if=/dev/zero", "bs=4M", "iflag=count_bytes", "conv=fsync", "status=none", *more
     return [
         ["dd", *flags, f"count={shard.stat().st_size}", f"of={out / shard.name}"]
         for shard in shards_of(like)
@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="on the disk")
     parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--gib", type=float, default=4, help="the model's least size")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir=args.folder) as name:
@@ -60,7 +60,10 @@ def main() -> None:
         os.sync()
         with serving(args.device, work) as address:
             flags = [f"--device={each}" for each in (args.device, "cpu", "auto")]
-            contenders = {"writing as many bytes": plain_writes(first, out)}
+            contenders = {
+                "dd": plain_writes(first, out),
+                "dd, direct": plain_writes(first, out, "oflag=direct"),
+            }
             contenders |= {flag: mxq("convert", model, out, flag) for flag in flags}
             contenders["--server"] = mxq("convert", model, out, f"--server={address}")
             runs: dict[str, list[Timing]] = {name: [] for name in contenders}
@@ -70,13 +73,13 @@ def main() -> None:
                     if turn == 0 and name.startswith("--"):
                         check_same(first, out)
         timings = {name: Timing.of(own) for name, own in runs.items()}
+        ceiling = min(timings["dd"].median, timings["dd, direct"].median)
+        for name, timing in timings.items():
+            show(name, size_of(model), timing, f"{ceiling / timing.median:.2f} of the faster dd")
         if importlib.util.find_spec("llmcompressor"):
             peer = [sys.executable, "-c", PEER, model, work / "peer", args.device]
             seconds = float(subprocess.check_output(peer).split()[-1])
-            timings["llm-compressor, once"] = Timing([seconds], float("nan"))
-        ceiling = timings["writing as many bytes"].median
-        for name, timing in timings.items():
-            show(name, size_of(model), timing, f"{ceiling / timing.median:.2f} of writing")
+            show("llm-compressor, once", size_of(model), Timing([seconds], float("nan")))
 
 
 if __name__ == "__main__":

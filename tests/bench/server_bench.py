@@ -74,7 +74,7 @@ def stream_rates(server, connections, options):
         lambda: float(output_of(*flight)),
         lambda: float(output_of(*flight, env=TUNED_MALLOC)),
     ]
-    return medians(options.rounds, contenders)
+    return medians(options.rounds, contenders[:2] if options.no_flight else contenders)
 
 
 def throughput(options):
@@ -137,6 +137,7 @@ def main():
     parser.add_argument("--size", type=int, default=GIB, help="bytes of bf16")
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-flight", action="store_true")
     options = parser.parse_args()
     for name in options.tables:
         tables[name](options)

@@ -13,9 +13,9 @@ import yaml
 
 from support import models, tensors
 from support.checkout import ALERTS, DASHBOARD
-from support.object_store import Relay
 from support.programs import Mxq
 from support.prometheus import Gateway, Prometheus
+from support.relay import Relay
 from support.server import Server, wait_until
 from support.tools import tool
 from support.wire import Stubs, messages, refusal, spec

@@ -34,7 +34,7 @@ bool PutStatistics(const Path& path, const Path& model, std::string_view input) 
     return false;
   const checkpoint::Safetensors empty = Must(checkpoint::OpenSafetensors(path));
   const int64_t bytes = std::min(std::ssize(input), empty.file->size() - empty.data_start);
-  std::fstream(path).seekp(-bytes, std::ios::end).write(input.data(), bytes);
+  std::fstream(path).seekp(-bytes, std::ios::end) << input.substr(0, bytes);
   return true;
 }
 

@@ -169,6 +169,7 @@ void CheckSlabs(const Plan& plan, int64_t target_bytes) {
       if (!IsOfGroups(part) || slab.ends_group()) covered[part] += slab.plan.bytes(part);
     }
   }
+  if (plan.output_bytes() == 0) return;  // Not even its tensor scales are needed.
   for (const Part part : kAllParts) MXQ_REQUIRE(covered[part] == plan.bytes(part));
 }
 

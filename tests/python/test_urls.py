@@ -14,8 +14,9 @@ import torch.distributed.checkpoint as dcp
 
 import mxq
 from support import models, tensors, training
-from support.object_store import CREDENTIALS, Relay, seaweed
+from support.object_store import CREDENTIALS, seaweed
 from support.pytorch import assert_same, sample
+from support.relay import Relay
 from support.tensors import assert_identical, gaussian
 
 PART_BYTES = 5 << 20  # The least that S3 takes, so that small files have several.

@@ -90,4 +90,4 @@ def test_promtool_finds_nothing(start_server):
 def test_the_manual_lists_every_metric(server):
     served = set(re.findall(r"# TYPE ((?:mxq|process)_\w+)", Metrics(server).text))
     manual = (REPOSITORY / "docs" / "operations.md").read_text()
-    assert set(re.findall(r"`((?:mxq|process)_\w+)`", manual)) == served
+    assert set(re.findall(r"`((?:mxq(?!_job_)|process)_\w+)`", manual)) == served

@@ -1,9 +1,11 @@
 """The device, and how much of its memory a command allows itself."""
 
+import ctypes
 from typing import Any
 
 import torch
 
+from mxq import _native
 from mxq._accuracy.weights import Weights
 from mxq._errors import NotFoundError
 
@@ -11,6 +13,7 @@ from mxq._errors import NotFoundError
 # is large next to PyTorch itself gets a share of its own size.
 _BYTES_OF_A_SMALL_MODEL = 1 << 30
 _SHARE_OF_A_LARGE_MODEL = 1 / 16
+_M_MMAP_THRESHOLD = -3  # Of malloc.h.
 
 
 def choose_device(name: str) -> torch.device:
@@ -21,6 +24,12 @@ def choose_device(name: str) -> torch.device:
     if not is_built or int(number or 0) >= torch.cuda.device_count():
         raise NotFoundError(f"PyTorch finds no device {name}")
     return torch.device("cuda", int(number or 0))
+
+
+def keep_off_the_heap_if_large(files: _native.Model) -> None:
+    """There, each layer would leave holes that the next one's aligned tensors do not fit."""
+    if sum(each.stored_bytes for each in files.tensors.values()) > _BYTES_OF_A_SMALL_MODEL:
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 18)
 
 
 class Room:

@@ -42,7 +42,7 @@ def render(result: Mapping[str, Any], errors: Sequence[Errors]) -> bytes:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    text = environment.from_string(source).render(
+    text: str = environment.from_string(source).render(
         **result,
         version=_native.VERSION,
         size_axis=_size_axis([each["bytes"] for each in result["models"]]),

@@ -5,7 +5,7 @@ as a coroutine that pauses before each stage, so a stage is read once for all of
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mxq import _native
 from mxq._accuracy import skeleton
-from mxq._accuracy.memory import Room
+from mxq._accuracy.memory import Room, keep_off_the_heap_if_large
 from mxq._accuracy.products import Tap, Tapping
 from mxq._accuracy.vocabulary import FromTheFile
 from mxq._accuracy.weights import Weights
@@ -51,6 +51,7 @@ class StreamedModel:
     ) -> None:
         self.folder, self.device, self.dtype = folder, device, dtype
         self.files = _native.Model(folder)
+        keep_off_the_heap_if_large(self.files)
         self.module, self.quantization = skeleton.build(folder, dtype, trust_remote_code)
         self.config = self.module.config.get_text_config()
         self.weights = Weights(self.files, folder, self.module, device)
@@ -66,7 +67,7 @@ class StreamedModel:
             self._unload(stage)
             stage.module.forward = partial(self._enter, stage, stage.module.forward)
 
-    def logits(self, batches: Sequence[torch.Tensor]) -> Iterator[torch.Tensor]:
+    def logits(self, batches: Sequence[torch.Tensor]) -> Generator[torch.Tensor, None, None]:
         """Each is worked out when it is asked for, since it is larger than all that leads to it."""
         with self._run_up_to_the_head(batches) as results:
             for runner in list(results):
