@@ -1,66 +1,97 @@
-"""The Dockerfile's cpu target, replayed step by step without a container engine."""
+"""The Dockerfile's cpu target, and the chart's pods, in Podman."""
 
 import json
-import posixpath
 import shutil
+import tempfile
+from pathlib import Path
 
-from support import checkout, dockerfile, models
+import pytest
+import yaml
+
+from support import chart, models
+from support.checkout import DEPLOY
+from support.podman import Podman
+from support.programs import REPOSITORY
 from support.roots import Root
+from support.server import wait_until
+from support.tools import tool
 
-STAGES = dockerfile.stages()
-
-
-def copy(sources, destination):
-    """As COPY does into a folder."""
-    assert sources, f"nothing matches what should go to {destination}"
-    destination.mkdir(parents=True, exist_ok=True)
-    for source in sources:
-        if source.is_dir():
-            shutil.copytree(source, destination, symlinks=True, dirs_exist_ok=True)
-        else:
-            shutil.copy(source, destination)
+IMAGE = "localhost/mxq:cpu"
+# The namespace's, which has only loopback.
+NETWORK = "--network=host"
 
 
-def replay(name: str, base: Root, context) -> Root:
-    assert STAGES[name].base == "debian:12-slim"
-    root = base.copy(base.folder.with_name(name))
-    cwd, user = "/", "0:0"
-    for instruction, value in STAGES[name].steps:
-        match instruction, value.split():
-            case "WORKDIR", [cwd]:
-                (root / cwd).mkdir()
-            case "USER", [user]:
-                pass
-            case "RUN", _:
-                root.run("sh", "-c", value, user=user, cwd=cwd)
-            case "COPY", [*patterns, destination]:
-                origin = context
-                if patterns[0].startswith("--from="):
-                    origin = replay(patterns.pop(0).split("=")[1], base, context).folder
-                for pattern in patterns:
-                    sources = [origin] if pattern == "." else list(origin.glob(pattern.lstrip("/")))
-                    copy(sources, root / posixpath.join(cwd, destination))
-            case _:
-                assert instruction in ("EXPOSE", "HEALTHCHECK", "ENTRYPOINT"), "cannot replay it"
-    return root
+@pytest.fixture(scope="module")
+def podman():
+    """It has built the image. Debian's own base is as debootstrap makes it, less some files."""
+    # Podman takes no long paths.
+    with tempfile.TemporaryDirectory() as folder, Podman(Path(folder)) as engine:
+        base = Root.bootstrap(Path(folder, "base"), "debian", "bookworm")
+        engine.import_root(base, "docker.io/library/debian:12-slim")
+        how = "--isolation=chroot", "--pull-never", "--format=docker"
+        engine.run("build", *how, "--target=cpu", f"--tag={IMAGE}", REPOSITORY)
+        yield engine
 
 
-def test_the_cpu_image_builds_serves_and_converts(scratch, namespace, model, converted):
-    base = Root.bootstrap(scratch / "base", "debian", "bookworm")
-    image = replay("cpu", base, checkout.copy_sources(scratch / "context"))
-    assert not (image / "/usr/bin/c++").exists()
+@pytest.fixture
+def volume(model, tmp_path):
+    """Any user may read the model in it, and write beside it."""
+    shutil.copytree(model, tmp_path / "model").chmod(0o755)
+    (tmp_path / "token").write_text("secret")
+    tmp_path.chmod(0o777)
+    return tmp_path
 
-    def inside(*command):
-        return image.command(*command, user=STAGES["cpu"]["USER"])
 
-    health_check = inside(*json.loads(STAGES["cpu"]["HEALTHCHECK"].split(" CMD ")[1]))
-    namespace.run(*health_check, status=1)
-    (image / "/token").write_text("secret")
-    namespace.start(*inside(*json.loads(STAGES["cpu"]["ENTRYPOINT"]), "--token-file=/token"))
-    namespace.wait_for(*health_check)
+@pytest.fixture
+def inside(podman, namespace):
+    """inside(*arguments) runs Podman in the namespace, and gives what it printed."""
 
-    shutil.copytree(model, image / "/model").chmod(0o755)
-    server = ("--server=127.0.0.1:50051", "--token-file=/token")
-    namespace.run(*inside("mxq", "convert", "/model", "/tmp/out", *server))
-    assert models.contents(image / "/tmp/out") == converted(image / "/model")
-    assert 'code="OK"' in namespace.run("curl", "--fail", "127.0.0.1:9464/metrics").stdout
+    def run(*arguments, **options):
+        return namespace.run(*podman.command(*arguments), **options).stdout
+
+    yield run
+    run("pod", "rm", "--all", "--force")
+    run("rm", "--all", "--force")
+
+
+def test_a_container_serves_converts_and_stops(podman, inside, namespace, volume, converted):
+    run, token = ("run", NETWORK, f"--volume={volume}:/data"), "--token-file=/data/token"
+    inside(*run, "--detach", "--name=server", "--read-only", "--cap-drop=ALL", IMAGE, token)
+    namespace.wait_for(*podman.command("healthcheck", "run", "server"))
+    assert inside("exec", "server", "sh", "-c", "id -u; ! command -v c++") == "65534\n"
+
+    convert = "convert", "/data/model", "/data/out", "--server=127.0.0.1:50051", token
+    inside(*run, "--rm", "--no-healthcheck", "--entrypoint=mxq", IMAGE, *convert)
+    assert models.contents(volume / "out") == converted(volume / "model")
+
+    inside("stop", "server")
+    assert inside("inspect", "--format={{.State.ExitCode}}", "server") == "0\n"
+    inside("run", "--rm", NETWORK, "--entrypoint=mxq-healthcheck", IMAGE, status=1)
+
+
+def test_prometheus_watches_the_charts_server(inside, namespace, volume, converted):
+    values = {
+        "image": {"repository": "localhost/mxq", "tag": "cpu"},
+        "server": {"replicas": 1, "gpus": 0, "pod": {"hostNetwork": True}},
+        "token": {"secretName": "token"},
+    }
+    deployment = chart.render(namespace, values)["Deployment"]
+    # Podman has no projected volumes, and takes no ports on the host's network.
+    pod = deployment["spec"]["template"]["spec"]
+    pod["volumes"] = [{"name": "secrets", "hostPath": {"path": str(volume)}}]
+    del pod["containers"][0]["ports"]
+    inside("kube", "play", "-", input=yaml.dump(deployment))
+    settings = f"--config.file={DEPLOY}/prometheus.yml", "--web.listen-address=127.0.0.1:9090"
+    namespace.start(tool("prometheus"), *settings)
+
+    convert = "convert", "/data/model", "/data/out", "--server=127.0.0.1:50051"
+    client = "run", "--rm", NETWORK, f"--volume={volume}:/data", "--entrypoint=mxq", IMAGE
+    inside(*client, *convert, "--token-file=/data/token")
+    assert models.contents(volume / "out") == converted(volume / "model")
+
+    def has_seen_the_bytes():
+        query = "--data-urlencode", 'query=mxq_input_bytes_total{format="mxfp8"} > 0'
+        reply = namespace.run("curl", "--fail", *query, "127.0.0.1:9090/api/v1/query", status=None)
+        return reply.returncode == 0 and json.loads(reply.stdout)["data"]["result"]
+
+    wait_until(has_seen_the_bytes, namespace.logs)
