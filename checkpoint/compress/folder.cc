@@ -7,6 +7,8 @@
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/model/index.h"
+#include "mxq/checkpoint/store/paths.h"
+#include "mxq/checkpoint/store/storage.h"
 #include "mxq/checkpoint/tasks/checksum_task.h"
 #include "re2/re2.h"
 
@@ -55,6 +57,17 @@ absl::Status CheckNumberedShards(const Tree& tree, const std::vector<Path>& name
                         Quoted(tree.root.native()), count, total, Quoted(stem)));
   }
   return absl::OkStatus();
+}
+
+// Files go into an existing folder one by one, and their listing goes last.
+bool HasStagedListing(const Path& folder) {
+  const auto names_in = [](const Path& path) {
+    return StorageOf(path).List(path).value_or(std::vector<Path>());
+  };
+  return std::ranges::any_of(names_in(folder), [&](const Path& name) {
+    return IsLeftover(name) &&
+           std::ranges::count(names_in(folder / name / kStagedName), kCompressedListingName) > 0;
+  });
 }
 
 }  // namespace
@@ -162,6 +175,10 @@ absl::StatusOr<ListedTree::Member> ListedTree::OpenMember(const Path& name) {
       "is not compressed, would go unnoticed",
       kCompressedListingName);
   if (!is_listed && tree_.is_folder && std::ranges::count(warnings_, warning) == 0) {
+    if (HasStagedListing(tree_.root)) {
+      return InvalidArgument("%s is incomplete: the mxq that was writing it did not finish",
+                             Quoted(tree_.root.string()));
+    }
     warnings_.push_back(warning);
   }
   return std::move(*compressed);

@@ -13,6 +13,7 @@ namespace mxq::checkpoint {
 
 // What mxq keeps beside or in an output until that is whole.
 inline constexpr char kStagePrefix[] = ".mxq-partial-";
+inline constexpr char kStagedName[] = "output";  // Within a stage.
 inline constexpr char kJournalName[] = ".mxq-resume";
 inline constexpr char kSuccessorName[] = ".mxq-next";
 

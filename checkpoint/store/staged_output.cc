@@ -16,7 +16,7 @@ namespace {
 absl::Status StageFor(const Path& parent, const Path& name, const Inputs& inputs,
                       const Producer& produce, const Producer& publish) {
   MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::OpenFor(parent, name));
-  const Path staged = stage->path() / "output";
+  const Path staged = stage->path() / kStagedName;
   MXQ_RETURN_IF_ERROR(produce(staged));
   MXQ_RETURN_IF_ERROR(inputs.CheckUnchanged());
   const auto signals = HoldOffSignals();

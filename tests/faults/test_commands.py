@@ -177,11 +177,12 @@ def test_a_kill_at_each_call_that_changes_anything(inputs, name, call):
         left = visible(models.contents(outputs))
         assert left.items() <= before.items() | whole.items()
         if left != before and left != whole:  # Files go into a folder one by one.
-            assert "out/config.json" not in left
-            assert CPU.run("decompress", outputs / "out", outputs / "other", status=1)
-            if job.command != "convert":  # Only that resumes.
-                assert "is not empty" in CPU.error(*arguments)
-                shutil.rmtree(outputs / "out")
+            assert job.command == "compress" or "out/config.json" not in left
+            CPU.error("decompress", outputs / "out", outputs / "other")
+            if (again := CPU.run(*arguments, status=None)).returncode != 0:
+                assert "is not empty" in again.stderr
+                assert name != "convert-resumed"
+            shutil.rmtree(outputs / "out")
         if left != whole:
             CPU.run(*arguments)
             assert visible(models.contents(outputs)) == whole
