@@ -1,6 +1,7 @@
 """What `convert` and `compress` tell Prometheus."""
 
 import os
+import re
 import socket
 import subprocess
 
@@ -8,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support import models
-from support.programs import Mxq
+from support.programs import REPOSITORY, Mxq
 from support.prometheus import Gateway
 from support.tools import tool
 
@@ -38,6 +39,8 @@ def test_a_file_and_a_gateway_get_the_same(model, gateway, tmp_path):
     ((key, job),) = jobs_in(file.read_text()).items()
     assert key == ("compress", os.fsencode(out).decode(errors="replace"), "")
     assert jobs_in(gateway.text()) == {key: job}
+    manual = (REPOSITORY / "docs/operations.md").read_text()
+    assert set(re.findall(r"`mxq_job_(\w+)`", manual)) == set(job)
     assert (job["running"], job["failed"], job["output_bytes"]) == (
         0,
         0,

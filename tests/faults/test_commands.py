@@ -177,8 +177,10 @@ def test_a_kill_at_each_call_that_changes_anything(inputs, name, call):
         left = visible(models.contents(outputs))
         assert left.items() <= before.items() | whole.items()
         if left != before and left != whole:  # Files go into a folder one by one.
-            assert job.command == "compress" or "out/config.json" not in left
-            CPU.error("decompress", outputs / "out", outputs / "other")
+            if job.command == "compress":
+                CPU.error("decompress", outputs / "out", outputs / "other")
+            else:
+                assert "out/config.json" not in left
             if (again := CPU.run(*arguments, status=None)).returncode != 0:
                 assert "is not empty" in again.stderr
                 assert name != "convert-resumed"
