@@ -31,13 +31,14 @@ absl::StatusOr<bool> WasMadeFrom(const FilePlan& plan, const Path& path) {
 }  // namespace
 
 // Steps write in any order, and again on a retry, so the checksum comes from reading the file back.
+// That is done while the disk catches up.
 FileJob ShardJob(Conversion& conversion, const Path& name, const Path& staged, Client& client,
                  ChecksumTaker done) {
   FileJob job = WritingJob(conversion.shards.at(name), staged);
   job.close = [&client, &conversion, &origin = conversion.origins.at(name), staged,
                sync = job.close, done = std::move(done)] {
-    MXQ_RETURN_IF_ERROR(sync());
     MXQ_ASSIGN_OR_RETURN(const std::string checksum, ChecksumOfFile(staged, client));
+    MXQ_RETURN_IF_ERROR(sync());
     MXQ_RETURN_IF_ERROR(ReadyToPublish(origin.sources, staged));
     MXQ_RETURN_IF_ERROR(KeepPrivate(conversion.source, staged));
     return done(checksum);

@@ -111,14 +111,13 @@ class LocalFile final : public File {
   }
 
  private:
-  // Or else the disk would idle until Sync. A page that a neighbouring write shares is left out,
-  // since that write might have to wait for it.
+  // Or else the disk would idle until Sync. Writes of any size mostly follow one another, so the
+  // one that reaches a window's end has filled it.
   void StartWriteback(int64_t begin, int64_t end) const {
-    constexpr int64_t kLargestPage = 64 << 10;
-    const int64_t from = (begin + kLargestPage - 1) / kLargestPage * kLargestPage;
-    const int64_t to = end / kLargestPage * kLargestPage;
-    if (to - from >= 8 * kLargestPage)
-      sync_file_range(descriptor_.number, from, to - from, SYNC_FILE_RANGE_WRITE);
+    constexpr int64_t kWindow = 1 << 20;
+    const int64_t from = begin / kWindow * kWindow;
+    const int64_t to = end / kWindow * kWindow;
+    if (to > from) sync_file_range(descriptor_.number, from, to - from, SYNC_FILE_RANGE_WRITE);
   }
 
   const Descriptor descriptor_;
