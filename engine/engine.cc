@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "mxq/base/status.h"
+#include "mxq/engine/devices/cpu_device.h"
 
 namespace mxq {
 
@@ -34,6 +35,14 @@ absl::StatusOr<Engine> Engine::WithStaging(int64_t bytes, const char* work) cons
   options.staging_bytes = bytes;
   options.express_bytes = 0;
   return Create(device_, options);
+}
+
+Engine Engine::OnCallersThreads() const {
+  if (!device_->uses_host_memory()) return *this;
+  EngineOptions options = options_;
+  options.slab_bytes = 1 << 20;
+  options.slabs_in_flight = 1;
+  return {cpu::OpenInlineDevice(), staging_, options};
 }
 
 }  // namespace mxq

@@ -34,6 +34,10 @@ class Engine {
   // Another on the same device, for `work` that needs more staging at once than this one has.
   absl::StatusOr<Engine> WithStaging(int64_t bytes, const char* work) const;
 
+  // For callers that are enough to fill the cores. On the CPU each then fills, computes and drains
+  // a slab by itself, while that is in its core's cache. A GPU's engine stays as it is.
+  Engine OnCallersThreads() const;
+
  private:
   Engine(std::shared_ptr<Device> device, std::shared_ptr<StagingPool> staging,
          const EngineOptions& options);

@@ -8,4 +8,4 @@ mxq_library(client
 mxq_library(embedded
   SOURCES embedded.cc
   PUBLIC mxq::client_interface
-  PRIVATE mxq::backends mxq::engine)
+  PRIVATE mxq::backends mxq::engine absl::cleanup)

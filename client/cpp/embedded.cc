@@ -3,6 +3,9 @@
 #include <limits>
 #include <utility>
 
+#include <atomic>
+#include "absl/cleanup/cleanup.h"
+#include "mxq/base/host.h"
 #include "mxq/base/status.h"
 #include "mxq/client/cpp/work.h"
 #include "mxq/engine/devices/open_device.h"
@@ -14,10 +17,10 @@
 namespace mxq {
 namespace {
 
-// A caller's own thread fills and drains, so one slab there and one on the device keep it busy.
-constexpr int kSlabsInFlight = 2;
 // For sixteen callers. Less than a server's, because a command pays for pinning it on every run.
 constexpr int64_t kStagingBytes = 200 << 20;
+// A caller's own thread fills and drains, so one slab there and one on the device keep it busy.
+constexpr int kSlabsInFlight = 2;
 
 class EmbeddedClient final : public Client {
  public:
@@ -28,10 +31,13 @@ class EmbeddedClient final : public Client {
  private:
   absl::StatusOr<Statistics> Execute(const Work& work) override {
     const auto& [plan, source, sink, inputs, call_options] = work;
-    const int64_t least_bytes = Pipeline::LeastStaging(plan, engine_.options());
-    if (least_bytes <= kStagingBytes) return RunToEnd(engine_, plan, source, sink);
+    const bool fills_the_cores = ++callers_ >= crowd_;
+    const absl::Cleanup leave = [this] { --callers_; };
+    const Engine& engine = fills_the_cores ? for_a_crowd_ : engine_;
+    const int64_t least_bytes = Pipeline::LeastStaging(plan, engine.options());
+    if (least_bytes <= kStagingBytes) return RunToEnd(engine, plan, source, sink);
     // Rows this wide, and tensors that cannot be cut, are rare enough to bring their own staging.
-    MXQ_ASSIGN_OR_RETURN(const Engine roomier, engine_.WithStaging(least_bytes, "this tensor"));
+    MXQ_ASSIGN_OR_RETURN(const Engine roomier, engine.WithStaging(least_bytes, "this tensor"));
     return RunToEnd(roomier, plan, source, sink);
   }
 
@@ -41,6 +47,9 @@ class EmbeddedClient final : public Client {
   }
 
   const Engine engine_;
+  const Engine for_a_crowd_ = engine_.OnCallersThreads();
+  const int crowd_ = UsableCores() - UsableCores() / 4;
+  std::atomic<int> callers_ = 0;
 };
 
 }  // namespace

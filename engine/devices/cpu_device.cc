@@ -134,14 +134,14 @@ class CpuDevice final : public Device {
     CopyAll(job.uploads);
     absl::StatusOr<Tasks> tasks = TasksOfJob(job);
     if (!tasks.ok()) return done(tasks.status());
-    const bool tiny = job.tiny();
+    const bool is_inline = job.tiny() || threads_ == 0;
     // Such a job can take minutes, which other calls and the self-test cannot wait.
     const bool yields = job.plan && job.plan->compute_bound();
     const int64_t count = std::max<int64_t>(tasks->count, 1);
     const int64_t first_pass = tasks->first_pass;
     const auto running =
         std::make_shared<RunningJob>(std::move(job), *std::move(tasks), std::move(done));
-    if (tiny) {
+    if (is_inline) {
       for (int64_t task = 0; task < count; ++task) running->Run(task);
       return running->Finish();
     }
@@ -168,5 +168,7 @@ class CpuDevice final : public Device {
 std::unique_ptr<Device> OpenDevice(int threads, std::string name) {
   return std::make_unique<CpuDevice>(threads > 0 ? threads : UsableCores(), std::move(name));
 }
+
+std::unique_ptr<Device> OpenInlineDevice() { return std::make_unique<CpuDevice>(0, "cpu"); }
 
 }  // namespace mxq::cpu
