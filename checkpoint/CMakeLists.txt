@@ -1,7 +1,7 @@
 mxq_library(checkpoint
   SOURCES
     store/checksum.cc store/file.cc store/inputs.cc store/listing.cc store/local_storage.cc
-    store/paths.cc store/permissions.cc store/renames.cc store/replacing.cc store/routes.cc
+    store/paths.cc store/permissions.cc store/refill.cc store/renames.cc store/replacing.cc store/routes.cc
     store/stage.cc store/staged_output.cc store/storage.cc store/tree.cc store/urls.cc
     safetensors/floats.cc safetensors/safetensors_reader.cc safetensors/safetensors_writer.cc
     safetensors/tensor.cc safetensors/view.cc

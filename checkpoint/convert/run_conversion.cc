@@ -11,9 +11,9 @@
 #include "mxq/checkpoint/convert/shards.h"
 #include "mxq/checkpoint/convert/side_files.h"
 #include "mxq/checkpoint/model/folder.h"
+#include "mxq/checkpoint/store/refill.h"
 #include "mxq/checkpoint/store/renames.h"
 #include "mxq/checkpoint/store/stage.h"
-#include "mxq/checkpoint/store/staged_output.h"
 
 namespace mxq::checkpoint {
 namespace {
@@ -24,8 +24,10 @@ class ConversionRun {
       : conversion_(conversion), prints_(std::move(prints)), client_(client), progress_(progress) {}
 
   absl::StatusOr<Report> Run() {
+    MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(folder_));
+    if (is_folder) MXQ_RETURN_IF_ERROR(UndoKilledRefills(folder_, kConfigName));
     MXQ_ASSIGN_OR_RETURN(const bool was_finished, IsFinished(folder_));
-    MXQ_ASSIGN_OR_RETURN(const bool replaces, Replaces(was_finished));
+    MXQ_ASSIGN_OR_RETURN(const bool replaces, is_folder ? Replaces(was_finished) : false);
     if (replaces) return Replace();
     if (was_finished) return ReportFinished(/*mend=*/true);
 
@@ -41,9 +43,8 @@ class ConversionRun {
   // A part never does: one that came late would replace the model that the others had just made.
   absl::StatusOr<bool> Replaces(bool was_finished) const {
     if (!conversion_.options.force || conversion_.options.part) return false;
-    MXQ_ASSIGN_OR_RETURN(const bool is_folder, IsFolder(folder_));
     MXQ_ASSIGN_OR_RETURN(const bool has_journal, Exists(folder_ / kJournalName));
-    if (!is_folder || (has_journal && !was_finished)) return false;
+    if (has_journal && !was_finished) return false;
     MXQ_ASSIGN_OR_RETURN(const std::vector<Path> entries, ListContents(folder_));
     return !entries.empty();
   }
@@ -61,7 +62,6 @@ class ConversionRun {
     MXQ_ASSIGN_OR_RETURN(Report report,
                          ModelWriter(conversion_, prints_, successor, client_, progress_).Write());
     MXQ_RETURN_IF_ERROR(Refill(output, conversion_.inputs, successor, kConfigName));
-    RemoveAll(successor).IgnoreError();  // All that is left of it is records.
     return report;
   }
 

@@ -14,7 +14,7 @@ namespace {
 absl::StatusOr<std::string> MarkOfFiles(const Tree& tree) {
   RunningChecksum checksum;
   for (const Path& name : tree.files) {
-    MXQ_ASSIGN_OR_RETURN(const Entry entry, EntryAt(tree.root / name));
+    MXQ_ASSIGN_OR_RETURN(const Entry entry, EntryAt(Under(tree.root, name)));
     const std::string facts = absl::StrCat(Quoted(name.native()), entry.size, " ",
                                            entry.modified.tv_sec, ".", entry.modified.tv_nsec);
     checksum.Add(std::as_bytes(std::span(facts)));

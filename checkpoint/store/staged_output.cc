@@ -1,11 +1,10 @@
 #include "mxq/checkpoint/store/staged_output.h"
 
-#include <algorithm>
 #include <memory>
-#include <vector>
 
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/store/permissions.h"
+#include "mxq/checkpoint/store/refill.h"
 #include "mxq/checkpoint/store/renames.h"
 #include "mxq/checkpoint/store/stage.h"
 
@@ -35,15 +34,6 @@ absl::Status ReplaceEmptyFile(const Path& staged, const Path& destination) {
   }
   MXQ_RETURN_IF_ERROR(renames.Add(staged, destination));
   return renames.Commit();
-}
-
-// The entries are about to lose the shelter of their folder.
-absl::Status KeepEntriesPrivate(const Path& filled, const std::vector<Path>& entries,
-                                const Path& destination) {
-  MXQ_ASSIGN_OR_RETURN(const bool would_expose, IsMoreReadable(destination, filled));
-  if (!would_expose) return absl::OkStatus();
-  for (const Path& name : entries) MXQ_RETURN_IF_ERROR(KeepPrivate(filled, filled / name));
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -79,30 +69,10 @@ absl::Status PublishFolder(const Output& output, const Inputs& inputs, const Pat
                     [&](const Path& staged) { return MoveToNewName(staged, path); });
   }
   MXQ_ASSIGN_OR_RETURN(const Storage::Lock lock, StorageOf(output.path).LockFolder(output.path));
+  MXQ_RETURN_IF_ERROR(UndoKilledRefills(output.path, keystone));
   MXQ_RETURN_IF_ERROR(FindReplacedEntries(output, inputs).status());
   return StageFor(output.path, /*name=*/"", inputs, create_and_produce,
                   [&](const Path& staged) { return Refill(output, inputs, staged, keystone); });
-}
-
-absl::Status Refill(const Output& output, const Inputs& inputs, const Path& filled,
-                    const Path& keystone) {
-  MXQ_ASSIGN_OR_RETURN(std::vector<Path> leaving, FindReplacedEntries(output, inputs));
-  MXQ_ASSIGN_OR_RETURN(std::vector<Path> arriving, ListContents(filled));
-  MXQ_RETURN_IF_ERROR(KeepEntriesPrivate(filled, arriving, output.path));
-  std::ranges::partition(leaving, [&](const Path& name) { return name == keystone; });
-  std::ranges::partition(arriving, [&](const Path& name) { return name != keystone; });
-
-  const auto signals = HoldOffSignals();
-  MXQ_ASSIGN_OR_RETURN(const std::unique_ptr<Stage> bin, Stage::Open(output.path));
-  Renames renames;
-  for (const Path& name : leaving) {
-    MXQ_RETURN_IF_ERROR(renames.Add(output.path / name, bin->path() / name));
-  }
-  for (const Path& name : arriving) {
-    if (name == keystone) MXQ_RETURN_IF_ERROR(SyncFolder(output.path));
-    MXQ_RETURN_IF_ERROR(renames.Add(filled / name, output.path / name));
-  }
-  return renames.Commit();
 }
 
 }  // namespace mxq::checkpoint

@@ -24,10 +24,4 @@ absl::Status PublishFile(const Output& output, const Inputs& inputs, const Produ
 absl::Status PublishFolder(const Output& output, const Inputs& inputs, const Path& keystone,
                            const Producer& produce);
 
-// Exchanges what the output's folder holds for the entries of `filled`, which is on its file
-// system. The entry named `keystone` leaves first and arrives last. The caller has the folder's
-// lock.
-absl::Status Refill(const Output& output, const Inputs& inputs, const Path& filled,
-                    const Path& keystone);
-
 }  // namespace mxq::checkpoint

@@ -181,15 +181,30 @@ def test_a_kill_at_each_call_that_changes_anything(inputs, name, call):
                 CPU.error("decompress", outputs / "out", outputs / "other")
             else:
                 assert "out/config.json" not in left
-            if (again := CPU.run(*arguments, status=None)).returncode != 0:
-                assert "is not empty" in again.stderr
-                assert name != "convert-resumed"
-            shutil.rmtree(outputs / "out")
+            if "--force" in arguments:  # A run that may replace nothing puts the old files back.
+                CPU.error(*(word for word in arguments if word != "--force"))
+                assert visible(models.contents(outputs)) == before
         if left != whole:
             CPU.run(*arguments)
             assert visible(models.contents(outputs)) == whole
 
     assert sweep(call, inputs, attempt) > 0
+
+
+def test_a_file_that_is_edited_after_a_kill_stays(inputs):
+    job = JOBS["decompress-into"]
+    edits = []
+
+    def attempt(fault):
+        arguments, outputs = set_up(job, inputs)
+        FAULTY.run(*arguments, status=None, env=fault.environment | {"MXQ_FAIL_KILLS": ""})
+        if (shard := outputs / "out/0.safetensors").exists() and fault.fired:
+            edits.append(shard.write_text("mine"))
+            assert "is not empty" in CPU.error(*arguments)
+            assert shard.read_text() == "mine"
+
+    sweep("rename", inputs, attempt)
+    assert edits
 
 
 @needs_real_memory
