@@ -122,14 +122,19 @@ def test_null_removes_a_default(namespace):
 def test_alerts_are_confined_to_the_release(namespace, tmp_path):
     objects = chart.render(namespace, EVERYTHING)
     rules = objects["PrometheusRule"]["spec"]
-    for rule in rules["groups"][0]["rules"]:
-        if rule["alert"] == "MxqJobStalled":  # A job belongs to no release.
-            continue
+    (group,) = rules["groups"]
+    for rule in group["rules"]:
         confined = rule["expr"].count('namespace="ml", service="fleet-mxq"')
         assert rule["expr"].count("{") == confined > 0
     (tmp_path / "rules.yml").write_text(yaml.dump(rules))
     subprocess.run([tool("promtool"), "check", "rules", tmp_path / "rules.yml"], check=True)
     assert json.loads(objects["ConfigMap"]["data"]["mxq.json"]) == json.loads(DASHBOARD.read_text())
+
+
+def test_a_release_may_alert_on_jobs(namespace):
+    values = MINIMAL | {"monitoring": {"enabled": True, "jobAlerts": True}}
+    _, jobs = chart.render(namespace, values)["PrometheusRule"]["spec"]["groups"]
+    assert [rule["alert"] for rule in jobs["rules"]] == ["MxqJobStalled"]
 
 
 def test_an_outage_is_labelled_with_its_release(namespace, tmp_path):

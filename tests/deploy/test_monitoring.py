@@ -21,7 +21,7 @@ from support.tools import tool
 from support.wire import Stubs, messages, refusal, spec
 
 ALERT_CASES = Path(__file__).with_name("alerts_test.yml")
-RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]
 BOARD = json.loads(DASHBOARD.read_text())
 PANELS = {panel["title"]: panel["targets"] for panel in BOARD["panels"]}
 INSTANCE = next(each for each in BOARD["templating"]["list"] if each["name"] == "instance")

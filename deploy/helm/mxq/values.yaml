@@ -34,6 +34,7 @@ autoscaling:
 monitoring:
   enabled: false
   labels: {} # Those by which your Prometheus selects them, such as release: prometheus.
+  jobAlerts: false # Alert on every stalled convert or compress too. Turn it on in one release only.
 
 # An Indexed Job of `mxq convert --part`. Its pods compute by themselves, and use no server.
 convert:

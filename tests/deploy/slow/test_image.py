@@ -17,6 +17,7 @@ from support.server import wait_until
 from support.tools import tool
 
 IMAGE = "localhost/mxq:cpu"
+CHART_IMAGE = {"repository": "localhost/mxq", "tag": "cpu"}
 # The namespace's, which has only loopback.
 NETWORK = "--network=host"
 
@@ -71,7 +72,7 @@ def test_a_container_serves_converts_and_stops(podman, inside, namespace, volume
 
 def test_prometheus_watches_the_charts_server(inside, namespace, volume, converted):
     values = {
-        "image": {"repository": "localhost/mxq", "tag": "cpu"},
+        "image": CHART_IMAGE,
         "server": {"replicas": 1, "gpus": 0, "pod": {"hostNetwork": True}},
         "token": {"secretName": "token"},
     }
@@ -95,3 +96,17 @@ def test_prometheus_watches_the_charts_server(inside, namespace, volume, convert
         return reply.returncode == 0 and json.loads(reply.stdout)["data"]["result"]
 
     wait_until(has_seen_the_bytes, namespace.logs)
+
+
+def test_the_charts_job_converts_in_parts(inside, namespace, volume, converted):
+    pod = {"hostNetwork": True, "nodeSelector": {"kubernetes.io/hostname": "here"}}
+    convert = {"parts": 2, "volume": {"hostPath": {"path": str(volume)}}, "pod": pod}
+    values = {"image": CHART_IMAGE, "convert": chart.CONVERT | convert}
+    spec = chart.render(namespace, values)["Job"]["spec"]["template"]["spec"]
+    # Podman has no Jobs, so this plays their controller, and the kubelet that expands arguments.
+    for index in range(2):
+        named = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"part{index}"}}
+        text = json.dumps(named | {"spec": spec}).replace("$(JOB_COMPLETION_INDEX)", str(index))
+        inside("kube", "play", "-", input=text)
+    assert inside("wait", "part0-convert", "part1-convert").split() == ["0", "0"]
+    assert models.contents(volume / "out") == converted(volume / "model")

@@ -76,6 +76,8 @@ groups:
         annotations:
           summary: "Clients of {{ $labels.instance }} sent NaN or Inf, and those blocks became all NaN."
 
+  - name: mxq-jobs
+    rules:
       # A job that was killed says for good that it runs, so after a day it is let go.
       - alert: MxqJobStalled
         expr: |

@@ -18,7 +18,8 @@ metadata: {{ toJson $metadata }}
 spec:
   {{- /* Each release alerts on its own servers alone. */}}
   {{- $own := printf `job="mxq", namespace=%q, service=%q` .Release.Namespace $metadata.name }}
-  {{- .Files.Get "files/alerts.yml" | replace `job="mxq"` $own | nindent 2 }}
+  {{- $groups := (.Files.Get "files/alerts.yml" | replace `job="mxq"` $own | fromYaml).groups }}
+  groups: {{ ternary $groups (initial $groups) .Values.monitoring.jobAlerts | toJson }}
 ---
 apiVersion: v1
 kind: ConfigMap
