@@ -103,6 +103,10 @@ absl::StatusOr<ListedTree> ListedTree::Open(Tree tree) {
   ListedTree result;
   result.tree_ = std::move(tree);
   std::set<Path> compressed;  // Folders that have a listing, or are in one that has.
+  if (result.tree_.is_folder && !result.tree_.Has(kCompressedListingName)) {
+    MXQ_RETURN_IF_ERROR(result.ReadListingAbove());
+    if (!result.listing_.empty()) compressed.emplace();
+  }
   for (const Path& folder : folders) {
     if (compressed.contains(folder.parent_path())) compressed.insert(folder);
     const Path own = folder / kCompressedListingName;
@@ -129,6 +133,30 @@ absl::StatusOr<ListedTree> ListedTree::Open(Tree tree) {
 absl::Status ListedTree::ReadListing(const Path& name) {
   std::erase(tree_.files, name);
   MXQ_ASSIGN_OR_RETURN(const Listing entries, ParseFile(tree_.root / name, ParseListing));
+  return AddListed(entries, name);
+}
+
+// One step of a compressed run is a folder within it.
+absl::Status ListedTree::ReadListingAbove() {
+  MXQ_ASSIGN_OR_RETURN(const Path root, StorageOf(tree_.root).Resolve(tree_.root));
+  for (Path above = root; above.has_relative_path();) {
+    above = above.parent_path();
+    const Path list = above / kCompressedListingName;
+    if (!Exists(list).value_or(false)) continue;  // It may be closed to this user.
+    MXQ_ASSIGN_OR_RETURN(const Listing entries, ParseFile(list, ParseListing));
+    Listing own;
+    for (auto [entry, listed] : entries) {
+      const Path name = (above / entry).lexically_relative(root);
+      if (!StaysInside(name)) continue;
+      if (!listed.holder.empty()) listed.holder = (above / listed.holder).lexically_relative(root);
+      own[name] = listed;
+    }
+    return AddListed(own, kCompressedListingName);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ListedTree::AddListed(const Listing& entries, const Path& name) {
   const Path folder = name.parent_path();
   std::vector<Path> links;
   for (auto [entry, listed] : entries) {
@@ -137,7 +165,8 @@ absl::Status ListedTree::ReadListing(const Path& name) {
     // A file that has been put in a link's place stands for itself.
     if (tree_.Has(folder / entry)) {
       listed.holder.clear();
-    } else if (!listed.holder.empty() && tree_.Has(folder / listed.holder)) {
+    } else if (!listed.holder.empty() &&
+               Exists(tree_.root / folder / listed.holder).value_or(false)) {
       listed.holder = folder / listed.holder;
       links.push_back(folder / entry);
     } else {

@@ -50,6 +50,8 @@ class ListedTree {
 
  private:
   absl::Status ReadListing(const Path& name);
+  absl::Status ReadListingAbove();
+  absl::Status AddListed(const Listing& entries, const Path& name);
 
   Tree tree_;
   Listing listing_;

@@ -44,38 +44,51 @@ absl::Status KeepEntriesPrivate(const Path& filled, const std::vector<Path>& ent
   return absl::OkStatus();
 }
 
-absl::Status MoveIn(const Path& from, const Path& folder, const Path& keystone, Renames& renames) {
-  MXQ_ASSIGN_OR_RETURN(std::vector<Path> names, ListContents(from));
+absl::StatusOr<std::vector<Path>> ListKeystoneLast(const Path& folder, const Path& keystone) {
+  MXQ_ASSIGN_OR_RETURN(std::vector<Path> names, ListContents(folder));
   std::ranges::partition(names, [&](const Path& name) { return name != keystone; });
-  for (const Path& name : names) {
-    if (name == keystone) MXQ_RETURN_IF_ERROR(SyncFolder(folder));
-    MXQ_RETURN_IF_ERROR(renames.Add(from / name, folder / name));
-  }
-  return absl::OkStatus();
+  return names;
+}
+
+absl::StatusOr<bool> IsOfARefill(const Path& stage) {
+  MXQ_ASSIGN_OR_RETURN(const EntryType type, TypeOf(stage));
+  MXQ_ASSIGN_OR_RETURN(const EntryType gone, TypeOf(stage / kGoneName));
+  return type == EntryType::kFolder && gone == EntryType::kFolder;
 }
 
 absl::StatusOr<bool> IsHalfway(const Path& stage) {
-  for (const Path& folder : {stage, stage / kGoneName, stage / kStagedName}) {
-    MXQ_ASSIGN_OR_RETURN(const EntryType type, TypeOf(folder));
-    if (type != EntryType::kFolder) return false;
-  }
+  MXQ_ASSIGN_OR_RETURN(const EntryType type, TypeOf(stage / kStagedName));
+  if (type != EntryType::kFolder) return false;
   MXQ_ASSIGN_OR_RETURN(const std::vector<Path> waiting, ListContents(stage / kStagedName));
   return waiting.empty() ? false : Exists(stage / kTagsName);
+}
+
+// On NFS a rename is a link and then an unlink, so a kill can leave both names.
+absl::Status MoveBack(const Path& from, const Path& to, Renames& renames) {
+  MXQ_ASSIGN_OR_RETURN(const bool has_both_names, IsSameFile(from, to));
+  if (has_both_names) return RemoveAlone(from);
+  absl::Status moved = renames.Add(from, to);
+  if (!absl::IsAlreadyExists(moved)) return moved;
+  return absl::AlreadyExistsError(absl::StrFormat(
+      "a killed mxq set %s aside, and %s is now in its place; move one of them away",
+      Quoted(from.native()), Quoted(to.native())));
 }
 
 // A process that dies here leaves the refill halfway, as it found it.
 absl::Status Undo(const Path& stage, const Path& folder, const Path& keystone) {
   MXQ_ASSIGN_OR_RETURN(const std::string tags, ReadTextFile(stage / kTagsName));
-  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> names, ListContents(folder));
+  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> present, ListContents(folder));
+  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> gone, ListKeystoneLast(stage / kGoneName, keystone));
   Renames renames;
-  for (const Path& name : names) {
+  for (const Path& name : present) {
     MXQ_ASSIGN_OR_RETURN(const std::string tag, TagOf(folder / name));
     if (!absl::StrContains(tags, tag)) continue;
-    MXQ_RETURN_IF_ERROR(renames.Add(folder / name, stage / kStagedName / name));
+    MXQ_RETURN_IF_ERROR(MoveBack(folder / name, stage / kStagedName / name, renames));
   }
-  MXQ_RETURN_IF_ERROR(MoveIn(stage / kGoneName, folder, keystone, renames));
-  MXQ_RETURN_IF_ERROR(renames.Commit());
-  return RemoveAll(stage);
+  for (const Path& name : gone) {
+    MXQ_RETURN_IF_ERROR(MoveBack(stage / kGoneName / name, folder / name, renames));
+  }
+  return renames.Commit();
 }
 
 }  // namespace
@@ -83,7 +96,7 @@ absl::Status Undo(const Path& stage, const Path& folder, const Path& keystone) {
 absl::Status Refill(const Output& output, const Inputs& inputs, const Path& filled,
                     const Path& keystone) {
   MXQ_ASSIGN_OR_RETURN(std::vector<Path> leaving, FindReplacedEntries(output, inputs));
-  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> arriving, ListContents(filled));
+  MXQ_ASSIGN_OR_RETURN(const std::vector<Path> arriving, ListKeystoneLast(filled, keystone));
   MXQ_RETURN_IF_ERROR(KeepEntriesPrivate(filled, arriving, output.path));
   std::ranges::partition(leaving, [&](const Path& name) { return name == keystone; });
 
@@ -98,7 +111,10 @@ absl::Status Refill(const Output& output, const Inputs& inputs, const Path& fill
   MXQ_RETURN_IF_ERROR(SyncFolder(stage->path()));
   for (const Path& name : leaving)
     MXQ_RETURN_IF_ERROR(renames.Add(output.path / name, gone / name));
-  MXQ_RETURN_IF_ERROR(MoveIn(waiting, output.path, keystone, renames));
+  for (const Path& name : arriving) {
+    if (name == keystone) MXQ_RETURN_IF_ERROR(SyncFolder(output.path));
+    MXQ_RETURN_IF_ERROR(renames.Add(waiting / name, output.path / name));
+  }
   return renames.Commit();
 }
 
@@ -107,13 +123,16 @@ absl::Status UndoKilledRefills(const Path& folder, const Path& keystone) {
   for (const Path& name : names) {
     if (!name.native().starts_with(kStagePrefix)) continue;
     const Path stage = folder / name;
-    const absl::StatusOr<bool> is_halfway = IsHalfway(stage);
-    if (absl::IsPermissionDenied(is_halfway.status())) continue;  // It is another user's.
-    MXQ_RETURN_IF_ERROR(is_halfway.status());
-    if (!*is_halfway) continue;
-    MXQ_ASSIGN_OR_RETURN(const Storage::Lock lock, StorageOf(stage).LockFolder(stage));
-    MXQ_RETURN_IF_ERROR(WithContext(Undo(stage, folder, keystone),
-                                    "cannot put back what a killed mxq was replacing"));
+    const absl::StatusOr<bool> is_ours = IsOfARefill(stage);
+    if (absl::IsPermissionDenied(is_ours.status())) continue;  // It is another user's.
+    MXQ_RETURN_IF_ERROR(is_ours.status());
+    if (!*is_ours) continue;
+    const absl::StatusOr<Storage::Lock> lock = StorageOf(stage).LockFolder(stage);
+    if (absl::IsUnavailable(lock.status())) continue;  // Its process lives.
+    MXQ_RETURN_IF_ERROR(lock.status());
+    MXQ_ASSIGN_OR_RETURN(const bool is_halfway, IsHalfway(stage));
+    if (is_halfway) MXQ_RETURN_IF_ERROR(Undo(stage, folder, keystone));
+    RemoveAll(stage).IgnoreError();  // At worst the space stays taken.
   }
   return absl::OkStatus();
 }

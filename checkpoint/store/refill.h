@@ -13,8 +13,8 @@ namespace mxq::checkpoint {
 absl::Status Refill(const Output& output, const Inputs& inputs, const Path& filled,
                     const Path& keystone);
 
-// If a process died halfway through a Refill of `folder`, puts back what that held. An entry that
-// has been changed since stays.
+// Removes what killed processes have left of their Refills of `folder`. If one was halfway, the
+// folder first gets back what it held. An entry that has been changed since stays.
 absl::Status UndoKilledRefills(const Path& folder, const Path& keystone);
 
 }  // namespace mxq::checkpoint

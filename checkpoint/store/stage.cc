@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include <ctime>
 #include "mxq/base/random_name.h"
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/store/checksum.h"
@@ -32,6 +33,12 @@ void RemoveStage(const Path& folder) {
   for (int tries = 0; tries < 3; ++tries) {
     if (RemoveAll(folder).ok()) return;
   }
+}
+
+bool IsNew(const Path& folder) {
+  constexpr int kSeconds = 600;  // More than the clocks of machines that share files differ by.
+  const absl::StatusOr<Entry> entry = EntryAt(folder);
+  return !entry.ok() || std::time(nullptr) - entry->modified.tv_sec < kSeconds;
 }
 
 }  // namespace
@@ -65,7 +72,7 @@ void Stage::RemoveAbandoned(const Path& prefix) const {
     if (other == path_ || !other.native().starts_with(prefix.native())) continue;
     // An empty one may be so new that it has yet to be locked.
     const bool is_empty = ListFolder(other).value_or(std::vector<Path>()).empty();
-    if (is_empty || !StorageOf(other).LockFolder(other).ok()) continue;
+    if ((is_empty && IsNew(other)) || !StorageOf(other).LockFolder(other).ok()) continue;
     // Where there are no locks it may still be in use. Its process must then find all of it gone.
     if (StorageOf(other).Rename(other, taken, Storage::Target::kReplace).ok()) RemoveStage(taken);
   }

@@ -214,6 +214,17 @@ def test_a_folder_of_compressed_folders(embedded, checkpoint, out, tmp_path):
         assert models.list_files(out / step) == models.list_files(checkpoint)
 
 
+def test_a_subfolder_is_restored_by_the_listing_above_it(embedded, refuse, checkpoint, tmp_path):
+    (checkpoint / "rank 1/c.safetensors").symlink_to(checkpoint / "a.safetensors")
+    embedded.run("compress", checkpoint, tmp_path / "packed")
+    inner = tmp_path / "packed/rank 1"
+    assert models.list_files(inner) == ["b.safetensors.mxq"]
+    assert embedded.json("decompress", inner, tmp_path / "back")["warnings"] == []
+    assert models.contents(tmp_path / "back") == models.contents(checkpoint / "rank 1")
+    (inner / "b.safetensors.mxq").unlink()
+    assert 'lacks "b.safetensors.mxq"' in refuse("decompress", inner)
+
+
 def test_a_folder_without_its_listing(embedded, refuse, sharded, tmp_path):
     packed = tmp_path / "packed"
     embedded.run("compress", sharded, packed)

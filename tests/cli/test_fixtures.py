@@ -92,6 +92,25 @@ def test_a_converted_model(embedded, make, out, dialect):
     assert_identical(models.load_weights(out.with_name("back")), want)
 
 
+def test_experts_whose_layout_the_folder_records(embedded, out):
+    embedded.run("dequantize", FIXTURES / "converted-experts-v1", out)
+    fused = {"gate_up_proj": sawtooth(2, 32, 128), "down_proj": sawtooth(2, 64, 32)}
+    want = {
+        f"layers.0.mlp.experts.{name}": rounded(values.swapaxes(1, 2)).swapaxes(1, 2)
+        for name, values in fused.items()
+    }
+    assert_identical(models.load_weights(out), want)
+
+
+def test_a_converted_gpt_oss(embedded, out):
+    fixture, name = FIXTURES / "converted-gpt-oss-v1", "model.layers.0.mlp.experts.down_proj"
+    embedded.run("dequantize", fixture, out, "--dtype=f32")
+    stored, got = models.load_weights(fixture), models.load_weights(out)[name]
+    parts = zip(stored[f"{name}_blocks"], stored[f"{name}_scales"], strict=True)
+    np.testing.assert_array_equal(got, [formats.decode(*each).T for each in parts])
+    assert 0 < formats.relative_error(got, sawtooth(2, 64, 32)) < 0.15
+
+
 @pytest.mark.parametrize("form", ["mxfp4", "nvfp4", "fp8-channel", "fp8-block"])
 def test_a_quantized_file_in_another_format(embedded, save, out, form):
     fixture, values = FIXTURES / f"quantized-{form}-v3.safetensors", sawtooth(5, 37)

@@ -242,6 +242,20 @@ def test_what_a_killed_run_left_does_not_block_the_next(midway, call, out, exist
     assert not list(out.parent.rglob(".mxq-*"))
 
 
+def test_an_empty_leftover_goes_once_no_run_can_be_starting_in_it(midway, inputs, out):
+    call = "compress", inputs / "plain", out
+    with midway(*call, cause="") as process:
+        process.kill()
+    (stage,) = out.parent.glob(".mxq-*")
+    shutil.rmtree(stage)
+    stage.mkdir()
+    CPU.run(*call)
+    assert stage.exists()
+    os.utime(stage, (0, 0))
+    CPU.run(*call, "--force")
+    assert not stage.exists()
+
+
 def test_leftovers_and_macos_sidecars_are_no_part_of_a_model(embedded, inputs, out):
     model = inputs / "model"
     for folder in ".mxq-partial-abc123", "sub/.mxq-partial-abc123", ".mxq-resume":

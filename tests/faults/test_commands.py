@@ -184,27 +184,36 @@ def test_a_kill_at_each_call_that_changes_anything(inputs, name, call):
             if "--force" in arguments:  # A run that may replace nothing puts the old files back.
                 CPU.error(*(word for word in arguments if word != "--force"))
                 assert visible(models.contents(outputs)) == before
-        if left != whole:
+        if left != whole or "--force" in arguments:
             CPU.run(*arguments)
             assert visible(models.contents(outputs)) == whole
+            assert not list(outputs.rglob(".mxq-partial-*/*/*"))
 
     assert sweep(call, inputs, attempt) > 0
 
 
-def test_a_file_that_is_edited_after_a_kill_stays(inputs):
-    job = JOBS["decompress-into"]
-    edits = []
+@pytest.mark.parametrize(
+    ("name", "edited", "cause"),
+    [
+        ("decompress-into", "0.safetensors", "is not empty"),
+        ("compress-over", "0.safetensors.mxq", "move one of them away"),
+    ],
+)
+def test_a_file_that_is_edited_after_a_kill_stays(inputs, name, edited, cause):
+    errors = []
 
     def attempt(fault):
-        arguments, outputs = set_up(job, inputs)
+        arguments, outputs = set_up(JOBS[name], inputs)
         FAULTY.run(*arguments, status=None, env=fault.environment | {"MXQ_FAIL_KILLS": ""})
-        if (shard := outputs / "out/0.safetensors").exists() and fault.fired:
-            edits.append(shard.write_text("mine"))
-            assert "is not empty" in CPU.error(*arguments)
-            assert shard.read_text() == "mine"
+        file = outputs / "out" / edited
+        if file.exists() and fault.fired and not (outputs / "out/mxq-compressed.json").exists():
+            file.write_text("mine")
+            errors.append(CPU.run(*arguments, status=None).stderr)
+            if name == "decompress-into" or errors[-1]:  # --force may replace an old file.
+                assert file.read_text() == "mine"
 
     sweep("rename", inputs, attempt)
-    assert edits
+    assert any(cause in error for error in errors)
 
 
 @needs_real_memory

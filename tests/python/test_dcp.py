@@ -19,6 +19,7 @@ from support.tensors import assert_identical, flip_bit
 
 RANKS = Path(__file__).with_name("fsdp_ranks.py")
 CHUNK_BYTES = 4 << 20
+LISTING = "mxq-compressed.json"
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -59,7 +60,7 @@ def test_there_is_no_checkpoint_if_a_rank_dies(python, tmp_path):
     with pytest.raises(dcp.CheckpointException, match="did not finish"):
         dcp.save(state, storage_writer=mxq.dcp.Writer(tmp_path / "next", base=folder))
     dcp.save(state, storage_writer=mxq.dcp.Writer(folder))
-    assert sorted(file.name for file in folder.iterdir()) == ["index.mxq", "rank-0.mxq"]
+    assert sorted(file.name for file in folder.iterdir()) == ["index.mxq", LISTING, "rank-0.mxq"]
 
 
 @on_each_device
@@ -91,10 +92,18 @@ def test_pytorchs_own_tools_read_it(tmp_path):
     assert_same(found["a"]["w"], sample(9))
 
 
-def test_a_stored_folder_of_version_1():
+@pytest.mark.parametrize("name", ["dcp-v1", "dcp-two-ranks-v1"])
+def test_a_stored_folder_of_version_1(name):
     state = {"model": {"w": torch.zeros(3, 4)}, "step": 0}
-    dcp.load(state, storage_reader=mxq.dcp.Reader(REPOSITORY / "tests/fixtures/dcp-v1"))
+    dcp.load(state, storage_reader=mxq.dcp.Reader(REPOSITORY / "tests/fixtures" / name))
     assert (state["model"]["w"].flatten().tolist(), state["step"]) == (list(range(12)), 7)
+
+
+def test_inspect_finds_a_lost_rank(embedded, tmp_path):
+    dcp.save({"w": sample(9)}, storage_writer=mxq.dcp.Writer(tmp_path))
+    assert embedded.json("inspect", tmp_path)["warnings"] == []
+    (tmp_path / "rank-0.mxq").unlink()
+    assert 'lacks "rank-0.mxq"' in embedded.error("inspect", tmp_path)
 
 
 def test_a_whole_checkpoint_is_not_replaced_or_mixed_with_another(tmp_path):

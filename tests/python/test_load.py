@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import Counter, OrderedDict
 
 import numpy as np
 import pytest
@@ -64,6 +65,17 @@ def test_a_stored_state_of_both_frameworks():
     assert as_numpy["model"]["weight"].dtype == BF16
     as_torch = mxq.load(FIXTURES / "saved-state-v1.safetensors", framework="torch")
     assert as_torch["model"]["bias"].dtype == torch.float32
+
+
+def test_a_stored_run_with_a_base_and_each_kind_of_value():
+    state = mxq.Checkpoints(FIXTURES / "saved-run-v3").load()
+    model, nibbles = state.pop("model"), state.pop("nibbles")
+    assert model["w"].tolist() == [-1, *(i * i % 65521 for i in range(1, 4096))]
+    assert (type(model), model._metadata) == (OrderedDict, {"": {"version": 1}})
+    assert (nibbles.dtype, nibbles.view(torch.uint8).tolist()) == (torch.float4_e2m1fn_x2, [1, 2])
+    assert state.pop("stream").read() == b"abc"
+    want = {"seen": Counter(a=2), "raw": bytearray(b"\0\xff"), "dtype": torch.bfloat16, "step": 2}
+    assert repr(state) == repr(want)
 
 
 def test_the_stored_classes_of_dicts(path):

@@ -17,7 +17,9 @@
 #include "mxq/checkpoint/compress/bases.h"
 #include "mxq/checkpoint/compress/compressed_file.h"
 #include "mxq/checkpoint/compress/saving.h"
+#include "mxq/checkpoint/store/listing.h"
 #include "mxq/checkpoint/store/stage.h"
+#include "mxq/checkpoint/store/staged_output.h"
 #include "mxq/checkpoint/tasks/runner.h"
 #include "mxq/client/cpp/bounded.h"
 #include "mxq/client/cpp/embedded.h"
@@ -148,6 +150,21 @@ void MakeMethod(checkpoint::Method* made, bool zstd, const std::string& preset,
                                 most_bytes.value_or(INT64_MAX)};
 }
 
+// For a folder of compressed files, given with their checksums.
+void WriteListing(const Path& folder, const std::map<std::string, std::string>& checksums,
+                  nb::handle watch) {
+  checkpoint::Listing listing;
+  for (const auto& [name, checksum] : checksums)
+    listing[name] = {checksum, checkpoint::Covering::kManifest};
+  const auto write = [&](const Path& staged) {
+    return checkpoint::WriteTextFile(staged, EncodeListing(listing));
+  };
+  Call(watch).Run([&] {
+    return PublishFile(OutputAt(folder / checkpoint::kCompressedListingName, /*overwrite=*/true),
+                       {}, write);
+  });
+}
+
 // Of saves into the folder whose processes were killed.
 void RemoveLeftovers(const Path& folder) {
   const WithoutGil released;
@@ -170,6 +187,7 @@ void BindCheckpoints(nb::module_& module) {
   module.def("check_can_save", CheckCanSave, "path"_a, "overwrite"_a);
   module.def("save", Save, "tensors"_a, "metadata"_a, "path"_a, "overwrite"_a, "method"_a,
              "device"_a, "remote"_a.none(), "chunk_seconds"_a, "watch"_a);
+  module.def("write_listing", WriteListing, "folder"_a, "checksums"_a, "watch"_a);
   module.def("remove_leftovers", RemoveLeftovers, "folder"_a);
   nb::class_<OpenFile>(module, "CompressedFile")
       .def_static("open", Open, "path"_a, "base"_a, "watch"_a)

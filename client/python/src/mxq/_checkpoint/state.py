@@ -1,5 +1,6 @@
 """A nested state as JSON, and tensors by name."""
 
+import dataclasses
 import importlib
 import io
 import json
@@ -180,9 +181,11 @@ class _Flattener:
             case _ if hasattr(value, "__dlpack__"):
                 return self._add(value, keys, "numpy")
         hint = "; pass its .state_dict()" if hasattr(value, "state_dict") else ""
+        if dataclasses.is_dataclass(value):
+            hint = "; pass dataclasses.asdict() of it"
         raise UnsupportedTensorError(
             f"{_label(keys)} is a {type(value).__name__}{hint}. Without pickle, a state holds only "
-            "tensors, numbers, strings, bytes, None, dicts, lists and tuples"
+            "tensors, real numbers, strings, bytes, None, dicts, lists and tuples"
         )
 
     def _encode_mapping(self, mapping: Mapping[Any, object], keys: Keys) -> dict[str, object]:

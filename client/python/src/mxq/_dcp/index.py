@@ -1,4 +1,4 @@
-"""The file that says which rank's file has each share of a state. It is written last."""
+"""The file that says which rank's file has each share of a state. It completes a save."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from torch.distributed.checkpoint.metadata import (
     TensorStorageMetadata,
 )
 
-from mxq import _places
+from mxq import _native, _places
 from mxq._checkpoint.loading import load
 from mxq._checkpoint.method import Method
 from mxq._checkpoint.saving import Save
@@ -64,7 +64,10 @@ def write(folder: Place, metadata: Metadata, shares: dict[MetadataIndex, Share])
         "planner_data": metadata.planner_data,
         "dcp_version": getattr(metadata, "version", None),
     }
-    Save(*flatten(state), _places.join(folder, NAME), Method()).write(Watch())
+    written = Save(*flatten(state), _places.join(folder, NAME), Method()).write(Watch())
+    # With this, `mxq inspect` finds a file that is lost.
+    files = {file_of(share.rank): share.file_checksum for share in shares.values()}
+    _native.write_listing(folder, files | {NAME: written.checksum}, Watch())
 
 
 def read(folder: Place) -> Any:
