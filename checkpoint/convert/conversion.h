@@ -42,6 +42,7 @@ struct Conversion {
   ConvertOptions options;
   Dialect dialect = Dialect::kCompressedTensors;
   ScaleRule rule = ScaleRule::kRceil;
+  bool quantizes_activations = false;
   std::optional<double> bits;  // The mean, where layers may differ.
   std::vector<LoadingEngine> engines;
   Inputs inputs;

@@ -9,7 +9,9 @@ namespace mxq::checkpoint {
 Report ReportOfShards(const Conversion& conversion, const std::set<Path>& shards) {
   Report report = {.facts = {{Fact::kFormat, NameOf(conversion.options.wishes.format)},
                              {Fact::kDialect, NameOf(conversion.dialect)},
-                             {Fact::kRule, NameOf(conversion.rule)}},
+                             {Fact::kRule, NameOf(conversion.rule)},
+                             {Fact::kActivations,
+                              conversion.quantizes_activations ? "quantized" : "unquantized"}},
                    .engines = conversion.engines,
                    .warnings = conversion.warnings,
                    .bits = conversion.bits};

@@ -168,7 +168,8 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
                        FindFamily(table, tensors, model.config, options.guess));
 
   const ExpertSplits splits = SplitExperts(tensors, family, model.config);
-  MXQ_ASSIGN_OR_RETURN(const Layers layers, PlanLayers(tensors, splits, table, family, options));
+  MXQ_ASSIGN_OR_RETURN(const Layers layers,
+                       PlanLayers(tensors, splits, model.config, table, family, options));
   const Description& description = layers.description;
   const TensorPlanner planner(layers, splits, options);
 
@@ -176,6 +177,7 @@ absl::StatusOr<Conversion> PlanConversion(const Path& source, const Path& destin
                            .destination = destination,
                            .options = options,
                            .rule = planner.RuleOf(options.wishes.format),
+                           .quantizes_activations = description.quantizes_activations,
                            .inputs = model.inputs,
                            .documents = {description.files.begin(), description.files.end()},
                            .config_text = ConfigText(model.config, layers, tensors),

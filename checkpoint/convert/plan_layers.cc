@@ -22,15 +22,26 @@ std::set<Format> PossibleFormats(std::span<const Linear> linears, const ConvertO
   return formats;
 }
 
-// An engine that cannot be told what stays is not served after all.
-absl::Status DropUnclear(const Description& description, const Wishes& wishes, Audience& audience) {
-  if (!description.unclear_to_sglang) return absl::OkStatus();
-  audience.engines.erase(InferenceEngine::kSglang);
-  if (!audience.engines.empty() && !wishes.engines.contains(InferenceEngine::kSglang))
-    return absl::OkStatus();
-  return absl::UnimplementedError(absl::StrFormat(
-      "sglang cannot be told that %s stays, since that is part of a quantized module's name",
-      Quoted(*description.unclear_to_sglang)));
+// An error if the engine was asked for, or was the only one.
+absl::Status Drop(InferenceEngine engine, const std::string& why, const Wishes& wishes,
+                  Audience& audience) {
+  const bool was_last = audience.engines.erase(engine) > 0 && audience.engines.empty();
+  if (!was_last && !wishes.engines.contains(engine)) return absl::OkStatus();
+  return absl::UnimplementedError(absl::StrCat(NameOf(engine), " ", why));
+}
+
+// These engines take each of the layers, but not the model as it has turned out.
+absl::Status DropUnserved(const ModelConfig& config, const Wishes& wishes, Layers& layers) {
+  if (const auto& name = layers.description.unclear_to_sglang) {
+    const std::string why = absl::StrFormat(
+        "cannot be told that %s stays, since that is part of a quantized module's name",
+        Quoted(*name));
+    MXQ_RETURN_IF_ERROR(Drop(InferenceEngine::kSglang, why, wishes, layers.audience));
+  }
+  if (!layers.are_mixed() || !config.has_encoder) return absl::OkStatus();
+  return Drop(InferenceEngine::kTransformers,
+              "decodes mixed formats only after this model's encoder has run; use one format",
+              wishes, layers.audience);
 }
 
 absl::Status Widen(double bits, const Calibration& calibration, const Family& family,
@@ -93,8 +104,8 @@ absl::Status CheckOptions(const ConvertOptions& options) {
 }
 
 absl::StatusOr<Layers> PlanLayers(const ModelTensors& tensors, const ExpertSplits& splits,
-                                  const FamilyTable& table, const Family& family,
-                                  const ConvertOptions& options) {
+                                  const ModelConfig& config, const FamilyTable& table,
+                                  const Family& family, const ConvertOptions& options) {
   MXQ_RETURN_IF_ERROR(CheckOptions(options));
   Layers layers;
   if (options.calibration) {
@@ -121,7 +132,7 @@ absl::StatusOr<Layers> PlanLayers(const ModelTensors& tensors, const ExpertSplit
     MXQ_RETURN_IF_ERROR(Calibrate(*layers.calibration, family, options, layers));
   layers.description = Describe(layers.audience, layers.linears, family,
                                 {wishes.weights_only, !layers.input_scales.empty()});
-  MXQ_RETURN_IF_ERROR(DropUnclear(layers.description, wishes, layers.audience));
+  MXQ_RETURN_IF_ERROR(DropUnserved(config, wishes, layers));
   absl::c_copy(layers.description.warnings, std::back_inserter(warnings));
   absl::c_copy(layers.audience.warnings, std::back_inserter(warnings));
   if (formats.contains(Format::kNvfp4))

@@ -29,7 +29,7 @@ struct Layers {
 absl::Status CheckOptions(const ConvertOptions& options);
 
 absl::StatusOr<Layers> PlanLayers(const ModelTensors& tensors, const ExpertSplits& splits,
-                                  const FamilyTable& table, const Family& family,
-                                  const ConvertOptions& options);
+                                  const ModelConfig& config, const FamilyTable& table,
+                                  const Family& family, const ConvertOptions& options);
 
 }  // namespace mxq::checkpoint

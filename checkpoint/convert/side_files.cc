@@ -41,7 +41,12 @@ bool IsHidden(const Path& name) { return name.filename().native().starts_with('.
 
 // `entries` are what a subfolder holds.
 bool HoldsSpareWeights(const Path& folder, const std::vector<Path>& entries) {
-  return !folder.empty() && std::ranges::any_of(entries, IsWeights) && !MayBeNeeded(folder);
+  if (folder.empty()) return false;
+  const auto marks_an_output = [](const Path& entry) {
+    return entry.filename() == kReportName || entry.filename() == kCompressedListingName;
+  };
+  return std::ranges::any_of(entries, marks_an_output) ||
+         (std::ranges::any_of(entries, IsWeights) && !MayBeNeeded(folder));
 }
 
 bool IsRewritten(const ModelFolder& model, const Path& name) {

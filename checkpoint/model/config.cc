@@ -170,6 +170,8 @@ absl::StatusOr<ModelConfig> ParseModelConfig(std::string text) {
                      .model_type = StringMember(json, "model_type").value_or(""),
                      .text_model_type = StringMember(TextPart(json), "model_type").value_or(""),
                      .hidden_size = HiddenSizeOf(json),
+                     .has_encoder = Member(json, "is_encoder_decoder") == true ||
+                                    Member(TextPart(json), "is_encoder_decoder") == true,
                      .dialect = DialectOf(quantization),
                      .fp8_block = Fp8BlockOf(quantization),
                      .is_rotated = !Member(quantization, "transform_config").empty(),

@@ -18,6 +18,7 @@ struct ModelConfig {
   std::string model_type;       // Empty if it has none.
   std::string text_model_type;  // Likewise.
   std::optional<int64_t> hidden_size;
+  bool has_encoder = false;  // One that runs by itself, before a decoder.
 
   // How the model is said to be quantized, where mxq can read it.
   std::optional<Dialect> dialect;

@@ -107,10 +107,12 @@ Description CompressedTensors(const Json& groups, const IgnoreList& ignore) {
   for (const std::string& pattern : PatternsOf(ignore)) ignored.push_back("re:" + pattern);
 
   // Unless it is told to now, transformers decodes the weights at the first call of the whole
-  // model. generate() calls an encoder before that.
+  // model. generate() calls an encoder before that. But when it is told to, 5.27 takes every weight
+  // for one of the first group.
+  const bool is_mixed = groups.size() > 1;
   return {Dump({{"quant_method", "compressed-tensors"},
-                {"dequantize", true},
-                {"format", groups.size() > 1 ? Json(kMixedLabel) : groups.front()["format"]},
+                {"dequantize", !is_mixed},
+                {"format", is_mixed ? Json(kMixedLabel) : groups.front()["format"]},
                 {"quantization_status", "compressed"},
                 {"config_groups", groups},
                 {"ignore", ignored}},
@@ -189,10 +191,8 @@ Description GptOss(const Scheme& scheme, const IgnoreList& ignore) {
       Dump({{"quant_method", scheme.label}, {"modules_to_not_convert", ignore.modules}}, kIndent)};
 }
 
-}  // namespace
-
-Description Describe(const Audience& audience, std::span<const Linear> linears,
-                     const Family& family, const Activations& activations) {
+Description InDialect(const Audience& audience, std::span<const Linear> linears,
+                      const Family& family, const Activations& activations) {
   const IgnoreList ignore = ListSkipped(linears, family, audience.engines);
   const std::set<Format> formats = FormatsOf(linears);
   const Dialect dialect = audience.dialect;
@@ -211,12 +211,22 @@ Description Describe(const Audience& audience, std::span<const Linear> linears,
   }
   const Scheme& scheme = *FindScheme(dialect, *formats.begin());
   if (dialect == Dialect::kGptOss) return GptOss(scheme, ignore);
-  Description description = dialect == Dialect::kModelOpt ? ModelOpt(scheme, ignore, activations)
-                                                          : Fp8(scheme, ignore, audience.decodes);
-  if (activations.weights_only) {
+  return dialect == Dialect::kModelOpt ? ModelOpt(scheme, ignore, activations)
+                                       : Fp8(scheme, ignore, audience.decodes);
+}
+
+}  // namespace
+
+Description Describe(const Audience& audience, std::span<const Linear> linears,
+                     const Family& family, Activations activations) {
+  Description description = InDialect(audience, linears, family, activations);
+  if (activations.weights_only && audience.dialect != Dialect::kCompressedTensors) {
     description.warnings.push_back(absl::StrFormat(
-        "the %s dialect cannot say --weights-only: the engine decides", NameOf(dialect)));
+        "the %s dialect cannot say --weights-only: the engine decides", NameOf(audience.dialect)));
+    activations.weights_only = false;
   }
+  description.quantizes_activations = std::ranges::any_of(
+      FormatsOf(linears), [&](Format format) { return activations.AreQuantizedIn(format); });
   return description;
 }
 

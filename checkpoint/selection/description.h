@@ -18,6 +18,7 @@ struct Description {
   // A module that must stay, and that the list cannot name to SGLang without naming a quantized
   // one.
   std::optional<std::string> unclear_to_sglang;
+  bool quantizes_activations = false;
 };
 
 struct Activations {
@@ -32,6 +33,6 @@ struct Activations {
 
 // At least one of `linears` must be quantized.
 Description Describe(const Audience& audience, std::span<const Linear> linears,
-                     const Family& family, const Activations& activations);
+                     const Family& family, Activations activations);
 
 }  // namespace mxq::checkpoint

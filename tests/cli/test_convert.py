@@ -118,6 +118,13 @@ def test_the_output_may_be_inside_the_model(embedded, sharded):
         assert result["copied_files"] == result["omitted_files"] == []
 
 
+@pytest.mark.parametrize("command", ["convert", "compress"])
+def test_an_earlier_output_inside_the_model_is_not_copied(embedded, sharded, out, command):
+    embedded.run(command, sharded, sharded / "earlier")
+    result = embedded.json("convert", sharded, out)
+    assert (result["copied_files"], result["omitted_files"]) == ([], ["earlier"])
+
+
 def test_the_index_matches_the_files(embedded, sharded, out):
     embedded.run("convert", sharded, out)
     shards = sorted(out.glob("*.safetensors"))

@@ -195,6 +195,16 @@ def test_formats_by_hand_reach_all_that_is_fused(convert, embedded, tmp_path):
     assert_identical({name: back[name] for name in got}, formats.decoded_weights(out))
 
 
+def test_the_result_says_whether_engines_will_quantize_activations(convert):
+    calls = [], CALIBRATED, [*CALIBRATED, "--weights-only"], ["--layer-format=o_proj=mxfp8"]
+    assert [convert(*flags)[1]["activations"] for flags in calls] == [
+        "unquantized",
+        "quantized",
+        "unquantized",
+        "quantized",
+    ]
+
+
 def test_bits_go_where_they_gain_most(convert, changed):
     flags = changed({f"{OUT}.sensitivity": 1000})
     assert [k for k, v in formats_in(convert(*flags, "--bits=4.7")[1]).items() if v != "nvfp4"] == [
@@ -264,9 +274,7 @@ def test_the_stored_conversion_is_made_again(convert, embedded):
 
 @pytest.mark.parametrize("command", ["calibrate", "evaluate"])
 def test_the_commands_that_run_a_model_are_handed_over(tmp_path, command):
-    assert "pip install 'mxq[accuracy]'" in Mxq().error(
-        command, "a", "b", env={"PATH": str(tmp_path)}
-    )
+    assert "the extra [accuracy]" in Mxq().error(command, "a", "b", env={"PATH": str(tmp_path)})
     (tmp_path / "mxq-accuracy").symlink_to(shutil.which("echo"))
     ran = Mxq().run(command, "a b", "--text=$HOME", env={"PATH": str(tmp_path)})
     assert ran.stdout == f"{command} a b --text=$HOME\n"

@@ -67,6 +67,14 @@ def test_a_refusal_says_what_would_work(refuse, make, model_type, flags, cause):
     assert cause in refuse("convert", model, *flags.split())
 
 
+def test_transformers_gets_no_encoder_in_mixed_formats(embedded, refuse, make):
+    weights = T5 | weights_of("encoder.block.1.layer.1.DenseReluDense.wi_0")
+    model = make(weights, model_type="t5", is_encoder_decoder=True)
+    flags = "--format=fp8-channel", "--dialect=compressed-tensors"
+    assert embedded.json("convert", model, "--dry-run", *flags)["engines"] == ["transformers"]
+    assert "use one format" in refuse("convert", model, *flags, "--layer-format=block.1=mxfp8")
+
+
 def test_an_engine_that_there_is_not(refuse, make):
     assert "vllm" in refuse("convert", make(DENSE), "--for=VLM", status=2)
 
