@@ -10,7 +10,9 @@ namespace mxq {
 struct Progress {
   std::atomic<int64_t> total = 0;
   std::atomic<int64_t> done = 0;
-  std::atomic<int64_t> made = 0;  // The output's bytes, once that is whole.
+  // The sizes of the output and of what it stands for, once it is whole.
+  std::atomic<int64_t> made = 0;
+  std::atomic<int64_t> original = 0;
 };
 
 }  // namespace mxq

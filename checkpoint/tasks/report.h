@@ -35,6 +35,7 @@ enum class Fact : uint8_t {
   kFormat,
   kDialect,
   kRule,
+  kActivations,
   kCalibration,
   kFingerprint,
   kPart,
@@ -81,6 +82,7 @@ absl::StatusOr<std::vector<LoadingEngine>> EnginesIn(const std::string& report_j
 }  // namespace mxq::checkpoint
 
 MXQ_ENUM_NAMES(mxq::checkpoint::Fact, "fact", "output", "path", "base", "kind", "model_type",
-               "format", "dialect", "rule", "calibration", "fingerprint", "part", "checksums");
+               "format", "dialect", "rule", "activations", "calibration", "fingerprint", "part",
+               "checksums");
 MXQ_ENUM_NAMES(mxq::checkpoint::FileFate, "fate", "assigned", "copied", "linked", "omitted",
                "other", "packed", "pending", "resumed", "unreached");

@@ -11,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include <cstdlib>
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -49,12 +50,20 @@ absl::Status Put(const std::string& url, const std::string& text) {
   curl_easy_setopt(curl.get(), CURLOPT_POSTFIELDS, text.c_str());
   curl_easy_setopt(curl.get(), CURLOPT_TIMEOUT_MS, kPushPatienceMs);
   curl_easy_setopt(curl.get(), CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl.get(), CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_NETRC, CURL_NETRC_OPTIONAL);
+  // The wheel's libcurl looks where Debian keeps them.
+  if (const char* roots = std::getenv("SSL_CERT_FILE"))
+    curl_easy_setopt(curl.get(), CURLOPT_CAINFO, roots);
   curl_easy_setopt(
       curl.get(), CURLOPT_WRITEFUNCTION, +[](char*, size_t, size_t bytes, void*) { return bytes; });
   const CURLcode code = curl_easy_perform(curl.get());
-  if (code == CURLE_OK) return absl::OkStatus();
-  return absl::UnavailableError(absl::StrCat("--metrics-push: ", curl_easy_strerror(code)));
+  if (code != CURLE_OK) {
+    return absl::UnavailableError(absl::StrCat("--metrics-push: ", curl_easy_strerror(code)));
+  }
+  long answer = 0;  // NOLINT(google-runtime-int): as curl gives it.
+  curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &answer);
+  if (answer / 100 == 2) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("--metrics-push: the gateway answers HTTP ", answer));
 }
 
 class Reporter {
@@ -101,6 +110,7 @@ class Reporter {
     gauge("mxq_job_planned_bytes", "All of the input that is known of.", progress_.total.load());
     gauge("mxq_job_output_bytes", "What it has made, once it has succeeded.",
           progress_.made.load());
+    gauge("mxq_job_original_bytes", "What that stands for.", progress_.original.load());
     gauge("mxq_job_start_time_seconds", "When it started.", started_at_);
     gauge("mxq_job_last_progress_time_seconds", "When more input was last done.", moved_at_);
     gauge("mxq_job_running", "1 until it ends by itself.", !has_failed_.has_value());

@@ -98,7 +98,8 @@ absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Open(const std::string
     return std::make_unique<MetricsPort>(address, backend);
   } catch (const std::exception&) {
     return absl::UnavailableError(absl::StrFormat(
-        "cannot serve metrics on %s: the port is in use, or the host is not this machine's",
+        "cannot serve metrics on %s: the port is in use, or the host is not this machine's; "
+        "--metrics-listen names another",
         Quoted(address)));
   }
 }

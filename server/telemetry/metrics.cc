@@ -110,7 +110,8 @@ double Metrics::moved_bytes() const {
 void Metrics::AddRequest(Method method, absl::StatusCode code, double seconds) {
   const Series::OfMethod& series = series_->methods[static_cast<int>(method)];
   series.requests[static_cast<int>(code)]->Increment();
-  series.duration->Observe(seconds);
+  // Refusals are quick, and would make a server look faster the fuller it is.
+  if (code != absl::StatusCode::kResourceExhausted) series.duration->Observe(seconds);
 }
 
 void Metrics::AddUnauthenticatedRequest(Method method) {

@@ -100,14 +100,22 @@ tests:
             exp_annotations: {summary: "Clients of a sent NaN or Inf, and those blocks became all NaN."}
       - {alertname: MxqNonFiniteBlocks, eval_time: 20m}
 
-  - name: a job stalls, one goes on, and one has ended
+  - name: a job stalls, one goes on, one has failed, and one downloads
     interval: 1m
     input_series:
       - {series: 'mxq_job_last_progress_time_seconds{command="convert", output="a"}', values: 0+60x5 300x1500}
       - {series: 'mxq_job_running{command="convert", output="a"}', values: 1x1505}
+      - {series: 'mxq_job_planned_bytes{command="convert", output="a"}', values: 9x1505}
+      - {series: 'mxq_job_planned_bytes{command="convert", output="b"}', values: 9x30}
+      - {series: 'mxq_job_planned_bytes{command="compress", output="c"}', values: 9x30}
+      - {series: 'mxq_job_failed{command="compress", output="c"}', values: 1x70}
+      - {series: 'mxq_job_failed{command="convert", output="b"}', values: 0x30}
+      - {series: 'mxq_job_planned_bytes{command="convert", output="d"}', values: 0x30}
+      - {series: 'mxq_job_running{command="convert", output="d"}', values: 1x30}
+      - {series: 'mxq_job_last_progress_time_seconds{command="convert", output="d"}', values: 0x30}
       - {series: 'mxq_job_last_progress_time_seconds{command="convert", output="b"}', values: 0+60x30}
       - {series: 'mxq_job_running{command="convert", output="b"}', values: 1x30}
-      - {series: 'mxq_job_last_progress_time_seconds{command="compress", output="c"}', values: 0x30}
+      - {series: 'mxq_job_last_progress_time_seconds{command="compress", output="c"}', values: 0x70}
       - {series: 'mxq_job_running{command="compress", output="c"}', values: 0x30}
     alert_rule_test:
       - {alertname: MxqJobStalled, eval_time: 14m}
@@ -117,3 +125,9 @@ tests:
           - exp_labels: {severity: warning, command: convert, output: a}
             exp_annotations: {summary: mxq convert to a has made no progress for 10 minutes.}
       - {alertname: MxqJobStalled, eval_time: 25h}
+      - alertname: MxqJobFailed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, command: compress, output: c}
+            exp_annotations: {summary: mxq compress to c has failed.}
+      - {alertname: MxqJobFailed, eval_time: 65m}

@@ -134,7 +134,13 @@ def test_alerts_are_confined_to_the_release(namespace, tmp_path):
 def test_a_release_may_alert_on_jobs(namespace):
     values = MINIMAL | {"monitoring": {"enabled": True, "jobAlerts": True}}
     _, jobs = chart.render(namespace, values)["PrometheusRule"]["spec"]["groups"]
-    assert [rule["alert"] for rule in jobs["rules"]] == ["MxqJobStalled"]
+    assert [rule["alert"] for rule in jobs["rules"]] == ["MxqJobStalled", "MxqJobFailed"]
+
+
+@pytest.mark.parametrize("image", ["host:5000/mxq:1.0", "mxq@sha256:abc"])
+def test_an_image_may_have_its_own_tag_or_digest(namespace, image):
+    objects = chart.render(namespace, {"image": {"repository": image}})
+    assert container_of(objects["Deployment"])["image"] == image
 
 
 def test_an_outage_is_labelled_with_its_release(namespace, tmp_path):
@@ -191,6 +197,10 @@ def test_long_names_fit_and_stay_apart(namespace):
         ),
         ({"convert": CONVERT | {"output": ""}}, "convert.output must name a folder within"),
         ({"convert": CONVERT | {"model": "a/../../etc"}}, "convert.model must name a folder"),
+        ({"convert": CONVERT | {"output": "model/"}}, "convert.output is convert.model"),
+        ({"server": {"flags": ["--device=cuda:0"]}}, "the chart sets --device"),
+        ({"server": {"resources": {"limits": {"nvidia.com/gpu": 2}}}}, "set gpus"),
+        ({"server": {"resources": {"limit": {"cpu": 2}}}}, "limit"),
     ],
 )
 def test_wrong_values_are_named(namespace, values, message):

@@ -1,9 +1,11 @@
 """What `convert` and `compress` tell Prometheus."""
 
+import http.server
 import os
 import re
 import socket
 import subprocess
+import threading
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -66,6 +68,33 @@ def test_a_gateway_that_never_answers_costs_a_warning_and_no_secret(model, conve
     assert ran.stderr.count("--metrics-push") == 1
     assert "secret" not in ran.stderr
     assert models.contents(tmp_path / "out") == converted(model)
+
+
+def test_a_second_run_gives_the_same_sizes(model, tmp_path):
+    for _ in range(2):
+        result = CPU.json("convert", model, tmp_path / "out", "--metrics-file", tmp_path / "a.prom")
+        (job,) = jobs_in((tmp_path / "a.prom").read_text()).values()
+        assert job["original_bytes"] == result["input_file_bytes"] > job["output_bytes"] > 0
+
+
+def test_a_slash_makes_no_other_job(model, gateway, tmp_path):
+    for name in ("out", "out/"):
+        CPU.run("convert", model, f"{tmp_path}/{name}", "--metrics-push", gateway.url)
+    assert list(jobs_in(gateway.text())) == [("convert", f"{tmp_path}/out", "")]
+
+
+def test_a_redirect_is_no_success(model, tmp_path):
+    class Redirect(http.server.BaseHTTPRequestHandler):
+        def do_PUT(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_error(308)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Redirect) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{proxy.server_port}"
+        ran = CPU.run("convert", model, tmp_path / "out", "--metrics-push", url)
+        proxy.shutdown()
+    assert "HTTP 308" in ran.stderr
 
 
 def test_a_wrong_place_is_refused_before_any_work(model, tmp_path):

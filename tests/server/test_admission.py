@@ -64,6 +64,8 @@ def test_the_queue_is_bounded_in_length(start_server, stall, values):
     assert Metrics(server)("mxq_staging_bytes") >= 48 << 20
     assert "1 calls are waiting" in refusal(lambda: stubs.quantize(values), Code.RESOURCE_EXHAUSTED)
     assert all(call.is_active() for call in calls)
+    wait_until(lambda: Metrics(server)("mxq_requests_total", code="RESOURCE_EXHAUSTED"))
+    assert Metrics(server)("mxq_request_duration_seconds_count", method="StreamQuantize") == 0
 
 
 def test_the_queue_is_bounded_in_time(start_server, stall, values):

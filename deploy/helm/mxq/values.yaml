@@ -1,6 +1,6 @@
 # Built from the Dockerfile, and pushed where the cluster can pull it.
 image:
-  repository: ""
+  repository: "" # It may end in a tag or a digest of its own.
   tag: "" # The chart's appVersion if empty.
 
 # amd.com/gpu for the rocm image.
@@ -14,7 +14,7 @@ server:
   maxUnavailable: 1 # In an upgrade, or while nodes are drained.
   flags: [] # More for mxq-server, such as --max-streams=256.
   resources:
-    requests: {cpu: 4, memory: 3Gi}
+    requests: {cpu: 4, memory: 3Gi} # Lower these too if you set limits below them.
   pod: {} # Merged into the pod's spec: nodeSelector, runtimeClassName, imagePullSecrets and so on.
 
 tls:
@@ -34,7 +34,7 @@ autoscaling:
 monitoring:
   enabled: false
   labels: {} # Those by which your Prometheus selects them, such as release: prometheus.
-  jobAlerts: false # Alert on every stalled convert or compress too. Turn it on in one release only.
+  jobAlerts: false # Alert on every stalled or failed job too. Turn it on in one release only.
 
 # An Indexed Job of `mxq convert --part`. Its pods compute by themselves, and use no server.
 convert:

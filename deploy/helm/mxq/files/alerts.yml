@@ -78,12 +78,21 @@ groups:
 
   - name: mxq-jobs
     rules:
-      # A job that was killed says for good that it runs, so after a day it is let go.
+      # A job that was killed says for good that it runs, so after a day it is let go. One that has
+      # planned nothing is still downloading.
       - alert: MxqJobStalled
         expr: |
           (time() - mxq_job_last_progress_time_seconds{command!=""} > 600 < 86400)
-          and mxq_job_running == 1
+          and mxq_job_running == 1 and mxq_job_planned_bytes > 0
         labels:
           severity: warning
         annotations:
           summary: "mxq {{ $labels.command }} to {{ $labels.output }} has made no progress for 10 minutes."
+
+      # A gateway keeps a job's last word for good.
+      - alert: MxqJobFailed
+        expr: mxq_job_failed{command!=""} == 1 and time() - mxq_job_last_progress_time_seconds < 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "mxq {{ $labels.command }} to {{ $labels.output }} has failed."

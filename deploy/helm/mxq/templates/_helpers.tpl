@@ -46,9 +46,13 @@ labels:
 {{- $repository := required "image.repository must name an image of mxq" $.Values.image.repository }}
 {{- $gpus := dict }}
 {{- if $workload.gpus }}
+{{- if dig "resources" "limits" $.Values.gpuResource "" $workload }}
+{{- fail (printf "set gpus, and no limit on %s" $.Values.gpuResource) }}
+{{- end }}
 {{- $gpus = dict "limits" (dict $.Values.gpuResource $workload.gpus) }}
-{{- end -}}
-image: {{ print $repository ":" ($.Values.image.tag | default $.Chart.AppVersion) | toJson }}
+{{- end }}
+{{- $tag := print ":" ($.Values.image.tag | default $.Chart.AppVersion) -}}
+image: {{ print $repository (ternary "" $tag (contains ":" (base $repository))) | toJson }}
 resources: {{ merge $gpus ($workload.resources | default dict) | toJson }}
 securityContext:
   allowPrivilegeEscalation: false

@@ -2,6 +2,11 @@
 {{- if and .Values.tls.mutual (not .Values.tls.secretName) }}
 {{- fail "tls.mutual needs tls.secretName" }}
 {{- end }}
+{{- range .Values.server.flags }}
+{{- with regexFind "^--(device|(health-|metrics-)listen|grace-seconds)\\b" . }}
+{{- fail (printf "the chart sets %s, so server.flags cannot" .) }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

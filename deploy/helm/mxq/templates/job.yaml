@@ -10,6 +10,7 @@
 {{- if not (hasPrefix "/data/" $folder) }}
 {{- fail (printf "convert.%s must name a folder within the volume" $key) }}
 {{- end }}
+{{- if has $folder $folders }}{{ fail "convert.output is convert.model" }}{{ end }}
 {{- $folders = append $folders $folder }}
 {{- end -}}
 completionMode: Indexed
