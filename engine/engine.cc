@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "mxq/base/status.h"
-#include "mxq/engine/devices/cpu_device.h"
+#include "mxq/engine/devices/open_device.h"
 
 namespace mxq {
 
@@ -42,7 +42,7 @@ Engine Engine::OnCallersThreads() const {
   EngineOptions options = options_;
   options.slab_bytes = 1 << 20;
   options.slabs_in_flight = 1;
-  return {cpu::OpenInlineDevice(), staging_, options};
+  return {OpenInlineCpu(), staging_, options};
 }
 
 }  // namespace mxq

@@ -121,9 +121,9 @@ Command Parser::Reporting(Command plain) const {
   JobMetrics metrics = call.metrics;
   metrics.command = app.get_subcommands().front()->get_name();
   std::error_code ignored;
-  // More of a URL could hold a secret.
-  metrics.output = call.destination ? call.destination->filename()
-                                    : absolute(call.output.path, ignored).lexically_normal();
+  // "out" and "out/" are one job. More of a URL could hold a secret.
+  const auto path = (absolute(call.output.path, ignored) / "").lexically_normal().parent_path();
+  metrics.output = call.destination ? call.destination->filename() : path;
   return std::bind_front(RunReporting, std::move(metrics), std::ref(*call.console),
                          std::move(plain));
 }

@@ -20,8 +20,8 @@ absl::Status HandOverToPython(int argc, char** argv) {
   execvp(argv[0], argv);
   if (errno != ENOENT) return ErrnoStatus(errno, "cannot start " + program);
   return absl::NotFoundError(absl::StrFormat(
-      "%s runs the model in Python, and %s is not on PATH; install it with: pip install "
-      "'mxq[accuracy]'",
+      "%s runs the model in Python, and %s is not on PATH; install mxq's wheel or checkout "
+      "with pip, and with the extra [accuracy]",
       std::string(command), program));
 }
 

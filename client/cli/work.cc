@@ -48,8 +48,9 @@ absl::StatusOr<Report> RunWork(const Call& call, const Work& work) {
 absl::Status WriteOutput(const Call& call, const Work& work) {
   MXQ_ASSIGN_OR_RETURN(Report report, RunWork(call, work));
   report.facts[checkpoint::Fact::kOutput] = call.output.path;
-  call.console->progress().made =
-      report.file_bytes ? report.file_bytes->output : report.total.output_bytes;
+  Progress& progress = call.console->progress();
+  progress.made = report.file_bytes ? report.file_bytes->output : report.total.output_bytes;
+  progress.original = report.file_bytes ? report.file_bytes->input : report.total.input_bytes;
   Print(call, report);
   return absl::OkStatus();
 }

@@ -34,8 +34,6 @@ std::shared_ptr<grpc::Channel> NewChannel(const Endpoint& endpoint, const Dialin
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingPatienceMs);
   arguments.SetInt(kPingTimeoutArgument, kPingPatienceMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   // Despite its name, this is how long one attempt to connect may take.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
                    static_cast<int>(dialing.connect_timeout.count()));
@@ -78,12 +76,22 @@ absl::StatusOr<Dialing> Dialing::From(const RemoteOptions& options,
 }
 
 Connection::Connection(const Endpoint& endpoint, Dialing dialing)
-    : server_(endpoint.target),
+    : endpoint_(endpoint),
       dialing_(std::move(dialing)),
-      stub_(NewChannel(endpoint, dialing_)),
+      channel_(NewChannel(endpoint, dialing_)),
       janitor_([this](const std::vector<std::string>& tags) {
         return MayPass(TryDeleteTagged(tags, {}));
       }) {}
+
+// gRPC would try again by itself, but nothing polls for that while no call waits, so it could take
+// many seconds to see a server that has come back. A new channel connects when it is used.
+std::shared_ptr<grpc::Channel> Connection::Channel() {
+  const std::lock_guard lock(mutex_);
+  if (channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    channel_ = NewChannel(endpoint_, dialing_);
+  }
+  return channel_;
+}
 
 absl::Status Connection::Call(const std::string& method, const Conversation& conversation,
                               const CallOptions& asked) {
@@ -96,11 +104,12 @@ absl::Status Connection::Converse(const std::string& method, const Conversation&
   if (!dialing_.authorization.empty())
     exchange.AddHeader(kAuthorizationKey, dialing_.authorization);
   if (!conversation.tag.empty()) exchange.AddHeader(kTagKey, conversation.tag);
-  auto [status, own_error] = exchange.Run(stub_, method);
+  grpc::GenericStub stub(Channel());
+  auto [status, own_error] = exchange.Run(stub, method);
   if (absl::IsUnimplemented(status) && status.message().empty()) {
     status = absl::UnimplementedError("it does not serve " + method);
   }
-  status = FromServer(server_, status);
+  status = FromServer(server(), status);
   const bool failed = !status.ok() || !own_error.ok();
   if (failed && !conversation.tag.empty()) janitor_.Abandon(conversation.tag);
   MXQ_RETURN_IF_ERROR(own_error);
@@ -114,7 +123,7 @@ absl::Status Connection::Ask(const std::string& method, const google::protobuf::
                              std::chrono::microseconds spin, std::string tag) {
   const auto ask = [&](const auto& /*loan*/) { return Conversation::Request{Encode(request)}; };
   const auto parse = [&](grpc::ByteBuffer& message) {
-    return ParseResponse(server_, message, response).status();
+    return ParseResponse(server(), message, response).status();
   };
   return Call(method,
               {.next_request = ask, .on_response = parse, .spin = spin, .tag = std::move(tag)},
@@ -126,7 +135,7 @@ absl::StatusOr<ServerInfo> Connection::GetInfo(const CallOptions& options) {
   MXQ_RETURN_IF_ERROR(
       Ask(QuantizationMethod("GetServerInfo"), v1::GetServerInfoRequest(), response, options));
   ServerInfo info = FromProto(response);
-  info.address = server_;
+  info.address = server();
   return info;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <google/protobuf/message.h>
-#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/channel.h>
 #include <grpcpp/security/credentials.h>
 
 #include <chrono>
@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include <mutex>
 #include "absl/status/statusor.h"
 #include "mxq/client/cpp/credentials.h"
 #include "mxq/client/cpp/endpoints.h"
@@ -39,7 +40,7 @@ class Connection {
  public:
   Connection(const Endpoint& endpoint, Dialing dialing);
 
-  const std::string& server() const { return server_; }  // Its address.
+  const std::string& server() const { return endpoint_.target; }  // Its address.
   const Dialing& dialing() const { return dialing_; }
 
   // As Exchange::Run. The errors of the server and of the way to it name the server.
@@ -61,10 +62,12 @@ class Connection {
   absl::Status Converse(const std::string& method, const Conversation& conversation,
                         const CallOptions& options);
   absl::Status TryDeleteTagged(const std::vector<std::string>& tags, CallOptions options);
+  std::shared_ptr<grpc::Channel> Channel();
 
-  const std::string server_;
+  const Endpoint endpoint_;
   const Dialing dialing_;
-  grpc::GenericStub stub_;
+  std::mutex mutex_;
+  std::shared_ptr<grpc::Channel> channel_;
   Janitor janitor_;
 };
 

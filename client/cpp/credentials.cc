@@ -19,6 +19,9 @@ absl::Status CheckServers(const RemoteOptions& options) {
     if (absl::StrContains(address, '\0')) {
       return InvalidArgument("the address %s holds a zero byte", Quoted(address));
     }
+    if (address.starts_with("http://") || address.starts_with("https://")) {
+      return InvalidArgument("a server's address is a URL; expected HOST:PORT");
+    }
   }
   if (options.connections < 1 || options.connections > kMaxConnections) {
     return InvalidArgument("%d connections were asked for; expected 1 to %d", options.connections,

@@ -3,6 +3,7 @@
 #include <limits>
 #include <utility>
 
+#include <algorithm>
 #include <atomic>
 #include "absl/cleanup/cleanup.h"
 #include "mxq/base/host.h"
@@ -17,7 +18,8 @@
 namespace mxq {
 namespace {
 
-// For sixteen callers. Less than a server's, because a command pays for pinning it on every run.
+constexpr int kMostCallers = 16;
+// For so many. Less than a server's, because a command pays for pinning it on every run.
 constexpr int64_t kStagingBytes = 200 << 20;
 // A caller's own thread fills and drains, so one slab there and one on the device keep it busy.
 constexpr int kSlabsInFlight = 2;
@@ -31,14 +33,22 @@ class EmbeddedClient final : public Client {
  private:
   absl::StatusOr<Statistics> Execute(const Work& work) override {
     const auto& [plan, source, sink, inputs, call_options] = work;
-    const bool fills_the_cores = ++callers_ >= crowd_;
+    const bool is_crowd = ++callers_ >= CrowdFor(plan);
     const absl::Cleanup leave = [this] { --callers_; };
-    const Engine& engine = fills_the_cores ? for_a_crowd_ : engine_;
+    const Engine& engine = is_crowd ? for_a_crowd_ : engine_;
     const int64_t least_bytes = Pipeline::LeastStaging(plan, engine.options());
     if (least_bytes <= kStagingBytes) return RunToEnd(engine, plan, source, sink);
     // Rows this wide, and tensors that cannot be cut, are rare enough to bring their own staging.
     MXQ_ASSIGN_OR_RETURN(const Engine roomier, engine.WithStaging(least_bytes, "this tensor"));
     return RunToEnd(roomier, plan, source, sink);
+  }
+
+  // So many callers do best to compute for themselves. Only a search has use for further cores.
+  int CrowdFor(const Plan& plan) const {
+    const bool searches =
+        plan.operation() == Operation::kQuantize && plan.spec().rule == ScaleRule::kSearch;
+    const int useful = searches ? cores_ : std::min(cores_, kMostCallers);
+    return useful - useful / 4;
   }
 
   absl::Status Multiply(const MatmulWork& work) override {
@@ -48,7 +58,7 @@ class EmbeddedClient final : public Client {
 
   const Engine engine_;
   const Engine for_a_crowd_ = engine_.OnCallersThreads();
-  const int crowd_ = UsableCores() - UsableCores() / 4;
+  const int cores_ = UsableCores();
   std::atomic<int> callers_ = 0;
 };
 

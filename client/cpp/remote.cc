@@ -36,6 +36,10 @@ absl::StatusOr<ServerInfo> InfoOf(const std::shared_ptr<Connection>& connection,
       absl::IsDeadlineExceeded(status) ? "it does not answer" : ServerErrorOf(status)->message;
   if (absl::StrContains(why, "Socket closed") || absl::StrContains(why, "reset by peer")) {
     why += " (does it want TLS, or a client's certificate?)";
+  } else if (absl::StrContains(why, "wrong version number")) {
+    why += " (does it serve without TLS?)";
+  } else if (absl::StrContains(why, "certificate verify failed")) {
+    why += " (has its certificate expired, or is it of another authority?)";
   }
   return FromServer(connection->server(), absl::UnavailableError("cannot reach it: " + why));
 }

@@ -18,6 +18,7 @@
 #include "mxq/base/status.h"
 #include "mxq/base/time.h"
 #include "mxq/base/worker_pool.h"
+#include "mxq/engine/devices/open_device.h"
 #include "mxq/kernels/cpu/tasks.h"
 
 namespace mxq::cpu {
@@ -169,6 +170,8 @@ std::unique_ptr<Device> OpenDevice(int threads, std::string name) {
   return std::make_unique<CpuDevice>(threads > 0 ? threads : UsableCores(), std::move(name));
 }
 
-std::unique_ptr<Device> OpenInlineDevice() { return std::make_unique<CpuDevice>(0, "cpu"); }
-
 }  // namespace mxq::cpu
+
+std::unique_ptr<mxq::Device> mxq::OpenInlineCpu() {
+  return std::make_unique<cpu::CpuDevice>(0, "cpu");
+}

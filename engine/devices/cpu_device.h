@@ -11,7 +11,4 @@ namespace mxq::cpu {
 // With `threads` zero, one for each usable core.
 std::unique_ptr<Device> OpenDevice(int threads = 0, std::string name = "cpu");
 
-// One with no threads, whose jobs run on those that submit them.
-std::unique_ptr<Device> OpenInlineDevice();
-
 }  // namespace mxq::cpu

@@ -19,4 +19,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::string_view name);
 // among several takes an equal share of the cores, and a plain one is numbered by its place.
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(std::string_view names);
 
+// The CPU with no threads of its own: jobs run on those that submit them.
+std::unique_ptr<Device> OpenInlineCpu();
+
 }  // namespace mxq

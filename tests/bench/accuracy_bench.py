@@ -27,6 +27,8 @@ OURS = {
     "nvfp4-activations": ("text", "--format nvfp4"),
     "bits-6": ("text", "--format nvfp4 --weights-only --bits 6"),
     "fp8-channel": (None, "--format fp8-channel --weights-only"),
+    "mxfp8": (None, "--format mxfp8 --weights-only"),
+    "mxfp8-activations": (None, "--format mxfp8"),
 }
 # A scheme, and then any observer, or GPTQ.
 THEIRS = [

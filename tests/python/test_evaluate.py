@@ -85,6 +85,10 @@ def test_it_agrees_with_transformers(embedded, convert, evaluate, tmp_path, fami
     assert (result["tokens"], result["sequences"]) == (tokens_of(model, TEXT).numel(), 1)
 
 
+def test_models_in_the_wrong_order_are_warned_of(convert, evaluate, llama):
+    assert "the original comes first" in evaluate(convert(llama), llama)["warnings"][0]
+
+
 @pytest.mark.parametrize("form", ["mxfp8", "fp8-channel", "fp8-block", "nvfp4"])
 def test_activations_are_quantized_as_transformers_does_it(
     convert, evaluate, llama, statistics, form

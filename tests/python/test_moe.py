@@ -42,6 +42,14 @@ def test_offsets_give_what_counts_do(engine, device, layout, index):
     assert_same(*(engine.matmul(each, each, direction="colwise") for each in (q, want)))
 
 
+def test_a_result_keeps_its_offsets_when_the_callers_are_filled_again():
+    x, offsets = sample(217, 96), torch.tensor(ENDS)
+    q = mxq.quantize(x, offsets=offsets, direction="colwise")
+    want = mxq.dequantize(q)
+    offsets.copy_(torch.tensor([100, 200, 217]))
+    assert_same(mxq.dequantize(q), want)
+
+
 WRONG_ENDS = pytest.mark.parametrize("ends", [[17, 16, 40], [-1, 0, 9], [10, 20, 41]], ids=str)
 
 

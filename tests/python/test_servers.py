@@ -79,6 +79,17 @@ def test_a_server_that_dies_midway(start_server, midway, x, is_right, caplog):
     assert [doomed.address in record.message for record in caplog.records] == [True]
 
 
+def test_the_first_call_after_an_outage_finds_the_server(start_server):
+    server, x = start_server(), gaussian(2, 32)
+    with mxq.Client(server.address) as client:
+        want = client.quantize(x).rowwise_data.tobytes()
+        server.kill()
+        with pytest.raises(mxq.UnavailableError):
+            client.quantize(x)
+        start_server(f"--listen={server.address}")
+        assert client.quantize(x).rowwise_data.tobytes() == want
+
+
 def test_the_only_server_restarts_midway(start_server, midway, x, is_right):
     server = start_server()
     midway(lambda: (server.kill(), start_server(f"--listen={server.address}")))

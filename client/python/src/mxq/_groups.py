@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -52,7 +52,7 @@ def grouping_of(groups: Any, offsets: Any, x: Any, *, reads_gpus: bool = True) -
         if groups is not None:
             raise InvalidArgumentError("groups and offsets exclude each other")
         if not isinstance(offsets, list | tuple):
-            return DeviceGroups(offsets, True)
+            return _kept(DeviceGroups(offsets, True))
         return _counts_of(offsets, x) or DeviceGroups(np.array(offsets), True)
     if groups is None or isinstance(groups, DeviceGroups):
         return groups
@@ -84,6 +84,16 @@ def is_at_hand(groups: DeviceGroups) -> bool:
     if _frameworks.is_torch_tensor(groups.numbers):
         return groups.numbers.is_cpu and not _frameworks.torch_support.is_watched()
     return isinstance(groups.numbers, np.ndarray)
+
+
+def _kept(groups: DeviceGroups) -> DeviceGroups:
+    """A result outlives its call, and the caller may fill the same tensor for the next."""
+    if not is_at_hand(groups):
+        return groups
+    numbers = groups.numbers
+    return replace(
+        groups, numbers=numbers.copy() if isinstance(numbers, np.ndarray) else numbers.clone()
+    )
 
 
 def _counts_of(ends: Sequence[Any], x: Any) -> tuple[int, ...]:

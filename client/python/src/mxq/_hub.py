@@ -31,7 +31,10 @@ def download(name: str, revision: str | None) -> Path:
     except Exception as error:
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
             raise
-        raise _kind_of(error)(f"{name!r} is no folder here, and from the Hub: {error}") from error
+        kind = _kind_of(error)
+        may_be_cached = kind is UnavailableError and not constants.HF_HUB_OFFLINE
+        hint = "; HF_HUB_OFFLINE=1 takes it from the cache" if may_be_cached else ""
+        raise kind(f"{name!r} is no folder here, and from the Hub: {error}{hint}") from error
 
 
 def _fetch(name: str, revision: str | None, files: Iterable[str]) -> Path:

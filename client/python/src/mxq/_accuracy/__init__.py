@@ -77,5 +77,5 @@ def evaluate(
 def _check_installed(command: str) -> None:
     if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
         raise NotFoundError(
-            f"{command} needs {' and '.join(missing)}; install it with: pip install 'mxq[accuracy]'"
+            f"{command} needs {' and '.join(missing)}; install mxq with its extra [accuracy]"
         )

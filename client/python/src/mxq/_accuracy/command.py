@@ -33,7 +33,7 @@ def main() -> None:
         else:
             result = evaluate(arguments.pop("model"), *arguments.pop("converted"), **arguments)
     except (Error, OSError, MemoryError, RuntimeError) as error:
-        sys.exit(f"mxq: error: {error or 'out of memory'}")
+        sys.exit(f"mxq: error: {_cause_of(error)}")
     except KeyboardInterrupt:
         _end(signal.SIGINT)
     describe = _calibration_lines if command == "calibrate" else _evaluation_lines
@@ -41,6 +41,12 @@ def main() -> None:
     if failed := [each for each in result.get("models", ()) if each.get("passed") is False]:
         names = ", ".join(f"{_quoted(each['path'])} has {each['kl']:.4g}" for each in failed)
         sys.exit(f"mxq: error: the KL divergence is over --max-kl {arguments['max_kl']:g}: {names}")
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{_quoted(str(error.filename))}: {error.strerror}"
+    return str(error) or "out of memory"
 
 
 def _end(number: int, *_: object) -> NoReturn:

@@ -76,6 +76,8 @@ def evaluate(
                 if model.files.quantizes_kv_cache
             ],
         }
+        if sizes[0]["formats"] and not any(each["formats"] for each in sizes[1:]):
+            result["warnings"].append(f"only {names[0]!r} is quantized; the original comes first")
         _judge(result, max_kl)
         if html is not None:
             file.write(page.render(result, _errors_by_layer(models, recorder.usages)))
