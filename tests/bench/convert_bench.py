@@ -141,8 +141,8 @@ def bench_convert(model: Path, work: Path, device: str, repeats: int) -> None:
     clear(out)
 
     timings = {device: measure(mxq("convert", model, first, f"--device={device}"), first, repeats)}
-    if device != "cpu":
-        timings["cpu"] = measure(mxq("convert", model, out, "--device=cpu"), out, repeats)
+    for other in sorted({"auto", "cpu"} - {device}):
+        timings[other] = measure(mxq("convert", model, out, f"--device={other}"), out, repeats)
         check_same(first, out)
     with serving(device, work) as address:
         through = mxq("convert", model, out, f"--server={address}")

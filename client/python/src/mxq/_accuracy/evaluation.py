@@ -63,7 +63,7 @@ def evaluate(
             {"path": path, **_size_of(model), "quantized_activations": bool(rounder.roundings)}
             for path, model, rounder in zip(names, models, rounders, strict=True)
         ]
-        result = {
+        result: dict[str, Any] = {
             "original": sizes[0] | {"perplexity": scores.perplexity(0)},
             "models": [sizes[i] | scores.figures(i) for i in range(1, len(models))],
             "text": None if options.text is None else os.fspath(options.text),
