@@ -8,6 +8,7 @@ import pytest
 
 import mxq
 from support import models
+from support.manual import blocks
 from support.programs import REPOSITORY
 from support.server import wait_until
 
@@ -74,4 +75,4 @@ def test_the_readme(python, tmp_path):
 
 
 def examples_in(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    return "\n".join(blocks(page.read_text(), "python"))

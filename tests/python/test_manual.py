@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import hub, language_models, tensors, training
+from support.manual import blocks
 from support.programs import REPOSITORY
 
 FIRST_RELEASE = REPOSITORY / "tests/fixtures/manual-v1"
@@ -26,10 +27,6 @@ PATTERNS = {
     "OUT --skip": "OUT2 --skip",
 }
 UPGRADES = {"zstd=True,": 'zstd=True, lossy=".",'}  # As CHANGELOG.md says.
-
-
-def blocks(page: str, language: str) -> list[str]:
-    return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
 
 
 def commands(page: str) -> list[str]:

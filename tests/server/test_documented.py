@@ -1,8 +1,7 @@
-"""The examples of docs/server.md, today's and the first release's, run as they stand."""
+"""The manual's examples for a server, and the first release's, run as they stand."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support.programs import REPOSITORY
+from support.manual import blocks
+from support.programs import BUILD_DIR, REPOSITORY
 from support.tools import tool
 
 
@@ -19,7 +19,7 @@ def examples(request, server):
     """examples(language) gives the page's blocks."""
     page = (REPOSITORY / request.param / "server.md").read_text()
     page = page.replace("127.0.0.1:50051", server.address)
-    return lambda language: re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
+    return lambda language: blocks(page, language)
 
 
 def output_of(*command, cwd, folder):
@@ -43,3 +43,15 @@ def test_grpcio(examples, tmp_path):
     output_of("bash", "-ec", generate, **python)
     printed = output_of(sys.executable, "-c", "\n".join(examples("python")), **python)
     assert printed == "16777216 524288\nTrue\n[2, 3] {32.0}\n"
+
+
+def test_tls_and_a_token(start_server, tmp_path, monkeypatch):
+    page = (REPOSITORY / "docs/operations.md").read_text().replace("HOST", "localhost")
+    (example,) = [block for block in blocks(page, "sh") if "openssl" in block]
+    *prepare, serve, connect = example.splitlines()
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(["bash", "-ec", "\n".join(prepare)], check=True)
+    server = start_server(*serve.replace("0.0.0.0:50051", "127.0.0.1:0").split()[1:])
+    connect = connect.replace("50051", server.address.rpartition(":")[2])
+    printed = output_of("bash", "-ec", f"{connect} --json", cwd=tmp_path, folder=BUILD_DIR)
+    assert "operation:matmul" in printed
