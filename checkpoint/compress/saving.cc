@@ -124,4 +124,9 @@ absl::StatusOr<Saved> Save(const State& state, const Method& method, const Outpu
                compressor.manifest().TakesBase()};
 }
 
+absl::Status SaveListing(const Listing& listing, const Path& folder) {
+  return Publish({.path = folder / kCompressedListingName, .force = true}, /*inputs=*/{},
+                 [&](const Path& path) { return WriteTextFile(path, EncodeListing(listing)); });
+}
+
 }  // namespace mxq::checkpoint

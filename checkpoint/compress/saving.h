@@ -12,6 +12,7 @@
 #include "mxq/base/progress.h"
 #include "mxq/checkpoint/compress/file_compressor.h"
 #include "mxq/checkpoint/safetensors/safetensors.h"
+#include "mxq/checkpoint/store/listing.h"
 #include "mxq/checkpoint/store/replacing.h"
 #include "mxq/client/cpp/client.h"
 
@@ -45,5 +46,8 @@ struct Saved {
 // Writes `output` whole or not at all, with the permissions of any file that it replaces.
 absl::StatusOr<Saved> Save(const State& state, const Method& method, const Output& output,
                            Client& client, Progress& progress);
+
+// Of files that were saved into `folder` one by one. It replaces any other.
+absl::Status SaveListing(const Listing& listing, const Path& folder);
 
 }  // namespace mxq::checkpoint

@@ -134,6 +134,8 @@ def test_dcp(url):
     assert writer.report.output_bytes < 200
     dcp.load(got := {"w": sample(300, 300, seed=1)}, storage_reader=mxq.dcp.Reader(f"{url}/2"))
     assert_same(got["w"], state["w"])
+    assert names_at(f"{url}/2") == ["index.mxq", "mxq-compressed.json", "rank-0.mxq"]
+    assert mxq.inspect(f"{url}/2")["checksums"] == "verified"
 
 
 def test_the_commands(url, tmp_path):

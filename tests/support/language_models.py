@@ -55,4 +55,7 @@ def tokens_of(folder, text, **options):
 
 def plain(folder):
     """In fp32. transformers decodes a quantized model rightly only to bf16."""
-    return transformers.AutoModelForCausalLM.from_pretrained(folder).float().eval()
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder).eval()
+    if getattr(model, "is_quantized", False):  # A mixed one is decoded at its first call.
+        model(torch.zeros(1, 1, dtype=torch.long))
+    return torch.nn.Module.float(model)

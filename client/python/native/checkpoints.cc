@@ -19,7 +19,6 @@
 #include "mxq/checkpoint/compress/saving.h"
 #include "mxq/checkpoint/store/listing.h"
 #include "mxq/checkpoint/store/stage.h"
-#include "mxq/checkpoint/store/staged_output.h"
 #include "mxq/checkpoint/tasks/runner.h"
 #include "mxq/client/cpp/bounded.h"
 #include "mxq/client/cpp/embedded.h"
@@ -156,13 +155,7 @@ void WriteListing(const Path& folder, const std::map<std::string, std::string>& 
   checkpoint::Listing listing;
   for (const auto& [name, checksum] : checksums)
     listing[name] = {checksum, checkpoint::Covering::kManifest};
-  const auto write = [&](const Path& staged) {
-    return checkpoint::WriteTextFile(staged, EncodeListing(listing));
-  };
-  Call(watch).Run([&] {
-    return PublishFile(OutputAt(folder / checkpoint::kCompressedListingName, /*overwrite=*/true),
-                       {}, write);
-  });
+  Call(watch).Run([&] { return checkpoint::SaveListing(listing, folder); });
 }
 
 // Of saves into the folder whose processes were killed.
