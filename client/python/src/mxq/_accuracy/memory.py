@@ -13,6 +13,7 @@ from mxq._errors import NotFoundError
 # is large next to PyTorch itself gets a share of its own size.
 _BYTES_OF_A_SMALL_MODEL = 1 << 30
 _SHARE_OF_A_LARGE_MODEL = 1 / 16
+_BYTES_OF_A_TOY_MODEL = 1 << 26
 _M_MMAP_THRESHOLD = -3  # Of malloc.h.
 
 
@@ -26,9 +27,9 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", int(number or 0))
 
 
-def keep_off_the_heap_if_large(files: _native.Model) -> None:
+def keep_off_the_heap(files: _native.Model) -> None:
     """There, each layer would leave holes that the next one's aligned tensors do not fit."""
-    if sum(each.stored_bytes for each in files.tensors.values()) > _BYTES_OF_A_SMALL_MODEL:
+    if sum(each.stored_bytes for each in files.tensors.values()) > _BYTES_OF_A_TOY_MODEL:
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 18)
 
 

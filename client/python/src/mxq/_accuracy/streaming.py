@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mxq import _native
 from mxq._accuracy import skeleton
-from mxq._accuracy.memory import Room, keep_off_the_heap_if_large
+from mxq._accuracy.memory import Room, keep_off_the_heap
 from mxq._accuracy.products import Tap, Tapping
 from mxq._accuracy.vocabulary import FromTheFile
 from mxq._accuracy.weights import Weights
@@ -51,7 +51,7 @@ class StreamedModel:
     ) -> None:
         self.folder, self.device, self.dtype = folder, device, dtype
         self.files = _native.Model(folder)
-        keep_off_the_heap_if_large(self.files)
+        keep_off_the_heap(self.files)
         self.module, self.quantization = skeleton.build(folder, dtype, trust_remote_code)
         self.config = self.module.config.get_text_config()
         self.weights = Weights(self.files, folder, self.module, device)
