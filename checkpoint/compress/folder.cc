@@ -165,12 +165,12 @@ absl::Status ListedTree::AddListed(const Listing& entries, const Path& name) {
     // A file that has been put in a link's place stands for itself.
     if (tree_.Has(folder / entry)) {
       listed.holder.clear();
-    } else if (!listed.holder.empty() &&
-               Exists(tree_.root / folder / listed.holder).value_or(false)) {
+    } else {
+      if (listed.holder.empty()) return Lacks(tree_, name, entry);
+      MXQ_ASSIGN_OR_RETURN(const bool is_held, Exists(tree_.root / folder / listed.holder));
+      if (!is_held) return Lacks(tree_, name, listed.holder);
       listed.holder = folder / listed.holder;
       links.push_back(folder / entry);
-    } else {
-      return Lacks(tree_, name, listed.holder.empty() ? entry : listed.holder);
     }
     listing_[folder / entry] = listed;
   }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <utility>
 
-#include <optional>
 #include "absl/strings/str_cat.h"
 #include "mxq/base/json.h"
 #include "mxq/base/status.h"

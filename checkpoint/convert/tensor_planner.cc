@@ -1,9 +1,9 @@
 #include "mxq/checkpoint/convert/tensor_planner.h"
 
+#include <functional>
 #include <set>
 #include <utility>
 
-#include <functional>
 #include "absl/strings/str_cat.h"
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/tasks/transfer.h"

@@ -1,11 +1,11 @@
 // The task that stores one tensor's matrices as a dialect has them in a format.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include <functional>
 #include "absl/status/statusor.h"
 #include "mxq/checkpoint/convert/shared_scales.h"
 #include "mxq/checkpoint/model/dialect.h"

@@ -1,11 +1,11 @@
 #include "mxq/checkpoint/model/folder.h"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <functional>
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/model/index.h"
 #include "mxq/checkpoint/safetensors/file_kind.h"

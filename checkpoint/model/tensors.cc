@@ -1,9 +1,9 @@
 #include "mxq/checkpoint/model/tensors.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
-#include <ranges>
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/store/checksum.h"
 #include "re2/re2.h"

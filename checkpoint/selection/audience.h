@@ -1,13 +1,13 @@
 // Which engines an output is for, and so its dialect and what more must stay unquantized.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <map>
 #include "absl/status/statusor.h"
 #include "mxq/checkpoint/model/family_table.h"
 #include "mxq/checkpoint/selection/linear.h"

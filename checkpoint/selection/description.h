@@ -3,10 +3,10 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include <span>
 #include "mxq/checkpoint/selection/audience.h"
 
 namespace mxq::checkpoint {

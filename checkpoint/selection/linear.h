@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <vector>
-
 #include <optional>
 #include <set>
 #include <span>
+#include <string>
+#include <vector>
+
 #include "mxq/checkpoint/model/family.h"
 
 namespace mxq::checkpoint {

@@ -1,9 +1,9 @@
 // Which of a model's matrices could be quantized, whatever the engine.
 #pragma once
 
+#include <string>
 #include <vector>
 
-#include <string>
 #include "absl/status/statusor.h"
 #include "mxq/checkpoint/model/experts.h"
 #include "mxq/checkpoint/selection/layer_formats.h"

@@ -3,11 +3,11 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <ctime>
 #include <memory>
 #include <set>
 #include <vector>
 
-#include <ctime>
 #include "mxq/base/random_name.h"
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/store/checksum.h"

@@ -59,7 +59,8 @@ absl::Status PublishFile(const Output& output, const Inputs& inputs, const Produ
 absl::Status PublishFolder(const Output& output, const Inputs& inputs, const Path& keystone,
                            const Producer& produce) {
   const Producer create_and_produce = [&](const Path& staged) {
-    MXQ_RETURN_IF_ERROR(CreateFolders(staged).status());
+    // Not its parents: a signal may just have removed the stage.
+    MXQ_RETURN_IF_ERROR(PrepareEntry(staged.parent_path(), staged.filename() / "").status());
     return produce(staged);
   };
   MXQ_ASSIGN_OR_RETURN(const bool exists, Exists(output.path));

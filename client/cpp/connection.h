@@ -7,11 +7,11 @@
 
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <mutex>
 #include "absl/status/statusor.h"
 #include "mxq/client/cpp/credentials.h"
 #include "mxq/client/cpp/endpoints.h"

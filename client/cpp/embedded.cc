@@ -1,10 +1,10 @@
 #include "mxq/client/cpp/embedded.h"
 
+#include <algorithm>
+#include <atomic>
 #include <limits>
 #include <utility>
 
-#include <algorithm>
-#include <atomic>
 #include "absl/cleanup/cleanup.h"
 #include "mxq/base/host.h"
 #include "mxq/base/status.h"

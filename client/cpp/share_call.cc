@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 #include <utility>
-
 #include <vector>
+
 #include "mxq/base/status.h"
 #include "mxq/client/cpp/responses.h"
 #include "mxq/client/cpp/slices.h"

@@ -1,6 +1,6 @@
+#include <cmath>
 #include <numeric>
 
-#include <cmath>
 #include "absl/strings/str_join.h"
 #include "mxq/base/status.h"
 #include "mxq/engine/devices/cpu_device.h"

@@ -1,3 +1,6 @@
+#include <sys/resource.h>
+
+#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -83,6 +86,28 @@ TEST_F(StagedOutputTest, CreatesAFolderOnlyOnSuccess) {
   EXPECT_EQ(PublishFolder({folder_ / "out/"}, {}, "config", WriteConfig), absl::OkStatus());
   EXPECT_THAT(List(), ElementsAre("out"));
   EXPECT_EQ(Read("out/config"), "new");
+}
+
+TEST_F(StagedOutputTest, IsAbandonedWithNoMemoryLeft) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "a sanitizer cannot run under a cap on memory";
+#endif
+  const Producer exhaust_memory = [](const Path& staged) -> absl::Status {
+    MXQ_RETURN_IF_ERROR(WriteConfig(staged));
+    const rlimit cap = {1, 1};
+    setrlimit(RLIMIT_DATA, &cap);
+    static void* volatile taken;  // Or the compiler would drop the calls.
+    for (size_t bytes = 2048; bytes > 0; bytes -= 8) {
+      do {
+        taken = std::malloc(bytes);
+      } while (taken != nullptr);
+    }
+    AbandonStagedOutputs();
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(PublishFolder({folder_ / "out"}, {}, "config", exhaust_memory).IgnoreError(),
+              testing::ExitedWithCode(0), "");
+  EXPECT_THAT(List(), IsEmpty());
 }
 
 TEST_F(StagedOutputTest, FillsAFolderOnlyIfItIsEmpty) {

@@ -1,9 +1,9 @@
 #include <array>
 #include <numeric>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include <string>
 #include "mxq/proto/mapping.h"
 #include "mxq/tests/soak/scenarios.h"
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <cstdint>
-
 #include <type_traits>
+
 #include "mxq/kernels/format/float_scale.h"
 #include "mxq/kernels/gpu/tensor_cores/decoders.cuh"
 #include "mxq/kernels/gpu/tensor_cores/staged_lines.cuh"
