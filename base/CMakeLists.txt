@@ -3,5 +3,7 @@ mxq_library(base
   PUBLIC absl::cord absl::status absl::statusor absl::str_format absl::strings Threads::Threads)
 
 # These stand apart, so that the kernels need neither library.
-mxq_library(json SOURCES json.cc PUBLIC mxq::base nlohmann_json::nlohmann_json)
+if(PROJECT_IS_TOP_LEVEL) # Only the programs use it.
+  mxq_library(json SOURCES json.cc PUBLIC mxq::base nlohmann_json::nlohmann_json)
+endif()
 mxq_library(secrets SOURCES secrets.cc PUBLIC mxq::base PRIVATE OpenSSL::Crypto)

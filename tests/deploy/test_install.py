@@ -7,7 +7,7 @@ import pytest
 
 from support import outside_project
 from support.manual import blocks
-from support.outside_project import without
+from support.outside_project import OF_THE_PROGRAMS, without
 from support.programs import BUILD_DIR, REPOSITORY
 from support.tools import unavailable
 
@@ -56,6 +56,13 @@ def test_a_missing_dependency_is_named(prefix, tmp_path):
     options = (f"-DCMAKE_PREFIX_PATH={prefix}", *without("gRPC"))
     complaint = outside_project.configure("client", tmp_path, *options).stderr
     assert "The component client needs gRPC, which was not found" in complaint
+
+
+def test_fetching_needs_none_of_the_programs_packages(tmp_path):
+    """slow/test_fetch_content.py goes on to build it."""
+    source = "-DMXQ_GIT_URL=unused", f"-DFETCHCONTENT_SOURCE_DIR_MXQ={REPOSITORY}", "-DMXQ_CUDA=OFF"
+    result = outside_project.configure("client", tmp_path, *source, *without(*OF_THE_PROGRAMS))
+    assert result.returncode == 0, result.stderr
 
 
 def test_systemd_finds_nothing_wrong_with_the_unit(prefix, tmp_path):

@@ -8,6 +8,8 @@ import numpy as np
 from support import reference
 from support.programs import REPOSITORY
 
+OF_THE_PROGRAMS = ("CLI11", "CURL", "GTest", "nlohmann_json", "prometheus-cpp", "spdlog")
+
 
 def configure(name: str, folder: Path, *options) -> subprocess.CompletedProcess:
     source = REPOSITORY / "tests" / "install" / name

@@ -6,11 +6,9 @@ import subprocess
 import pytest
 
 from support import checkout, outside_project
-from support.outside_project import without
+from support.outside_project import OF_THE_PROGRAMS, without
 from support.programs import DEVICE
 from support.tools import unavailable
-
-OF_THE_PROGRAMS = ("CLI11", "GTest", "nlohmann_json", "prometheus-cpp", "spdlog")
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +27,7 @@ def libraries(folder):
 def test_the_client_quantizes_and_builds_nothing_else(options, server, scratch):
     example = outside_project.build("client", scratch, *options)
     outside_project.assert_client_quantizes(example, server)
-    assert libraries(scratch) == {"client", "client_interface", "plan", "proto"}
+    assert libraries(scratch) == {"base", "client", "client_interface", "plan", "proto", "secrets"}
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +42,7 @@ def kernels_example(options, tmp_path_factory):
 
 
 def test_the_kernels_build_and_nothing_else_does(kernels_example):
-    assert libraries(kernels_example.parent) == {"kernels", "plan"}
+    assert libraries(kernels_example.parent) == {"base", "kernels", "plan"}
 
 
 @pytest.mark.skipif(not DEVICE.startswith("cuda"), reason="MXQ_TEST_DEVICE is not an NVIDIA GPU")
