@@ -14,9 +14,9 @@ constinit std::atomic<Storage*> url_storage = nullptr;
 void SetUrlStorage(Storage& storage) { url_storage = &storage; }
 
 Storage* UrlStorageOf(const Path& path) {
-  // A program that has run out of memory comes through here to remove its stages, and a Location
-  // would allocate.
-  return url_storage == nullptr || Location(path).store.empty() ? nullptr : url_storage.load();
+  // A stage is removed even when no memory is left, and a Location would allocate.
+  if (path.native().find("://") == std::string::npos) return nullptr;
+  return Location(path).store.empty() ? nullptr : url_storage.load();
 }
 
 Location::Location(const Path& path) : within(path) {

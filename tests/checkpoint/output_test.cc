@@ -11,6 +11,7 @@
 #include "mxq/base/status.h"
 #include "mxq/checkpoint/store/stage.h"
 #include "mxq/checkpoint/store/staged_output.h"
+#include "mxq/checkpoint/store/urls.h"
 #include "mxq/tests/checkpoint/scratch.h"
 
 namespace mxq::checkpoint {
@@ -94,6 +95,7 @@ TEST_F(StagedOutputTest, IsAbandonedWithNoMemoryLeft) {
 #endif
   const Producer exhaust_memory = [](const Path& staged) -> absl::Status {
     MXQ_RETURN_IF_ERROR(WriteConfig(staged));
+    SetUrlStorage(LocalStorage());  // As in Python, where a path may be a URL.
     const rlimit cap = {1, 1};
     setrlimit(RLIMIT_DATA, &cap);
     static void* volatile taken;  // Or the compiler would drop the calls.
